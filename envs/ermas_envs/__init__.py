@@ -1,0 +1,1 @@
+"""Batched games with a planner, and adapters for other trainers."""

@@ -1,0 +1,1 @@
+"""The bimatrix and N-matrix games."""

@@ -1,0 +1,145 @@
+"""The `env` sections of the two grid games."""
+
+from collections.abc import Hashable
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, model_validator
+from pydantic import Field as Key
+
+from ermas_envs.protocol import Field, Game, GameSettings, GameSpec, Role, SettingError
+
+OFF = -1.0
+MAX_PAYOFF_ENTRIES = 50_000_000
+MAX_EPISODE_LENGTH = 2**31 - 2
+
+
+def _off_or_non_negative(value: float) -> float:
+    if value < 0 and value != OFF:
+        raise ValueError("must be 0 or more, or -1 for off")
+    return value
+
+
+Strength = Annotated[float, AfterValidator(_off_or_non_negative)]
+
+
+class GridSettings(GameSettings):
+    """What the two grid games share."""
+
+    env_width: int = Key(5, ge=1)
+    """The side W of the grid."""
+    max_time: int = Key(10000, ge=1, le=MAX_EPISODE_LENGTH)
+    """An episode has `max_time` + 1 steps."""
+    seed: int = Key(0, ge=0, lt=2**32)
+    """Names the payoff tables. It is independent of the run's seed."""
+    n_agents: int
+    perturb: float = 0.0
+    """Spite Q: how much agents want the planner to lose. -1 is off."""
+    concav: Strength = OFF
+    """Risk aversion η: agents' rewards pass through an isoelastic utility. -1 is off."""
+    action_perturb: Strength = Key(OFF, le=1)
+    """The probability that an agent's action is replaced. -1 is off."""
+    dr: Strength = OFF
+    """Adds uniform(−dr, dr) to each agent's reward. -1 is off."""
+    episode_dr: bool = False
+    """Draw the `dr` offset once an episode, not each step."""
+    noisy_perturb: bool = False
+    """Adds an offset from uniform(−Q, Q) to each agent's reward, drawn once an episode."""
+    table_noise: float = Key(0.0, ge=0)
+    """Standard deviation of Gaussian noise added to each entry of the agents' payoff tables."""
+    table_noise_seed: int = Key(0, ge=0, lt=2**32)
+    """Names that noise. In training, each team draws its own from this and the run's seed."""
+
+    @property
+    def spite(self) -> float:
+        return 0.0 if self.perturb == OFF else self.perturb
+
+    @property
+    def axes(self) -> int:
+        """How many coordinates the grid has."""
+        return self.n_agents
+
+    @property
+    def cells(self) -> int:
+        return int(self.env_width**self.axes)
+
+    def batch_key(self) -> Hashable:
+        return type(self).__name__, self.spec()
+
+    @model_validator(mode="after")
+    def _tables_fit(self) -> Self:
+        if self.axes > 64 or self.cells * (self.n_agents + 1) > MAX_PAYOFF_ENTRIES:
+            raise SettingError(
+                "env_width",
+                f"a grid of side {self.env_width} with {self.n_agents} agents has more than "
+                f"{MAX_PAYOFF_ENTRIES:,} payoff entries. Use a smaller grid or fewer agents.",
+            )
+        return self
+
+    def _spec(self, agent: Role, planner: Role) -> GameSpec:
+        table_bytes = 16 * self.cells * (self.n_agents + 1)
+        return GameSpec(self.n_agents, self.max_time + 1, agent, planner, 256, table_bytes)
+
+
+class BimatrixSettings(GridSettings):
+    """Two agents move on a square grid, and the planner hires officers."""
+
+    env_name: Literal["toy"] = "toy"
+    n_agents: int = Key(2, ge=2, le=2)
+    """Always 2."""
+    max_officers: int = Key(12, ge=1, le=100_000)
+    """The most officers M that the planner can hire."""
+    officer_weight: float = 1.5
+    """How much officers raise the planner's payoff."""
+    scale: float | None = None
+    """A published key without effect."""
+    random_perturb: bool | None = None
+    """A published key without effect."""
+
+    def spec(self) -> GameSpec:
+        cell = Field("oa", (self.cells,))
+        officers = Field("op", (self.max_officers + 1,))
+        return self._spec(Role((cell,), (3,)), Role((cell, officers), (5,)))
+
+    def game_class(self) -> type[Game]:
+        from ermas_envs.grid.bimatrix import BimatrixGame
+
+        return BimatrixGame
+
+
+class NMatrixSettings(GridSettings):
+    """N agents and the planner each move one coordinate of a grid."""
+
+    env_name: Literal["cooptoy3"] = "cooptoy3"
+    n_agents: int = Key(3, ge=1)
+    """The number of agents N."""
+    num_players: int = Key(3, ge=1)
+    """Another name for `n_agents`. Give either, or the same value for both."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _either_count_sets_both(cls, data: object) -> object:
+        if isinstance(data, dict) and ("n_agents" in data) != ("num_players" in data):
+            count = data.get("n_agents", data.get("num_players"))
+            return {**data, "n_agents": count, "num_players": count}
+        return data
+
+    @model_validator(mode="after")
+    def _counts_agree(self) -> Self:
+        if self.num_players != self.n_agents:
+            raise SettingError(
+                "num_players", f"is {self.num_players}, but n_agents is {self.n_agents}."
+            )
+        return self
+
+    @property
+    def axes(self) -> int:
+        return self.n_agents + 1
+
+    def spec(self) -> GameSpec:
+        role = Role((Field("oa", (self.axes,)),), (3,))
+        return self._spec(role, role)
+
+    def game_class(self) -> type[Game]:
+        from ermas_envs.grid.nmatrix import NMatrixGame
+
+        return NMatrixGame

@@ -1,0 +1,112 @@
+"""One definition of a loop body, compiled for CPU threads and for CUDA.
+
+A `rule` is a function that kernels may call. A `Kernel` runs `body(index, *args)` for every index
+below a count. Neither may allocate, so whatever compiles for the CPU also fits on a GPU.
+"""
+
+import hashlib
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core.caching import FunctionCache
+from numba.extending import register_jitable
+
+from ermas_envs.device import Device
+from ermas_envs.threads import pointers_to, spread
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+THREADS_PER_BLOCK = 64
+# Without Numba's runtime, passing an array costs no atomic reference count.
+_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
+
+
+def rule(function: F) -> F:
+    """Make `function` callable from kernels on every device. From Python it stays plain Python."""
+    return cast(F, register_jitable(forceinline=True, **_OPTIONS)(function))
+
+
+@cache
+def _source_digest(folder: Path) -> str:
+    """Digest of the modules in `folder` that hold compiled code."""
+    digest = hashlib.sha256()
+    for path in sorted(folder.glob("*.py")):
+        source = path.read_bytes()
+        if b"rule" in source or b"Kernel" in source:
+            digest.update(source)
+    return digest.hexdigest()
+
+
+def _cache_name(functions: tuple[Callable[..., Any], ...]) -> str:
+    """A name that changes with the source. Numba's own cache misses edits to called functions."""
+    digest = hashlib.sha256((Path(__file__).parent / "streams.py").read_bytes())
+    for function in functions:
+        digest.update(f"{function.__module__}.{function.__qualname__}".encode())
+        module_file = getattr(sys.modules.get(function.__module__), "__file__", None)
+        if module_file is not None:
+            digest.update(_source_digest(Path(module_file).parent).encode())
+    return f"{functions[0].__name__}_{digest.hexdigest()[:16]}"
+
+
+class _CacheByName(FunctionCache):  # type: ignore[misc]
+    """Numba's disk cache, trusting the function's name to identify its code."""
+
+    def _index_key(self, sig: Any, codegen: Any) -> Any:
+        return sig, codegen.magic_tuple()
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with suppress(OSError):  # A full disk costs a later compilation, not this run.
+            super().save_overload(sig, data)
+
+
+def _loop_over(body: Callable[..., None]) -> Callable[[int, Any], int]:
+    compiled = numba.njit(body, **_OPTIONS)
+
+    def loop(count: int, args: Any) -> int:
+        address, callback = pointers_to(compiled, args)
+        return spread(count, address, callback)
+
+    return loop
+
+
+class Kernel:
+    """A parallel loop over `body(index, *args)`, where `body` is a rule.
+
+    Arguments are scalars, arrays of the device, and (named) tuples of those. Rules that `body`
+    calls must live in its folder, or be listed in `uses`, for edits to reach the disk cache.
+    """
+
+    def __init__(self, body: Callable[..., None], uses: tuple[Callable[..., Any], ...] = ()):
+        self.body = body
+        self._uses = uses
+
+    def __call__(self, device: Device, count: int, *args: Any) -> None:
+        if count == 0:
+            return
+        if not device.is_cuda:
+            if self._on_cpu(count, args):
+                raise RuntimeError(f"the kernel {self.body.__name__} failed")
+            return
+        blocks = -(-count // THREADS_PER_BLOCK)
+        self.on_cuda[blocks, THREADS_PER_BLOCK, device.stream()](count, args)
+
+    @cached_property
+    def _on_cpu(self) -> Callable[..., int]:
+        numba.get_num_threads()  # Loads the threading layer, which cached code expects to find.
+        loop = _loop_over(self.body)
+        loop.__qualname__ = _cache_name((self.body, *self._uses))
+        compiled = numba.njit(loop, nogil=True)
+        compiled._cache = _CacheByName(loop)
+        return cast(Callable[..., int], compiled)
+
+    @cached_property
+    def on_cuda(self) -> Any:
+        """The CUDA kernel, which takes the count and a tuple of the arguments."""
+        from ermas_envs.cuda_launch import cuda_kernel
+
+        return cuda_kernel(self.body)

@@ -1,0 +1,222 @@
+"""The game protocol: what every batched game offers to trainers and adapters.
+
+A game holds `members × envs` environments, member-major. Members may differ in any setting that
+changes no array's shape. Players are numbered agents first, so the planner is player `n_agents`.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict
+
+from ermas_envs.device import Array, Device
+
+RoleName = Literal["agent", "planner"]
+State = dict[str, NDArray[Any]]
+"""Named arrays whose first axis is member-major, so that they split and join by member."""
+
+
+class Section(BaseModel):
+    """A part of a config. A field's docstring is its entry in the configuration reference."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+
+class SettingError(ValueError):
+    """Raised by a section's validator to blame one key, given as a path below that section."""
+
+    def __init__(self, key: str | tuple[str | int, ...], message: str):
+        super().__init__(message)
+        self.key = (key,) if isinstance(key, str) else key
+
+
+@dataclass(frozen=True)
+class Field:
+    """A named slice of an observation."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str = "float32"
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass(frozen=True)
+class Role:
+    """What a player sees and does. The fields lie end to end in one float32 vector."""
+
+    fields: tuple[Field, ...]
+    heads: tuple[int, ...]
+    """The number of choices of each action head."""
+    masked: bool = False
+    period: int = 1
+    """The player decides on the steps of an episode whose index is a multiple of this."""
+
+    @property
+    def features(self) -> int:
+        return sum(field.size for field in self.fields)
+
+    @property
+    def logits(self) -> int:
+        return sum(self.heads)
+
+    def slices(self) -> dict[str, slice]:
+        ends = np.cumsum([field.size for field in self.fields]).tolist()
+        return {f.name: slice(end - f.size, end) for f, end in zip(self.fields, ends, strict=True)}
+
+
+@dataclass(frozen=True)
+class GameSpec:
+    """The sizes of a game, known without building it."""
+
+    n_agents: int
+    episode_length: int
+    agent: Role
+    planner: Role
+    bytes_per_env: int = 0
+    """Rough size of one environment's state, observations aside."""
+    bytes_per_member: int = 0
+
+    def role(self, name: RoleName) -> Role:
+        return self.agent if name == "agent" else self.planner
+
+
+class GameSettings(Section, ABC):
+    """The `env` section of a config."""
+
+    @abstractmethod
+    def spec(self) -> GameSpec: ...
+
+    @abstractmethod
+    def game_class(self) -> type["Game"]:
+        """Imported on demand, so that reading a config does not load Numba."""
+
+    def batch_key(self) -> Hashable:
+        """Settings with equal keys may be members of one game. By default they must be equal."""
+        return self.model_dump_json()
+
+    def locate_files(self, find: Callable[[str], Path | None]) -> Self:
+        """A copy with absolute paths, and their files checked. `find` gives None for no file."""
+        return self
+
+    def notices(self) -> list[str]:
+        """What a user should be told once about how these settings are interpreted."""
+        return []
+
+
+class Observation(NamedTuple):
+    """Buffers that the next `observe` of the same role overwrites. `seats` is 1 for the planner."""
+
+    features: Array
+    """float32 [environments, seats, role.features]"""
+    mask: Array | None
+    """uint8 [environments, seats, role.logits], 1 where allowed; None if the role is unmasked"""
+
+
+class Game(ABC):
+    """A batch of environments. Call `reset`, then loop over `observe`, `step` and `restart`."""
+
+    def __init__(self, settings: Sequence[Any], envs: int, device: Device):
+        """`settings` holds one `GameSettings` per member, and `envs` counts per member."""
+        self.settings = tuple(settings)
+        self.spec: GameSpec = settings[0].spec()
+        self.device = device
+        self.members = len(settings)
+        self.envs = envs
+        self.size = self.members * envs
+        players = self.spec.n_agents + 1
+        self.rewards = device.zeros((self.size, players), np.float64)
+        """The last step's rewards."""
+        self.done = device.zeros(self.size, np.uint8)
+        """1 where the last step ended an episode."""
+        self.active = device.put(np.ones((self.size, players), np.uint8))
+        """1 where a player takes part in the next step."""
+
+    @abstractmethod
+    def reset(self, seeds: NDArray[np.int64]) -> None:
+        """Seed each environment's stream and start an episode. What `follow` copies persists."""
+
+    @abstractmethod
+    def observe(self, role: RoleName) -> Observation: ...
+
+    @abstractmethod
+    def step(self, agent_actions: Array, planner_actions: Array) -> None:
+        """Advance all environments, and fill `rewards` and `done`.
+
+        Actions are int32 [environments, seats, heads]. The planner's count only if `planner_acts`.
+        """
+
+    @abstractmethod
+    def restart(self) -> None:
+        """Start the next episode wherever one has just ended. Cheap when none has."""
+
+    @abstractmethod
+    def state(self) -> State:
+        """Everything needed to continue exactly, as NumPy copies."""
+
+    @abstractmethod
+    def load_state(self, state: Mapping[str, NDArray[Any]]) -> None: ...
+
+    @property
+    def planner_acts(self) -> bool:
+        """Whether the planner decides in the next step. Known without asking the device."""
+        return True
+
+    def follow(self, other: "Game", sources: NDArray[np.int64]) -> None:  # noqa: B027
+        """Give member m what outlives episodes (counters, buffers) in `other`'s `sources[m]`."""
+
+    def synchronise(self) -> None:  # noqa: B027
+        """Share statistics among each member's environments. Called between PPO iterations."""
+
+    def metrics(self) -> list[dict[str, float]]:
+        """For each member, the game's own figures, averaged over its latest finished episodes."""
+        return [{} for _ in range(self.members)]
+
+    def recorder(self) -> "Recorder | None":
+        """Something that logs the first environment's episode, if the game has dense logs."""
+        return None
+
+
+class Recorder(ABC):
+    """Logs one episode: create it after `reset`, and call `after_step` after each step."""
+
+    @abstractmethod
+    def after_step(self, agent_actions: Array, planner_actions: Array) -> None: ...
+
+    @abstractmethod
+    def save(self, stem: Path, pictures: bool) -> list[Path]:
+        """Write the log, and pictures if asked, to files whose names start with `stem`."""
+
+
+class FiniteGame(Game):
+    """A game whose observations are a function of a small state index.
+
+    A trainer can then evaluate each network once per state, and play whole rollouts in one kernel
+    by calling the game's `step_rule` and `restart_rule` on `arrays`.
+    """
+
+    step_rule: Callable[..., None]
+    """(env, arrays, agent_actions, planner_actions): what `step` does to one environment."""
+    restart_rule: Callable[..., None]
+    """(env, arrays): what `restart` does to one environment."""
+    arrays: Any
+    """A named tuple with at least `rewards`, `done` and `seen`: int32 [environments, 2], the
+    agents' and the planner's state index."""
+
+    @abstractmethod
+    def states(self, role: RoleName) -> int:
+        """How many values the role's state index takes."""
+
+    @abstractmethod
+    def observation_table(self, role: RoleName) -> NDArray[np.float32]:
+        """The observation in each state: [states, role.features]."""

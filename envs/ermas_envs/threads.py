@@ -1,0 +1,58 @@
+"""Run a compiled loop body on Numba's CPU threads.
+
+`prange` cannot take nested tuples of arrays, and optimises its body several times over. So the
+body is compiled once, on its own, and one shared parallel loop calls it through a pointer.
+"""
+
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+_WORD = ir.IntType(64)
+_CALLBACK = ir.FunctionType(_WORD, [_WORD, _WORD])
+
+
+@intrinsic
+def pointers_to(typing_context: Any, body: Any, args: Any) -> Any:
+    """Addresses of `args` and of a C function `(index, address) → failed` that calls `body`."""
+    compiled = body.dispatcher.get_compile_result(types.none(types.int64, *args))
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        stored = cgutils.alloca_once_value(builder, values[1])
+        callback = ir.Function(builder.module, _CALLBACK, builder.module.get_unique_name("body"))
+        callback.linkage = "internal"
+        inner = ir.IRBuilder(callback.append_basic_block())
+        index, address = callback.args
+        loaded = cgutils.unpack_tuple(inner, inner.load(inner.inttoptr(address, stored.type)))
+        context.add_linking_libs([compiled.library])
+        status, _ = context.call_internal_no_propagate(
+            inner, compiled.fndesc, compiled.signature, [index, *loaded]
+        )
+        inner.ret(inner.zext(status.is_error, _WORD))
+        addresses = [builder.ptrtoint(stored, _WORD), builder.ptrtoint(callback, _WORD)]
+        return context.make_tuple(builder, signature.return_type, addresses)
+
+    return types.UniTuple(types.int64, 2)(body, args), generate
+
+
+@intrinsic
+def _call(typing_context: Any, callback: Any, index: Any, args: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.call(builder.inttoptr(values[0], _CALLBACK.as_pointer()), values[1:])
+
+    return types.int64(types.int64, types.int64, types.int64), generate
+
+
+@numba.njit(parallel=True, cache=True)
+def spread(count: int, args: int, callback: int) -> int:
+    """Call back for every index below `count`, and return how many calls failed."""
+    if count == 1:  # No thread is touched, so single environments work in forked processes.
+        return _call(callback, 0, args)  # type: ignore[no-any-return]
+    failures = 0
+    for index in numba.prange(count):
+        failures += _call(callback, index, args)
+    return failures
