@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
 from ermas_envs.device import Array, Device
+from ermas_envs.markov import MarkovGame
 
 RoleName = Literal["agent", "planner"]
 State = dict[str, NDArray[Any]]
@@ -112,6 +113,22 @@ class GameSettings(Section, ABC):
     def notices(self) -> list[str]:
         """What a user should be told once about how these settings are interpreted."""
         return []
+
+    def stretched(self, factor: float) -> Self:
+        """A copy whose schedules, if it has any, last `factor` times as long."""
+        return self
+
+    def for_team(self, seed: int) -> Self:
+        """The settings of one team, for games that give each team its own random variation."""
+        return self
+
+    def markov_size(self) -> tuple[int, int] | None:
+        """The numbers of states and of joint actions in `markov`, or None if there is none."""
+        return None
+
+    def markov(self) -> MarkovGame:
+        """The game as tables. Ask `markov_size` first."""
+        raise NotImplementedError(f"{type(self).__name__} has no Markov form")
 
 
 class Observation(NamedTuple):

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, model_validator
 from pydantic import Field as Key
 
+from ermas_envs.markov import MarkovGame
 from ermas_envs.protocol import Field, Game, GameSettings, GameSpec, Role, SettingError
 
 OFF = -1.0
@@ -65,6 +66,20 @@ class GridSettings(GameSettings):
     def batch_key(self) -> Hashable:
         return type(self).__name__, self.spec()
 
+    def markov_size(self) -> tuple[int, int]:
+        spec = self.spec()
+        return self.cells, spec.agent.logits**self.n_agents * spec.planner.logits
+
+    def markov(self) -> MarkovGame:
+        from ermas_envs.grid.tabulate import tabulate
+
+        return tabulate(self)
+
+    def for_team(self, seed: int) -> Self:
+        if not self.table_noise:
+            return self
+        return self.model_copy(update={"table_noise_seed": (self.table_noise_seed + seed) % 2**32})
+
     @model_validator(mode="after")
     def _tables_fit(self) -> Self:
         if self.axes > 64 or self.cells * (self.n_agents + 1) > MAX_PAYOFF_ENTRIES:
@@ -94,6 +109,10 @@ class BimatrixSettings(GridSettings):
     """A published key without effect."""
     random_perturb: bool | None = None
     """A published key without effect."""
+
+    def markov_size(self) -> tuple[int, int]:
+        cells, joint_actions = super().markov_size()
+        return cells * (self.max_officers + 1), joint_actions
 
     def spec(self) -> GameSpec:
         cell = Field("oa", (self.cells,))

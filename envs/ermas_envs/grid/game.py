@@ -1,0 +1,102 @@
+"""The batched game behind both grid games."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ermas_envs.device import Array, Device
+from ermas_envs.grid.payoffs import Table
+from ermas_envs.grid.rules import GridArrays
+from ermas_envs.grid.settings import GridSettings
+from ermas_envs.kernels import Kernel
+from ermas_envs.protocol import FiniteGame, Observation, RoleName, State
+
+_STATE = ("position", "officers", "clock", "offsets", "streams", "seen", "done")
+
+
+def _noise(settings: GridSettings) -> list[float]:
+    """One row of `GridArrays.noise`."""
+    half_width = max(settings.dr, 0.0)
+    return [
+        max(settings.action_perturb, 0.0),
+        0.0 if settings.episode_dr else half_width,
+        half_width if settings.episode_dr else 0.0,
+        abs(settings.spite) if settings.noisy_perturb else 0.0,
+    ]
+
+
+class GridGame(FiniteGame):
+    """One token on a grid. Subclasses give the payoffs and the rules."""
+
+    step_kernel: ClassVar[Kernel]
+    restart_kernel: ClassVar[Kernel]
+    observe_kernel: ClassVar[Kernel]
+    """(env, arrays, is_planner, features)"""
+
+    def __init__(self, settings: Sequence[Any], envs: int, device: Device):
+        super().__init__(settings, envs, device)
+        first, size = settings[0], self.size
+        self.arrays = GridArrays(
+            position=device.zeros((size, first.axes), np.int32),
+            officers=device.zeros(size, np.int32),
+            clock=device.zeros(size, np.int32),
+            offsets=device.zeros((size, first.n_agents), np.float64),
+            streams=device.zeros(size, np.int64),
+            seen=device.zeros((size, 2), np.int32),
+            rewards=self.rewards,
+            done=self.done,
+            member=device.put(np.arange(size, dtype=np.int32) // envs),
+            payoffs=device.put(np.stack([self.payoffs(each) for each in settings])),
+            noise=device.put(np.array([_noise(each) for each in settings])),
+            officer_weight=device.put(
+                np.array([getattr(each, "officer_weight", 0.0) for each in settings], np.float64)
+            ),
+            width=first.env_width,
+            max_officers=getattr(first, "max_officers", 0),
+            episode_length=self.spec.episode_length,
+        )
+        self._features: dict[RoleName, Array] = {}
+
+    @staticmethod
+    @abstractmethod
+    def payoffs(settings: Any) -> Table:
+        """[cells, agents + 1]"""
+
+    def reset(self, seeds: NDArray[np.int64]) -> None:
+        self.device.write(self.arrays.streams, seeds)
+        self.device.write(self.done, np.ones(self.size, np.uint8))
+        self.restart()
+
+    def observe(self, role: RoleName) -> Observation:
+        if role not in self._features:
+            seats = self.spec.n_agents if role == "agent" else 1
+            shape = (self.size, seats, self.spec.role(role).features)
+            self._features[role] = self.device.zeros(shape, np.float32)
+        features = self._features[role]
+        self.observe_kernel(self.device, self.size, self.arrays, role == "planner", features)
+        return Observation(features, None)
+
+    def step(self, agent_actions: Array, planner_actions: Array) -> None:
+        self.step_kernel(self.device, self.size, self.arrays, agent_actions, planner_actions)
+
+    def restart(self) -> None:
+        self.restart_kernel(self.device, self.size, self.arrays)
+
+    def state(self) -> State:
+        return {name: self.device.get(getattr(self.arrays, name)) for name in _STATE}
+
+    def load_state(self, state: Mapping[str, NDArray[Any]]) -> None:
+        for name in _STATE:
+            self.device.write(getattr(self.arrays, name), state[name])
+
+    def observation_table(self, role: RoleName) -> NDArray[np.float32]:
+        column = int(role == "planner")
+        seen = np.zeros((self.states(role), 2), np.int32)
+        seen[:, column] = np.arange(len(seen))
+        features = self.device.zeros((len(seen), 1, self.spec.role(role).features), np.float32)
+        arrays = self.arrays._replace(seen=self.device.put(seen))
+        self.observe_kernel(self.device, len(seen), arrays, bool(column), features)
+        return self.device.get(features)[:, 0]
