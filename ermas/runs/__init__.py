@@ -1,0 +1,1 @@
+"""What a run leaves on disk and on screen: checkpoints, metrics, trackers, progress and curves."""

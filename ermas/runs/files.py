@@ -1,0 +1,107 @@
+"""Writing that survives a kill or a full disk, and the lock that keeps a directory to one writer."""
+
+import json
+import math
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+from ermas_envs.errors import InputError
+
+LOCK_FILE = ".lock"
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn a failure of the file system into an `InputError` that names `path` and the cause."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"{path}: cannot write: {error.strerror or error}. Earlier results are intact. "
+            "Free some space or choose a writable directory, then run the command again."
+        ) from error
+
+
+@contextmanager
+def locked_directory(path: Path) -> Iterator[None]:
+    """Create `path`, check that it is writable, and keep other processes out of it.
+
+    The operating system holds the lock, so it ends with the process, however that ends.
+    """
+    lock = FileLock(path / LOCK_FILE, timeout=0, thread_local=False)
+    with writing(path):
+        if path.exists() and not path.is_dir():
+            raise InputError(f"{path}: is a file. Give a directory, new or existing.")
+        path.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=path, buffering=0) as probe:
+            probe.write(b"\n")
+        try:
+            lock.acquire()
+        except Timeout:
+            raise InputError(
+                f"{path}: another process is using this directory. "
+                "Wait for it to end, or choose another directory."
+            ) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def write_atomically(path: Path, content: str | bytes) -> None:
+    """Afterwards, or after a kill or a power cut, `path` holds all of the old or all of the new."""
+    partial = path.with_name(f".{path.name}.partial")
+    with writing(path):
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_durably(partial, content.encode() if isinstance(content, str) else content)
+            partial.replace(path)
+        finally:
+            with suppress(OSError):
+                partial.unlink()
+        sync_directory(path.parent)
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_atomically(path, strict_json(value, indent=2) + "\n")
+
+
+def write_durably(path: Path, content: bytes) -> None:
+    with path.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def sync_directory(path: Path) -> None:
+    """Make renames in `path` durable. Windows and some network file systems cannot."""
+    with suppress(OSError):
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def strict_json(value: Any, indent: int | None = None) -> str:
+    return json.dumps(plain(value), indent=indent, allow_nan=False)
+
+
+def plain(value: Any) -> Any:
+    """`value` in JSON's own types. NaN and the infinities, which JSON lacks, become None."""
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else None
+    if isinstance(value, np.ndarray | np.generic):
+        return plain(value.tolist())
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return str(value) if isinstance(value, Path) else value
