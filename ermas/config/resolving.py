@@ -1,0 +1,142 @@
+"""From a tree without sweeps to a `Config`: defaults, validation, overrides and stages."""
+
+from collections.abc import Mapping
+from fractions import Fraction
+from itertools import accumulate
+from typing import Any
+
+from pydantic import ValidationError
+
+from ermas.config.defaults import defaults_of
+from ermas.config.legacy import without_legacy
+from ermas.config.messages import blame, explain
+from ermas.config.schema import STAGE_SECTIONS, Config
+from ermas.config.spelling import for_validation, plain, respell
+from ermas.config.tree import Tree, item_name, key_in, merge, nested
+from ermas_envs.protocol import GameSettings, SettingError
+from ermas_envs.registry import game_name, parse_settings, settings_class
+
+_BUDGETS = ("episodes", "schedule_episodes")
+
+
+def config_from_dict(mapping: Mapping[str, Any]) -> Config:
+    """The config of one point. Paths stay as given: `load_config` binds and locates them."""
+    return resolve(respell(mapping))
+
+
+def update_config(config: Config, changes: Mapping[str, Any]) -> Config:
+    tree = config.to_dict()
+    for key, value in changes.items():
+        tree = merge(tree, respell(nested(key, value)))
+    return resolve(tree)
+
+
+def stage_configs(config: Config) -> list[tuple[str, Config]]:
+    """Each stage's name and whole config, in order. Empty if the config has no stages."""
+    trees = stage_trees(config, config.to_dict())
+    return [(stage.name, resolve(tree)) for stage, tree in zip(config.stages, trees, strict=True)]
+
+
+def resolve(tree: Tree, source: str = "") -> Config:
+    """Validate a respelt tree over its game's defaults. `source` is the place of last resort."""
+    tree = _tidy(tree)
+    env = _game_settings(tree, source)
+    tree = merge(defaults_of(game_name(tree.get("env", {}))), tree)
+    try:
+        config = Config.model_validate({**for_validation(tree), "env": env})
+    except ValidationError as error:
+        raise explain(error, Config, tree, (), source) from None
+    if not config.stages:
+        return config
+    stages = tuple(
+        stage.model_copy(update={name: plain(given.get(name, {})) for name in STAGE_SECTIONS})
+        for stage, given in zip(config.stages, tree["stages"], strict=True)
+    )
+    config = config.model_copy(update={"stages": stages})
+    _check_stages(config, tree, source)
+    return config
+
+
+def stage_trees(config: Config, tree: Tree) -> list[Tree]:
+    """The stages of `tree`, each merged over `config` and with its share of the budget."""
+    if not config.stages:
+        return []
+    base = {**config.to_dict(), "stages": []}
+    shares = [stage.share for stage in config.stages]
+    totals = {key: total for key in _BUDGETS if (total := getattr(config.general, key))}
+    budgets = {key: _split(total, shares) for key, total in totals.items()}
+    trees = []
+    for index, stage in enumerate(tree["stages"]):
+        changes = {key: value for key, value in _tidy(stage).items() if key in STAGE_SECTIONS}
+        budget = {"general": {key: parts[index] for key, parts in budgets.items()}}
+        trees.append(merge(merge(base, _components_by_name(changes)), budget))
+    return trees
+
+
+def _split(total: int, shares: list[float]) -> list[int]:
+    """Parts in proportion, which add up to `total` unless one had to be raised to 1."""
+    ends = list(accumulate(map(Fraction, shares)))
+    marks = [round(total * end / ends[-1]) for end in ends]
+    return [max(1, end - start) for start, end in zip([0, *marks], marks, strict=False)]
+
+
+def _tidy(tree: Tree) -> Tree:
+    """Without empty sections and legacy keys, and with components as a list."""
+    sections = Config.model_fields
+    tree = {key: value for key, value in tree.items() if value is not None or key not in sections}
+    tree, _ = without_legacy(tree)
+    for name in ("agent_policy", "planner_policy"):
+        policy = tree.get(name)
+        model = policy.get("model") if isinstance(policy, dict) else None
+        if isinstance(model, dict) and model.get("custom_model_config", {}) is None:
+            tree[name] = {**tree[name], "model": {**model, "custom_model_config": {}}}
+    env = tree.get("env")
+    if isinstance(env, dict) and isinstance(env.get("components"), dict):
+        tree["env"] = {**env, "components": [{k: v} for k, v in env["components"].items()]}
+    if isinstance(tree.get("stages"), list):
+        tree["stages"] = [_tidy(s) if isinstance(s, dict) else s for s in tree["stages"]]
+    return tree
+
+
+def _components_by_name(changes: Tree) -> Tree:
+    """A stage's list of components as a mapping, which `merge` matches by name."""
+    items = changes.get("env", {}).get("components")
+    if not isinstance(items, list) or not all(map(item_name, items)):
+        return changes
+    named: Tree = {}
+    for item in items:
+        named |= item if isinstance(item, dict) else {item: None}
+    return {**changes, "env": {**changes["env"], "components": named}}
+
+
+def _game_settings(tree: Tree, source: str) -> GameSettings:
+    section = tree.get("env", {})
+    if not isinstance(section, dict):
+        raise blame(tree, ("env",), "must be a section of `key: value` lines.", source)
+    try:
+        return parse_settings(for_validation(section))
+    except SettingError as error:
+        raise explain(error, GameSettings, tree, ("env",), source) from None
+    except ValidationError as error:
+        raise explain(error, settings_class(game_name(section)), tree, ("env",), source) from None
+
+
+def _check_stages(config: Config, tree: Tree, source: str) -> None:
+    for index, merged in enumerate(stage_trees(config, tree)):
+        stage = tree["stages"][index]
+        for key in _BUDGETS:
+            if key in stage.get("general", {}):
+                problem = f"a stage gets its share of general.{key}. Set that, or its share."
+                raise blame(tree, ("stages", index, "general", key), problem, source)
+        place = getattr(key_in(stage, "name"), "place", "") or f"stage {stage['name']}"
+        if stage.get("env", {}).get("env_name") and not _same_game(config, stage["env"]):
+            problem = "all stages must play the same game."
+            raise blame(tree, ("stages", index, "env", "env_name"), problem, source)
+        resolve(merged, place)
+
+
+def _same_game(config: Config, section: Tree) -> bool:
+    try:
+        return settings_class(game_name(section)) is type(config.env)
+    except SettingError:
+        return False

@@ -1,0 +1,253 @@
+"""The sections of a config. Defaults that depend on the game are in `defaults.py`."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, SerializeAsAny, model_validator
+
+from ermas.config.policy import (
+    MAX_COUNT,
+    MAX_FLOAT32,
+    AgentPolicy,
+    Count,
+    NonNegative,
+    PlannerPolicy,
+    Positive,
+    only,
+)
+from ermas_envs.protocol import GameSettings, Section, SettingError
+
+WEIGHT_KEYS = ("restore_tf_weights_agents", "restore_tf_weights_planner")
+STAGE_SECTIONS = ("env", "general", "ermas", "agent_policy", "planner_policy", "trainer")
+
+WeightsPath = Annotated[str | None, AfterValidator(lambda path: (path or "").strip() or None)]
+
+
+class ConflictError(SettingError):
+    """Two keys disagree. The message names the line of whichever the user set last."""
+
+    def __init__(self, key: str, other: str, message: str):
+        super().__init__(tuple(key.split(".")), message)
+        self.other = tuple(other.split("."))
+
+
+class GeneralSettings(Section):
+    """The budget, who learns, and where weights come from."""
+
+    episodes: Count
+    """The budget, in episodes of the main member. Probes are extra."""
+    schedule_episodes: Count | None = None
+    """The budget that the schedules were written for: they stretch by `episodes` over this."""
+    train_planner: bool = True
+    """False freezes the planner."""
+    train_agents: bool = True
+    """False freezes the agents."""
+    num_training_agents: int = -1
+    """How many evenly spaced agents supply gradients to a shared policy. -1 is all."""
+    restore_tf_weights_agents: WeightsPath = None
+    """Start the agents from a run directory, a checkpoint or a published weight file."""
+    restore_tf_weights_planner: WeightsPath = None
+    """The same for the planner."""
+    remap: bool = False
+    """Accept the older layer names in published weight files."""
+    ckpt_frequency_steps: Count
+    """Environment steps between checkpoints. One is also written at least once a minute."""
+
+
+class ErmasSettings(Section):
+    """The outer loop."""
+
+    use_ermas: bool = False
+    """False is plain multi-agent PPO."""
+    epsilon: float = Field(ge=-MAX_FLOAT32, le=MAX_FLOAT32)
+    """The regret ε that each agent may have, as an undiscounted episode sum. May be negative."""
+    initial_lambda: NonNegative
+    """Each multiplier's first value. Agent i maximises (λ·Uᵢ − Uₚ)/(1 + λ)."""
+    alpha_lr: NonNegative
+    """The multipliers' step size: λ ← clip(λ + `alpha_lr`·(regret − ε), 0, 100)."""
+    freeze_alpha: bool = False
+    """Keep the multipliers fixed."""
+    inner_main_iterations: Count
+    """PPO iterations of the main member in one outer iteration."""
+    inner_me_iterations: Count
+    """PPO iterations of each probe in one outer iteration."""
+    use_me_trainers: bool = True
+    """Train probes to estimate regret."""
+    use_me_weight_sync: bool = True
+    """Start each probe from its agent's current policy. False keeps the probe's own."""
+    use_meta: bool
+    """After training, step each agent's policy away from its probe's."""
+    metascale: NonNegative = 0.2
+    """The size of that step is min(`metascale`·λ, 2)."""
+    mix: Literal["standardised", "raw"] = "standardised"
+    """Whether the two advantages are standardised before mixing. Raw gives λ reward units."""
+    teams: Count = 1
+    """How many teams of agents, each with its own multipliers, face the one planner."""
+    team_restart_iterations: Count | None = None
+    """Every so many outer iterations the oldest team restarts. Null is never."""
+    max_probes: Count = 8
+    """With more agents than this, a rotating subset is probed."""
+    regret: Literal["probe", "exact"] = "probe"
+    """What drives the multipliers. Exact regret needs a game with few states."""
+    log_exact_regret: bool = False
+    """Also log the exact regret, where the game allows."""
+
+
+class TrainerSettings(Section):
+    """Batch sizes and the seed."""
+
+    seed: int | None = Field(None, ge=0, le=MAX_COUNT)
+    """Null draws a seed and records it."""
+    num_workers: int = Field(ge=0, le=MAX_COUNT)
+    """A member has `num_workers` × `num_envs_per_worker` environments. 0 counts as 1."""
+    num_envs_per_worker: Count = 4
+    """See `num_workers`."""
+    train_batch_size: Count
+    """Environment steps per PPO iteration. Nothing has to divide evenly."""
+    sgd_minibatch_size: Count
+    """Every policy takes ⌈`train_batch_size` / this⌉ minibatches per epoch."""
+    num_sgd_iter: Count = 1
+    """Epochs per PPO iteration."""
+    evaluation_num_episodes: Count
+    """Episodes behind each estimate of regret."""
+    batch_mode: Literal["truncate_episodes"] = "truncate_episodes"
+    """Episodes continue from one batch into the next."""
+    observation_filter: Literal["NoFilter"] = "NoFilter"
+    """Observations reach the networks as they are."""
+    no_done_at_end: Annotated[bool, only(False)] = False
+    """Only false: an episode's end is terminal."""
+    shuffle_sequences: Annotated[bool, only(True)] = True
+    """Only true: minibatches are shuffled."""
+    rollout_fragment_length: Count
+    """No effect on the native engine."""
+    evaluation_num_workers: int = Field(ge=0)
+    """No effect on the native engine."""
+    metrics_smoothing_episodes: Count | None = None
+    """No effect on the native engine."""
+
+    @property
+    def envs(self) -> int:
+        """Environments per member."""
+        return max(self.num_workers, 1) * self.num_envs_per_worker
+
+    @property
+    def steps_per_env(self) -> int:
+        return -(-self.train_batch_size // self.envs)
+
+    @property
+    def minibatches(self) -> int:
+        return -(-self.train_batch_size // self.sgd_minibatch_size)
+
+    @model_validator(mode="after")
+    def _minibatch_fits(self) -> Self:
+        if self.sgd_minibatch_size > self.train_batch_size:
+            raise ConflictError(
+                "sgd_minibatch_size",
+                "train_batch_size",
+                f"{self.sgd_minibatch_size} is larger than trainer.train_batch_size, "
+                f"{self.train_batch_size}. Use a smaller minibatch or a larger batch.",
+            )
+        return self
+
+
+class Metadata(Section):
+    """Labels for the run. They do not affect training."""
+
+    project: str | None = None
+    """The W&B project."""
+    group: str | None = None
+    """The W&B group."""
+    entity: str | None = None
+    """The W&B user or team."""
+    experiment: str | None = None
+    """The experiment that the run belongs to."""
+    version: str | None = None
+    """Its version, kept as written."""
+    name: str | None = None
+    """The run's name."""
+
+
+def _folder_name(name: str) -> str:
+    if not re.fullmatch(r"\w([\w.-]{0,58}\w)?", name):
+        raise ValueError("names a folder: use up to 60 letters, digits and _, with - or . inside")
+    return name
+
+
+class Stage(Section):
+    """One phase of a curriculum. Its sections are merged over the rest of the config."""
+
+    name: Annotated[str, AfterValidator(_folder_name)]
+    """Unique, and safe as a folder name."""
+    share: Positive
+    """Its part of `general.episodes` and `general.schedule_episodes`. Shares are normalised."""
+    env: dict[str, Any] = {}  # noqa: RUF012
+    general: dict[str, Any] = {}  # noqa: RUF012
+    ermas: dict[str, Any] = {}  # noqa: RUF012
+    agent_policy: dict[str, Any] = {}  # noqa: RUF012
+    planner_policy: dict[str, Any] = {}  # noqa: RUF012
+    trainer: dict[str, Any] = {}  # noqa: RUF012
+
+
+class Config(Section):
+    """Every value in force for one run."""
+
+    env: SerializeAsAny[GameSettings]
+    general: GeneralSettings
+    ermas: ErmasSettings
+    agent_policy: AgentPolicy
+    planner_policy: PlannerPolicy
+    trainer: TrainerSettings
+    metadata: Metadata = Metadata()
+    stages: tuple[Stage, ...] = ()
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON values under the published key names. It loads back to an equal config."""
+        return self.model_dump(mode="json", by_alias=True)
+
+    def updated(self, changes: Mapping[str, Any]) -> "Config":
+        """A validated copy with some dotted keys changed, such as `{"trainer.seed": 3}`."""
+        from ermas.config.resolving import update_config
+
+        return update_config(self, changes)
+
+    @model_validator(mode="after")
+    def _training_agents_exist(self) -> Self:
+        count, agents = self.general.num_training_agents, self.env.spec().n_agents
+        if count != -1 and not 1 <= count <= agents:
+            raise SettingError(
+                ("general", "num_training_agents"),
+                f"is {count}, but must be from 1 to the number of agents, {agents}, or -1 for all.",
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _ermas_has_what_it_needs(self) -> Self:
+        if not self.ermas.use_ermas:
+            return self
+        if self.agent_policy.model.architecture == "random":
+            raise ConflictError(
+                "agent_policy.model.custom_model",
+                "ermas.use_ermas",
+                "random agents cannot learn, which ermas.use_ermas needs. Choose another model.",
+            )
+        for needed, present in [
+            ("ermas.use_me_trainers", self.ermas.use_me_trainers),
+            ("general.train_agents", self.general.train_agents),
+        ]:
+            if self.ermas.use_meta and not present:
+                raise ConflictError(
+                    "ermas.use_meta",
+                    needed,
+                    f"the meta step moves agents away from their probes, but {needed} is false. "
+                    "Set that to true, or ermas.use_meta to false.",
+                )
+        return self
+
+    @model_validator(mode="after")
+    def _stage_names_are_unique(self) -> Self:
+        names = [stage.name.casefold() for stage in self.stages]
+        for index, name in enumerate(names):
+            if name in names[:index]:
+                raise SettingError(("stages", index, "name"), "an earlier stage has this name.")
+        return self

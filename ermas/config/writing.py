@@ -1,0 +1,25 @@
+"""Resolved configs as text, and the differences between two."""
+
+from io import StringIO
+
+from ruamel.yaml import YAML
+
+from ermas.config.schema import Config
+from ermas.config.tree import leaves
+
+
+def dump_yaml(config: Config) -> str:
+    """Every value in force, as a config that loads back to an equal one."""
+    yaml = YAML(typ="safe", pure=True)
+    yaml.default_flow_style = False
+    yaml.width = 4096
+    yaml.representer.sort_base_mapping_type_on_output = False
+    text = StringIO()
+    yaml.dump(config.to_dict(), text)
+    return text.getvalue()
+
+
+def changed_keys(first: Config, second: Config) -> list[str]:
+    """The dotted keys whose values differ, or that only one config has."""
+    old, new = dict(leaves(first.to_dict())), dict(leaves(second.to_dict()))
+    return [key for key in old | new if old.get(key, ...) != new.get(key, ...)]
