@@ -1,4 +1,4 @@
-"""Writing that survives a kill or a full disk, and the lock that keeps a directory to one writer."""
+"""Writing that survives a kill or a full disk, and a lock that gives a directory one writer."""
 
 import json
 import math

@@ -20,7 +20,7 @@ INPUTS_FILE = "inputs.json"
 
 
 def record_inputs(run: Path, values: dict[str, Any]) -> None:
-    """Note what each path among a config's `values` names. An earlier checksum outlives its file."""
+    """Note what each path among a config's `values` names. A checksum outlives its file."""
     earlier = _recorded(run)
     inputs = {key: earlier.get(key, {}) | marks for key, marks in _inputs(run, values).items()}
     if inputs != earlier:

@@ -13,6 +13,7 @@ from typing import Any
 from ermas.runs.files import plain, strict_json, writing
 
 METRICS_FILE = "metrics.jsonl"
+STEP_AXIS = "timesteps_total"
 
 Row = Mapping[str, Any]
 

@@ -1,0 +1,57 @@
+# Every target sets up what it needs in .venv. All paths are relative, so the checkout's own path
+# may hold spaces.
+PYTHON ?= python3
+ARGS ?=
+
+VENV := .venv/bin/python
+INSTALL := $(VENV) -m pip install --quiet --disable-pip-version-check
+PINS := .venv/pins.txt
+
+TEST_TOOLS := build==1.6.1 hypothesis==6.177.3 mypy==2.5.0 pytest==9.2.0 ruff==0.17.8
+CUDA := "numba-cuda[cu12]==0.30.4; sys_platform != 'darwin'"
+# Foundation, the economy's reference simulator, pins old versions of packages that it can do
+# without. These are the ones it imports.
+FOUNDATION := ai-economist==1.7.1 pycryptodome==4.8.0 GPUtil==1.4.0
+
+.PHONY: run test test-fast lint bench
+.DELETE_ON_ERROR:
+
+run: .venv/core.stamp
+	$(VENV) main.py --run-dir ./run --use-wandb $(ARGS)
+
+test: .venv/test.stamp
+	$(VENV) -m pytest $(ARGS)
+
+test-fast: .venv/test.stamp
+	$(VENV) -m pytest -m "not slow" $(ARGS)
+
+lint: .venv/test.stamp
+	$(VENV) -m ruff check .
+	$(VENV) -m ruff format --check .
+	$(VENV) -m mypy
+
+bench: .venv/bench.stamp
+	$(VENV) -m benchmarks $(ARGS)
+
+$(VENV):
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("ermas needs Python 3.11 or newer. Name one, as in: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+# requirements.txt as pip constraints, which take neither extras nor the project itself.
+$(PINS): requirements.txt | $(VENV)
+	sed -e '/^-e/d' -e 's/\[[a-z]*\]//' requirements.txt > $@
+
+.venv/core.stamp: pyproject.toml $(PINS)
+	@echo "Installing ermas into .venv. The first time takes a few minutes." >&2
+	$(INSTALL) $$(grep -o '^torch==[0-9.]*' requirements.txt)
+	$(INSTALL) --constraint $(PINS) --editable .
+	touch $@
+
+.venv/test.stamp: .venv/core.stamp Makefile
+	$(INSTALL) --requirement requirements.txt $(TEST_TOOLS) $(CUDA)
+	$(INSTALL) --no-deps $(FOUNDATION)
+	touch $@
+
+.venv/bench.stamp: .venv/test.stamp
+	$(INSTALL) --constraint $(PINS) jax==0.10.2
+	touch $@

@@ -1,0 +1,116 @@
+"""The plot that a run ends with: returns, regret against ε, multipliers and speed."""
+
+import io
+import math
+import warnings
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+from textwrap import fill
+from typing import TYPE_CHECKING
+
+from ermas.runs.files import write_atomically
+from ermas.runs.metrics import STEP_AXIS, Row
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MOST_POINTS = 1000
+MOST_LEGEND_ENTRIES = 8
+
+# Each panel's title, and the start of the keys that it draws.
+PANELS = {
+    "Planner's return": ("reward/planner",),
+    "Agents' returns": ("reward/agent_",),
+    "Regret": ("regret/agent_", "exact_regret/agent_"),
+    "Multiplier λ": ("lambda/agent_",),
+    "Steps per second": ("perf/steps_per_s",),
+}
+
+
+class Series:
+    """A curve in bounded memory: each point is the mean of up to `width` consecutive values."""
+
+    def __init__(self) -> None:
+        self._width = 1
+        self._sums: list[list[float]] = []
+
+    def add(self, step: float, value: float) -> None:
+        if not self._sums or self._sums[-1][2] == self._width:
+            if len(self._sums) == MOST_POINTS:
+                pairs = zip(self._sums[::2], self._sums[1::2], strict=True)
+                self._sums = [[a + b for a, b in zip(*pair, strict=True)] for pair in pairs]
+                self._width *= 2
+            self._sums.append([0.0, 0.0, 0.0])
+        last = self._sums[-1]
+        last[:] = last[0] + step, last[1] + value, last[2] + 1
+
+    def points(self) -> tuple[list[float], list[float]]:
+        return (
+            [steps / count for steps, _, count in self._sums],
+            [values / count for _, values, count in self._sums],
+        )
+
+
+def collect_series(rows: Iterable[Row]) -> dict[str, Series]:
+    """Each key is thinned alone, so an agent that is probed in few rows keeps its curve."""
+    starts = tuple(start for starts in PANELS.values() for start in starts)
+    series: dict[str, Series] = defaultdict(Series)
+    for row in rows:
+        for key, value in row.items():
+            if key.startswith(starts) and value is not None and math.isfinite(value):
+                series[key].add(row[STEP_AXIS], value)
+    return dict(series)
+
+
+def plot_curves(rows: Iterable[Row], path: Path, epsilon: float | None, title: str) -> None:
+    """Write a PNG with a panel for each quantity that `rows` have."""
+    from matplotlib.figure import Figure
+
+    series = collect_series(rows)
+    panels = {
+        name: curves
+        for name, starts in PANELS.items()
+        if (curves := {key: curve for key, curve in series.items() if key.startswith(starts)})
+    } or {"No iterations yet": {}}
+    figure = Figure(figsize=(9, 0.8 + 1.9 * len(panels)), layout="constrained")
+    column = figure.subplots(len(panels), sharex=True, squeeze=False)[:, 0]
+    for axes, (name, curves) in zip(column, panels.items(), strict=True):
+        _draw_panel(axes, name, curves, epsilon if name == "Regret" else None)
+    column[-1].set_xlabel("Environment steps")
+    figure.suptitle(fill(title, 80, max_lines=3), parse_math=False, usetex=False)
+    image = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message="Glyph .* missing from")
+        figure.savefig(image, format="png", dpi=110)
+    write_atomically(Path(path), image.getvalue())
+
+
+def _draw_panel(axes: "Axes", name: str, curves: dict[str, Series], epsilon: float | None) -> None:
+    from matplotlib.ticker import EngFormatter
+
+    for key in sorted(curves, key=lambda key: (len(key), key)):
+        agent = key.partition("/agent_")[2]
+        exact = key.startswith("exact_")
+        steps, values = curves[key].points()
+        labelled = agent and len(curves) <= MOST_LEGEND_ENTRIES
+        axes.plot(
+            steps,
+            values,
+            color=f"C{agent}" if agent.isdecimal() else "black",
+            linestyle=":" if exact else "-",
+            linewidth=1.2,
+            marker="." if len(steps) < 30 else "",
+            label=f"agent {agent}{', exact' if exact else ''}" if labelled else None,
+        )
+    if epsilon is not None:
+        axes.axhline(epsilon, color="black", linestyle="--", linewidth=1, label=f"ε = {epsilon:g}")
+    if axes.get_legend_handles_labels()[0]:
+        axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
+    if name == "Steps per second":
+        axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
+        axes.yaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.set_title(name, loc="left", fontsize="medium")
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.25)

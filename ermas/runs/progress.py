@@ -1,0 +1,134 @@
+"""How a run is going, on standard error: a live bar on a terminal, and plain lines elsewhere."""
+
+import sys
+import time
+from contextlib import suppress
+from typing import Self
+
+from rich.columns import Columns
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from ermas.runs.metrics import Row, numbers, per_agent
+
+SECONDS_BETWEEN_LINES = 10.0
+MOST_AGENTS_SHOWN = 40
+LONGEST_LABEL = 24
+
+
+class Progress:
+    """Rotating probes give only some regrets in each row, so the last one of each agent shows."""
+
+    def __init__(
+        self, total_episodes: int, epsilon: float | None, label: str, enabled: bool = True
+    ) -> None:
+        self._total, self._epsilon, self._enabled = max(total_episodes, 1), epsilon, enabled
+        label = "".join(letter if letter.isprintable() else " " for letter in label)
+        self._label = label if len(label) <= LONGEST_LABEL else "…" + label[1 - LONGEST_LABEL :]
+        self._latest: Row = {}
+        self._first: tuple[float, float] | None = None
+        self._updated_at = self._printed_at = time.monotonic()
+        self._unprinted = False
+        self._live: Live | None = None
+
+    def __enter__(self) -> Self:
+        console = Console(stderr=True)
+        if self._enabled and console.is_terminal and not console.is_dumb_terminal:
+            self._live = Live(
+                console=console,
+                get_renderable=self.panel,
+                refresh_per_second=2,
+                redirect_stdout=False,
+            )
+            self._live.start(refresh=True)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._live:
+            self._live.stop()
+        elif self._unprinted:
+            self._print_line()
+
+    def update(self, row: Row) -> None:
+        if not self._enabled:
+            return
+        # A new dictionary each time, because the bar's thread may be reading the old one.
+        known = {key: value for key, value in row.items() if value is not None and value == value}
+        self._latest = {**self._latest, **known}
+        self._updated_at = time.monotonic()
+        self._first = self._first or (self._updated_at, self._episodes)
+        self._unprinted = True
+        if not self._live and self._updated_at - self._printed_at >= SECONDS_BETWEEN_LINES:
+            self._print_line()
+
+    def panel(self) -> Group:
+        heading = Table.grid(padding=(0, 1), expand=True)
+        for ratio in (None, 1, None):
+            heading.add_column(ratio=ratio, no_wrap=True)
+        bar = ProgressBar(self._total, self._episodes)
+        heading.add_row(Text(self._label, "bold"), bar, Text(self._pace()))
+        cells, hidden = self._agents()
+        lines = [Text(self._outcome())] + ([Text(f"and {hidden} more agents")] if hidden else [])
+        return Group(heading, lines[0], Columns(cells, padding=(0, 2)), *lines[1:])
+
+    def line(self) -> str:
+        cells, hidden = self._agents()
+        agents = [cell.plain for cell in cells] + ([f"and {hidden} more"] if hidden else [])
+        return f"{self._label}: " + "  ".join([self._pace(), self._outcome(), *agents])
+
+    @property
+    def _episodes(self) -> float:
+        return float(self._latest.get("episodes_total", 0))
+
+    def _print_line(self) -> None:
+        self._printed_at, self._unprinted = self._updated_at, False
+        encoding = sys.stderr.encoding or "utf-8"
+        with suppress(OSError):  # A closed pipe or a full log must not end the run.
+            line = self.line().encode(encoding, "backslashreplace").decode(encoding)
+            print(line, file=sys.stderr, flush=True)
+
+    def _pace(self) -> str:
+        parts = [f"{min(100, int(100 * self._episodes / self._total))}%"]
+        if speed := numbers(self._latest).get("perf/steps_per_s"):
+            parts.append(f"{speed:,.0f} steps/s")
+        # Measured from the first row, so that neither compiling nor a resume distorts it.
+        if self._first and self._first[1] < self._episodes < self._total:
+            rate = (self._updated_at - self._first[0]) / (self._episodes - self._first[1])
+            minutes, seconds = divmod(round(rate * (self._total - self._episodes)), 60)
+            parts.append(f"{minutes // 60}:{minutes % 60:02d}:{seconds:02d} left")
+        return "  ".join(parts)
+
+    def _outcome(self) -> str:
+        planner = numbers(self._latest).get("reward/planner")
+        text = "starting" if not self._latest else f"planner's return {_short(planner, 4)}"
+        if self._epsilon is not None and per_agent(self._latest, "regret"):
+            text += f"  regret against ε = {self._epsilon:g}"
+        return text
+
+    def _agents(self) -> tuple[list[Text], int]:
+        """A cell for each agent, and how many did not fit. The largest regrets always do."""
+        regrets, multipliers = per_agent(self._latest, "regret"), per_agent(self._latest, "lambda")
+        agents = sorted(regrets | multipliers, key=lambda agent: -regrets.get(agent, 0.0))
+        cells = []
+        for agent in sorted(agents[:MOST_AGENTS_SHOWN]):
+            cell = Text(f"{agent}: ").append(self._regret(regrets.get(agent)))
+            if agent in multipliers:
+                cell.append(f" λ {_short(multipliers[agent])}")
+            cells.append(cell)
+        return cells, len(agents) - len(cells)
+
+    def _regret(self, regret: float | None) -> Text:
+        if regret is None or self._epsilon is None:
+            return Text(f"regret {_short(regret)}")
+        if regret > self._epsilon:
+            return Text(f"{_short(regret)} > ε", "red")
+        return Text(f"{_short(regret)} ≤ ε", "green")
+
+
+def _short(value: float | None, digits: int = 3) -> str:
+    if value is None:
+        return "–"
+    return f"{value:.0f}" if 10 ** (digits - 1) <= abs(value) < 1e6 else f"{value:.{digits}g}"
