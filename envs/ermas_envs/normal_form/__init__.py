@@ -1,0 +1,1 @@
+"""Users' own normal-form games, from Gambit `.nfg` files and NumPy payoff arrays."""

@@ -1,0 +1,97 @@
+"""A batch of repeated normal-form games. Each player observes only which player it is."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ermas_envs.device import Array, Device
+from ermas_envs.kernels import Kernel, rule
+from ermas_envs.normal_form.settings import NormalFormSettings
+from ermas_envs.protocol import Game, Observation, RoleName, State
+
+
+class Rounds(NamedTuple):
+    payoffs: Array
+    """[members, profiles, players]"""
+    action_counts: Array
+    clock: Array
+    rewards: Array
+    done: Array
+    envs: int
+    episode_length: int
+
+
+@rule
+def play_round(env: int, rounds: Rounds, agent_actions: Array, planner_actions: Array) -> None:
+    """An action that a player does not have counts as its nearest one."""
+    agents = agent_actions.shape[1]
+    profile = 0
+    for player in range(agents + 1):
+        action = agent_actions[env, player, 0] if player < agents else planner_actions[env, 0, 0]
+        count = rounds.action_counts[player]
+        profile = profile * count + min(max(action, 0), count - 1)
+    for player in range(agents + 1):
+        rounds.rewards[env, player] = rounds.payoffs[env // rounds.envs, profile, player]
+    rounds.clock[env] += 1
+    rounds.done[env] = rounds.clock[env] >= rounds.episode_length
+
+
+@rule
+def rewind(env: int, rounds: Rounds) -> None:
+    if rounds.done[env]:
+        rounds.clock[env] = 0
+        rounds.done[env] = 0
+
+
+_PLAY_ROUND = Kernel(play_round)
+_REWIND = Kernel(rewind)
+
+
+class NormalFormGame(Game):
+    """Agents with fewer actions than the others have the rest masked."""
+
+    def __init__(self, settings: Sequence[NormalFormSettings], envs: int, device: Device):
+        super().__init__(settings, envs, device)
+        counts = np.array(settings[0].action_counts())
+        self._rounds = Rounds(
+            device.put(np.stack([each.payoffs().reshape(-1, len(counts)) for each in settings])),
+            device.put(counts),
+            device.zeros(self.size, np.int32),
+            self.rewards,
+            self.done,
+            envs,
+            self.spec.episode_length,
+        )
+        allowed = (np.arange(self.spec.agent.logits) < counts[:-1, None]).astype(np.uint8)
+        self._observations = {
+            "agent": Observation(
+                self._everywhere(np.eye(self.spec.n_agents, dtype=np.float32)),
+                self._everywhere(allowed) if self.spec.agent.masked else None,
+            ),
+            "planner": Observation(self._everywhere(np.ones((1, 1), np.float32)), None),
+        }
+
+    def _everywhere(self, values: NDArray[Any]) -> Array:
+        return self.device.put(np.broadcast_to(values, (self.size, *values.shape)))
+
+    def reset(self, seeds: NDArray[np.int64]) -> None:
+        self.device.write(self.done, np.ones(self.size, np.uint8))
+        self.restart()
+
+    def observe(self, role: RoleName) -> Observation:
+        return self._observations[role]
+
+    def step(self, agent_actions: Array, planner_actions: Array) -> None:
+        _PLAY_ROUND(self.device, self.size, self._rounds, agent_actions, planner_actions)
+
+    def restart(self) -> None:
+        _REWIND(self.device, self.size, self._rounds)
+
+    def state(self) -> State:
+        return {"clock": self.device.get(self._rounds.clock), "done": self.device.get(self.done)}
+
+    def load_state(self, state: Mapping[str, NDArray[Any]]) -> None:
+        self.device.write(self._rounds.clock, state["clock"])
+        self.device.write(self.done, state["done"])

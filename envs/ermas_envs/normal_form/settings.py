@@ -1,0 +1,93 @@
+"""The `env` section of a user's normal-form game."""
+
+from collections.abc import Callable, Hashable
+from functools import lru_cache
+from pathlib import Path
+from typing import Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field as Key
+from pydantic import StrictInt
+
+from ermas_envs.errors import InputError
+from ermas_envs.grid.settings import MAX_EPISODE_LENGTH, OFF
+from ermas_envs.normal_form.files import read_game
+from ermas_envs.normal_form.table import NormalForm
+from ermas_envs.protocol import Field, Game, GameSettings, GameSpec, Role, SettingError
+
+
+@lru_cache(maxsize=4)
+def _read_once(path: Path, version: tuple[int, int]) -> NormalForm:
+    return read_game(path)
+
+
+class NormalFormSettings(GameSettings):
+    """A normal-form game, repeated without state. One player is the planner."""
+
+    env_name: Literal["normal_form"] = "normal_form"
+    game_file: str = Key(min_length=1)
+    """A Gambit `.nfg` file, or a NumPy `.npy` or `.npz` array [A_1, …, A_n, n] of payoffs."""
+    planner: StrictInt | str | None = None
+    """The planner's number, counting from 1, or name. Null is the last player. The other players
+    are the agents, in order."""
+    episode_length: int = Key(100, ge=1, le=MAX_EPISODE_LENGTH)
+    """Rounds in an episode. Returns and ε are sums over them."""
+    perturb: float = 0.0
+    """Spite Q: an agent is paid its own payoff minus Q times the planner's. -1 is off."""
+
+    def normal_form(self) -> NormalForm:
+        """The game as its file gives it."""
+        path = Path(self.game_file).absolute()
+        try:
+            status = path.stat()
+        except (OSError, ValueError) as error:
+            raise InputError(f"env.game_file: there is no file {self.game_file!r}.") from error
+        return _read_once(path, (status.st_mtime_ns, status.st_size))
+
+    def payoffs(self) -> NDArray[np.float64]:
+        """One round's rewards after spite, [A_0, …, A_{N−1}, A_p, N + 1], with the planner last."""
+        payoffs = self.normal_form().planner_last(self._planner_axis())
+        if self.perturb != OFF:
+            payoffs[..., :-1] -= self.perturb * payoffs[..., -1:]
+        return payoffs
+
+    def action_counts(self) -> tuple[int, ...]:
+        """How many actions each agent has, and then the planner."""
+        counts = list(self.normal_form().shape)
+        planner = counts.pop(self._planner_axis())
+        return (*counts, planner)
+
+    def spec(self) -> GameSpec:
+        *agents, planner = self.action_counts()
+        agent_role = Role((Field("player", (len(agents),)),), (max(agents),), len(set(agents)) > 1)
+        planner_role = Role((Field("player", (1,)),), (planner,))
+        table_bytes = self.normal_form().payoffs.nbytes
+        return GameSpec(len(agents), self.episode_length, agent_role, planner_role, 64, table_bytes)
+
+    def game_class(self) -> type[Game]:
+        from ermas_envs.normal_form.game import NormalFormGame
+
+        return NormalFormGame
+
+    def batch_key(self) -> Hashable:
+        return type(self).__name__, self.action_counts(), self.episode_length
+
+    def locate_files(self, find: Callable[[str], Path | None]) -> Self:
+        path = find(self.game_file)
+        if path is None:
+            raise SettingError("game_file", f"there is no file {self.game_file!r}.")
+        located = self.model_copy(update={"game_file": str(path.absolute())})
+        game = located.normal_form()
+        try:
+            game.player_index(self.planner)
+        except InputError as error:
+            raise SettingError("planner", str(error)) from error
+        located.spec()
+        return located
+
+    def _planner_axis(self) -> int:
+        game = self.normal_form()
+        if len(game.players) < 2:
+            raise InputError(f"{self.game_file}: training needs a planner and at least one agent.")
+        return game.player_index(self.planner)

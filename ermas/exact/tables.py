@@ -1,0 +1,74 @@
+"""A Markov game with the planner's policy folded into its transitions."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ermas_envs.errors import InputError
+from ermas_envs.markov import MarkovGame
+
+Floats = NDArray[np.float64]
+
+NEGLIGIBLE = 1e-30
+"""Smaller probabilities count as 0. No sum feels them, and their products are slow denormals."""
+
+
+def distributions(values: ArrayLike, shape: tuple[int, ...], name: str) -> Floats:
+    """`values` in float64, checked to be probabilities along the last axis and renormalised."""
+    table = np.array(values, np.float64)
+    if table.shape != shape:
+        raise InputError(f"{name} has shape {table.shape}, but this game needs {shape}.")
+    totals = table.sum(axis=-1, keepdims=True)
+    if not (np.all(table >= 0) and np.all(np.abs(totals - 1) <= 1e-3)):
+        raise InputError(f"{name} must hold probabilities: 0 or more, and summing to 1.")
+    table[table < NEGLIGIBLE] = 0
+    return np.asarray(table / totals)
+
+
+def joint_distribution(policies: Floats) -> Floats:
+    """Independent policies [N, S, A] as one distribution over joint actions, [S, A^N]."""
+    joint = np.ones((policies.shape[1], 1))
+    for policy in policies:
+        joint = (joint[:, :, None] * policy[:, None, :]).reshape(len(joint), -1)
+    joint[joint < NEGLIGIBLE] = 0
+    return joint
+
+
+@dataclass(frozen=True)
+class Tables:
+    """What the agents face: J joint actions, row-major, and K chance outcomes in each state."""
+
+    game: MarkovGame
+    successor: NDArray[np.uint32]
+    """[S, K, J]"""
+    chance: Floats
+    """[S, K]"""
+
+    @property
+    def actions(self) -> int:
+        return int(self.game.next_state.shape[1])
+
+    @cached_property
+    def switched(self) -> NDArray[np.uint32]:
+        """[N, A, J]: the joint action that j becomes when agent i plays a."""
+        joint = np.arange(self.successor.shape[2], dtype=np.int64)
+        strides = self.actions ** np.arange(self.game.n_agents)[::-1, None, None]
+        change = np.arange(self.actions)[:, None] - joint // strides % self.actions
+        return np.ascontiguousarray(joint + change * strides, np.uint32)
+
+
+def fix_planner(game: MarkovGame, planner_policy: ArrayLike) -> Tables:
+    """`planner_policy` gives probabilities [S, A_p]."""
+    shape = game.next_state.shape
+    if len(set(shape[1:-1])) != 1:
+        raise InputError(f"exact work needs agents with equally many actions, not {shape[1:-1]}.")
+    chance = distributions(planner_policy, (game.states, shape[-1]), "the planner's policy")
+    successor: NDArray[Any] = game.next_state
+    if game.override > 0 and game.overridden_next_state is not None:
+        successor = np.concatenate([successor, game.overridden_next_state], axis=-1)
+        chance = np.hstack([(1 - game.override) * chance, game.override * chance])
+    successor = successor.reshape(game.states, -1, chance.shape[1]).swapaxes(1, 2)
+    return Tables(game, np.ascontiguousarray(successor, np.uint32), chance)
