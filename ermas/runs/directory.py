@@ -1,5 +1,6 @@
 """One run's directory: its config, metrics, checkpoints and summary, and the rules of resuming."""
 
+import json
 import logging
 import platform
 import secrets
@@ -7,23 +8,25 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, suppress
 from importlib import metadata
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
+from ruamel.yaml import YAML, YAMLError
+
+from ermas.config import Config, changed_keys, config_from_dict, dump_yaml
+from ermas.config.tree import leaves
 from ermas.runs.files import locked_directory, write_atomically, write_json
 from ermas.runs.formats import Checkpoint
-from ermas.runs.inputs import forget_inputs, leaves, record_inputs, same_inputs
+from ermas.runs.inputs import forget_inputs, record_inputs, same_inputs
 from ermas.runs.metrics import METRICS_FILE, MetricsFile, Row
 from ermas.runs.sources import RESOLVED_FILE
 from ermas.runs.store import CHECKPOINTS, CheckpointStore, has_checkpoint
 from ermas_envs.errors import InputError
 
-if TYPE_CHECKING:
-    from ermas.config import Config
-
 SUMMARY_FILE = "summary.json"
 SUMMARY_VERSION = 1
 PACKAGES = ("ermas", "torch", "numpy", "scipy", "numba", "numba-cuda", "ray", "wandb")
 BUDGET = "general.episodes"
+LONGEST_VALUE = 200
 
 logger = logging.getLogger("ermas")
 
@@ -44,7 +47,7 @@ class RunDirectory:
     def __exit__(self, *_: object) -> None:
         self._held.close()
 
-    def check(self, config: "Config") -> "Config":
+    def check(self, config: Config) -> Config:
         """Refuse a config that cannot continue this run, and give it the recorded seed if it has
         none. Writes nothing."""
         recorded = self._recorded_config()
@@ -60,10 +63,8 @@ class RunDirectory:
             )
         return config
 
-    def adopt(self, config: "Config") -> "Config":
+    def adopt(self, config: Config) -> Config:
         """Check `config`, settle its seed, and record it as the one in force."""
-        from ermas.config import dump_yaml
-
         config = self.check(config)
         if config.trainer.seed is None:
             config = config.updated({"trainer.seed": secrets.randbelow(2**31)})
@@ -117,9 +118,7 @@ class RunDirectory:
     def _has_results(self) -> bool:
         return has_checkpoint(self.path) or (self.path / SUMMARY_FILE).exists()
 
-    def _recorded_config(self) -> "Config | None":
-        from ermas.config import load_config
-
+    def _recorded_config(self) -> Config | None:
         resolved = self.path / RESOLVED_FILE
         if not resolved.exists():
             if self._has_results() or next(self.rows(), None) is not None:
@@ -129,27 +128,38 @@ class RunDirectory:
                 )
             return None
         try:
-            return load_config(resolved).points[0].config
-        except InputError:
-            if self._has_results():
-                raise
-            return None
+            # Not `load_config`, which looks for the named files: they may have moved since.
+            return _config_in(resolved)
+        except (InputError, OSError, YAMLError) as error:
+            if not self._has_results():
+                return None
+            raise InputError(
+                f"{resolved}: cannot be read, so the settings of this run are unknown. Restore it, "
+                f"or use a new directory. The cause: {' '.join(str(error).split())}"
+            ) from error
 
-    def _forbidden_changes(self, recorded: "Config", config: "Config") -> list[str]:
-        from ermas.config import changed_keys
-
+    def _forbidden_changes(self, recorded: Config, config: Config) -> list[str]:
         old, new = dict(leaves(recorded.to_dict())), dict(leaves(config.to_dict()))
         allowed = same_inputs(self.path, config.to_dict())
-        allowed |= {key for key in old.keys() & new.keys() if old[key] == new[key]}
-        if new[BUDGET] > old[BUDGET]:
+        if config.general.episodes > recorded.general.episodes:
             allowed.add(BUDGET)
-        changes = []
-        for key in changed_keys(recorded, config):
-            inside = {leaf for leaf in old | new if f"{leaf}.".startswith(f"{key}.")}
-            if not inside or not inside <= allowed:
-                has_values = key in old and key in new
-                changes.append(f"{key} was {old[key]!r}, now {new[key]!r}" if has_values else key)
-        return changes
+        return [
+            f"{key} was {_shown(old.get(key))}, now {_shown(new.get(key))}"
+            for key in changed_keys(recorded, config)
+            if key not in allowed
+        ]
+
+
+def _shown(value: object) -> str:
+    text = json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= LONGEST_VALUE else text[:LONGEST_VALUE] + "…"
+
+
+def _config_in(path: Path) -> Config:
+    values = YAML(typ="safe", pure=True).load(path.read_bytes())
+    if not isinstance(values, dict):
+        raise InputError("it holds no settings.")
+    return config_from_dict(values)
 
 
 def package_versions() -> dict[str, str]:

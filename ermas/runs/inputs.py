@@ -6,11 +6,11 @@ place relative to the run directory, or if it has the same content.
 
 import json
 import os
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ermas.config.tree import leaves
 from ermas.runs.files import write_json
 from ermas.runs.formats import sha256
 from ermas.runs.sources import find_weights
@@ -40,15 +40,6 @@ def same_inputs(run: Path, values: dict[str, Any]) -> set[str]:
         for key, marks in _inputs(run, values).items()
         if marks.items() & earlier.get(key, {}).items()
     }
-
-
-def leaves(values: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Each value in nested sections and lists, with its dotted key."""
-    if isinstance(values, dict | list):
-        for key, value in values.items() if isinstance(values, dict) else enumerate(values):
-            yield from leaves(value, f"{prefix}.{key}" if prefix else str(key))
-    else:
-        yield prefix, values
 
 
 def _inputs(run: Path, values: dict[str, Any]) -> dict[str, dict[str, str]]:

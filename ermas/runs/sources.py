@@ -114,6 +114,6 @@ def _stages(run: Path) -> list[Path]:
 
 def _stage_names(config: Any) -> list[str]:
     stages = config.get(STAGES) if isinstance(config, dict) else None
-    if not isinstance(stages, dict | list):
+    if not isinstance(stages, list):
         return []
-    return [str(stage.get("name") if isinstance(stage, dict) else stage) for stage in stages]
+    return [str(stage.get("name")) for stage in stages if isinstance(stage, dict)]

@@ -1,18 +1,16 @@
-"""Mirrors of a run's metrics. The run directory is the record, so their failure never ends a run."""
+"""Mirrors of a run's metrics. The run directory is the record, so no mirror can end a run."""
 
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
+from ermas.config import Config
 from ermas.runs.directory import RunDirectory
 from ermas.runs.metrics import METRICS_FILE, Row
 from ermas_envs.errors import InputError
-
-if TYPE_CHECKING:
-    from ermas.config import Config
 
 logger = logging.getLogger("ermas")
 
@@ -77,7 +75,7 @@ def require_tensorboard() -> None:
 @contextmanager
 def open_trackers(
     directory: RunDirectory | Path,
-    config: "Config",
+    config: Config,
     *,
     wandb: bool,
     tensorboard: bool,

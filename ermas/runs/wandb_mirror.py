@@ -10,23 +10,23 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ermas.config import Config
 from ermas.runs.files import plain, write_atomically
 from ermas.runs.metrics import STEP_AXIS, Row
 
 if TYPE_CHECKING:
     from wandb import Run
 
-    from ermas.config import Config
-
 RUN_ID_FILE = "wandb-run-id"
 DEFAULT_PROJECT = "ermas"
 PLACEHOLDER_PROJECT = "YourProjectName"
 LONGEST_NAME = 128
+SECONDS_TO_CONNECT = "30"
+NO_CONNECTION = "W&B did not connect (%s). Logging offline."
 
 SETTINGS: dict[str, Any] = {
     "silent": True,
     "console": "off",
-    "init_timeout": 30,
     "finish_timeout": 120,
     "finish_timeout_raises": True,
 }
@@ -36,25 +36,25 @@ OFFLINE_SETTINGS: dict[str, Any] = {
     "x_disable_stats": True,
     "x_disable_meta": True,
     "x_disable_machine_info": True,
+    "x_stats_coreweave_metadata_base_url": "http://127.0.0.1:9",
 }
 
 logger = logging.getLogger("ermas")
 
 
 class WandbMirror:
-    def __init__(self, run: Path, config: "Config", group: str | None) -> None:
+    def __init__(self, run: Path, config: Config, group: str | None) -> None:
         self._folder = run.resolve()
         identifier = _recorded_id(run)
         self.is_new = identifier is None
-        identifier = identifier or secrets.token_hex(6)
         self.run = _connection().start(
-            id=identifier,
+            identifier or _new_id(),
             dir=self._folder,
             config=plain(config.to_dict()),
             **_names(self._folder, config, group),
         )
-        if self.is_new:
-            write_atomically(run / RUN_ID_FILE, identifier + "\n")
+        if self.is_new and not self.run.disabled:
+            write_atomically(run / RUN_ID_FILE, self.run.id + "\n")
         # W&B drops rows whose own step goes backward, as it would after a resume.
         self.run.define_metric(STEP_AXIS)
         self.run.define_metric("*", step_metric=STEP_AXIS)
@@ -82,27 +82,42 @@ class _Connection:
 
     def __init__(self) -> None:
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
-        self._failed = False
+        os.environ.setdefault("WANDB_INIT_TIMEOUT", SECONDS_TO_CONNECT)
+        self._online = _logged_in()
 
-    def start(self, **arguments: Any) -> "Run":
+    def start(self, identifier: str, **arguments: Any) -> "Run":
         import wandb
 
-        def start_with(settings: dict[str, Any]) -> "Run":
-            return wandb.init(
-                resume="allow", reinit="create_new", settings=SETTINGS | settings, **arguments
-            )
-
-        mode = wandb.setup().settings.mode
-        if mode == "disabled":
-            return start_with({})
-        if mode not in ("offline", "dryrun") and not self._failed:
+        arguments |= {"resume": "allow", "reinit": "create_new"}
+        if wandb.setup().settings.mode == "disabled":
+            return wandb.init(id=identifier, settings=SETTINGS, **arguments)
+        if self._online:
             try:
-                if wandb.run is not None or wandb.login(prompt=False, verify=False):
-                    return start_with({})
+                return wandb.init(id=identifier, settings=SETTINGS, **arguments)
             except Exception as error:
-                self._failed = True
-                logger.warning("W&B did not connect (%s). Logging offline.", error)
-        return start_with(OFFLINE_SETTINGS)
+                logger.warning(NO_CONNECTION, error)
+                # wandb holds on to the id of a start that failed.
+                self._online, identifier = False, _new_id()
+        return wandb.init(id=identifier, settings=SETTINGS | OFFLINE_SETTINGS, **arguments)
+
+
+def _logged_in() -> bool:
+    """Whether there is a login and the server accepts it. Without one, nothing is contacted."""
+    import wandb
+
+    if wandb.run is not None:
+        return not wandb.run.offline
+    if wandb.setup().settings.mode in ("offline", "dryrun", "disabled"):
+        return False
+    try:
+        return wandb.login(prompt=False)
+    except Exception as error:
+        logger.warning(NO_CONNECTION, error)
+        return False
+
+
+def _new_id() -> str:
+    return secrets.token_hex(6)
 
 
 @cache
@@ -117,7 +132,7 @@ def _recorded_id(run: Path) -> str | None:
     return None
 
 
-def _names(run: Path, config: "Config", group: str | None) -> dict[str, str | None]:
+def _names(run: Path, config: Config, group: str | None) -> dict[str, str | None]:
     """Each comes from `metadata`, else from W&B's own variable, else from a default."""
     given, variable = config.metadata, os.environ.get
     project = None if given.project == PLACEHOLDER_PROJECT else given.project
