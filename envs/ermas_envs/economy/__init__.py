@@ -1,0 +1,1 @@
+"""Gather-Trade-Build, the economy of the AI Economist, as a batched game."""
