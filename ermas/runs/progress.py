@@ -12,6 +12,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from ermas.runs.files import plain
 from ermas.runs.metrics import Row, numbers, per_agent
 
 SECONDS_BETWEEN_LINES = 10.0
@@ -56,7 +57,7 @@ class Progress:
         if not self._enabled:
             return
         # A new dictionary each time, because the bar's thread may be reading the old one.
-        known = {key: value for key, value in row.items() if value is not None and value == value}
+        known = {key: value for key, value in plain(row).items() if value is not None}
         self._latest = {**self._latest, **known}
         self._updated_at = time.monotonic()
         self._first = self._first or (self._updated_at, self._episodes)

@@ -4,7 +4,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
 from ermas.runs.formats import RECORD_FILE, WEIGHT_FILES, DamagedError, Role, read_weights
 from ermas.runs.store import CHECKPOINTS, STAGES, has_checkpoint, step_folders

@@ -61,7 +61,7 @@ class CheckpointStore:
     def newest(self, at_most: int | None = None) -> tuple[Checkpoint | None, list[str]]:
         """The newest intact checkpoint of an iteration ≤ `at_most`, and the damage on the way."""
         folders = step_folders(self.folder)
-        damage = []
+        damage: list[str] = []
         for path in folders.values():
             try:
                 if at_most is None or read_record(path)["iteration"] <= at_most:
