@@ -101,7 +101,7 @@ def _from_validator(error: SettingError, tree: Tree, prefix: KeyPath, source: st
     place, name, given = locate(tree, (*prefix, *error.key))
     if isinstance(error, ConflictError):
         other_place, _, other_given = locate(tree, (*prefix, *error.other))
-        if other_given and (not given or other_place.startswith("--")):
+        if other_given and (not given or other_place.startswith(("--", "override "))):
             place = other_place
     separator = " " if str(error).startswith(("is ", "has ", "must ", "needs ")) else ": "
     return refusal(place or source, f"{name}{separator}{error}")

@@ -10,9 +10,11 @@ from pydantic import ValidationError
 from ermas.config.defaults import defaults_of
 from ermas.config.legacy import without_legacy
 from ermas.config.messages import blame, explain
+from ermas.config.overrides import apply_overrides
 from ermas.config.schema import STAGE_SECTIONS, Config
 from ermas.config.spelling import for_validation, plain, respell
-from ermas.config.tree import Tree, item_name, key_in, merge, nested
+from ermas.config.tree import Tree, item_name, key_in, merge, place_of
+from ermas.config.warpdrive import translate
 from ermas_envs.protocol import GameSettings, SettingError
 from ermas_envs.registry import game_name, parse_settings, settings_class
 
@@ -21,14 +23,11 @@ _BUDGETS = ("episodes", "schedule_episodes")
 
 def config_from_dict(mapping: Mapping[str, Any]) -> Config:
     """The config of one point. Paths stay as given: `load_config` binds and locates them."""
-    return resolve(respell(mapping))
+    return resolve(translate(respell(mapping), "")[0])
 
 
 def update_config(config: Config, changes: Mapping[str, Any]) -> Config:
-    tree = config.to_dict()
-    for key, value in changes.items():
-        tree = merge(tree, respell(nested(key, value)))
-    return resolve(tree)
+    return resolve(apply_overrides(config.to_dict(), changes))
 
 
 def stage_configs(config: Config) -> list[tuple[str, Config]]:
@@ -128,7 +127,7 @@ def _check_stages(config: Config, tree: Tree, source: str) -> None:
             if key in stage.get("general", {}):
                 problem = f"a stage gets its share of general.{key}. Set that, or its share."
                 raise blame(tree, ("stages", index, "general", key), problem, source)
-        place = getattr(key_in(stage, "name"), "place", "") or f"stage {stage['name']}"
+        place = place_of(key_in(stage, "name")) or f"stage {stage['name']}"
         if stage.get("env", {}).get("env_name") and not _same_game(config, stage["env"]):
             problem = "all stages must play the same game."
             raise blame(tree, ("stages", index, "env", "env_name"), problem, source)

@@ -1,0 +1,124 @@
+"""The paths in a config: placeholders, relative paths, weights and the games' own files."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from ermas.config.messages import blame
+from ermas.config.schema import WEIGHT_KEYS, Config
+from ermas.config.tree import KeyPath, Tree, locate, refusal
+from ermas_envs.errors import InputError
+from ermas_envs.protocol import GameSettings, SettingError
+
+Bindings = Iterable[str] | Mapping[str, str | Path]
+
+_PLACEHOLDER = re.compile(r"(YOUR|AIE)_[A-Z0-9_]+")
+_PUBLISHED_NAME = re.compile(r"(agent|planner)\.tf\.weights\.global-step-(\d+|latest)")
+
+
+def _absolute(folder: Path, text: str | Path) -> Path:
+    # Path.expanduser raises for a name such as "~old", which may be an ordinary folder.
+    return Path(os.path.realpath(folder / os.path.expanduser(text)))  # noqa: PTH111
+
+
+def _exists(path: Path) -> bool:
+    """False, rather than an exception, for a name that is too long or may not be read."""
+    return os.path.exists(path)  # noqa: PTH110
+
+
+def _parse_bindings(bindings: Bindings) -> dict[str, Path]:
+    if isinstance(bindings, Mapping):
+        bindings = [f"{name}={path}" for name, path in bindings.items()]
+    bound: dict[str, Path] = {}
+    for binding in bindings:
+        name, _, text = (part.strip() for part in binding.partition("="))
+        if not name or not text:
+            raise InputError(f"--bind {binding}: write it as PLACEHOLDER=PATH.")
+        path = _absolute(Path.cwd(), text)
+        if bound.setdefault(name, path) != path:
+            raise InputError(f"--bind {binding}: {name} is already bound to {bound[name]}.")
+    return bound
+
+
+class Files:
+    """Makes the paths of one file's points absolute, and gathers the warnings."""
+
+    def __init__(self, folder: Path | None, bindings: Bindings, strict: bool, source: str):
+        self.folders = [folder, Path.cwd()] if folder else [Path.cwd()]
+        self.bindings = _parse_bindings(bindings)
+        self.unused = set(self.bindings)
+        self.strict, self.source = strict, source
+        self.warnings: list[str] = []
+        self._games: dict[str, GameSettings] = {}
+        self._weights: dict[str, str] = {}
+
+    def find(self, text: str) -> Path | None:
+        return next((path for path in self._candidates(text) if _exists(path)), None)
+
+    def game(self, env: GameSettings, tree: Tree, prefix: KeyPath = ()) -> GameSettings:
+        """The settings with their files located. `prefix` is the path of a stage."""
+        identity = env.model_dump_json()
+        if identity not in self._games:
+            try:
+                self._games[identity] = env.locate_files(self.find)
+            except SettingError as error:
+                raise blame(tree, (*prefix, "env", *error.key), str(error), self.source) from None
+            except InputError as error:
+                raise blame(tree, (*prefix, "env"), str(error), self.source) from None
+            self.warnings += self._games[identity].notices()
+        return self._games[identity]
+
+    def weights(self, general: Mapping[str, Any], tree: Tree, prefix: KeyPath = ()) -> Tree:
+        """The absolute form of each weight path in a `general` section."""
+        given = {key: general[key] for key in WEIGHT_KEYS if general.get(key)}
+        for key, text in given.items():
+            if text not in self._weights:
+                self._weights[text] = self._weight_path(text, tree, (*prefix, "general", key))
+        return {key: self._weights[text] for key, text in given.items()}
+
+    def locate(self, config: Config, tree: Tree) -> Config:
+        general = config.general.model_copy(update=self.weights(vars(config.general), tree))
+        return config.model_copy(update={"env": self.game(config.env, tree), "general": general})
+
+    def _candidates(self, text: str) -> list[Path]:
+        if "\0" in text:
+            return []
+        first, _, rest = text.replace("\\", "/").partition("/")
+        if first in self.bindings:
+            self.unused.discard(first)
+            return [self.bindings[first] / rest.lstrip("/")]
+        spellings = dict.fromkeys([text, text.replace("\\", "/")])
+        return [_absolute(folder, spelling) for spelling in spellings for folder in self.folders]
+
+    def _weight_path(self, text: str, tree: Tree, key: KeyPath) -> str:
+        first = re.split(r"[/\\]", text)[0]
+        candidates = self._candidates(text)
+        is_unbound = _PLACEHOLDER.fullmatch(first) and first not in self.bindings
+        if is_unbound and not self.find(first):
+            self._report(tree, key, f"{first} is a placeholder. Add --bind {first}=PATH.")
+            return text
+        if not candidates:
+            raise blame(tree, key, "is not a valid path.", self.source)
+        path = min(candidates, key=_missing_parts)
+        if not _may_hold_weights(path):
+            problem = f"there is nothing at {path}. Give a run directory or a weight file."
+            self._report(tree, key, problem)
+        return str(path)
+
+    def _report(self, tree: Tree, key: KeyPath, problem: str) -> None:
+        place, name, _ = locate(tree, key)
+        error = refusal(place or self.source, f"{name}: {problem}")
+        if self.strict:
+            raise error
+        self.warnings.append(str(error))
+
+
+def _missing_parts(path: Path) -> int:
+    return sum(not _exists(prefix) for prefix in [path, *path.parents])
+
+
+def _may_hold_weights(path: Path) -> bool:
+    """A published file name may stand for the weights of the run whose folder holds it."""
+    return _exists(path) or bool(_PUBLISHED_NAME.fullmatch(path.name) and _exists(path.parent))

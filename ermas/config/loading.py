@@ -1,0 +1,155 @@
+"""From a file, a preset or a mapping to the configs of its points."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ermas.config.files import Bindings, Files
+from ermas.config.legacy import without_legacy
+from ermas.config.messages import blame
+from ermas.config.overrides import Overrides, apply_overrides
+from ermas.config.policy import MAX_COUNT
+from ermas.config.presets import find_config, preset_path
+from ermas.config.reading import read_file
+from ermas.config.resolving import resolve, stage_configs
+from ermas.config.schema import Config
+from ermas.config.spelling import respell
+from ermas.config.sweep import MAX_POINTS, Choices, count_points, expand, point_names
+from ermas.config.tree import Tree, locate, merge, nested, refusal
+from ermas.config.warpdrive import check_name, translate
+from ermas_envs.errors import InputError
+
+
+@dataclass(frozen=True)
+class Point:
+    """One run of a sweep."""
+
+    name: str
+    """A folder name, unique in the sweep."""
+    values: dict[str, Any]
+    """The value of each swept key, by dotted name."""
+    config: Config
+
+
+@dataclass(frozen=True)
+class Loaded:
+    points: list[Point]
+    warnings: list[str]
+    is_sweep: bool = False
+    """Whether the points get folders of their own."""
+    _tree: Tree = field(default_factory=dict, repr=False, compare=False)
+    _source: str = field(default="", repr=False, compare=False)
+
+    def where(self, dotted_key: str) -> str:
+        """`file:line` or the option that set a key. For a default, the nearest section's line."""
+        return locate(self._tree, tuple(dotted_key.split(".")))[0] or self._source or "config"
+
+
+def load_config(
+    source: Path | str | Mapping[str, Any],
+    *,
+    overrides: Overrides = (),
+    bindings: Bindings = (),
+    seed: int | None = None,
+    seeds: int | None = None,
+    strict: bool = True,
+) -> Loaded:
+    """Read, override, expand and validate. Raises `InputError` at the first fault.
+
+    `seeds` repeats each point with that many seeds, counting up from the point's own or from 0.
+    Without `strict`, unbound placeholders and missing weights are only warnings.
+    """
+    tree, path = _read(source)
+    origin = str(path or "")
+    tree = apply_overrides(tree, overrides)
+    if seed is not None:
+        tree = merge(tree, nested("trainer.seed", seed, f"--seed {seed}"))
+    _check_size(tree, seeds, origin)
+    files = Files(path.parent if path else None, bindings, strict, origin)
+    runs: list[tuple[Choices, Config]] = []
+    warnings: list[str] = []
+    legacy: set[str] = set()
+    for written, choices, _ in expand(tree):
+        point, notes = translate(written, origin)
+        point, ignored = without_legacy(point)
+        config = _locate_stages(files.locate(resolve(point, origin), point), point, files)
+        runs += _repeat(choices, config, seeds, point)
+        warnings += notes + _idle_settings(config)
+        legacy.update(ignored)
+    if legacy:
+        keys = ", ".join(sorted(legacy))
+        warnings.insert(0, f"These published keys have no effect here: {keys}.")
+    warnings += files.warnings
+    warnings += [f"--bind {name}: no path starts with {name}." for name in sorted(files.unused)]
+    names = point_names([choices for choices, _ in runs])
+    points = [Point(name, *run) for name, run in zip(names, runs, strict=True)]
+    is_sweep = len(points) > 1 or seeds is not None
+    places = point if point.keys() != written.keys() else tree
+    return Loaded(points, list(dict.fromkeys(warnings)), is_sweep, places, origin)
+
+
+def _read(source: Path | str | Mapping[str, Any]) -> tuple[Tree, Path | None]:
+    if isinstance(source, Mapping):
+        tree, path = dict(source), None
+    else:
+        path = Path(os.path.expanduser(source))  # noqa: PTH111
+        if not os.path.lexists(path):
+            path = preset_path(str(source))
+        elif path.is_dir():
+            path = find_config(path) or path
+        tree = read_file(path)
+    check_name(tree)
+    return respell(tree), path
+
+
+def _check_size(tree: Tree, seeds: int | None, origin: str) -> None:
+    if seeds is not None and seeds < 1:
+        raise InputError(f"--seeds {seeds}: must be at least 1.")
+    if count_points(tree) * (seeds or 1) > MAX_POINTS:
+        cause = "the SWEEP lists and --seeds" if seeds else "the SWEEP lists"
+        raise refusal(origin, f"{cause} make more than {MAX_POINTS:,} points. Use fewer values.")
+
+
+def _locate_stages(config: Config, tree: Tree, files: Files) -> Config:
+    """Make the paths that stages give absolute too."""
+    if not config.stages:
+        return config
+    stages = []
+    for index, (_, whole) in enumerate(stage_configs(config)):
+        stage, prefix = config.stages[index], ("stages", index)
+        before = whole.env.model_dump(mode="json")
+        after = files.game(whole.env, tree, prefix).model_dump(mode="json")
+        env = stage.env | {key: value for key, value in after.items() if value != before[key]}
+        general = stage.general | files.weights(stage.general, tree, prefix)
+        stages.append(stage.model_copy(update={"env": env, "general": general}))
+    return config.model_copy(update={"stages": tuple(stages)})
+
+
+def _repeat(
+    choices: Choices, config: Config, seeds: int | None, tree: Tree
+) -> list[tuple[Choices, Config]]:
+    if seeds is None:
+        return [(choices, config)]
+    first = config.trainer.seed or 0
+    if first + seeds - 1 > MAX_COUNT:
+        raise blame(tree, ("trainer", "seed"), f"{seeds} seeds from here pass {MAX_COUNT}.")
+    trainers = [config.trainer.model_copy(update={"seed": first + k}) for k in range(seeds)]
+    return [
+        (choices | {"trainer.seed": trainer.seed}, config.model_copy(update={"trainer": trainer}))
+        for trainer in trainers
+    ]
+
+
+def _idle_settings(config: Config) -> list[str]:
+    general = config.general
+    roles = [
+        ("agent_policy", config.agent_policy, "agents", general.train_agents),
+        ("planner_policy", config.planner_policy, "planner", general.train_planner),
+    ]
+    return [
+        f"{section} is random, so general.train_{who} has no effect."
+        for section, policy, who, trains in roles
+        if trains and policy.model.architecture == "random" and not config.stages
+    ]
