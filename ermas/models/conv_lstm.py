@@ -150,20 +150,21 @@ class ConvLstm(Model):
         }
         if memory is None:
             memory = features.new_zeros(policies, sequences, self.memory_size)
-        states = memory.unflatten(-1, (len(TOWERS), 2, self._width)).transpose(1, 2)
+        states = memory.reshape(policies, sequences, len(TOWERS), 2, self._width).transpose(1, 2)
         keep = features.new_ones(features.shape[:3]) if starts is None else starts.logical_not()
+        inputs = self._encode(layers, features.flatten(1, 2), towers)
         outputs, state = (fused_lstm if _has_kernels(features) else plain_lstm)(
-            self._encode(layers, features.flatten(1, 2), towers).unflatten(1, (sequences, steps)),
+            inputs.view(policies * towers, sequences, steps, -1),
             states[:, :towers].flatten(0, 1),
             _for_each_tower(keep.to(features.dtype), towers),
             *(layers[f"lstm/{name}"] for name in ("kernel", "recurrent_kernel", "bias")),
         )
         by_tower = outputs.view(policies, towers, sequences * steps, self._width).unbind(1)
         results = [
-            linear(weights, layer, rows).unflatten(1, (sequences, steps))
+            linear(weights, layer, rows).view(policies, sequences, steps, -1)
             for layer, rows in zip(("logits", "value"), by_tower, strict=False)
         ]
-        after = (*state.unflatten(0, (policies, towers)).unbind(1), *states.unbind(1)[towers:])
+        after = (*state.view_as(states[:, :towers]).unbind(1), *states.unbind(1)[towers:])
         return Output(results[0], results[1] if critic else None, torch.cat(after, 2).flatten(2))
 
     def _encode(self, layers: Mapping[str, Tensor], rows: Tensor, towers: int) -> Tensor:
@@ -173,9 +174,8 @@ class ConvLstm(Model):
         if self._wiring is not None:
             seen = self._convolve(layers, rows, towers, self._wiring)
             if self._num_fc:  # Two products spare the gradient of the observations.
-                for_seen, for_others = layers["dense1/kernel"].split(
-                    [self._seen, others.shape[-1]], 1
-                )
+                sizes = [self._seen, others.shape[-1]]
+                for_seen, for_others = torch.split(layers["dense1/kernel"], sizes, 1)
                 hidden = torch.baddbmm(layers["dense1/bias"].unsqueeze(1), hidden, for_others)
                 hidden, done = hidden.baddbmm_(seen, for_seen).relu_(), 1
             else:
@@ -192,7 +192,8 @@ class ConvLstm(Model):
         sparse = "sparse/table" in layers
         if sparse:
             table, bias = (
-                layers[f"sparse/{name}"].unflatten(0, (-1, towers)) for name in ("table", "bias")
+                torch.unflatten(layers[f"sparse/{name}"], 0, (-1, towers))
+                for name in ("table", "bias")
             )
             images = maps.sparse_convolution(table, bias, rows, wiring)
         else:
@@ -215,7 +216,8 @@ class ConvLstm(Model):
         """
         slices, pixels = self.role.slices(), math.prod(self._grids[0])
         planes, indices = (
-            rows[..., slices[name]].unflatten(-1, (-1, pixels)).mT for name in (MAP, INDEX_MAP)
+            torch.unflatten(rows[..., slices[name]], -1, (-1, pixels)).mT
+            for name in (MAP, INDEX_MAP)
         )
         values = torch.arange(embeddings.shape[1], device=rows.device)
         one_hot = (indices.unsqueeze(-1) == values).to(rows.dtype)

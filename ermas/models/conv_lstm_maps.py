@@ -103,9 +103,9 @@ def _pass_pixel(
     wiring: Wiring, pixel: int, value: float, slots: Array, taps: Array, backward: bool
 ) -> None:
     """Add a pixel's taps to its slots or, for the gradient, its slots to its taps. [towers, ·]"""
-    for tower in range(len(slots)):
-        for link in range(wiring.first_link[pixel], wiring.first_link[pixel + 1]):
-            slot, tap = wiring.links[link, 0], wiring.links[link, 1]
+    for link in range(wiring.first_link[pixel], wiring.first_link[pixel + 1]):
+        slot, tap = wiring.links[link, 0], wiring.links[link, 1]
+        for tower in range(len(slots)):
             if backward:
                 _add_filters(taps[tower], tap, slots[tower], slot, value)
             else:
