@@ -1,0 +1,1 @@
+"""One environment of any game, behind the interfaces of PettingZoo and RLlib."""

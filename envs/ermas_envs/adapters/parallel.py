@@ -1,0 +1,137 @@
+"""Any game as a PettingZoo parallel environment."""
+
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Space
+from pettingzoo import ParallelEnv
+
+from ermas_envs.adapters import spaces
+from ermas_envs.adapters.sections import checked_settings
+from ermas_envs.device import CPU
+from ermas_envs.errors import InputError
+from ermas_envs.protocol import GameSettings, Role
+
+PLANNER = "p"
+
+ByPlayer = dict[str, Any]
+
+
+def parallel_env(env_section: Mapping[str, Any]) -> "GameEnv":
+    """The game that a config's `env` section describes, with players "0", "1", … and "p"."""
+    return GameEnv(checked_settings(env_section))
+
+
+class GameEnv(ParallelEnv):  # type: ignore[misc]
+    """One environment. Every player stays until the episode ends, and then all terminate."""
+
+    metadata = {"name": "ermas_v0", "render_modes": [], "is_parallelizable": True}  # noqa: RUF012
+    render_mode = None
+
+    def __init__(self, settings: GameSettings):
+        self.settings = settings
+        spec = settings.spec()
+        self._roles: dict[str, Role] = {str(agent): spec.agent for agent in range(spec.n_agents)}
+        self._roles[PLANNER] = spec.planner
+        self.possible_agents = list(self._roles)
+        self.agents: list[str] = []
+        roles = self._roles.items()
+        self.observation_spaces = {name: spaces.observation_space(role) for name, role in roles}
+        self.action_spaces = {name: spaces.action_space(role) for name, role in roles}
+        self._game = settings.game_class()([settings], 1, CPU)
+        self._seeds = np.random.default_rng()
+        self._finished = False
+        self._begin()
+        self._first_state = self._game.state()
+
+    def observation_space(self, agent: str) -> Space[Any]:
+        return self.observation_spaces[agent]
+
+    def action_space(self, agent: str) -> Space[Any]:
+        return self.action_spaces[agent]
+
+    def reset(
+        self, seed: int | None = None, options: Mapping[str, Any] | None = None
+    ) -> tuple[ByPlayer, ByPlayer]:
+        """Start an episode. A seed also clears what outlives episodes, such as tax annealing."""
+        if seed is not None:
+            if not isinstance(seed, Integral) or seed < 0:
+                raise InputError(f"seed is {seed!r}. Give an integer, 0 or more, or None.")
+            self._seeds = np.random.default_rng(seed)
+            self._game.load_state(self._first_state)
+        if seed is None and self._finished:
+            self._game.restart()
+            self._finished = False
+        else:
+            self._begin()
+        self.agents = list(self.possible_agents)
+        return self._observations(), self._infos()
+
+    def step(
+        self, actions: Mapping[str, Any]
+    ) -> tuple[ByPlayer, ByPlayer, ByPlayer, ByPlayer, ByPlayer]:
+        """Players whose info has `decides` false may be left out of `actions`."""
+        if not self.agents:
+            raise InputError("no episode is running. Call reset() before step().")
+        *agents, planner = self._choices(actions)
+        self._game.step(np.array([agents], np.int32), np.array([[planner]], np.int32))
+        self._finished = bool(self._game.done[0])
+        players = self.possible_agents
+        rewards = dict(zip(players, self._game.rewards[0].tolist(), strict=True))
+        if self._finished:
+            self.agents = []
+        ended, truncated = dict.fromkeys(players, self._finished), dict.fromkeys(players, False)
+        return self._observations(), rewards, ended, truncated, self._infos()
+
+    def metrics(self) -> dict[str, float]:
+        """The game's own figures for the latest finished episode."""
+        return self._game.metrics()[0]
+
+    def _begin(self) -> None:
+        self._game.reset(self._seeds.integers(2**63, size=1))
+        self._finished = False
+
+    def _deciding(self) -> dict[str, bool]:
+        deciding = dict(zip(self._roles, map(bool, self._game.active[0]), strict=True))
+        deciding[PLANNER] &= bool(self._game.planner_acts)
+        return deciding
+
+    def _infos(self) -> ByPlayer:
+        return {player: {"decides": decides} for player, decides in self._deciding().items()}
+
+    def _choices(self, actions: Mapping[str, Any]) -> list[list[int]]:
+        """Every player's checked action, with zeros for those who need none."""
+        players = self.possible_agents
+        if not isinstance(actions, Mapping):
+            raise InputError(f"actions must be a mapping with the keys {players}.")
+        for player in actions:
+            if player not in self._roles:
+                raise InputError(f"there is no player {player!r}. The players are {players}.")
+        choices = []
+        for player, decides in self._deciding().items():
+            if decides and player not in actions:
+                raise InputError(f"player {player!r} decides in this step. Give it an action.")
+            role = self._roles[player]
+            action = actions.get(player, [0] * len(role.heads))
+            choices.append(spaces.checked_action(role, player, action))
+        return choices
+
+    def _observations(self) -> ByPlayer:
+        seats = [
+            (features, None if observed.mask is None else observed.mask[0, seat])
+            for observed in (self._game.observe("agent"), self._game.observe("planner"))
+            for seat, features in enumerate(observed.features[0])
+        ]
+        pairs = zip(self._roles.items(), seats, strict=True)
+        return {player: spaces.by_field(role, *seat) for (player, role), seat in pairs}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A game's arrays may be views of each other, so copies go through its state."""
+        return self.__dict__ | {"_game": self._game.state()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self._game = self.settings.game_class()([self.settings], 1, CPU)
+        self._game.load_state(state["_game"])

@@ -1,0 +1,71 @@
+"""The games as RLlib multi-agent environments, under their published class names."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from ermas_envs.adapters.parallel import PLANNER, ByPlayer, GameEnv
+from ermas_envs.adapters.sections import checked_settings
+from ermas_envs.errors import InputError
+
+try:
+    from ray.rllib.env.multi_agent_env import MultiAgentEnv
+except ModuleNotFoundError as error:
+    message = 'The RLlib classes need Ray: pip install "ray[rllib]"'
+    raise ModuleNotFoundError(message, name=error.name) from None
+
+
+class GameWrapper(MultiAgentEnv):  # type: ignore[misc]
+    """Built from `{"env_config_dict": env_section}`. This class plays whichever game that names.
+
+    `observation_space` and `action_space` are an agent's. The planner's end in `_pl`.
+    """
+
+    game: ClassVar[str | None] = None
+
+    def __init__(self, env_config: Mapping[str, Any] | None = None):
+        if not isinstance(env_config, Mapping) or "env_config_dict" not in env_config:
+            raise InputError(
+                'env_config has no "env_config_dict". '
+                f'Use {type(self).__name__}({{"env_config_dict": env_section}}).'
+            )
+        self.env = GameEnv(checked_settings(env_config["env_config_dict"], self.game))
+        self.possible_agents = list(self.env.possible_agents)
+        self.agents = list(self.possible_agents)
+        self.observation_spaces = dict(self.env.observation_spaces)
+        self.action_spaces = dict(self.env.action_spaces)
+        self.observation_space = self.observation_spaces["0"]
+        self.action_space = self.action_spaces["0"]
+        self.observation_space_pl = self.observation_spaces[PLANNER]
+        self.action_space_pl = self.action_spaces[PLANNER]
+        super().__init__()
+
+    def reset(
+        self, *, seed: int | None = None, options: Mapping[str, Any] | None = None
+    ) -> tuple[ByPlayer, ByPlayer]:
+        return self.env.reset(seed, options)
+
+    def step(self, action_dict: Mapping[str, Any]) -> tuple[ByPlayer, ...]:
+        observations, rewards, terminated, truncated, infos = self.env.step(action_dict)
+        terminated["__all__"], truncated["__all__"] = not self.env.agents, False
+        return observations, rewards, terminated, truncated, infos
+
+
+class BimatrixEnvWrapper(GameWrapper):
+    """The bimatrix game."""
+
+    game = "toy"
+
+
+class CoopBimatrixEnvWrapper3(GameWrapper):
+    """The N-matrix game."""
+
+    game = "cooptoy3"
+
+
+class AIEnvWrapper(GameWrapper):
+    """The Gather-Trade-Build economy."""
+
+    game = "aie"
+
+
+AIEEnvWrapper = AIEnvWrapper
