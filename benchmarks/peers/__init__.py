@@ -1,0 +1,1 @@
+"""Other PPO implementations on the same work, to measure against."""
