@@ -4,10 +4,9 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
 
-from ermas.config.messages import blame
-from ermas.config.schema import WEIGHT_KEYS, Config
+from ermas.config.messages import blame, explain
+from ermas.config.schema import WEIGHT_KEYS, GeneralSettings
 from ermas.config.tree import KeyPath, Tree, locate, refusal
 from ermas_envs.errors import InputError
 from ermas_envs.protocol import GameSettings, SettingError
@@ -20,7 +19,7 @@ _PUBLISHED_NAME = re.compile(r"(agent|planner)\.tf\.weights\.global-step-(\d+|la
 
 def _absolute(folder: Path, text: str | Path) -> Path:
     # Path.expanduser raises for a name such as "~old", which may be an ordinary folder.
-    return Path(os.path.realpath(folder / os.path.expanduser(text)))  # noqa: PTH111
+    return Path(os.path.normpath(folder.resolve() / os.path.expanduser(text)))  # noqa: PTH111
 
 
 def _exists(path: Path) -> bool:
@@ -57,30 +56,27 @@ class Files:
     def find(self, text: str) -> Path | None:
         return next((path for path in self._candidates(text) if _exists(path)), None)
 
-    def game(self, env: GameSettings, tree: Tree, prefix: KeyPath = ()) -> GameSettings:
-        """The settings with their files located. `prefix` is the path of a stage."""
+    def game(self, env: GameSettings, tree: Tree) -> GameSettings:
+        """The settings with their files located and checked."""
         identity = env.model_dump_json()
         if identity not in self._games:
             try:
                 self._games[identity] = env.locate_files(self.find)
             except SettingError as error:
-                raise blame(tree, (*prefix, "env", *error.key), str(error), self.source) from None
+                raise explain(error, type(env), tree, ("env",), self.source) from None
             except InputError as error:
-                raise blame(tree, (*prefix, "env"), str(error), self.source) from None
+                raise blame(tree, ("env",), str(error), self.source) from None
             self.warnings += self._games[identity].notices()
         return self._games[identity]
 
-    def weights(self, general: Mapping[str, Any], tree: Tree, prefix: KeyPath = ()) -> Tree:
-        """The absolute form of each weight path in a `general` section."""
-        given = {key: general[key] for key in WEIGHT_KEYS if general.get(key)}
+    def weights(self, general: GeneralSettings, tree: Tree) -> GeneralSettings:
+        """The section with each weight path bound and absolute."""
+        given = {key: text for key in WEIGHT_KEYS if (text := getattr(general, key))}
         for key, text in given.items():
             if text not in self._weights:
-                self._weights[text] = self._weight_path(text, tree, (*prefix, "general", key))
-        return {key: self._weights[text] for key, text in given.items()}
-
-    def locate(self, config: Config, tree: Tree) -> Config:
-        general = config.general.model_copy(update=self.weights(vars(config.general), tree))
-        return config.model_copy(update={"env": self.game(config.env, tree), "general": general})
+                path = self._weight_path(text, tree, ("general", key))
+                self._weights[text] = self._weights[path] = path
+        return general.model_copy(update={key: self._weights[text] for key, text in given.items()})
 
     def _candidates(self, text: str) -> list[Path]:
         if "\0" in text:

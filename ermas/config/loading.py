@@ -13,7 +13,7 @@ from ermas.config.overrides import Overrides, apply_overrides
 from ermas.config.policy import MAX_COUNT
 from ermas.config.presets import find_config, preset_path
 from ermas.config.reading import read_file
-from ermas.config.resolving import resolve, stage_configs
+from ermas.config.resolving import resolve
 from ermas.config.schema import Config
 from ermas.config.spelling import respell
 from ermas.config.sweep import MAX_POINTS, Choices, count_points, expand, point_names
@@ -74,7 +74,7 @@ def load_config(
     for written, choices, _ in expand(tree):
         point, notes = translate(written, origin)
         point, ignored = without_legacy(point)
-        config = _locate_stages(files.locate(resolve(point, origin), point), point, files)
+        config = resolve(point, origin, files)
         runs += _repeat(choices, config, seeds, point)
         warnings += notes + _idle_settings(config)
         legacy.update(ignored)
@@ -110,21 +110,6 @@ def _check_size(tree: Tree, seeds: int | None, origin: str) -> None:
     if count_points(tree) * (seeds or 1) > MAX_POINTS:
         cause = "the SWEEP lists and --seeds" if seeds else "the SWEEP lists"
         raise refusal(origin, f"{cause} make more than {MAX_POINTS:,} points. Use fewer values.")
-
-
-def _locate_stages(config: Config, tree: Tree, files: Files) -> Config:
-    """Make the paths that stages give absolute too."""
-    if not config.stages:
-        return config
-    stages = []
-    for index, (_, whole) in enumerate(stage_configs(config)):
-        stage, prefix = config.stages[index], ("stages", index)
-        before = whole.env.model_dump(mode="json")
-        after = files.game(whole.env, tree, prefix).model_dump(mode="json")
-        env = stage.env | {key: value for key, value in after.items() if value != before[key]}
-        general = stage.general | files.weights(stage.general, tree, prefix)
-        stages.append(stage.model_copy(update={"env": env, "general": general}))
-    return config.model_copy(update={"stages": tuple(stages)})
 
 
 def _repeat(

@@ -10,7 +10,7 @@ from pydantic_core import ErrorDetails
 
 from ermas.config.legacy import LEGACY_KEYS
 from ermas.config.schema import Config, ConflictError
-from ermas.config.tree import KeyPath, Tree, locate, refusal
+from ermas.config.tree import KeyPath, Tree, is_override, locate, refusal
 from ermas_envs.errors import InputError
 from ermas_envs.protocol import SettingError
 
@@ -46,6 +46,8 @@ def explain(
     # A misspelt key explains the missing one that comes with it.
     fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
     path = (*prefix, *fault["loc"])
+    if fault["type"] != "extra_forbidden" and path[-1:] in [("int",), ("str",)]:
+        path = path[:-1]  # The branch of a union, not a key.
     cause = fault.get("ctx", {}).get("error")
     if isinstance(cause, SettingError):
         return _from_validator(cause, tree, path, source)
@@ -101,7 +103,7 @@ def _from_validator(error: SettingError, tree: Tree, prefix: KeyPath, source: st
     place, name, given = locate(tree, (*prefix, *error.key))
     if isinstance(error, ConflictError):
         other_place, _, other_given = locate(tree, (*prefix, *error.other))
-        if other_given and (not given or other_place.startswith(("--", "override "))):
+        if other_given and (not given or is_override(other_place)):
             place = other_place
     separator = " " if str(error).startswith(("is ", "has ", "must ", "needs ")) else ": "
     return refusal(place or source, f"{name}{separator}{error}")

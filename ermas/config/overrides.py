@@ -51,4 +51,4 @@ def _with_components(tree: Tree) -> Tree:
     components = settings().model_dump(mode="json").get("components")
     if components is None:
         return tree
-    return merge(tree, {"env": {"components": [{item_name(item): None} for item in components]}})
+    return tree | {"env": env | {"components": [{item_name(item): None} for item in components]}}

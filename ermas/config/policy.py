@@ -65,9 +65,9 @@ class ModelOptions(Section):
     """`ppo_fc`: widths of the policy's own layers."""
     pre_values_n: Layers = (32,)
     """`ppo_fc`: widths of the value's own layers."""
-    num_conv: int = Field(2, ge=1, le=64)
+    num_conv: int = Field(default=2, ge=1, le=64)
     """Conv-LSTM: the number of convolutions."""
-    num_fc: int = Field(2, ge=0, le=64)
+    num_fc: int = Field(default=2, ge=0, le=64)
     """Conv-LSTM: the number of dense layers before the LSTM."""
     fc_dim: Count = 128
     """Conv-LSTM: their width."""

@@ -8,10 +8,11 @@ from typing import Any
 from pydantic import ValidationError
 
 from ermas.config.defaults import defaults_of
+from ermas.config.files import Files
 from ermas.config.legacy import without_legacy
 from ermas.config.messages import blame, explain
 from ermas.config.overrides import apply_overrides
-from ermas.config.schema import STAGE_SECTIONS, Config
+from ermas.config.schema import STAGE_SECTIONS, Config, Stage
 from ermas.config.spelling import for_validation, plain, respell
 from ermas.config.tree import Tree, item_name, key_in, merge, place_of
 from ermas.config.warpdrive import translate
@@ -36,24 +37,26 @@ def stage_configs(config: Config) -> list[tuple[str, Config]]:
     return [(stage.name, resolve(tree)) for stage, tree in zip(config.stages, trees, strict=True)]
 
 
-def resolve(tree: Tree, source: str = "") -> Config:
-    """Validate a respelt tree over its game's defaults. `source` is the place of last resort."""
+def resolve(tree: Tree, source: str = "", files: Files | None = None) -> Config:
+    """Validate a respelt tree over its game's defaults. `source` is the place of last resort.
+
+    With `files`, paths become absolute and are checked.
+    """
     tree = _tidy(tree)
     env = _game_settings(tree, source)
+    env = files.game(env, tree) if files else env
     tree = merge(defaults_of(game_name(tree.get("env", {}))), tree)
     try:
         config = Config.model_validate({**for_validation(tree), "env": env})
     except ValidationError as error:
         raise explain(error, Config, tree, (), source) from None
-    if not config.stages:
-        return config
-    stages = tuple(
-        stage.model_copy(update={name: plain(given.get(name, {})) for name in STAGE_SECTIONS})
-        for stage, given in zip(config.stages, tree["stages"], strict=True)
-    )
-    config = config.model_copy(update={"stages": stages})
-    _check_stages(config, tree, source)
-    return config
+    general = files.weights(config.general, tree) if files else config.general
+    config = config.model_copy(update={"general": general})
+    stages = [
+        _checked_stage(config, tree, index, merged, source, files)
+        for index, merged in enumerate(stage_trees(config, tree))
+    ]
+    return config.model_copy(update={"stages": tuple(stages)})
 
 
 def stage_trees(config: Config, tree: Tree) -> list[Tree]:
@@ -120,18 +123,25 @@ def _game_settings(tree: Tree, source: str) -> GameSettings:
         raise explain(error, settings_class(game_name(section)), tree, ("env",), source) from None
 
 
-def _check_stages(config: Config, tree: Tree, source: str) -> None:
-    for index, merged in enumerate(stage_trees(config, tree)):
-        stage = tree["stages"][index]
-        for key in _BUDGETS:
-            if key in stage.get("general", {}):
-                problem = f"a stage gets its share of general.{key}. Set that, or its share."
-                raise blame(tree, ("stages", index, "general", key), problem, source)
-        place = place_of(key_in(stage, "name")) or f"stage {stage['name']}"
-        if stage.get("env", {}).get("env_name") and not _same_game(config, stage["env"]):
-            problem = "all stages must play the same game."
-            raise blame(tree, ("stages", index, "env", "env_name"), problem, source)
-        resolve(merged, place)
+def _checked_stage(
+    config: Config, tree: Tree, index: int, merged: Tree, source: str, files: Files | None
+) -> Stage:
+    """Validate one stage. It keeps the keys that it was given, with their paths made absolute."""
+    stage = tree["stages"][index]
+    given = {name: plain(stage.get(name, {})) for name in STAGE_SECTIONS}
+    for key in given["general"].keys() & _BUDGETS:
+        problem = f"a stage gets its share of general.{key}. Set that, or the stage's share."
+        raise blame(tree, ("stages", index, "general", key), problem, source)
+    if "env_name" in given["env"] and not _same_game(config, given["env"]):
+        problem = "all stages must play the same game."
+        raise blame(tree, ("stages", index, "env", "env_name"), problem, source)
+    whole = resolve(merged, place_of(key_in(stage, "name")) or f"stage {stage['name']}", files)
+    for name in ("env", "general"):
+        for key, value in given[name].items():
+            located = getattr(getattr(whole, name), key, None)
+            if isinstance(value, str) and isinstance(located, str):
+                given[name][key] = located
+    return config.stages[index].model_copy(update=given)
 
 
 def _same_game(config: Config, section: Tree) -> bool:

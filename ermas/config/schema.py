@@ -201,6 +201,11 @@ class Config(Section):
     metadata: Metadata = Metadata()
     stages: tuple[Stage, ...] = ()
 
+    @property
+    def schedule_stretch(self) -> float:
+        """How many times longer than written the schedules last."""
+        return self.general.episodes / (self.general.schedule_episodes or self.general.episodes)
+
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON values under the published key names. It loads back to an equal config."""
         return self.model_dump(mode="json", by_alias=True)
@@ -213,8 +218,8 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _training_agents_exist(self) -> Self:
-        count, agents = self.general.num_training_agents, self.env.spec().n_agents
-        if count != -1 and not 1 <= count <= agents:
+        count = self.general.num_training_agents
+        if count != -1 and count not in range(1, (agents := self.env.spec().n_agents) + 1):
             raise SettingError(
                 ("general", "num_training_agents"),
                 f"is {count}, but must be from 1 to the number of agents, {agents}, or -1 for all.",

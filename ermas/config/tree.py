@@ -40,6 +40,11 @@ def place_of(key: object) -> str:
     return key.place if isinstance(key, Key) else ""
 
 
+def is_override(place: str) -> bool:
+    """Whether a place is an option or a call, which outranks the file."""
+    return place.startswith(("--", "override "))
+
+
 def refusal(place: str, message: str) -> InputError:
     return InputError(f"{place}: {message}" if place else message)
 
@@ -70,6 +75,10 @@ def item_name(item: Any) -> str | None:
     if isinstance(item, dict):
         item = item.get("name", next(iter(item)) if len(item) == 1 else None)
     return item if isinstance(item, str) else None
+
+
+def _is_component(item: Any) -> bool:
+    return isinstance(item, dict) and len(item) == 1 and "name" not in item
 
 
 def index_in(items: list[Any], step: str | int) -> int | None:
@@ -136,8 +145,10 @@ def _merge_items(base: list[Any], over: Tree) -> list[Any]:
             items.append({key: value})
             places.append(place_of(key))
             continue
-        is_component = isinstance(items[index], dict) and key in items[index]
-        items[index] = merge(items[index], {key: value} if is_component else value)
+        if items[index] == key:
+            items[index] = {key: None}
+        by_name = _is_component(items[index]) and key in items[index]
+        items[index] = merge(items[index], {key: value} if by_name else value)
         if not isinstance(value, dict):
             places[index] = place_of(key)
     return Items(items, places)
@@ -151,11 +162,10 @@ def locate(tree: Any, path: KeyPath) -> tuple[str, str, bool]:
         if isinstance(tree, list) and (index := index_in(tree, step)) is not None:
             place = (tree.places[index] if isinstance(tree, Items) else "") or place
             tree = tree[index]
-            if isinstance(tree, dict) and "name" not in tree and len(tree) == 1:
-                if step not in tree:
-                    continue
-            else:
+            # A component goes by its own key, which is this step or the next.
+            if not _is_component(tree):
                 names.append(str(step))
+            if not _is_component(tree) or step not in tree:
                 continue
         names.append(str(step))
         if not isinstance(tree, dict) or step not in tree:

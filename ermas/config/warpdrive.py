@@ -3,7 +3,19 @@
 from typing import Any
 
 from ermas.config.messages import blame, shown, unknown_key
-from ermas.config.tree import Key, KeyPath, Tree, key_in, merge, nested, place_of, refusal
+from ermas.config.tree import (
+    Key,
+    KeyPath,
+    Tree,
+    dotted,
+    is_override,
+    key_in,
+    locate,
+    merge,
+    nested,
+    place_of,
+    refusal,
+)
 from ermas_envs.registry import ALIASES, GAME_NAMES
 
 _SCENARIO = "layout_from_file/simple_wood_and_stone"
@@ -40,7 +52,7 @@ def is_warpdrive(tree: Tree) -> bool:
 
 
 def translate(tree: Tree, source: str) -> tuple[Tree, list[str]]:
-    """The tree in our sections, and warnings. Where both name a setting, our key wins."""
+    """The tree in our sections, and warnings. An override in our names wins."""
     if not is_warpdrive(tree):
         return tree, []
     check_name(tree)
@@ -79,8 +91,17 @@ class _Translation:
         if origin:
             holder = self.section(origin[:-1]) if len(origin) > 1 else self.tree
             place = place_of(key_in(holder, str(origin[-1])))
-            key = Key(name, place, ".".join(map(str, origin)))
+            key = Key(name, place, dotted(origin))
+            self.refuse_repeat(target, origin)
         self.result = merge(self.result, nested(parent, {key: value}))
+
+    def refuse_repeat(self, target: str, origin: KeyPath) -> None:
+        """Only an override may give a setting under its other name as well."""
+        place, _, given = locate(self.tree, tuple(target.split(".")))
+        is_fallback = target in ("env.env_name", "trainer.sgd_minibatch_size")
+        if given and not is_override(place) and not is_fallback:
+            problem = f"{target}, at {place}, sets the same thing. Keep one."
+            raise blame(self.tree, origin, problem, self.source)
 
     def copy(self, path: KeyPath, targets: dict[str, str]) -> None:
         for key, value in self.section(path).items():
@@ -96,6 +117,7 @@ class _Translation:
         trainer = self.section(("trainer",))
         self.copy(("trainer",), _TRAINER_KEYS)
         if "num_envs" in trainer:
+            self.refuse_repeat("trainer.num_workers", ("trainer", "num_envs"))
             self.put("trainer.num_workers", 0)
         if "policy" in self.tree:
             self.copy(("trainer",), {"train_batch_size": "trainer.sgd_minibatch_size"})
