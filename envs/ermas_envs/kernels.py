@@ -5,6 +5,7 @@ below a count. Neither may allocate, so whatever compiles for the CPU also fits 
 """
 
 import hashlib
+import re
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -31,13 +32,18 @@ def rule(function: F) -> F:
     return cast(F, register_jitable(forceinline=True, **_OPTIONS)(function))
 
 
+def vector_rule(function: F) -> F:
+    """A rule whose sums may be reordered, so that they use the CPU's vector instructions."""
+    return cast(F, register_jitable(fastmath={"reassoc", "contract", "nsz"}, **_OPTIONS)(function))
+
+
 @cache
 def _source_digest(folder: Path) -> str:
-    """Digest of the modules in `folder` that hold compiled code."""
+    """Digest of the modules in `folder` that hold rules, or types and constants for them."""
     digest = hashlib.sha256()
     for path in sorted(folder.glob("*.py")):
         source = path.read_bytes()
-        if b"rule" in source or b"Kernel" in source:
+        if re.search(rb"@(vector_)?rule|NamedTuple|IntEnum", source):
             digest.update(source)
     return digest.hexdigest()
 

@@ -42,6 +42,8 @@ class Model(ABC):
 
     memory_size = 0
     """Floats of recurrent state per player."""
+    rows_per_pass = 4096
+    """How many rows a training pass on the CPU should take at once, to stay in the cache."""
 
     def __init__(self, role: Role, value_heads: int, parameters: Mapping[str, Parameter]):
         self.role = role
@@ -68,6 +70,10 @@ class Model(ABC):
     @abstractmethod
     def activations(self) -> int:
         """Roughly how many floats a training pass keeps per row, for memory estimates."""
+
+    def prepared(self, weights: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+        """The weights in the form that is fastest for many `forward` calls without gradients."""
+        return weights
 
     def initial(self, name: str, generator: np.random.Generator) -> NDArray[np.float64]:
         """Starting values of one parameter: Glorot-uniform kernels and zero biases, as in Keras."""

@@ -1,0 +1,94 @@
+"""Generalised advantage estimation (Schulman et al., 2016), and the cost-sharing mix."""
+
+import math
+
+from ermas.engine.bank import Hyper
+from ermas.engine.trajectory import Rows, Trajectory
+from ermas_envs.device import Array
+from ermas_envs.kernels import Kernel, rule
+
+GAE_LAMBDA, RAW_MIX = int(Hyper.gae_lambda), int(Hyper.raw_mix)
+MIN_DEVIATION = 1e-4
+
+
+@rule
+def estimate(rows: Rows, lane: int, head: int, count: int) -> None:
+    """A_t = r_t + d_t·V_{t+1} − V_t + d_t·λ·A_{t+1}, where d_t is the row's discount."""
+    gae_lambda = float(rows.hyper[rows.policy[lane], GAE_LAMBDA])
+    following = float(rows.values[lane, count, head])
+    for row in range(count - 1, -1, -1):
+        target = rows.rewards[lane, row, head] + rows.discounts[lane, row] * following
+        value = rows.values[lane, row, head]
+        rows.targets[lane, row, head] = target
+        rows.advantages[lane, row, head] = target - value
+        # A player who sits a step out has no value estimate there: rewards pass straight through.
+        following = value + gae_lambda * (target - value) if rows.active[lane, row] else target
+
+
+@rule
+def _estimate_lane(lane: int, rows: Rows, count: int, moments: Array) -> None:
+    heads = rows.advantages.shape[2]
+    for head in range(heads):
+        estimate(rows, lane, head, count)
+    if heads > 1 and rows.hyper[rows.policy[lane], RAW_MIX]:
+        for row in range(count):
+            own = rows.shares[lane, 0] * rows.advantages[lane, row, 0]
+            rows.advantages[lane, row, 0] = (
+                own + rows.shares[lane, 1] * rows.advantages[lane, row, 1]
+            )
+    for head in range(heads):
+        number = total = squares = 0.0
+        for row in range(count):
+            if rows.active[lane, row]:
+                advantage = rows.advantages[lane, row, head] * 1.0
+                number, total, squares = number + 1, total + advantage, squares + advantage**2
+        moments[lane, head, 0], moments[lane, head, 1] = number, total
+        moments[lane, head, 2] = squares
+
+
+@rule
+def _pool_policy(index: int, slots: Array, lane_moments: Array, policy_moments: Array) -> None:
+    """The mean and 1/deviation over all of one policy's lanes."""
+    lanes = lane_moments.shape[0] // slots.shape[0]
+    for head in range(lane_moments.shape[1]):
+        number = total = squares = 0.0
+        for lane in range(index * lanes, (index + 1) * lanes):
+            number += lane_moments[lane, head, 0]
+            total += lane_moments[lane, head, 1]
+            squares += lane_moments[lane, head, 2]
+        mean = total / max(number, 1.0)
+        deviation = math.sqrt(max(squares / max(number, 1.0) - mean * mean, 0.0))
+        policy_moments[slots[index], head, 0] = mean
+        policy_moments[slots[index], head, 1] = 1.0 / max(deviation, MIN_DEVIATION)
+
+
+@rule
+def _mix_lane(lane: int, rows: Rows, count: int, moments: Array) -> None:
+    slot = rows.policy[lane]
+    mixed_already = rows.advantages.shape[2] == 1 or rows.hyper[slot, RAW_MIX] != 0
+    for row in range(count):
+        objective = (rows.advantages[lane, row, 0] - moments[slot, 0, 0]) * moments[slot, 0, 1]
+        if not mixed_already:
+            other = (rows.advantages[lane, row, 1] - moments[slot, 1, 0]) * moments[slot, 1, 1]
+            objective = rows.shares[lane, 0] * objective + rows.shares[lane, 1] * other
+        rows.objective[lane, row] = objective
+    for row in range(count, rows.objective.shape[1]):
+        rows.objective[lane, row] = 0.0
+
+
+_estimate = Kernel(_estimate_lane)
+_pool = Kernel(_pool_policy)
+_mix = Kernel(_mix_lane)
+
+
+def compute_advantages(trajectory: Trajectory) -> None:
+    """Fill the value targets and the objective of the complete rows.
+
+    Each advantage is standardised over its policy's rows, then the two are mixed by the lane's
+    shares. With `raw_mix` they are mixed in reward units, and the mix is standardised.
+    """
+    device, rows, count = trajectory.bank.device, trajectory.rows, trajectory.complete
+    lanes, slots = rows.policy.shape[0], trajectory.slots
+    _estimate(device, lanes, rows, count, trajectory.lane_moments)
+    _pool(device, slots.shape[0], slots, trajectory.lane_moments, trajectory.policy_moments)
+    _mix(device, lanes, rows, count, trajectory.policy_moments)

@@ -1,0 +1,52 @@
+"""How much memory a run needs, worked out before anything is allocated."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import torch
+
+from ermas.config import Config
+from ermas.engine.assembly import table_states
+from ermas.engine.layout import Layout
+from ermas.models.blueprint import Blueprint
+from ermas_envs.device import Device
+
+FLOAT = 4
+ROW_BYTES = 64
+"""A trajectory's row without its observation, and its place in the shuffled order."""
+COPIES_OF_WEIGHTS = 8
+"""Weights, Adam's moments, gradients and a checkpoint on its way to disk."""
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def run_bytes(config: Config, device: Device) -> int:
+    spec, layout, trainer = config.env.spec(), Layout(config, 1), config.trainer
+    agent, planner = Blueprint.of(config, "agent").build(), Blueprint.of(config, "planner").build()
+    states, members = table_states(config), layout.teams * (1 + layout.probed)
+    total = 2 * members * spec.bytes_per_member
+    envs = members * (trainer.envs + trainer.evaluation_num_episodes)
+    steps = layout.teams * trainer.envs * trainer.steps_per_env
+    for model, seats, policies, rows in [
+        (agent, spec.n_agents, layout.count, steps * (spec.n_agents + layout.probed)),
+        (planner, 1, 1, steps // spec.planner.period + 3 * trainer.envs),
+    ]:
+        observation = 0 if states else FLOAT * model.role.features + model.role.logits
+        total += envs * seats * (2 * observation + FLOAT * model.memory_size + ROW_BYTES)
+        total += rows * (observation + FLOAT * len(model.role.heads) + ROW_BYTES)
+        total += policies * FLOAT * (COPIES_OF_WEIGHTS * model.size + 12 * states)
+        at_once = rows // trainer.minibatches if device.is_cuda else 0
+        total += 3 * FLOAT * at_once * (model.activations + model.role.features)
+        total += 0 if states else FLOAT * envs * seats * model.activations
+    return total + envs * spec.bytes_per_env
+
+
+def device_bytes(device: Device) -> int:
+    """All the memory that the device, or the container that we run in, has."""
+    if device.name == "cuda":
+        return torch.cuda.mem_get_info()[1]
+    limits = [int(psutil.virtual_memory().total)]
+    for path in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):
+            limits.append(int(Path(path).read_text()))
+    return min(limits)

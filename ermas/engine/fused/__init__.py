@@ -1,0 +1,1 @@
+"""The CPU fast path for small dense networks on finite games: the whole update in one kernel."""

@@ -1,0 +1,213 @@
+"""Tables and updates for a bank of small dense networks, one policy to a thread.
+
+A minibatch runs the network once for each distinct state in it. No sum spans two policies or two
+threads, so a policy's result is the same to the last bit whatever else is in the bank.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+
+from ermas.engine.bank import Bank, Hyper, Slots, Statistic
+from ermas.engine.fused.loss import (
+    ENTROPY_COEFF,
+    LOWEST_LOG_PROB,
+    Workspace,
+    log_softmax,
+    logit_slopes,
+    row_slopes,
+)
+from ermas.engine.fused.network import ZERO, Network, backward, describe, fill, forward
+from ermas.engine.optimiser import BETA_1, BETA_2, EPSILON, NEGLIGIBLE
+from ermas.engine.shuffling import shuffle_span
+from ermas.engine.tables import Tables
+from ermas.engine.trajectory import Rows, Trajectory
+from ermas.engine.update import UpdatePlan
+from ermas.models.base import Model
+from ermas.models.dense import Dense
+from ermas_envs.device import CPU, Array
+from ermas_envs.kernels import Kernel, rule
+
+LR, GRAD_CLIP, GRAD_NORM = int(Hyper.lr), int(Hyper.grad_clip), int(Statistic.grad_norm)
+MAX_WEIGHTS = 20_000
+"""Larger networks are faster in torch's matrix products."""
+
+
+class Policies(NamedTuple):
+    weights: Array
+    momentum: Array
+    variance: Array
+    steps: Array
+    seeds: Array
+    statistics: Array
+    features: Array
+    """[features, states]"""
+
+
+@rule
+def _own(spaces: Workspace, worker: int) -> Workspace:
+    return Workspace(
+        spaces.activations[worker],
+        spaces.slopes[worker],
+        spaces.visits[worker],
+        spaces.column_of[worker],
+        spaces.state_of[worker],
+        spaces.order[worker],
+        spaces.gradient[worker],
+    )
+
+
+@rule
+def _gather_states(space: Workspace, rows: Rows, features: Array, start: int, stop: int) -> int:
+    """Give each distinct state of a minibatch a column with its features. Returns how many."""
+    count = 0
+    for place in range(start, stop):
+        state = rows.states[space.order[place] >> 32, space.order[place] & 0xFFFFFFFF]
+        if space.column_of[state] < 0:
+            space.column_of[state], space.state_of[count], space.visits[count] = count, state, 0
+            count += 1
+        space.visits[space.column_of[state]] += 1
+    for feature in range(features.shape[0]):
+        for column in range(count):
+            space.activations[feature, column] = features[feature, space.state_of[column]]
+    return count
+
+
+@rule
+def _adam_step(policies: Policies, slot: int, gradient: Array, hyper: Array) -> float:
+    squares = 0.0
+    for k in range(gradient.shape[0]):
+        squares += float(gradient[k]) * gradient[k]
+    norm = math.sqrt(squares)
+    scale = min(hyper[GRAD_CLIP] / (norm + 1e-6), 1.0)
+    policies.steps[slot] += 1
+    step_size = hyper[LR] / (1 - BETA_1 ** float(policies.steps[slot]))
+    correction = 1 / (1 - BETA_2 ** float(policies.steps[slot]))
+    for k in range(gradient.shape[0]):
+        slope = scale * gradient[k]
+        momentum = BETA_1 * policies.momentum[slot, k] + (1 - BETA_1) * slope
+        variance = BETA_2 * policies.variance[slot, k] + (1 - BETA_2) * slope * slope
+        policies.momentum[slot, k] = 0.0 if abs(momentum) < NEGLIGIBLE else momentum
+        policies.variance[slot, k] = 0.0 if variance < NEGLIGIBLE else variance
+        change = step_size * momentum / (math.sqrt(variance * correction) + EPSILON)
+        policies.weights[slot, k] -= change
+    return norm
+
+
+@rule
+def _learn_minibatch(
+    network: Network, policies: Policies, space: Workspace, rows: Rows, slot: int, span: Any
+) -> None:
+    start, stop, actions = span
+    weights, sums, hyper = policies.weights[slot], policies.statistics[slot], rows.hyper[slot]
+    count = _gather_states(space, rows, policies.features, start, stop)
+    forward(network, weights, space.activations, count)
+    log_softmax(space.activations, network.logits_at, actions, count)
+    for unit in range(network.features, network.units):
+        fill(space.slopes[unit], ZERO, count)
+    row_slopes(network, space, rows, slot, start, stop, sums)
+    share = 1.0 / (stop - start)
+    logit_slopes(network.logits_at, actions, space, count, hyper[ENTROPY_COEFF], share, sums)
+    backward(network, weights, space.activations, space.slopes, count, space.gradient)
+    sums[GRAD_NORM] += _adam_step(policies, slot, space.gradient, hyper)
+    for column in range(count):
+        space.column_of[space.state_of[column]] = -1
+
+
+@rule
+def _learn(
+    worker: int, network: Network, policies: Policies, spaces: Workspace, rows: Rows, job: Any
+) -> None:
+    slots, length, epochs, minibatches, actions = job
+    space, lanes = _own(spaces, worker), rows.policy.shape[0] // slots.shape[0]
+    total = lanes * length
+    for index in range(worker, slots.shape[0], spaces.order.shape[0]):
+        slot = slots[index]
+        sums = policies.statistics[slot]
+        fill(sums, ZERO, sums.shape[0])
+        for _ in range(epochs):
+            shuffle_span(space.order, policies.seeds[slot], policies.steps[slot], 0, total, total)
+            for place in range(total):  # Pack (lane, row) into one number.
+                lane = np.uint32(space.order[place]) // np.uint32(length)
+                space.order[place] += ((index * lanes + lane) << 32) - lane * length
+            for k in range(minibatches):
+                span = (k * total // minibatches, (k + 1) * total // minibatches, actions)
+                _learn_minibatch(network, policies, space, rows, slot, span)
+        for column in range(sums.shape[0]):
+            sums[column] /= epochs * minibatches
+
+
+@rule
+def _tabulate(
+    worker: int, network: Network, policies: Policies, spaces: Workspace, tables: Any, slots: Array
+) -> None:
+    activations, (_, states, actions) = spaces.activations[worker], tables.log_probs.shape
+    for index in range(worker, slots.shape[0], spaces.order.shape[0]):
+        slot = slots[index]
+        for feature in range(network.features):
+            for state in range(states):
+                activations[feature, state] = policies.features[feature, state]
+        forward(network, policies.weights[slot], activations, states)
+        log_softmax(activations, network.logits_at, actions, states)
+        for state in range(states):
+            total = ZERO
+            for action in range(actions):
+                log_prob = activations[network.logits_at + action, state]
+                total += math.exp(max(log_prob, LOWEST_LOG_PROB))
+                tables.log_probs[slot, state, action] = log_prob
+                tables.cumulative[slot, state, action] = total
+            for head in range(tables.values.shape[2]):
+                tables.values[slot, state, head] = activations[network.values_at + head, state]
+
+
+_learn_kernel = Kernel(_learn, uses=(shuffle_span,))
+_tabulate_kernel = Kernel(_tabulate, uses=(shuffle_span,))
+
+
+def can_fuse(model: Model) -> bool:
+    return isinstance(model, Dense) and model.size <= MAX_WEIGHTS
+
+
+class FusedTables(Tables):
+    """`Tables` whose network passes run in Numba."""
+
+    def __init__(self, bank: Bank, features: Array):
+        super().__init__(bank, features)
+        assert isinstance(bank.model, Dense)
+        self._network = describe(bank.model)
+        tensors = (bank.weights, bank.momentum, bank.variance, bank.steps, bank.seeds)
+        weights, momentum, variance, steps, seeds = map(CPU.array, tensors)
+        statistics, columns = CPU.array(bank.statistics), CPU.put(features.T)
+        self._policies = Policies(weights, momentum, variance, steps, seeds, statistics, columns)
+        self._workers = min(numba.get_num_threads(), bank.count)
+        shape = (self._workers, self._network.units, len(features))
+        self._spaces = Workspace(
+            activations=np.zeros(shape, np.float32),
+            slopes=np.zeros(shape, np.float32),
+            visits=np.zeros(shape[::2], np.int32),
+            column_of=np.full(shape[::2], -1, np.int32),
+            state_of=np.zeros(shape[::2], np.int32),
+            order=np.zeros((self._workers, 1), np.int64),
+            gradient=np.zeros((self._workers, bank.model.size), np.float32),
+        )
+
+    def _compute(self, slots: Slots) -> None:
+        arguments = (self._network, self._policies, self._spaces, self.arrays, slots)
+        _tabulate_kernel(CPU, min(self._workers, len(slots)), *arguments)
+
+    def update(self, trajectory: Trajectory, plan: UpdatePlan) -> None:
+        slots, length = trajectory.slots, trajectory.complete
+        total = trajectory.rows.policy.shape[0] // len(slots) * length
+        if total > self._spaces.order.shape[1]:
+            self._spaces = self._spaces._replace(order=np.zeros((self._workers, total), np.int64))
+        job = (
+            slots,
+            length,
+            plan.epochs,
+            min(plan.minibatches, total),
+            self.bank.model.role.logits,
+        )
+        arguments = (self._network, self._policies, self._spaces, trajectory.rows, job)
+        _learn_kernel(CPU, min(self._workers, len(slots)), *arguments)

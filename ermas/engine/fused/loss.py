@@ -1,0 +1,110 @@
+"""The slopes of `ermas.engine.loss.ppo_loss`, summed over the rows that share a state."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ermas.engine.bank import Hyper, Statistic
+from ermas.engine.fused.network import Network
+from ermas.engine.trajectory import Rows
+from ermas_envs.device import Array
+from ermas_envs.kernels import rule
+
+ENTROPY_COEFF, KL_COEFF = int(Hyper.entropy_coeff), int(Hyper.kl_coeff)
+CLIP, VF_CLIP, VF_COEFF = int(Hyper.clip_param), int(Hyper.vf_clip_param), int(Hyper.vf_loss_coeff)
+POLICY_LOSS, VALUE_LOSS = int(Statistic.policy_loss), int(Statistic.value_loss)
+ENTROPY, KL = int(Statistic.entropy), int(Statistic.kl)
+LOWEST_LOG_PROB = np.float32(-50.0)
+"""Probabilities stop here, short of the denormal floats on which arithmetic is very slow."""
+
+
+class Workspace(NamedTuple):
+    """One thread's scratch arrays. A column is a distinct state of the current minibatch."""
+
+    activations: Array
+    slopes: Array
+    visits: Array
+    """[columns]: how many rows are in each state."""
+    column_of: Array
+    """[states]: −1 for a state that is not in the minibatch."""
+    state_of: Array
+    order: Array
+    gradient: Array
+
+
+@rule
+def log_softmax(activations: Array, first: int, actions: int, count: int) -> None:
+    """Turn the logits into log-probabilities in place."""
+    for column in range(count):
+        top = activations[first, column]
+        for action in range(1, actions):
+            top = max(top, activations[first + action, column])
+        total = np.float32(0.0)
+        for action in range(actions):
+            total += math.exp(max(activations[first + action, column] - top, LOWEST_LOG_PROB))
+        shift = top + math.log(total)
+        for action in range(actions):
+            activations[first + action, column] -= shift
+
+
+@rule
+def _value_slope(value: float, old: float, target: float, limit: float) -> tuple[float, float]:
+    """The clipped squared error, and its derivative."""
+    error = value - target
+    if abs(value - old) > limit:
+        limited = old + min(max(value - old, -limit), limit) - target
+        if abs(limited) > abs(error):
+            return limited * limited, 0.0
+    return error * error, 2.0 * error
+
+
+@rule
+def row_slopes(
+    network: Network, space: Workspace, rows: Rows, slot: int, start: int, stop: int, sums: Array
+) -> None:
+    """Add up ∂loss/∂(ln π(a|s)) and ∂loss/∂V(s) over the rows at `space.order[start:stop]`."""
+    share, hyper = 1.0 / (stop - start), rows.hyper[slot]
+    clip, limit, kl_coeff = hyper[CLIP], hyper[VF_CLIP], hyper[KL_COEFF]
+    value_share = share * hyper[VF_COEFF]
+    policy_loss = value_loss = kl = 0.0
+    for place in range(start, stop):
+        lane, row = space.order[place] >> 32, space.order[place] & 0xFFFFFFFF
+        column = space.column_of[rows.states[lane, row]]
+        unit = network.logits_at + rows.actions[lane, row, 0]
+        log_ratio = space.activations[unit, column] - rows.log_probs[lane, row]
+        ratio, advantage = math.exp(log_ratio), rows.objective[lane, row]
+        plain, clipped = ratio * advantage, min(max(ratio, 1 - clip), 1 + clip) * advantage
+        policy_loss -= min(plain, clipped)
+        kl += ratio - 1 - log_ratio
+        space.slopes[unit, column] += share * (kl_coeff * (ratio - 1) - plain * (plain <= clipped))
+        for head in range(rows.targets.shape[2]):
+            unit = network.values_at + head
+            old, target = rows.values[lane, row, head], rows.targets[lane, row, head]
+            error, slope = _value_slope(space.activations[unit, column], old, target, limit)
+            value_loss += error
+            space.slopes[unit, column] += value_share * slope
+    sums[POLICY_LOSS] += share * policy_loss
+    sums[VALUE_LOSS] += share * value_loss
+    sums[KL] += share * kl
+
+
+@rule
+def logit_slopes(
+    first: int, actions: int, space: Workspace, count: int, bonus: float, share: float, sums: Array
+) -> None:
+    """Carry the slopes through the softmax, and add those of the entropy `bonus`."""
+    mean_entropy = 0.0
+    for column in range(count):
+        total = entropy = 0.0
+        for unit in range(first, first + actions):
+            log_prob = max(space.activations[unit, column], LOWEST_LOG_PROB)
+            total += space.slopes[unit, column]
+            entropy -= math.exp(log_prob) * log_prob
+        weight = share * space.visits[column]
+        mean_entropy += weight * entropy
+        for unit in range(first, first + actions):
+            log_prob = max(space.activations[unit, column], LOWEST_LOG_PROB)
+            pull = bonus * weight * (log_prob + entropy) - total
+            space.slopes[unit, column] += math.exp(log_prob) * pull
+    sums[ENTROPY] += mean_entropy

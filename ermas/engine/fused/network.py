@@ -1,0 +1,98 @@
+"""A dense network's forward and backward pass, on activations laid out as [units, states]."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ermas.models.dense import Dense
+from ermas_envs.device import Array
+from ermas_envs.kernels import vector_rule
+
+ZERO = np.float32(0.0)
+
+
+class Network(NamedTuple):
+    layers: Array
+    """[layers, (first input unit, inputs, first output unit, outputs, first weight, ReLU)]"""
+    features: int
+    logits_at: int
+    values_at: int
+    units: int
+
+
+def describe(model: Dense) -> Network:
+    """Lay the model's layers out in the order of its flat weights."""
+    layers: list[tuple[int, ...]] = []
+    unit, weight = model.role.features, 0
+
+    def add(names: list[str], source: int) -> int:
+        nonlocal unit, weight
+        for name in names:
+            inputs, outputs = model.parameters[f"{name}/kernel"].shape
+            layers.append((source, inputs, unit, outputs, weight, name not in ("logits", "values")))
+            source, unit, weight = unit, unit + outputs, weight + (inputs + 1) * outputs
+        return source
+
+    trunk = add(list(model.trunk), 0)
+    logits_at = add([*model.actor, "logits"], trunk)
+    values_at = add([*model.critic, "values"], trunk)
+    table: NDArray[np.int64] = np.array(layers, np.int64)
+    return Network(table, model.role.features, logits_at, values_at, unit)
+
+
+@vector_rule
+def _add_scaled(target: Array, source: Array, scale: float, count: int) -> None:
+    for k in range(count):
+        target[k] += scale * source[k]
+
+
+@vector_rule
+def _dot(left: Array, right: Array, count: int) -> np.float32:
+    total = ZERO
+    for k in range(count):
+        total += left[k] * right[k]
+    return total
+
+
+@vector_rule
+def fill(target: Array, value: np.float32, count: int) -> None:
+    for k in range(count):
+        target[k] = value
+
+
+@vector_rule
+def forward(network: Network, weights: Array, activations: Array, count: int) -> None:
+    """Fill every layer for the first `count` states. The features are in the first units."""
+    for layer in range(network.layers.shape[0]):
+        source, inputs, target, outputs, first, relu = network.layers[layer]
+        for output in range(outputs):
+            unit = activations[target + output]
+            fill(unit, weights[first + inputs * outputs + output], count)
+            for index in range(inputs):
+                weight = weights[first + index * outputs + output]
+                _add_scaled(unit, activations[source + index], weight, count)
+            if relu:
+                for k in range(count):
+                    unit[k] = ZERO if unit[k] < ZERO else unit[k]
+
+
+@vector_rule
+def backward(
+    network: Network, weights: Array, activations: Array, slopes: Array, count: int, gradient: Array
+) -> None:
+    """From the loss's slopes at the logits and values (zero elsewhere) to its gradient."""
+    for layer in range(network.layers.shape[0] - 1, -1, -1):
+        source, inputs, target, outputs, first, relu = network.layers[layer]
+        for output in range(outputs):
+            slope, unit = slopes[target + output], activations[target + output]
+            total = ZERO
+            for k in range(count):
+                slope[k] = ZERO if relu and unit[k] <= ZERO else slope[k]
+                total += slope[k]
+            gradient[first + inputs * outputs + output] = total
+            for index in range(inputs):
+                at = first + index * outputs + output
+                gradient[at] = _dot(activations[source + index], slope, count)
+                if source > 0:
+                    _add_scaled(slopes[source + index], slope, weights[at], count)

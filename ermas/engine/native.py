@@ -1,0 +1,227 @@
+"""The native engine: the runs of a batch, their teams and their probes, as seatings of two banks."""
+
+from collections.abc import Callable, Sequence
+from enum import IntEnum
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ermas.config import Config
+from ermas.engine.assembly import build_side, flat_weights
+from ermas.engine.bank import Hyper, Slots
+from ermas.engine.cohort import ROLES, Cohort
+from ermas.engine.figures import learner_figures, mean_metrics
+from ermas.engine.interface import Evaluation, Floats, Start
+from ermas.engine.layout import Layout
+from ermas.engine.rollout import play, play_stepwise
+from ermas.engine.seating import Seating
+from ermas.engine.states import below, join, prefixed, split
+from ermas.models.blueprint import Blueprint
+from ermas.runs.checkpoints import Weights
+from ermas_envs.device import Device
+from ermas_envs.protocol import Game, GameSettings, RoleName, State
+from ermas_envs.streams import derive
+
+
+class Stream(IntEnum):
+    """The uses of a run's seed. Each has independent random numbers."""
+
+    AGENTS, PLANNER, TEAM_GAME, MAIN, PROBES, EVALUATION, RECORDING = range(7)
+
+
+class NativeEngine:
+    """See `Engine` for the methods. The configs must agree in everything that has a shape."""
+
+    def __init__(self, configs: Sequence[Config], starts: Sequence[Start], device: Device):
+        self.configs, self.device = configs, device
+        config = configs[0]
+        self.layout = layout = Layout(config, len(configs))
+        self._seeds = np.array([each.trainer.seed for each in configs], np.int64)
+        self._settings = [
+            each.env.stretched(each.schedule_stretch).for_team(int(seed))
+            for each, seeds in zip(configs, self._team_seeds(Stream.TEAM_GAME), strict=True)
+            for seed in seeds
+        ]
+        game = self._game(1, config.trainer.envs)
+        self.sides = {
+            "agent": build_side(configs, "agent", layout.count, game),
+            "planner": build_side(configs, "planner", layout.runs, game),
+        }
+        self._steps = config.trainer.steps_per_env
+        self._restored = self._restored_agents(starts)
+        self._start_planners(starts)
+        for team in range(layout.teams):
+            self.restart_team(team, 0)
+        self.main = Cohort(game, self.sides, self._steps)
+        self.main.seat(layout.main(*(self.sides[role].bank.model.size > 0 for role in ROLES)))
+        self.main.reset(self._team_seeds(Stream.MAIN).ravel())
+        self._cohorts = {"main": self.main}
+        self._judges: dict[int, Cohort] = {}
+        self._seatings: dict[bool, tuple[tuple[int | None, ...], Seating]] = {}
+        if layout.probed:
+            probes = Cohort(self._game(layout.probed, game.envs), self.sides, self._steps)
+            probes.seat(self._deviations(range(layout.probed), learning=True))
+            seeds = self._team_seeds(Stream.PROBES)[..., None]
+            probes.reset(derive(seeds, np.arange(layout.probed)).ravel())
+            self._cohorts["probes"] = probes
+
+    def set_hyperparameter(self, role: RoleName, name: str, values: Floats) -> None:
+        bank = self.sides[role].bank
+        bank.set_hyper(Hyper[name], np.repeat(values, bank.count // len(values)))
+
+    def set_multipliers(self, multipliers: Floats) -> None:
+        shares = np.stack([multipliers / (1 + multipliers), -1 / (1 + multipliers)], axis=-1)
+        self.main.set_shares(shares.reshape(-1, self.layout.agents, 2))
+
+    def train(self) -> None:
+        self._iterate(self.main)
+
+    def probe(self, agents: Sequence[int], iterations: int) -> None:
+        probes, layout = self._cohorts["probes"], self.layout
+        if self.configs[0].ermas.use_me_weight_sync:
+            sources, targets = layout.agent_slots[..., agents], layout.probe_slots[..., agents]
+            self.sides["agent"].bank.copy_weights(sources.ravel(), targets.ravel())
+        probes.seat(self._deviations(agents, learning=True))
+        self._follow_main(probes.game)
+        for _ in range(iterations):
+            self._iterate(probes)
+
+    def evaluate(self, agents: Sequence[int], key: int) -> Evaluation:
+        members, episodes = 1 + len(agents), self.configs[0].trainer.evaluation_num_episodes
+        if members not in self._judges:
+            game = self._game(members, episodes)
+            self._judges[members] = Cohort(game, self.sides, 1, first_only=True)
+        judges, layout = self._judges[members], self.layout
+        judges.seat(self._deviations([None, *agents], learning=False))
+        self._follow_main(judges.game)
+        judges.reset(np.repeat(derive(self._team_seeds(Stream.EVALUATION), key), members))
+        play(judges, judges.game.spec.episode_length)
+        returns = judges.returns().reshape(layout.runs, layout.teams, members, episodes, -1)
+        return Evaluation(returns, mean_metrics(judges.game.metrics()[::members], layout.runs))
+
+    def step_away(self, agent: int, beta: Floats) -> None:
+        bank = self.sides["agent"].bank
+        own = self.layout.agent_slots[..., agent].ravel()
+        probe = bank.weights[bank.index(self.layout.probe_slots[..., agent].ravel())]
+        weights = bank.weights[bank.index(own)]
+        step = weights.new_tensor(beta.reshape(-1, 1)) * (weights - probe)
+        in_policy = bank.model.policy_mask.to(weights.device)
+        bank.set_weights(own, torch.where(in_policy, weights + step, weights))
+
+    def restart_team(self, team: int, key: int) -> None:
+        bank, layout = self.sides["agent"].bank, self.layout
+        team_seeds = derive(self._team_seeds(Stream.AGENTS)[:, team, None], key)
+        seeds = derive(team_seeds, np.arange(layout.per_team))
+        if self._restored is None:
+            own = seeds[:, : layout.policies]
+            weights = np.array([[bank.model.initial_weights(int(s)) for s in run] for run in own])
+        else:
+            weights = self._restored[:, team]
+        # Probes, which follow the policies, start as copies of their agents.
+        weights = weights[:, np.arange(layout.per_team) % layout.policies]
+        slots = layout.slots[:, team].ravel()
+        bank.start(slots, seeds.ravel(), weights.reshape(len(slots), bank.model.size))
+
+    def returns(self) -> Floats:
+        means: Floats = self.main.returns().mean(axis=1)
+        return means.reshape(self.layout.runs, self.layout.teams, -1)
+
+    def diagnostics(self) -> list[dict[str, float]]:
+        figures = mean_metrics(self.main.game.metrics(), self.layout.runs)
+        for role in ROLES:
+            learned = learner_figures(role, self.main.trajectories[role], self.layout.runs)
+            figures = [own | game for own, game in zip(learned, figures, strict=True)]
+        return figures
+
+    def finite(self) -> NDArray[np.bool_]:
+        banks = [side.bank for side in self.sides.values()]
+        sums = [(b.weights * 0).sum(1) + (b.statistics * 0).sum(1) for b in banks]
+        by_run = [np.isfinite(s.cpu().numpy()).reshape(self.layout.runs, -1).all(1) for s in sums]
+        return np.asarray(by_run[0] & by_run[1])
+
+    def team_settings(self, run: int) -> Sequence[GameSettings]:
+        return self._settings[run * self.layout.teams : (run + 1) * self.layout.teams]
+
+    def weights(self, run: int, role: RoleName) -> Weights:
+        side, config = self.sides[role], self.configs[run]
+        slots = self.layout.policy_slots[run].ravel() if role == "agent" else np.array([run])
+        named = side.bank.model.named(side.bank.weights[side.bank.index(slots)].cpu())
+        description = {
+            "model": Blueprint.of(config, role).to_json(),
+            "teams": self.layout.teams if role == "agent" else 1,
+            "every_step": side.every_step,
+        }
+        return Weights({name: t.contiguous().numpy() for name, t in named.items()}, description)
+
+    def record_episode(self, run: int, stem: Path, pictures: bool) -> None:
+        member, settings = run * self.layout.teams, self.team_settings(run)[0]
+        game = settings.game_class()([settings], 1, self.device)
+        cohort = Cohort(game, self.sides, 1)
+        policy = self.layout.deviations([None], learning=False).policy[member, None]
+        cohort.seat(Seating(policy, np.zeros(policy.shape, bool)))
+        game.follow(self.main.game, np.array([member]))
+        cohort.reset(self._team_seeds(Stream.RECORDING)[run, :1])
+        if (recorder := game.recorder()) is not None:
+            play_stepwise(cohort, game.spec.episode_length, recorder.after_step)
+            stem.parent.mkdir(exist_ok=True)
+            recorder.save(stem, pictures)
+
+    def save(self) -> list[State]:
+        state: State = {}
+        for name, (read, _) in self._parts().items():
+            state |= prefixed(name, read())
+        if self._restored is not None and self.configs[0].ermas.team_restart_iterations:
+            state["restored_agents"] = self._restored
+        return split(state, self.layout.runs)
+
+    def restore(self, states: Sequence[State]) -> None:
+        state = join(states)
+        for name, (_, write) in self._parts().items():
+            write(below(name, state))
+        self._restored = state.get("restored_agents")
+
+    def _parts(self) -> dict[str, tuple[Callable[[], State], Callable[[State], None]]]:
+        banks = {f"{role}_bank": side.bank for role, side in self.sides.items()}
+        return {name: (p.state, p.load_state) for name, p in (banks | self._cohorts).items()}
+
+    def _iterate(self, cohort: Cohort) -> None:
+        play(cohort, self._steps)
+        for role in ROLES:
+            self.sides[role].learn(cohort.trajectories[role])
+        cohort.game.synchronise()
+
+    def _team_seeds(self, stream: Stream) -> Slots:
+        """[runs, teams]"""
+        return derive(derive(self._seeds, stream)[:, None], np.arange(self.layout.teams))
+
+    def _game(self, members_per_team: int, envs: int) -> Game:
+        settings = [each for each in self._settings for _ in range(members_per_team)]
+        return settings[0].game_class()(settings, envs, self.device)
+
+    def _follow_main(self, game: Game) -> None:
+        teams = self.main.game.members
+        game.follow(self.main.game, np.repeat(np.arange(teams), game.members // teams))
+
+    def _deviations(self, agents: Sequence[int | None], learning: bool) -> Seating:
+        """The same object as last time if nothing has changed, which spares the cohort work."""
+        if learning not in self._seatings or self._seatings[learning][0] != tuple(agents):
+            self._seatings[learning] = tuple(agents), self.layout.deviations(agents, learning)
+        return self._seatings[learning][1]
+
+    def _restored_agents(self, starts: Sequence[Start]) -> NDArray[np.float32] | None:
+        """[runs, teams, policies, size]"""
+        model = self.sides["agent"].bank.model
+        flat = [flat_weights(model, s.agents) for s in starts if s.agents and model.size]
+        return np.stack(flat).reshape(*self.layout.policy_slots.shape, -1) if flat else None
+
+    def _start_planners(self, starts: Sequence[Start]) -> None:
+        side, seeds = self.sides["planner"], derive(self._seeds, Stream.PLANNER)
+        model = side.bank.model
+        weights = np.stack([model.initial_weights(int(seed)) for seed in seeds])
+        for run, start in enumerate(starts):
+            if start.planner is not None and model.size:
+                weights[run] = flat_weights(model, start.planner)[0]
+                side.every_step |= start.planner.description["every_step"]
+        side.bank.start(np.arange(len(seeds)), seeds, weights)

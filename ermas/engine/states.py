@@ -1,0 +1,28 @@
+"""Nest, split and join flat dictionaries of arrays."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ermas_envs.protocol import State
+
+
+def prefixed(prefix: str, state: Mapping[str, NDArray[Any]]) -> State:
+    return {f"{prefix}/{name}": array for name, array in state.items()}
+
+
+def below(prefix: str, state: Mapping[str, NDArray[Any]]) -> State:
+    start = f"{prefix}/"
+    return {name.removeprefix(start): a for name, a in state.items() if name.startswith(start)}
+
+
+def split(state: State, parts: int) -> list[State]:
+    """Cut every array into equal parts along its first axis."""
+    pieces = {name: np.split(array, parts) for name, array in state.items()}
+    return [{name: piece[k] for name, piece in pieces.items()} for k in range(parts)]
+
+
+def join(states: Sequence[State]) -> State:
+    return {name: np.concatenate([state[name] for state in states]) for name in states[0]}

@@ -1,0 +1,96 @@
+"""A whole rollout of a finite game in one kernel, with actions drawn from the policies' tables."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ermas.engine.cohort import ROLES, Cohort
+from ermas.engine.recording import Ledger, open_row, settle
+from ermas.engine.tables import TableArrays
+from ermas.engine.trajectory import Rows
+from ermas_envs.device import Array
+from ermas_envs.kernels import Kernel, rule
+from ermas_envs.protocol import FiniteGame
+from ermas_envs.streams import uniform
+
+
+class Players(NamedTuple):
+    """One role's part of the rollout."""
+
+    tables: TableArrays
+    rows: Rows
+    actions: Array
+    first: int
+    """The player index of its first seat."""
+    column: int
+    """Its column of the game's `seen`."""
+    stride: int
+    """How far apart two seats' rows lie in the tables: 0 unless players see their index."""
+
+
+@rule
+def _choose(env: int, row: int, players: Players, seen: Array, books: Any) -> None:
+    ledger, policy, streams = books
+    tables, rows = players.tables, players.rows
+    for seat in range(players.actions.shape[1]):
+        player = players.first + seat
+        slot, state = policy[env, player], seen[env, players.column] + seat * players.stride
+        draw = uniform(streams, env * policy.shape[1] + player)
+        action = 0
+        for choice in range(tables.cumulative.shape[2] - 1):
+            action += int(tables.cumulative[slot, state, choice] <= draw)
+        players.actions[env, seat, 0] = action
+        lane = ledger.lane[env, player]
+        if lane >= 0:
+            open_row(rows, lane, row, 1)
+            rows.states[lane, row], rows.actions[lane, row, 0] = state, action
+            rows.log_probs[lane, row] = tables.log_probs[slot, state, action]
+
+
+@rule
+def _look_up_values(env: int, steps: int, players: Players, seen: Array, ledger: Ledger) -> None:
+    """The critic's values of the rollout's states, and of the state in which it ended."""
+    rows = players.rows
+    for seat in range(players.actions.shape[1]):
+        lane = ledger.lane[env, players.first + seat]
+        if lane >= 0:
+            slot, last = rows.policy[lane], seen[env, players.column] + seat * players.stride
+            for row in range(steps + 1):
+                state = rows.states[lane, row] if row < steps else last
+                for head in range(rows.values.shape[2]):
+                    rows.values[lane, row, head] = players.tables.values[slot, state, head]
+
+
+@cache
+def rollout_kernel(step: Callable[..., None], restart: Callable[..., None]) -> Kernel:
+    @rule
+    def play(env: int, steps: int, game: Any, agents: Any, planners: Any, books: Any) -> None:
+        for row in range(steps):
+            _choose(env, row, agents, game.seen, books)
+            _choose(env, row, planners, game.seen, books)
+            step(env, game, agents.actions, planners.actions)
+            settle(env, books[0], agents.rows, row, planners.rows, row)
+            restart(env, game)
+        _look_up_values(env, steps, agents, game.seen, books[0])
+        _look_up_values(env, steps, planners, game.seen, books[0])
+
+    return Kernel(play, uses=(step, restart))
+
+
+def play_from_tables(cohort: Cohort, steps: int) -> None:
+    game = cohort.game
+    assert isinstance(game, FiniteGame)
+    players = []
+    for column, role in enumerate(ROLES):
+        side, trajectory = cohort.sides[role], cohort.trajectories[role]
+        assert side.tables is not None
+        side.tables.refresh(np.concatenate([block.policies for block in cohort.blocks[role]]))
+        trajectory.filled = trajectory.complete = steps if trajectory.block else 0
+        first, stride = column * game.spec.n_agents, game.states(role) * side.sees_index
+        arrays = (side.tables.arrays, trajectory.rows, cohort.actions[role])
+        players.append(Players(*arrays, first, column, stride))
+    kernel = rollout_kernel(game.step_rule, game.restart_rule)
+    books = (cohort.ledger, cohort.policy, cohort.streams)
+    kernel(game.device, game.size, steps, game.arrays, *players, books)

@@ -1,0 +1,121 @@
+"""What learning policies saw and did in a rollout, with one row per decision."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ermas.engine.bank import Bank
+from ermas.engine.seating import Block
+from ermas_envs.device import Array
+from ermas_envs.protocol import State
+
+MOMENTS = 3
+
+
+class Rows(NamedTuple):
+    """Arrays [lanes, rows, …]. The last axis of values and rewards is (own, planner's)."""
+
+    states: Array
+    """The observation's row in the policy tables, where there are tables."""
+    actions: Array
+    log_probs: Array
+    values: Array
+    """One row longer, for the bootstrap value."""
+    rewards: Array
+    """The discounted sum until the next decision."""
+    discounts: Array
+    """γ to the power of the steps until the next decision, or 0 if the episode ended."""
+    active: Array
+    advantages: Array
+    targets: Array
+    objective: Array
+    """The advantage that the policy maximises."""
+    policy: Array
+    """[lanes]: the slot in the bank."""
+    shares: Array
+    """[lanes, 2]: the weights of the own and the planner's advantage."""
+    hyper: Array
+    """The bank's hyperparameters."""
+
+
+class Trajectory:
+    """Buffers for one block of learning policies. Without a block they have no lanes."""
+
+    def __init__(
+        self, bank: Bank, block: Block | None, decisions: int, max_seq_len: int, tabular: bool
+    ):
+        model, device = bank.model, bank.device
+        self.bank = bank
+        self.block = block
+        self.sequence = min(max_seq_len, decisions) if model.memory_size else 1
+        """The length of back-propagation through time."""
+        self.capacity = -(-decisions // self.sequence) * self.sequence
+        self.filled = 0
+        """Rows written so far."""
+        self.complete = 0
+        """Rows whose rewards are all known, and that the next update learns from."""
+        policies, per_policy = block.lanes.shape if block else (0, 0)
+        lanes, heads = policies * per_policy, model.value_heads
+        shape = (lanes, self.capacity)
+        self.slots = device.put(block.policies if block else np.zeros(0, np.int64))
+        self.rows = Rows(
+            states=device.zeros(shape, np.int32),
+            actions=device.zeros((*shape, len(model.role.heads)), np.int32),
+            log_probs=device.zeros(shape, np.float32),
+            values=device.zeros((lanes, self.capacity + 1, heads), np.float32),
+            rewards=device.zeros((*shape, heads), np.float32),
+            discounts=device.zeros(shape, np.float32),
+            active=device.zeros(shape, np.uint8),
+            advantages=device.zeros((*shape, heads), np.float32),
+            targets=device.zeros((*shape, heads), np.float32),
+            objective=device.zeros(shape, np.float32),
+            policy=device.put(np.repeat(device.get(self.slots), per_policy)),
+            shares=device.put(np.tile(np.array([1, 0], np.float32), (lanes, 1))),
+            hyper=device.array(bank.hyper),
+        )
+        self.lane_moments = device.zeros((lanes, heads, MOMENTS), np.float64)
+        self.policy_moments = device.zeros((bank.count, heads, 2), np.float64)
+        self.tensors = Rows(*map(device.tensor, self.rows))
+        where = device.torch_name
+        observed = (0, 0) if tabular else shape
+        self.features = torch.zeros(*observed, model.role.features, device=where)
+        mask_size = model.role.logits * model.role.masked
+        self.masks = torch.ones(*observed, mask_size, dtype=torch.uint8, device=where)
+        self.starts = torch.zeros(observed, dtype=torch.bool, device=where)
+        sequences = self.capacity // self.sequence
+        self.memories = torch.zeros(observed[0], sequences, model.memory_size, device=where)
+        """The memory before each sequence's first row."""
+        self.latest_memory = torch.zeros(observed[0], model.memory_size, device=where)
+        """The memory before the latest row."""
+
+    def _recorded(self) -> dict[str, torch.Tensor]:
+        names = ("actions", "log_probs", "values", "rewards", "discounts", "active")
+        observed = {"features": self.features, "masks": self.masks, "starts": self.starts}
+        return {name: getattr(self.tensors, name) for name in names} | observed
+
+    def begin(self) -> None:
+        """Empty the buffers, but for a last decision that is still collecting its rewards."""
+        if self.filled > self.complete > 0:
+            for tensor in self._recorded().values():
+                tensor[:, 0] = tensor[:, self.complete]
+            self.memories[:, 0] = self.latest_memory
+        self.filled -= self.complete
+        self.complete = 0
+
+    def state(self) -> State:
+        """The decision that is still open, if any."""
+        self.begin()
+        if not self.filled:
+            return {}
+        tensors = self._recorded() | {"memories": self.memories}
+        return {name: tensor[:, 0].cpu().numpy().copy() for name, tensor in tensors.items()}
+
+    def load_state(self, state: Mapping[str, NDArray[Any]]) -> None:
+        self.filled, self.complete = int(bool(state)), 0
+        if state:
+            for name, tensor in (self._recorded() | {"memories": self.memories}).items():
+                tensor[:, 0] = torch.tensor(state[name])
+            self.latest_memory.copy_(self.memories[:, 0])

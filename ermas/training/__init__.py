@@ -1,0 +1,1 @@
+"""The ERMAS outer loop, and running it with logs and checkpoints."""

@@ -1,0 +1,59 @@
+"""Which runs may share one engine, and how many fit in it."""
+
+import json
+from collections.abc import Hashable
+
+from ermas.config import Config
+from ermas.engine.assembly import is_fused
+from ermas.engine.footprint import device_bytes, run_bytes
+from ermas.engine.interface import Start
+from ermas_envs.device import Device
+from ermas_envs.protocol import SettingError
+
+MAX_RUNS_ON_CPU = 32
+MAX_RUNS_ON_CUDA = 256
+MEMORY_SHARE = 0.8
+"""Of the device's memory, for one run. A batch of several takes half as much."""
+
+_POLICY_SHAPE = ("model", "sharing", "minibatches")
+_PER_RUN = {
+    "trainer": ("seed",),
+    "ermas": ("epsilon", "initial_lambda", "alpha_lr", "freeze_alpha", "metascale", "mix"),
+    "general": ("restore_tf_weights_agents", "restore_tf_weights_planner", "ckpt_frequency_steps"),
+}
+
+
+def batch_key(config: Config, start: Start) -> Hashable:
+    """Runs with equal keys differ only in values that the engine keeps for each member."""
+    values = config.to_dict()
+    shared = {
+        section: {key: value for key, value in values[section].items() if key not in free}
+        for section, free in _PER_RUN.items()
+    }
+    for section in ("agent_policy", "planner_policy"):
+        shared[section] = {key: values[section].get(key) for key in _POLICY_SHAPE}
+    every_step = start.planner is not None and start.planner.description["every_step"]
+    return json.dumps(shared), config.env.batch_key(), start.agents is None, every_step
+
+
+def check_memory(config: Config, device: Device) -> None:
+    needed, present = run_bytes(config, device), device_bytes(device)
+    if needed > MEMORY_SHARE * present:
+        raise SettingError(
+            ("trainer", "train_batch_size"),
+            f"this run needs about {needed // 10**9:,} GB, but the {device.name} has "
+            f"{present // 10**9} GB. Use a smaller batch, or fewer environments, evaluation "
+            "episodes, teams or weights.",
+        )
+
+
+def batch_size(config: Config, device: Device) -> int:
+    """The most runs like this one to train at once.
+
+    On the CPU, torch's sums depend on what else is in the batch, and large networks gain nothing
+    from company. So there only fused runs share, and a run's result is the same alone or not.
+    """
+    if not device.is_cuda and not is_fused(config):
+        return 1
+    fitting = int(MEMORY_SHARE / 2 * device_bytes(device)) // run_bytes(config, device)
+    return max(1, min(fitting, MAX_RUNS_ON_CUDA if device.is_cuda else MAX_RUNS_ON_CPU))

@@ -1,0 +1,103 @@
+"""Start a run from other runs' weights, ours or published."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ermas.config import Config
+from ermas.engine.interface import Start
+from ermas.engine.layout import Layout
+from ermas.models.base import Model
+from ermas.models.blueprint import Blueprint
+from ermas.models.published import read_published
+from ermas.runs.checkpoints import Weights, find_weights, read_weights
+from ermas_envs.errors import InputError
+from ermas_envs.protocol import RoleName, SettingError
+
+RESTORE_KEYS: dict[RoleName, str] = {
+    "agent": "restore_tf_weights_agents",
+    "planner": "restore_tf_weights_planner",
+}
+_VALUE_LAYERS = ("values/", "value/")
+
+logger = logging.getLogger("ermas")
+
+
+def load_weights(source: str, role: RoleName, remap: bool = False) -> Weights:
+    """From a run, a checkpoint or a weight file. Published files have no `model` description."""
+    path, warnings = find_weights(source, role)
+    for warning in warnings:
+        logger.warning("%s", warning)
+    if path.suffix == ".safetensors":
+        return read_weights(path, role)
+    tensors = {name: array[None] for name, array in read_published(path, remap).items()}
+    return Weights(tensors, {"teams": 1, "every_step": True})
+
+
+def _fit_array(name: str, array: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
+    one_head_short = array.shape[1:] == (*shape[:-1], 1) and shape[-1] == 2
+    if name.startswith(_VALUE_LAYERS) and one_head_short:
+        array = np.concatenate([array, np.zeros_like(array)], axis=-1)
+    if array.shape[1:] != shape:
+        raise InputError(f"its {name} has shape {array.shape[1:]}, but this run needs {shape}")
+    if not np.isfinite(array).all():
+        raise InputError(f"its {name} holds values that are not finite")
+    return array
+
+
+def _fit_tensors(tensors: Mapping[str, NDArray[Any]], model: Model) -> dict[str, NDArray[Any]]:
+    if missing := [name for name in model.parameters if name not in tensors]:
+        raise InputError(f"it lacks {missing[0]}, which this run's model has")
+    if extra := [name for name in tensors if name not in model.parameters]:
+        raise InputError(f"it has {extra[0]}, which this run's model lacks")
+    return {name: _fit_array(name, tensors[name], p.shape) for name, p in model.parameters.items()}
+
+
+def fit_weights(weights: Weights, config: Config, role: RoleName) -> Weights:
+    """One set of arrays for each policy of the run. Teams take the stored teams in turn.
+
+    Published agents have one value head. The second, for the planner's return, starts at zero.
+    """
+    model, layout = Blueprint.of(config, role).build(), Layout(config, 1)
+    tensors = _fit_tensors(weights.tensors, model)
+    teams, policies = (layout.teams, layout.policies) if role == "agent" else (1, 1)
+    stored_teams = weights.description["teams"]
+    stored = len(next(iter(tensors.values()), range(stored_teams))) // stored_teams
+    if stored not in (1, policies):
+        raise InputError(f"it has {stored} separate policies, but this run has {policies}")
+    index = (
+        np.arange(teams)[:, None] % stored_teams * stored + np.arange(policies) % stored
+    ).ravel()
+    every_step = weights.description["every_step"] and model.memory_size > 0
+    description = {"teams": teams, "every_step": every_step}
+    return Weights({name: array[index] for name, array in tensors.items()}, description)
+
+
+def _restore(config: Config, role: RoleName) -> Weights | None:
+    key = RESTORE_KEYS[role]
+    source = getattr(config.general, key)
+    if source is None:
+        return None
+    if max(config.env.spec().role(role).heads) == 1:
+        logger.warning("general.%s is not used: in this game the %s has no choice.", key, role)
+        return None
+    try:
+        weights = load_weights(source, role, config.general.remap)
+    except InputError as error:
+        raise SettingError(("general", key), str(error)) from error
+    try:
+        return fit_weights(weights, config, role)
+    except InputError as error:
+        raise SettingError(
+            ("general", key),
+            f"{source} does not fit: {error}. Use the game and the {role}_policy.model that "
+            "the weights were trained with.",
+        ) from error
+
+
+def load_start(config: Config) -> Start:
+    """Raises `SettingError`, naming the key, if the weights are missing or do not fit."""
+    return Start(_restore(config, "agent"), _restore(config, "planner"))
