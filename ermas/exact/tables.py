@@ -37,6 +37,12 @@ def joint_distribution(policies: Floats) -> Floats:
     return joint
 
 
+def reward_spreads(rewards: Floats) -> Floats:
+    """A positive scale for each player's rewards, from a table [S, players]."""
+    spreads = rewards.std(axis=0)
+    return np.where(spreads > 1e-9 * np.abs(rewards).max(axis=0), spreads, 1.0)
+
+
 @dataclass(frozen=True)
 class Tables:
     """What the agents face: J joint actions, row-major, and K chance outcomes in each state."""

@@ -1,0 +1,135 @@
+"""No-regret dynamics that sample the worst ε-CCE of normal-form games, batched over games and ε.
+
+Both take payoffs [games, A_0, …, A_{n−1}, n], values of ε [samples], and an objective
+[games, A_0, …] to minimise, by default the total payoff.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import softmax
+
+from ermas.exact.deviations import Deviations
+from ermas.exact.points import checked_epsilons
+from ermas.exact.tables import Floats
+from ermas_envs.errors import InputError
+from ermas_envs.normal_form.table import check_payoff_shape
+
+PRIMAL_STEP = 0.6
+DUAL_STEP = 7.0
+"""Divided by the number of deviations, which bounds the squared norm of a column of A."""
+HEDGE_STEP = 0.3
+MULTIPLIER_STEP = 0.1
+MAX_MULTIPLIER = 100.0
+LEAST_LOG_WEIGHT = -200.0
+
+
+class Samples(NamedTuple):
+    """Time averages over the second half of a run. Every array starts with [games, samples]."""
+
+    joint: Floats
+    """[…, A_0, …, A_{n−1}]"""
+    value: Floats
+    regrets: Floats
+    """[…, n]: exact, and possibly above ε. A sample is play at *this* regret."""
+    multipliers: Floats
+    """[…, deviations] or […, n], in units of the objective per unit of regret."""
+
+
+class _Batch:
+    """The games, with payoffs and objective scaled to a range of 1."""
+
+    def __init__(self, payoffs: ArrayLike, epsilons: ArrayLike, objective: ArrayLike | None):
+        table = np.asarray(payoffs, np.float64)
+        check_payoff_shape(table.shape[1:])
+        costs = table.sum(axis=-1) if objective is None else np.asarray(objective, np.float64)
+        if costs.shape != table.shape[:-1] or not np.isfinite(table.sum() + costs.sum()):
+            raise InputError(f"give finite payoffs, and an objective of shape {table.shape[:-1]}.")
+        flat = table.reshape(len(table), -1, table.shape[-1])
+        self.costs = costs.reshape(len(table), 1, -1)
+        self.unit = _positive(np.ptp(flat, axis=1).max(axis=1))[:, None, None]
+        self.cost_unit = _positive(np.ptp(self.costs, axis=2, keepdims=True))
+        self.payoffs = ((flat - flat.min(axis=1, keepdims=True)) / self.unit).reshape(table.shape)
+        self.objective = (self.costs - self.costs.min(axis=2, keepdims=True)) / self.cost_unit
+        wanted = np.array(checked_epsilons(np.ravel(epsilons)))
+        self.epsilons = np.clip(wanted[None, :, None] / self.unit, -2, 2)
+        self.deviations = Deviations(self.payoffs)
+
+    def zeros(self, width: int) -> Floats:
+        return np.zeros((*self.epsilons.shape[:2], width))
+
+    def samples(self, total: Floats, multipliers: Floats) -> Samples:
+        x = total / total.sum(axis=-1, keepdims=True)
+        return Samples(
+            x.reshape(*x.shape[:2], *self.deviations.shape),
+            (x * self.costs).sum(axis=-1),
+            self.deviations.regrets(x) * self.unit,
+            multipliers * self.cost_unit / self.unit,
+        )
+
+
+def _positive(spread: Floats) -> Floats:
+    return np.where(spread > 0, spread, 1.0)
+
+
+def _weights(logits: Floats) -> Floats:
+    """A softmax that stays clear of denormal numbers."""
+    weights = np.exp(np.maximum(logits - logits.max(axis=-1, keepdims=True), LEAST_LOG_WEIGHT))
+    return np.asarray(weights / weights.sum(axis=-1, keepdims=True))
+
+
+def sample_per_deviation(
+    payoffs: ArrayLike,
+    epsilons: ArrayLike,
+    objective: ArrayLike | None = None,
+    iterations: int = 3000,
+) -> Samples:
+    """Extragradient on c·x + y·(A·x − ε): multiplicative weights on x, projected ascent on y."""
+    batch = _Batch(payoffs, epsilons, objective)
+    deviations, dual_step = batch.deviations, DUAL_STEP / batch.deviations.rows
+    logits, y = batch.zeros(batch.costs.shape[-1]), batch.zeros(deviations.rows)
+    total, total_y = np.zeros_like(logits), np.zeros_like(y)
+
+    def stepped(at_x: Floats, at_y: Floats) -> tuple[Floats, Floats]:
+        descent = logits - PRIMAL_STEP * (batch.objective + deviations.priced(at_y))
+        return descent, np.maximum(y + dual_step * (deviations.gains(at_x) - batch.epsilons), 0)
+
+    averaged = range(iterations // 2, max(iterations, 1))
+    for iteration in range(averaged.stop):
+        trial_logits, trial_y = stepped(_weights(logits), y)
+        trial_x = _weights(trial_logits)
+        logits, y = stepped(trial_x, trial_y)
+        if iteration in averaged:
+            total += trial_x
+            total_y += trial_y
+    return batch.samples(total, total_y / len(averaged))
+
+
+def sample_decoupled(
+    payoffs: ArrayLike,
+    epsilons: ArrayLike,
+    objective: ArrayLike | None = None,
+    iterations: int = 3000,
+) -> Samples:
+    """The paper's form: agent i runs Hedge on (λ_i·u_i − c)/(1 + λ_i), and λ_i climbs with the
+    exact regret of the play so far."""
+    batch = _Batch(payoffs, epsilons, objective)
+    own, shape = batch.deviations, batch.deviations.shape
+    objective_for_all = batch.objective.reshape(-1, *shape, 1)
+    harm = Deviations(np.broadcast_to(objective_for_all, batch.payoffs.shape))
+    logits, multipliers = batch.zeros(own.rows), batch.zeros(len(shape)) + 1
+    total, summed_gains = batch.zeros(batch.costs.shape[-1]), np.zeros_like(logits)
+    for iteration in range(max(iterations, 1)):
+        x = batch.zeros(1) + 1
+        for scores in np.split(logits, own.first_rows[1:], axis=-1):
+            x = (x[..., None] * softmax(scores, axis=-1)[..., None, :]).reshape(*x.shape[:2], -1)
+        gains, weight = own.gains(x), np.repeat(multipliers, shape, axis=-1)
+        logits += HEDGE_STEP * (weight * gains - harm.gains(x)) / (1 + weight)
+        summed_gains += gains
+        regrets = np.maximum.reduceat(summed_gains, own.first_rows, axis=-1) / (iteration + 1)
+        multipliers += MULTIPLIER_STEP * (regrets - batch.epsilons)
+        multipliers = multipliers.clip(0, MAX_MULTIPLIER)
+        if iteration >= iterations // 2:
+            total += x
+    return batch.samples(total, multipliers)

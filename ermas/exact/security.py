@@ -1,0 +1,95 @@
+"""Security values: what an agent can guarantee when the other agents act jointly against it."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ermas.exact.compiled import compiled
+from ermas.exact.lookahead import Lookahead, look, new_lookahead, step_back
+from ermas.exact.profiles import JointPolicy, PolicyWriter
+from ermas.exact.simplex import Program, new_program, read_multipliers, solve
+from ermas.exact.tables import Floats, Tables
+
+DEFENDED, PUNISHED = 0, 1
+
+
+class Security(NamedTuple):
+    """The two sides of one agent's zero-sum game. Its max-min value lies between them."""
+
+    guaranteed: float
+    """What the agent's defence earns against the others' best reply."""
+    threat: JointPolicy
+    """The others' attack."""
+    punished: Floats
+    """[T + 1, S]: what the agent's best reply to `threat` earns from each time and state."""
+
+
+def security(tables: Tables, agent: int, patience: float) -> Security:
+    """Shapley's backward induction. Far from the end the strategies settle, so with n steps left
+    they are kept for n / `patience` steps. Both sides are evaluated exactly all the same."""
+    game = tables.game
+    ahead = new_lookahead(tables, [agent, agent])
+    _, first_of_each = np.unique(tables.switched[agent, 0], return_index=True)
+    stage = np.ascontiguousarray(tables.switched[agent][:, first_of_each])
+    program = new_program(1, *stage.shape)
+    defence = np.zeros((game.states, tables.actions))
+    attack = np.zeros((game.states, tables.successor.shape[2]))
+    punished = np.zeros((game.horizon + 1, game.states))
+    writer, next_solved = PolicyWriter(), 0
+    for done in range(game.horizon):
+        fresh = done == next_solved
+        if fresh:
+            next_solved += 1 + int(done / patience)
+        _step(ahead, program, stage, fresh, defence, attack)
+        writer.prepend(attack if fresh else None)
+        punished[game.horizon - 1 - done] = ahead.values[PUNISHED]
+    return Security(float(game.start @ ahead.values[DEFENDED]), writer.policy(), punished)
+
+
+@compiled
+def _step(
+    ahead: Lookahead,
+    program: Program,
+    stage: NDArray[np.uint32],
+    fresh: bool,
+    defence: Floats,
+    attack: Floats,
+) -> None:
+    """`stage[a, b]` is the joint action in which the agent plays a and the others b."""
+    step_back(ahead)
+    actions, replies = stage.shape
+    for state in range(len(defence)):
+        look(ahead, state)
+        if fresh:
+            _choose_strategies(ahead.worth, program, stage, defence[state], attack[state])
+        least, greatest = np.inf, -np.inf
+        for reply in range(replies):
+            worth = 0.0
+            for action in range(actions):
+                worth += defence[state, action] * ahead.worth[DEFENDED, stage[action, reply]]
+            least = min(least, worth)
+        for action in range(actions):
+            worth = 0.0
+            for reply in range(replies):
+                worth += (
+                    attack[state, stage[0, reply]] * ahead.worth[PUNISHED, stage[action, reply]]
+                )
+            greatest = max(greatest, worth)
+        ahead.values[DEFENDED, state], ahead.values[PUNISHED, state] = least, greatest
+
+
+@compiled
+def _choose_strategies(
+    worth: Floats, program: Program, stage: NDArray[np.uint32], defence: Floats, attack: Floats
+) -> None:
+    actions, replies = stage.shape
+    for action in range(actions):
+        for reply in range(replies):
+            program.gains[0, action, reply] = (
+                worth[PUNISHED, stage[action, reply]] - worth[PUNISHED, 0]
+            )
+    solve(program)
+    read_multipliers(program, defence)
+    for reply in range(replies):
+        attack[stage[0, reply]] = program.x[reply]
