@@ -16,7 +16,7 @@ _LEGACY = {
         sample_batch_size sample_async compress_observations synchronize_filters
         remote_worker_envs remote_env_batch_wait_ms collect_metrics_timeout
         ignore_worker_failures log_level log_sys_usage monitor no_eager_on_workers
-        min_iter_time_s timesteps_per_iteration evaluation_interval""",
+        min_iter_time_s evaluation_interval""",
 }
 LEGACY_KEYS = {section: frozenset(keys.split()) for section, keys in _LEGACY.items()}
 

@@ -63,13 +63,13 @@ def load_config(
     """
     tree, path = _read(source)
     origin = str(path or "")
+    warnings = [f"{path} is empty, so it gives every key its default."] if path and not tree else []
     tree = apply_overrides(tree, overrides)
     if seed is not None:
         tree = merge(tree, nested("trainer.seed", seed, f"--seed {seed}"))
     _check_size(tree, seeds, origin)
     files = Files(path.parent if path else None, bindings, strict, origin)
     runs: list[tuple[Choices, Config]] = []
-    warnings: list[str] = []
     legacy: set[str] = set()
     for written, choices, _ in expand(tree):
         point, notes = translate(written, origin)

@@ -10,7 +10,7 @@ from pydantic_core import ErrorDetails
 
 from ermas.config.legacy import LEGACY_KEYS
 from ermas.config.schema import Config, ConflictError
-from ermas.config.tree import KeyPath, Tree, is_override, locate, refusal
+from ermas.config.tree import KeyPath, Tree, dotted, is_override, locate, refusal
 from ermas_envs.errors import InputError
 from ermas_envs.protocol import SettingError
 
@@ -53,7 +53,6 @@ def explain(
         return _from_validator(cause, tree, path, source)
     if fault["type"] == "extra_forbidden":
         known = [*keys_of(_section_at(schema, fault["loc"][:-1]))]
-        known += LEGACY_KEYS.get(str(path[0]), ()) if len(path) == 2 else ()
         return unknown_key(tree, path, known, source)
     return blame(tree, path, _problem(fault), source)
 
@@ -62,7 +61,10 @@ def unknown_key(tree: Tree, path: KeyPath, known: Iterable[str], source: str) ->
     place, name, _ = locate(tree, path)
     typed, known = str(path[-1]), sorted(known)
     elsewhere = [key for key in _dotted_keys(Config) if key == typed or key.endswith(f".{typed}")]
-    close = get_close_matches(typed.lower(), known, n=1, cutoff=0.8 if elsewhere else 0.6)
+    accepted = [*known, *sorted(LEGACY_KEYS.get(dotted(path[:-1]), ()))]
+    close = get_close_matches(typed.lower(), accepted, n=1, cutoff=0.8 if elsewhere else 0.6)
+    if not close and not elsewhere:
+        close = [key for key in known if key.startswith(typed)]
     if close:
         advice = f"Did you mean {name.removesuffix(typed)}{close[0]}?"
     elif elsewhere:

@@ -1,6 +1,7 @@
 """YAML text to a tree that knows its lines. Scalars stay text: `spelling.py` interprets them."""
 
 import json
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,8 @@ from ermas_envs.errors import InputError
 MAX_BYTES = 2**20
 MAX_NODES = 100_000
 
+# Text copied from a web page has no-break spaces in its indentation and after its colons.
+_PASTED_SPACES = re.compile(r"(?:^|(?<=[:-]))[ \xa0]+", re.MULTILINE)
 _STANDARD_TAG = "tag:yaml.org,2002:"
 _TAGS = {"str", "int", "float", "bool", "null", "seq", "map", "merge", "python/tuple"}
 
@@ -29,6 +32,7 @@ def read_file(path: Path) -> Tree:
     if len(content) > MAX_BYTES:
         raise InputError(f"{path}: a config may be at most 1 MB. Is this the right file?")
     text = content.decode(json.detect_encoding(content), errors="replace")
+    text = _PASTED_SPACES.sub(lambda spaces: " " * len(spaces[0]), text)
     tree = read_text(text, lambda line: f"{path}:{line + 1}")
     if tree and not isinstance(tree, dict):
         raise InputError(f"{path}:1: a config is a set of sections, such as `env:` and `trainer:`.")
@@ -50,6 +54,8 @@ def read_text(text: str, place: Callable[[int], str]) -> Any:
 def _syntax_problem(error: MarkedYAMLError, text: str, line: int) -> str:
     if "\t" in "".join(text.splitlines()[line : line + 1]):
         return "YAML does not allow a tab here. Use spaces."
+    if "".join(text.splitlines()[line : line + 1]).startswith("```"):
+        return "this Markdown fence is not YAML. Remove the lines that start with ```."
     start = error.context_mark.line if error.context_mark else line
     context = f" ({error.context} from line {start + 1})" if start != line else ""
     return f"not valid YAML: {error.problem}{context}. Check the indentation, colons and quotes."

@@ -56,6 +56,8 @@ MODEL = "agent_policy:\n  model:\n    "
         ("ermas: {}\n---\ngeneral: {}", 3, "second YAML document"),
         ("ermas: !custom {}", 1, "tag"),
         ("ermas: &loop {a: *loop}", 1, "anchor"),
+        ("```yaml\nermas: {}\n```", 1, "Markdown fence"),
+        ("trainer:\n  num_env: 2", 2, "Did you mean trainer.num_envs_per_worker?"),
         ("- 1", 1, "sections"),
         ("a: " + "[" * 2000 + "]" * 2000, 1, "32 levels"),
         (f"a: &a {'[' * 20}{']' * 20}\nb: {'[' * 20}*a{']' * 20}", 2, "32 levels"),

@@ -41,6 +41,7 @@ planner_policy:
     [
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
+        CLEAN.replace(" ", "\xa0"),
         *(CLEAN.encode(codec) for codec in ("utf-8-sig", "utf-16", "utf-16-be")),
         f"# caf\xe9\n{CLEAN}".encode("cp1252"),
         f"---\n{CLEAN}---\n",
@@ -98,6 +99,10 @@ def test_batch_sizes_round_up():
     sizes = {"num_envs_per_worker": 3, "train_batch_size": 10, "sgd_minibatch_size": 4}
     trainer = config_from_dict({"trainer": {"num_workers": 0, **sizes}}).trainer
     assert (trainer.envs, trainer.steps_per_env, trainer.minibatches) == (3, 4, 3)
+
+
+def test_an_empty_file_is_pointed_out(tmp_path):
+    assert "is empty" in load_text(tmp_path, "# nothing\n").warnings[0]
 
 
 def test_legacy_keys_are_mentioned_once(tmp_path):
