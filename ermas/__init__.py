@@ -1,0 +1,24 @@
+"""Train planners that hold up against ε-rational agents, and audit their worst case."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from ermas_envs.errors import InputError
+
+if TYPE_CHECKING:
+    from ermas.experiments.train import RunFailedError, TrainResult, train
+
+__all__ = ["InputError", "RunFailedError", "TrainResult", "train"]
+
+# Imported on first use, so that `import ermas` and `ermas --help` load neither torch nor Numba.
+_HOMES = {
+    "RunFailedError": "ermas.experiments.train",
+    "TrainResult": "ermas.experiments.train",
+    "train": "ermas.experiments.train",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'ermas' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

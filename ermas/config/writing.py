@@ -1,6 +1,9 @@
 """Resolved configs as text, and the differences between two."""
 
+import json
+from collections.abc import Mapping
 from io import StringIO
+from typing import Any
 
 from ruamel.yaml import YAML
 
@@ -10,13 +13,24 @@ from ermas.config.tree import leaves
 
 def dump_yaml(config: Config) -> str:
     """Every value in force, as a config that loads back to an equal one."""
+    return dump_values(config.to_dict())
+
+
+def dump_values(values: Mapping[str, Any]) -> str:
+    """Values that YAML has no plain form for, such as paths and NumPy's, become text or lists."""
     yaml = YAML(typ="safe", pure=True)
     yaml.default_flow_style = False
     yaml.width = 4096
     yaml.representer.sort_base_mapping_type_on_output = False
     text = StringIO()
-    yaml.dump(config.to_dict(), text)
+    yaml.dump(json.loads(json.dumps(dict(values), default=_plain)), text)
     return text.getvalue()
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return dict(value)
+    return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
 def changed_keys(first: Config, second: Config) -> list[str]:

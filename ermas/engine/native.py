@@ -1,4 +1,4 @@
-"""The native engine: the runs of a batch, their teams and their probes, as seatings of two banks."""
+"""The native engine: a batch of runs, their teams and their probes, as seatings of two banks."""
 
 from collections.abc import Callable, Sequence
 from enum import IntEnum

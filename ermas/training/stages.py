@@ -10,8 +10,7 @@ from ermas.config import stage_configs
 from ermas.models.blueprint import Blueprint
 from ermas.runs.curves import plot_curves
 from ermas.runs.directory import RunDirectory
-from ermas.runs.sources import STAGES
-from ermas.runs.store import has_checkpoint
+from ermas.runs.store import STAGES, has_checkpoint
 from ermas.training.jobs import Job, Options, Outcome
 from ermas.training.runner import check_job, run_jobs
 from ermas.training.session import CURVES_FILE, target_regret

@@ -1,0 +1,5 @@
+"""`python -m ermas`"""
+
+from ermas.cli import main
+
+main()

@@ -1,0 +1,36 @@
+"""The `ermas` command. Results go to standard output, and everything else to standard error."""
+
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import typer
+
+from ermas.cli.terminal import exit_status, messages_on_stderr
+from ermas.cli.train import train
+
+COMMANDS = {"train": train}
+
+
+def _application() -> typer.Typer:
+    application = typer.Typer(
+        help="Train planners that hold up against ε-rational agents. Without a command it trains.",
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    application.callback()(lambda: None)
+    for name, command in COMMANDS.items():
+        application.command(name)(exit_status(command))
+    return application
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    """Exit with 0, 2 for bad input, 1 for a failed run, or 130 after Ctrl-C."""
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    if not arguments or (arguments[0].startswith("-") and arguments[0] not in ("-h", "--help")):
+        arguments.insert(0, "train")
+    with messages_on_stderr():
+        _application()(arguments, prog_name="ermas")
+    sys.exit(0)

@@ -1,0 +1,75 @@
+"""`ermas train`"""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ermas.cli import options
+from ermas.cli.terminal import FAILED, logger, number, print_table
+from ermas_envs.errors import InputError
+
+DryRun = Annotated[
+    bool, typer.Option("--dry-run", help="Print the resolved configs as JSON, and write nothing.")
+]
+
+
+def train(
+    run_dir: options.RunDir = None,
+    config: options.ConfigSource = None,
+    overrides: options.Overrides = None,
+    bindings: options.Bindings = None,
+    seed: options.Seed = None,
+    seeds: options.Seeds = None,
+    device: options.DeviceName = "auto",
+    use_wandb: options.UseWandb = False,
+    use_tensorboard: options.UseTensorboard = False,
+    dry_run: DryRun = False,
+) -> None:
+    """Run DIR/config.yaml, or resume it. A new directory gets the built-in default."""
+    from ermas.experiments import train as training
+
+    choices: dict[str, Any] = {"overrides": overrides or (), "bindings": bindings or ()}
+    choices |= {"seed": seed, "seeds": seeds}
+    if dry_run:
+        source = training.config_source(run_dir and run_dir.expanduser(), config)
+        loaded = training.load_and_warn(source, strict=False, **choices)
+        print(json.dumps([point.config.to_dict() for point in loaded.points], indent=2))
+        return
+    if run_dir is None:
+        raise InputError("Say where the results go, as in: ermas --run-dir run. See ermas --help.")
+    choices |= {"device": device, "use_wandb": use_wandb, "use_tensorboard": use_tensorboard}
+    result = training.train(run_dir, config, **choices)
+    (_print_sweep if "points" in result.summary else _print_run)(result.run_dir, result.summary)
+    if errors := [run.error for run in result.runs if run.error]:
+        for error in errors:
+            logger.error("%s", error)
+        raise typer.Exit(FAILED)
+
+
+def _print_run(run_dir: Path, summary: Mapping[str, Any]) -> None:
+    columns = {"evaluation": "return", "evaluation_se": "± s.e.", "regret": "regret (estimate)"}
+    columns |= {"exact_regret": "regret (exact)", "lambda": "λ"}
+    columns = {k: v for k, v in columns.items() if any(key.startswith(f"{k}/") for key in summary)}
+    agents = sum(key.startswith("evaluation/agent_") for key in summary)
+    rows = [
+        [player.replace("_", " "), *(number(summary.get(f"{k}/{player}")) for k in columns)]
+        for player in ["planner", *(f"agent_{agent}" for agent in range(agents))]
+    ]
+    print_table(["player", *columns.values()], rows)
+    print(
+        f"{summary['iteration']:,} iterations and {summary['episodes_total']:,} episodes, at "
+        f"{number(summary['perf/steps_per_s'])} steps/s. Seed {summary['seed']}."
+    )
+    print(f"Curves: {run_dir / 'curves.png'}")
+
+
+def _print_sweep(run_dir: Path, summary: Mapping[str, Any]) -> None:
+    rows = [
+        [point["name"], "failed" if point["error"] else number(point.get("evaluation/planner"))]
+        for point in summary["points"]
+    ]
+    print_table(["point", "planner's return"], rows)
+    print(f"Runs: {run_dir / 'points'}")

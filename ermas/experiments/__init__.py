@@ -1,0 +1,1 @@
+"""What the commands do: training, evaluation, audit, figures and reports."""

@@ -1,0 +1,8 @@
+# Plain PPO on the bimatrix game.
+env:
+  env_name: bimatrix
+  env_width: 4
+  max_time: 5000
+  officer_weight: 3
+general:
+  episodes: 5000
