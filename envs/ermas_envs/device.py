@@ -1,5 +1,6 @@
 """Where a game's arrays live: in NumPy, or on a GPU in memory that torch owns."""
 
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -8,6 +9,9 @@ from numpy.typing import NDArray
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+ROW_GAP = 128
+"""Bytes: two cache lines, since processors fetch them in pairs."""
 
 Array = Any
 """An array that kernels accept: NumPy on the CPU, a Numba device array on a GPU."""
@@ -38,6 +42,15 @@ class Device:
 
     def zeros(self, shape: int | tuple[int, ...], dtype: Any) -> Array:
         return self.put(np.zeros(shape, dtype))
+
+    def spaced(self, shape: int | tuple[int, ...], dtype: Any) -> Array:
+        """Zeros whose rows share no CPU cache line, for threads that write to them constantly."""
+        if self.is_cuda:
+            return self.zeros(shape, dtype)
+        rows, *rest = (shape,) if isinstance(shape, int) else shape
+        size = math.prod(rest)
+        padded = np.zeros((rows, size + ROW_GAP // np.dtype(dtype).itemsize), dtype)
+        return padded[:, :size].reshape(rows, *rest)
 
     def get(self, array: Array) -> NDArray[Any]:
         """A NumPy copy of `array`. On a GPU this waits for the device."""

@@ -2,48 +2,54 @@
 
 import math
 
+import numpy as np
+
 from ermas.engine.bank import Hyper
 from ermas.engine.trajectory import Rows, Trajectory
 from ermas_envs.device import Array
-from ermas_envs.kernels import Kernel, rule
+from ermas_envs.kernels import Kernel, rule, vector_rule
 
 GAE_LAMBDA, RAW_MIX = int(Hyper.gae_lambda), int(Hyper.raw_mix)
 MIN_DEVIATION = 1e-4
+ZERO, ONE = np.float32(0.0), np.float32(1.0)
 
 
 @rule
-def estimate(rows: Rows, lane: int, head: int, count: int) -> None:
+def _estimate_head(rows: Rows, lane: int, head: int, count: int) -> None:
     """A_t = r_t + d_t·V_{t+1} − V_t + d_t·λ·A_{t+1}, where d_t is the row's discount."""
-    gae_lambda = float(rows.hyper[rows.policy[lane], GAE_LAMBDA])
-    following = float(rows.values[lane, count, head])
-    for row in range(count - 1, -1, -1):
-        target = rows.rewards[lane, row, head] + rows.discounts[lane, row] * following
-        value = rows.values[lane, row, head]
-        rows.targets[lane, row, head] = target
-        rows.advantages[lane, row, head] = target - value
+    gae_lambda = rows.hyper[rows.policy[lane], GAE_LAMBDA]
+    rewards, values, discounts = rows.rewards[lane], rows.values[lane], rows.discounts[lane]
+    next_value, trace, advantage = values[count, head], ZERO, ZERO
+    for back in range(count):
+        row = np.uint64(count - 1 - back)
+        value, discount = values[row, head], discounts[row]
+        surprise = rewards[row, head] + discount * next_value - value
+        advantage = surprise + discount * trace * advantage
+        rows.advantages[lane, row, head] = advantage
+        rows.targets[lane, row, head] = value + advantage
         # A player who sits a step out has no value estimate there: rewards pass straight through.
-        following = value + gae_lambda * (target - value) if rows.active[lane, row] else target
+        next_value, trace = value, gae_lambda if rows.active[lane, row] else ONE
+
+
+@vector_rule
+def _sum_moments(advantages: Array, active: Array, count: int, moments: Array) -> None:
+    for head in range(advantages.shape[1]):
+        number = total = squares = 0.0
+        for row in range(count):
+            advantage = np.float64(advantages[row, head]) if active[row] else 0.0
+            number, total, squares = number + active[row], total + advantage, squares + advantage**2
+        moments[head, 0], moments[head, 1], moments[head, 2] = number, total, squares
 
 
 @rule
 def _estimate_lane(lane: int, rows: Rows, count: int, moments: Array) -> None:
-    heads = rows.advantages.shape[2]
-    for head in range(heads):
-        estimate(rows, lane, head, count)
-    if heads > 1 and rows.hyper[rows.policy[lane], RAW_MIX]:
+    advantages, shares = rows.advantages[lane], rows.shares[lane]
+    for head in range(advantages.shape[1]):
+        _estimate_head(rows, lane, head, count)
+    if advantages.shape[1] > 1 and rows.hyper[rows.policy[lane], RAW_MIX]:
         for row in range(count):
-            own = rows.shares[lane, 0] * rows.advantages[lane, row, 0]
-            rows.advantages[lane, row, 0] = (
-                own + rows.shares[lane, 1] * rows.advantages[lane, row, 1]
-            )
-    for head in range(heads):
-        number = total = squares = 0.0
-        for row in range(count):
-            if rows.active[lane, row]:
-                advantage = rows.advantages[lane, row, head] * 1.0
-                number, total, squares = number + 1, total + advantage, squares + advantage**2
-        moments[lane, head, 0], moments[lane, head, 1] = number, total
-        moments[lane, head, 2] = squares
+            advantages[row, 0] = shares[0] * advantages[row, 0] + shares[1] * advantages[row, 1]
+    _sum_moments(advantages, rows.active[lane], count, moments[lane])
 
 
 @rule

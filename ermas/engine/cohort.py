@@ -31,10 +31,12 @@ class Cohort:
         self.steps = steps
         device, size, agents = game.device, game.size, game.spec.n_agents
         self.seats: dict[RoleName, int] = {"agent": agents, "planner": 1}
-        self.streams = device.zeros(size * (agents + 1), np.int64)
+        # With tables, each thread plays its own environments for a whole rollout.
+        per_env = device.spaced if sides["agent"].tables else device.zeros
+        self.streams = per_env(size * (agents + 1), np.int64)
         """One for each player of each environment, for sampling its actions."""
         self.actions: dict[RoleName, Array] = {
-            role: device.zeros((size, seats, len(game.spec.role(role).heads)), np.int32)
+            role: per_env((size, seats, len(game.spec.role(role).heads)), np.int32)
             for role, seats in self.seats.items()
         }
         self.memory = {
@@ -45,9 +47,9 @@ class Cohort:
         }
         self.policy = device.zeros((size, agents + 1), np.int64)
         self.ledger = Ledger(
-            running=device.zeros((size, agents + 1), np.float64),
+            running=per_env((size, agents + 1), np.float64),
             latest=device.zeros((size, agents + 1), np.float64),
-            elapsed=device.zeros(size, np.int64),
+            elapsed=per_env(size, np.int64),
             finished=device.zeros(size, np.int64),
             fresh=device.zeros((size, 2), np.uint8),
             lane=device.zeros((size, agents + 1), np.int64),

@@ -33,8 +33,8 @@ class Ledger(NamedTuple):
 def open_row(rows: Rows, lane: int, row: int, active: int) -> None:
     rows.active[lane, row] = active
     rows.discounts[lane, row] = 1.0
-    for head in range(rows.rewards.shape[2]):
-        rows.rewards[lane, row, head] = 0.0
+    # There are one or two heads. A loop over them would compile to a slow call of memset.
+    rows.rewards[lane, row, 0] = rows.rewards[lane, row, rows.rewards.shape[2] - 1] = 0.0
 
 
 @rule

@@ -10,38 +10,40 @@ from ermas_envs.streams import mix
 
 _ROUNDS = 3
 _MULTIPLIER = 0x2C1B3C6D
-_SPAN = 32
-"""Positions that one kernel call handles."""
 
 
 @rule
-def shuffle_span(order: Array, seed: int, steps: int, start: int, stop: int, count: int) -> None:
-    """Write places start…stop−1 of the permutation of 0…count−1 named by (seed, steps).
-
-    Rounds of multiply, add and shift are a bijection on a power-of-two range, and repeating them
-    until the result is below `count` restricts it to ours (cycle walking).
-    """
+def permutation_key(seed: int, steps: int, count: int) -> tuple[int, int, int]:
+    """Names a permutation of 0…count−1: a random key, and the bit mask and shift for the count."""
     key = np.int64(mix(mix(np.uint64(np.int64(seed))) + np.uint64(steps)) >> np.uint64(2))
     bits = 1
     while (1 << bits) < count:
         bits += 1
-    mask, shift = (1 << bits) - 1, (bits + 1) // 2
-    for place in range(start, stop):
-        value = np.int64(place)
-        while True:
-            for turn in range(_ROUNDS):
-                value = (value * _MULTIPLIER + (key >> (20 * turn))) & mask
-                value ^= value >> shift
-            if value < count:
-                break
-        order[place] = value
+    return int(key), (1 << bits) - 1, (bits + 1) // 2
+
+
+@rule
+def place_of(item: int, count: int, permutation: tuple[int, int, int]) -> int:
+    """Where the permutation puts `item`.
+
+    Rounds of multiply, add and shift are a bijection on a power-of-two range, and repeating them
+    until the result is below `count` restricts it to ours (cycle walking).
+    """
+    key, mask, shift = permutation
+    while True:
+        for turn in range(_ROUNDS):
+            item = (item * _MULTIPLIER + (key >> (20 * turn))) & mask
+            item ^= item >> shift
+        if item < count:
+            return item
 
 
 @rule
 def _shuffle(index: int, slots: Array, seeds: Array, steps: Array, orders: Array) -> None:
-    policy, count = index % slots.shape[0], orders.shape[1]
-    start, slot = index // slots.shape[0] * _SPAN, slots[policy]
-    shuffle_span(orders[policy], seeds[slot], steps[slot], start, min(start + _SPAN, count), count)
+    count = orders.shape[1]
+    policy, item = index // count, index % count
+    permutation = permutation_key(seeds[slots[policy]], steps[slots[policy]], count)
+    orders[policy, place_of(item, count, permutation)] = item
 
 
 _shuffle_kernel = Kernel(_shuffle)
@@ -52,5 +54,5 @@ def shuffled(bank: Bank, slots: Array, count: int) -> torch.Tensor:
     device, policies = bank.device, slots.shape[0]
     orders = torch.empty(policies, count, dtype=torch.int64, device=device.torch_name)
     arrays = map(device.array, (bank.seeds, bank.steps, orders))
-    _shuffle_kernel(device, policies * -(-count // _SPAN), slots, *arrays)
+    _shuffle_kernel(device, policies * count, slots, *arrays)
     return orders

@@ -36,7 +36,8 @@ def _choose(env: int, row: int, players: Players, seen: Array, books: Any) -> No
     tables, rows = players.tables, players.rows
     for seat in range(players.actions.shape[1]):
         player = players.first + seat
-        slot, state = policy[env, player], seen[env, players.column] + seat * players.stride
+        slot = np.uint64(policy[env, player])
+        state = np.uint64(seen[env, players.column] + seat * players.stride)
         draw = uniform(streams, env * policy.shape[1] + player)
         action = 0
         for choice in range(tables.cumulative.shape[2] - 1):
@@ -46,35 +47,40 @@ def _choose(env: int, row: int, players: Players, seen: Array, books: Any) -> No
         if lane >= 0:
             open_row(rows, lane, row, 1)
             rows.states[lane, row], rows.actions[lane, row, 0] = state, action
-            rows.log_probs[lane, row] = tables.log_probs[slot, state, action]
 
 
 @rule
-def _look_up_values(env: int, steps: int, players: Players, seen: Array, ledger: Ledger) -> None:
-    """The critic's values of the rollout's states, and of the state in which it ended."""
+def _look_up(env: int, steps: int, players: Players, seen: Array, ledger: Ledger) -> None:
+    """Fill in the log-probabilities and values, and the value of the state reached last."""
     rows = players.rows
     for seat in range(players.actions.shape[1]):
         lane = ledger.lane[env, players.first + seat]
         if lane >= 0:
             slot, last = rows.policy[lane], seen[env, players.column] + seat * players.stride
-            for row in range(steps + 1):
-                state = rows.states[lane, row] if row < steps else last
-                for head in range(rows.values.shape[2]):
-                    rows.values[lane, row, head] = players.tables.values[slot, state, head]
+            states, actions = rows.states[lane], rows.actions[lane]
+            log_probs, values = players.tables.log_probs[slot], players.tables.values[slot]
+            for row in range(steps):
+                state, action = np.uint32(states[row]), np.uint32(actions[row, 0])
+                rows.log_probs[lane, row] = log_probs[state, action]
+            for head in range(values.shape[1]):
+                for row in range(steps):
+                    rows.values[lane, row, head] = values[np.uint32(states[row]), head]
+                rows.values[lane, steps, head] = values[last, head]
 
 
 @cache
 def rollout_kernel(step: Callable[..., None], restart: Callable[..., None]) -> Kernel:
     @rule
     def play(env: int, steps: int, game: Any, agents: Any, planners: Any, books: Any) -> None:
+
         for row in range(steps):
             _choose(env, row, agents, game.seen, books)
             _choose(env, row, planners, game.seen, books)
             step(env, game, agents.actions, planners.actions)
             settle(env, books[0], agents.rows, row, planners.rows, row)
             restart(env, game)
-        _look_up_values(env, steps, agents, game.seen, books[0])
-        _look_up_values(env, steps, planners, game.seen, books[0])
+        _look_up(env, steps, agents, game.seen, books[0])
+        _look_up(env, steps, planners, game.seen, books[0])
 
     return Kernel(play, uses=(step, restart))
 

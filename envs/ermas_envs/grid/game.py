@@ -39,13 +39,15 @@ class GridGame(FiniteGame):
     def __init__(self, settings: Sequence[Any], envs: int, device: Device):
         super().__init__(settings, envs, device)
         first, size = settings[0], self.size
+        self.rewards = device.spaced(self.rewards.shape, np.float64)
+        self.done = device.spaced(size, np.uint8)
         self.arrays = GridArrays(
-            position=device.zeros((size, first.axes), np.int32),
-            officers=device.zeros(size, np.int32),
-            clock=device.zeros(size, np.int32),
+            position=device.spaced((size, first.axes), np.int32),
+            officers=device.spaced(size, np.int32),
+            clock=device.spaced(size, np.int32),
             offsets=device.zeros((size, first.n_agents), np.float64),
-            streams=device.zeros(size, np.int64),
-            seen=device.zeros((size, 2), np.int32),
+            streams=device.spaced(size, np.int64),
+            seen=device.spaced((size, 2), np.int32),
             rewards=self.rewards,
             done=self.done,
             member=device.put(np.arange(size, dtype=np.int32) // envs),

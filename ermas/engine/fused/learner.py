@@ -21,7 +21,7 @@ from ermas.engine.fused.loss import (
 )
 from ermas.engine.fused.network import ZERO, Network, backward, describe, fill, forward
 from ermas.engine.optimiser import BETA_1, BETA_2, EPSILON, NEGLIGIBLE
-from ermas.engine.shuffling import shuffle_span
+from ermas.engine.shuffling import permutation_key, place_of
 from ermas.engine.tables import Tables
 from ermas.engine.trajectory import Rows, Trajectory
 from ermas.engine.update import UpdatePlan
@@ -31,6 +31,7 @@ from ermas_envs.device import CPU, Array
 from ermas_envs.kernels import Kernel, rule
 
 LR, GRAD_CLIP, GRAD_NORM = int(Hyper.lr), int(Hyper.grad_clip), int(Statistic.grad_norm)
+ABSENT = np.uint32(2**32 - 1)
 MAX_WEIGHTS = 20_000
 """Larger networks are faster in torch's matrix products."""
 
@@ -55,8 +56,26 @@ def _own(spaces: Workspace, worker: int) -> Workspace:
         spaces.column_of[worker],
         spaces.state_of[worker],
         spaces.order[worker],
+        spaces.cursors[worker],
         spaces.gradient[worker],
     )
+
+
+@rule
+def _deal(
+    space: Workspace, first_lane: int, lanes: int, length: int, minibatches: int, permutation: Any
+) -> None:
+    """Deal rows into the minibatches where the permutation puts them, keeping memory order."""
+    total = lanes * length
+    for k in range(minibatches):
+        space.cursors[k] = k * total // minibatches
+    for lane in range(lanes):
+        for row in range(length):
+            place = place_of(lane * length + row, total, permutation)
+            minibatch = np.uint64((place + 1) * minibatches - 1) // np.uint64(total)
+            cursor = space.cursors[minibatch]
+            space.order[cursor, 0], space.order[cursor, 1] = first_lane + lane, row
+            space.cursors[minibatch] = cursor + np.uint32(1)
 
 
 @rule
@@ -64,11 +83,13 @@ def _gather_states(space: Workspace, rows: Rows, features: Array, start: int, st
     """Give each distinct state of a minibatch a column with its features. Returns how many."""
     count = 0
     for place in range(start, stop):
-        state = rows.states[space.order[place] >> 32, space.order[place] & 0xFFFFFFFF]
-        if space.column_of[state] < 0:
+        entry = space.order[np.uint64(place)]
+        state = np.uint32(rows.states[entry[0], entry[1]])
+        if space.column_of[state] == ABSENT:
             space.column_of[state], space.state_of[count], space.visits[count] = count, state, 0
             count += 1
-        space.visits[space.column_of[state]] += 1
+        entry[2] = space.column_of[state]
+        space.visits[entry[2]] += 1
     for feature in range(features.shape[0]):
         for column in range(count):
             space.activations[feature, column] = features[feature, space.state_of[column]]
@@ -113,7 +134,7 @@ def _learn_minibatch(
     backward(network, weights, space.activations, space.slopes, count, space.gradient)
     sums[GRAD_NORM] += _adam_step(policies, slot, space.gradient, hyper)
     for column in range(count):
-        space.column_of[space.state_of[column]] = -1
+        space.column_of[space.state_of[column]] = ABSENT
 
 
 @rule
@@ -128,10 +149,8 @@ def _learn(
         sums = policies.statistics[slot]
         fill(sums, ZERO, sums.shape[0])
         for _ in range(epochs):
-            shuffle_span(space.order, policies.seeds[slot], policies.steps[slot], 0, total, total)
-            for place in range(total):  # Pack (lane, row) into one number.
-                lane = np.uint32(space.order[place]) // np.uint32(length)
-                space.order[place] += ((index * lanes + lane) << 32) - lane * length
+            permutation = permutation_key(policies.seeds[slot], policies.steps[slot], total)
+            _deal(space, index * lanes, lanes, length, minibatches, permutation)
             for k in range(minibatches):
                 span = (k * total // minibatches, (k + 1) * total // minibatches, actions)
                 _learn_minibatch(network, policies, space, rows, slot, span)
@@ -162,8 +181,8 @@ def _tabulate(
                 tables.values[slot, state, head] = activations[network.values_at + head, state]
 
 
-_learn_kernel = Kernel(_learn, uses=(shuffle_span,))
-_tabulate_kernel = Kernel(_tabulate, uses=(shuffle_span,))
+_learn_kernel = Kernel(_learn, uses=(place_of,))
+_tabulate_kernel = Kernel(_tabulate, uses=(place_of,))
 
 
 def can_fuse(model: Model) -> bool:
@@ -187,9 +206,10 @@ class FusedTables(Tables):
             activations=np.zeros(shape, np.float32),
             slopes=np.zeros(shape, np.float32),
             visits=np.zeros(shape[::2], np.int32),
-            column_of=np.full(shape[::2], -1, np.int32),
-            state_of=np.zeros(shape[::2], np.int32),
-            order=np.zeros((self._workers, 1), np.int64),
+            column_of=np.full(shape[::2], ABSENT, np.uint32),
+            state_of=np.zeros(shape[::2], np.uint32),
+            order=np.zeros((self._workers, 0, 3), np.uint32),
+            cursors=np.zeros((self._workers, 0), np.uint32),
             gradient=np.zeros((self._workers, bank.model.size), np.float32),
         )
 
@@ -201,7 +221,10 @@ class FusedTables(Tables):
         slots, length = trajectory.slots, trajectory.complete
         total = trajectory.rows.policy.shape[0] // len(slots) * length
         if total > self._spaces.order.shape[1]:
-            self._spaces = self._spaces._replace(order=np.zeros((self._workers, total), np.int64))
+            self._spaces = self._spaces._replace(
+                order=np.zeros((self._workers, total, 3), np.uint32),
+                cursors=np.zeros((self._workers, total), np.uint32),
+            )
         job = (
             slots,
             length,

@@ -27,9 +27,11 @@ class Workspace(NamedTuple):
     visits: Array
     """[columns]: how many rows are in each state."""
     column_of: Array
-    """[states]: −1 for a state that is not in the minibatch."""
+    """[states]: `ABSENT` for a state that is not in the minibatch."""
     state_of: Array
     order: Array
+    """[rows, (lane, row, column)], minibatch after minibatch. Unsigned indices are the fastest."""
+    cursors: Array
     gradient: Array
 
 
@@ -69,9 +71,9 @@ def row_slopes(
     value_share = share * hyper[VF_COEFF]
     policy_loss = value_loss = kl = 0.0
     for place in range(start, stop):
-        lane, row = space.order[place] >> 32, space.order[place] & 0xFFFFFFFF
-        column = space.column_of[rows.states[lane, row]]
-        unit = network.logits_at + rows.actions[lane, row, 0]
+        entry = space.order[np.uint64(place)]
+        lane, row, column = entry[0], entry[1], entry[2]
+        unit = np.uint64(network.logits_at + rows.actions[lane, row, 0])
         log_ratio = space.activations[unit, column] - rows.log_probs[lane, row]
         ratio, advantage = math.exp(log_ratio), rows.objective[lane, row]
         plain, clipped = ratio * advantage, min(max(ratio, 1 - clip), 1 + clip) * advantage
@@ -79,7 +81,7 @@ def row_slopes(
         kl += ratio - 1 - log_ratio
         space.slopes[unit, column] += share * (kl_coeff * (ratio - 1) - plain * (plain <= clipped))
         for head in range(rows.targets.shape[2]):
-            unit = network.values_at + head
+            unit = np.uint64(network.values_at + head)
             old, target = rows.values[lane, row, head], rows.targets[lane, row, head]
             error, slope = _value_slope(space.activations[unit, column], old, target, limit)
             value_loss += error
