@@ -6,12 +6,15 @@ from typing import TYPE_CHECKING, Any
 from ermas_envs.errors import InputError
 
 if TYPE_CHECKING:
+    from ermas.experiments.evaluation.command import EvaluationResult, evaluate
     from ermas.experiments.train import RunFailedError, TrainResult, train
 
-__all__ = ["InputError", "RunFailedError", "TrainResult", "train"]
+__all__ = ["EvaluationResult", "InputError", "RunFailedError", "TrainResult", "evaluate", "train"]
 
 # Imported on first use, so that `import ermas` and `ermas --help` load neither torch nor Numba.
 _HOMES = {
+    "EvaluationResult": "ermas.experiments.evaluation.command",
+    "evaluate": "ermas.experiments.evaluation.command",
     "RunFailedError": "ermas.experiments.train",
     "TrainResult": "ermas.experiments.train",
     "train": "ermas.experiments.train",

@@ -6,10 +6,11 @@ from typing import NoReturn
 
 import typer
 
+from ermas.cli.evaluate import evaluate
 from ermas.cli.terminal import exit_status, messages_on_stderr
 from ermas.cli.train import train
 
-COMMANDS = {"train": train}
+COMMANDS = {"train": train, "eval": evaluate}
 
 
 def _application() -> typer.Typer:

@@ -1,0 +1,81 @@
+"""`ermas eval`"""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ermas.cli import options
+from ermas.cli.terminal import FAILED, logger, print_table
+from ermas.cli.train import DryRun
+from ermas_envs.errors import InputError
+
+if TYPE_CHECKING:
+    from ermas.experiments.evaluation.tables import Table
+
+Planners = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--planner",
+        metavar="NAME=SOURCE",
+        help="A run, a sweep, a checkpoint, a weight file, or uniform, constant:K, free_market, "
+        "us_federal or saez. Repeatable: the same NAME again adds seeds.",
+    ),
+]
+Against = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--against",
+        metavar="KEY=V1,V2",
+        help="One condition for each value, beside the nominal one. Repeatable.",
+    ),
+]
+
+
+def evaluate(
+    run_dir: options.RunDir = None,
+    planners: Planners = None,
+    against: Against = None,
+    config: options.ConfigSource = None,
+    overrides: options.Overrides = None,
+    bindings: options.Bindings = None,
+    seed: options.Seed = None,
+    seeds: options.Seeds = None,
+    device: options.DeviceName = "auto",
+    use_wandb: options.UseWandb = False,
+    dry_run: DryRun = False,
+) -> None:
+    """Freeze each planner, train unseen agents against it under each condition, and compare."""
+    from ermas.experiments.evaluation import command
+
+    choices: dict[str, Any] = {"planners": planners or (), "against": against or ()}
+    choices |= {"config": config, "overrides": overrides or (), "bindings": bindings or ()}
+    choices |= {"seed": seed, "seeds": seeds}
+    if dry_run:
+        _, trials = command.plan((run_dir or Path()).expanduser(), strict=False, **choices)
+        print(json.dumps([trial.job.config.to_dict() for trial in trials], indent=2))
+        return
+    if run_dir is None:
+        raise InputError("Say where the results go, as in: ermas eval --run-dir comparison.")
+    result = command.evaluate(run_dir, device=device, use_wandb=use_wandb, **choices)
+    print_tables(result.tables)
+    for caveat in result.caveats:
+        print(caveat)
+    print(f"Results: {result.run_dir / 'results.csv'}\nPlot: {result.run_dir / 'results.png'}")
+    exit_on(result.errors)
+
+
+def print_tables(tables: Iterable["Table"]) -> None:
+    for table in tables:
+        print(table.title)
+        print_table(table.header, table.rows, table.labels)
+        print()
+
+
+def exit_on(errors: list[str]) -> None:
+    for error in errors:
+        logger.error("%s", error)
+    if errors:
+        raise typer.Exit(FAILED)

@@ -1,0 +1,1 @@
+"""Judge frozen planners by agents that they have never met."""

@@ -1,0 +1,61 @@
+"""`results.csv`. Text that a spreadsheet would take for a formula gets an apostrophe in front."""
+
+import csv
+import io
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from ermas.runs.files import write_atomically
+from ermas_envs.errors import InputError
+
+RESULTS_FILE = "results.csv"
+COLUMNS = ("method", "condition", "seed", "planner_return")
+TEXT_COLUMNS = ("method", "condition", "planner", "setting", "family", "test_agents", "kind")
+_NEEDS_APOSTROPHE = ("=", "+", "-", "@", "\t", "\r", "'")
+
+Row = dict[str, Any]
+
+
+def write_results(path: Path, rows: Sequence[Row], first: Sequence[str] = COLUMNS) -> list[Row]:
+    """Returns the rows as they read back, so that tables and plots show only what the file has."""
+    columns = list(dict.fromkeys([*first, *(column for row in rows for column in row)]))
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(columns)
+    writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
+    write_atomically(path, text.getvalue())
+    return read_results(path)
+
+
+def read_results(path: Path) -> list[Row]:
+    """An empty cell is None."""
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            return [{k: _value(k, cell) for k, cell in row.items()} for row in csv.DictReader(file)]
+    except (OSError, UnicodeError, csv.Error) as error:
+        raise InputError(f"{path}: cannot read these results: {error}.") from error
+
+
+def _cell(value: Any) -> Any:
+    return f"'{value}" if isinstance(value, str) and value.startswith(_NEEDS_APOSTROPHE) else value
+
+
+def _value(column: str, cell: str | None) -> Any:
+    if not cell:
+        return None
+    for number in () if column in TEXT_COLUMNS else (int, float):
+        try:
+            return number(cell)
+        except ValueError:
+            continue
+    return cell.removeprefix("'")
+
+
+def distinct(rows: Iterable[Row], column: str) -> list[Any]:
+    """In the order of first appearance."""
+    return list(dict.fromkeys(row.get(column) for row in rows))
+
+
+def where(rows: Iterable[Row], **values: Any) -> list[Row]:
+    return [row for row in rows if all(row.get(key) == value for key, value in values.items())]
