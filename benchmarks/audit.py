@@ -1,4 +1,4 @@
-"""Reproduce the figures of docs/audit.md: `python benchmarks/audit.py nmatrix|bimatrix|samplers`."""
+"""The figures of docs/audit.md: `python benchmarks/audit.py nmatrix|bimatrix|samplers`."""
 
 import argparse
 import resource

@@ -88,6 +88,7 @@ def _strategies(tokens: Tokens, players: int) -> tuple[list[int], Labels | None]
 
 
 def _payoff_list(tokens: Tokens, profiles: int, players: int) -> NDArray[np.float64]:
+    tokens.refuse_decimal_commas()
     payoffs = array("d", (tokens.payoff() for _ in range(profiles * players)))
     return np.array(payoffs).reshape(profiles, players)
 

@@ -10,6 +10,7 @@ from ermas_envs.normal_form.table import MAX_PAYOFF
 _TOKEN = re.compile(r'[\s,]*+("(?:[^"\\]++|\\.)*+"|[{}"]|[^\s,{}"]++|\Z)', re.DOTALL)
 _DECIMAL = r"[+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]++)?"
 _NUMBER = re.compile(rf"({_DECIMAL})(?:/({_DECIMAL}))?")
+_COMMA_IN_NUMBER = re.compile(r"(?<=[0-9]),(?=[0-9])")
 _ESCAPE = re.compile(r'\\(["\\])')
 
 
@@ -47,6 +48,15 @@ class Tokens:
         if not self.current:
             self.fail(f"expected {wanted}, but the file ends. Is it cut short?")
         self.fail(f"expected {wanted}, but found {self.current[:30]!r}.")
+
+    def refuse_decimal_commas(self) -> None:
+        """Outside an outcome's braces, nothing tells 1,5 from two payoffs."""
+        if match := _COMMA_IN_NUMBER.search(self._text, self.position):
+            self.fail(
+                "a comma stands between digits. Write decimals with a point, and put spaces "
+                "between payoffs.",
+                match.start(),
+            )
 
     def expect(self, wanted: str, *choices: str) -> None:
         if self.current not in choices:
