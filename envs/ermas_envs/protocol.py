@@ -62,6 +62,10 @@ class Role:
     masked: bool = False
     period: int = 1
     """The player decides on the steps of an episode whose index is a multiple of this."""
+    states: int = 0
+    """How many different observations there are, if they can be numbered."""
+    strides: tuple[int, ...] = ()
+    """Then an observation's number is its dot product with these."""
 
     @property
     def features(self) -> int:

@@ -27,6 +27,7 @@ MODEL_ALIASES = {"ppo_conv_lstm_old_style": CONV_LSTM}
 MODEL_OPTIONS: dict[str, tuple[str, ...]] = {
     "ppo_linear": (),
     "ppo_fc": ("shared_n", "pre_logits_n", "pre_values_n"),
+    "ppo_table": (),
     "random": (),
     CONV_LSTM: ("num_conv", "num_fc", "fc_dim", "lstm_cell_size", "idx_emb_dim", "input_emb_vocab"),
 }
@@ -83,9 +84,10 @@ class ModelSettings(Section):
     """A policy's network."""
 
     custom_model: Literal[
-        "ppo_linear", "ppo_fc", "random", "keras_conv_lstm", "ppo_conv_lstm_old_style"
+        "ppo_linear", "ppo_fc", "ppo_table", "random", "keras_conv_lstm", "ppo_conv_lstm_old_style"
     ]
-    """The architecture. The last two names are the same conv-LSTM, and `random` never learns."""
+    """The architecture. `ppo_table` has free logits for each state of a grid game, `random` never
+    learns, and the last two names are the same conv-LSTM."""
     max_seq_len: Count = 25
     """The length of back-propagation through time."""
     custom_model_config: ModelOptions = ModelOptions()

@@ -227,6 +227,18 @@ class Config(Section):
         return self
 
     @model_validator(mode="after")
+    def _tables_have_states(self) -> Self:
+        spec = self.env.spec()
+        for section, role in [("agent_policy", spec.agent), ("planner_policy", spec.planner)]:
+            if getattr(self, section).model.architecture == "ppo_table" and not role.states:
+                raise SettingError(
+                    (section, "model", "custom_model"),
+                    "ppo_table needs a game with numbered states, as the grid games are. "
+                    "Use ppo_linear or ppo_fc.",
+                )
+        return self
+
+    @model_validator(mode="after")
     def _ermas_has_what_it_needs(self) -> Self:
         if not self.ermas.use_ermas:
             return self

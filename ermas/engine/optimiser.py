@@ -6,7 +6,7 @@ from torch import Tensor
 from ermas.engine.bank import Bank, Hyper, Statistic
 
 BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-8
-NEGLIGIBLE = 1e-30
+NEGLIGIBLE = 1e-24
 """Moments below this become zero, since arithmetic on denormal floats is very slow."""
 
 

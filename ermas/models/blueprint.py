@@ -7,9 +7,20 @@ from typing import Any, Self
 from ermas.config import Config
 from ermas.models.base import Model
 from ermas.models.dense import Dense, Random
+from ermas.models.tabular import Tabular
 from ermas_envs.protocol import Field, Role, RoleName
 
 INDEX_FIELD = "index"
+
+
+def _with_index(role: Role, n_agents: int) -> Role:
+    offsets = (agent * role.states for agent in range(n_agents) if role.states)
+    return replace(
+        role,
+        fields=(*role.fields, Field(INDEX_FIELD, (n_agents,))),
+        states=role.states * n_agents,
+        strides=(*role.strides, *offsets),
+    )
 
 
 @dataclass(frozen=True)
@@ -28,7 +39,7 @@ class Blueprint:
         role = spec.role(name)
         settings = (config.agent_policy if name == "agent" else config.planner_policy).model
         if name == "agent" and config.agent_policy.sharing == "shared_with_index":
-            role = replace(role, fields=(*role.fields, Field(INDEX_FIELD, (spec.n_agents,))))
+            role = _with_index(role, spec.n_agents)
         value_heads = 2 if name == "agent" else 1
         if max(role.heads) == 1:  # There is nothing to choose, so no network is needed.
             return cls("random", {}, role, value_heads, spec.n_agents)
@@ -39,8 +50,12 @@ class Blueprint:
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
         role = stored["role"]
         fields = tuple(Field(f["name"], tuple(f["shape"]), f["dtype"]) for f in role["fields"])
-        built = Role(fields, tuple(role["heads"]), role["masked"], role["period"])
-        return cls(**{**stored, "role": built})
+        tuples = {
+            "fields": fields,
+            "heads": tuple(role["heads"]),
+            "strides": tuple(role["strides"]),
+        }
+        return cls(**{**stored, "role": Role(**{**role, **tuples})})
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -52,6 +67,8 @@ class Blueprint:
     def build(self) -> Model:
         if self.architecture == "random":
             return Random(self.role, self.value_heads)
+        if self.architecture == "ppo_table":
+            return Tabular(self.role, self.value_heads)
         if self.architecture == "keras_conv_lstm":
             from ermas.models.conv_lstm import ConvLstm
 

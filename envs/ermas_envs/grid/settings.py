@@ -117,7 +117,12 @@ class BimatrixSettings(GridSettings):
     def spec(self) -> GameSpec:
         cell = Field("oa", (self.cells,))
         officers = Field("op", (self.max_officers + 1,))
-        return self._spec(Role((cell,), (3,)), Role((cell, officers), (5,)))
+        states = self.cells * officers.size
+        by_cell = (*range(0, states, officers.size), *range(officers.size))
+        return self._spec(
+            Role((cell,), (3,), states=self.cells, strides=tuple(range(self.cells))),
+            Role((cell, officers), (5,), states=states, strides=by_cell),
+        )
 
     def game_class(self) -> type[Game]:
         from ermas_envs.grid.bimatrix import BimatrixGame
@@ -155,7 +160,8 @@ class NMatrixSettings(GridSettings):
         return self.n_agents + 1
 
     def spec(self) -> GameSpec:
-        role = Role((Field("oa", (self.axes,)),), (3,))
+        strides = tuple(self.env_width**axis for axis in reversed(range(self.axes)))
+        role = Role((Field("oa", (self.axes,)),), (3,), states=self.cells, strides=strides)
         return self._spec(role, role)
 
     def game_class(self) -> type[Game]:

@@ -27,8 +27,9 @@ from ermas.engine.trajectory import Rows, Trajectory
 from ermas.engine.update import UpdatePlan
 from ermas.models.base import Model
 from ermas.models.dense import Dense
+from ermas.models.tabular import Tabular
 from ermas_envs.device import CPU, Array
-from ermas_envs.kernels import Kernel, rule
+from ermas_envs.kernels import Kernel, rule, vector_rule
 
 LR, GRAD_CLIP, GRAD_NORM = int(Hyper.lr), int(Hyper.grad_clip), int(Statistic.grad_norm)
 ABSENT = np.uint32(2**32 - 1)
@@ -79,8 +80,8 @@ def _deal(
 
 
 @rule
-def _gather_states(space: Workspace, rows: Rows, features: Array, start: int, stop: int) -> int:
-    """Give each distinct state of a minibatch a column with its features. Returns how many."""
+def _gather_states(space: Workspace, rows: Rows, start: int, stop: int) -> int:
+    """Give each distinct state of a minibatch a column. Returns how many."""
     count = 0
     for place in range(start, stop):
         entry = space.order[np.uint64(place)]
@@ -90,30 +91,28 @@ def _gather_states(space: Workspace, rows: Rows, features: Array, start: int, st
             count += 1
         entry[2] = space.column_of[state]
         space.visits[entry[2]] += 1
-    for feature in range(features.shape[0]):
-        for column in range(count):
-            space.activations[feature, column] = features[feature, space.state_of[column]]
     return count
 
 
-@rule
+@vector_rule
 def _adam_step(policies: Policies, slot: int, gradient: Array, hyper: Array) -> float:
+    weights, momenta = policies.weights[slot], policies.momentum[slot]
+    variances, single = policies.variance[slot], np.float32
     squares = 0.0
     for k in range(gradient.shape[0]):
-        squares += float(gradient[k]) * gradient[k]
+        squares += np.float64(gradient[k]) * gradient[k]
     norm = math.sqrt(squares)
-    scale = min(hyper[GRAD_CLIP] / (norm + 1e-6), 1.0)
+    scale = single(min(hyper[GRAD_CLIP] / (norm + 1e-6), 1.0))
     policies.steps[slot] += 1
-    step_size = hyper[LR] / (1 - BETA_1 ** float(policies.steps[slot]))
-    correction = 1 / (1 - BETA_2 ** float(policies.steps[slot]))
+    step_size = single(hyper[LR] / (1 - BETA_1 ** float(policies.steps[slot])))
+    correction = single(1 / (1 - BETA_2 ** float(policies.steps[slot])))
     for k in range(gradient.shape[0]):
         slope = scale * gradient[k]
-        momentum = BETA_1 * policies.momentum[slot, k] + (1 - BETA_1) * slope
-        variance = BETA_2 * policies.variance[slot, k] + (1 - BETA_2) * slope * slope
-        policies.momentum[slot, k] = 0.0 if abs(momentum) < NEGLIGIBLE else momentum
-        policies.variance[slot, k] = 0.0 if variance < NEGLIGIBLE else variance
-        change = step_size * momentum / (math.sqrt(variance * correction) + EPSILON)
-        policies.weights[slot, k] -= change
+        momentum = momenta[k] + single(1 - BETA_1) * (slope - momenta[k])
+        variance = variances[k] + single(1 - BETA_2) * (slope * slope - variances[k])
+        momenta[k] = ZERO if abs(momentum) < single(NEGLIGIBLE) else momentum
+        variances[k] = ZERO if variance < single(NEGLIGIBLE) else variance
+        weights[k] -= step_size * momentum / (np.sqrt(variance * correction) + single(EPSILON))
     return norm
 
 
@@ -123,15 +122,16 @@ def _learn_minibatch(
 ) -> None:
     start, stop, actions = span
     weights, sums, hyper = policies.weights[slot], policies.statistics[slot], rows.hyper[slot]
-    count = _gather_states(space, rows, policies.features, start, stop)
-    forward(network, weights, space.activations, count)
+    count = _gather_states(space, rows, start, stop)
+    states = space.state_of[:count]
+    forward(network, weights, policies.features, states, space.activations)
     log_softmax(space.activations, network.logits_at, actions, count)
     for unit in range(network.features, network.units):
         fill(space.slopes[unit], ZERO, count)
     row_slopes(network, space, rows, slot, start, stop, sums)
     share = 1.0 / (stop - start)
     logit_slopes(network.logits_at, actions, space, count, hyper[ENTROPY_COEFF], share, sums)
-    backward(network, weights, space.activations, space.slopes, count, space.gradient)
+    backward(network, weights, space.activations, space.slopes, states, space.gradient)
     sums[GRAD_NORM] += _adam_step(policies, slot, space.gradient, hyper)
     for column in range(count):
         space.column_of[space.state_of[column]] = ABSENT
@@ -163,12 +163,12 @@ def _tabulate(
     worker: int, network: Network, policies: Policies, spaces: Workspace, tables: Any, slots: Array
 ) -> None:
     activations, (_, states, actions) = spaces.activations[worker], tables.log_probs.shape
+    every_state = spaces.state_of[worker]
+    for state in range(states):
+        every_state[state] = state
     for index in range(worker, slots.shape[0], spaces.order.shape[0]):
         slot = slots[index]
-        for feature in range(network.features):
-            for state in range(states):
-                activations[feature, state] = policies.features[feature, state]
-        forward(network, policies.weights[slot], activations, states)
+        forward(network, policies.weights[slot], policies.features, every_state, activations)
         log_softmax(activations, network.logits_at, actions, states)
         for state in range(states):
             total = ZERO
@@ -186,7 +186,7 @@ _tabulate_kernel = Kernel(_tabulate, uses=(place_of,))
 
 
 def can_fuse(model: Model) -> bool:
-    return isinstance(model, Dense) and model.size <= MAX_WEIGHTS
+    return isinstance(model, Tabular) or (isinstance(model, Dense) and model.size <= MAX_WEIGHTS)
 
 
 class FusedTables(Tables):
@@ -194,7 +194,6 @@ class FusedTables(Tables):
 
     def __init__(self, bank: Bank, features: Array):
         super().__init__(bank, features)
-        assert isinstance(bank.model, Dense)
         self._network = describe(bank.model)
         tensors = (bank.weights, bank.momentum, bank.variance, bank.steps, bank.seeds)
         weights, momentum, variance, steps, seeds = map(CPU.array, tensors)

@@ -15,7 +15,7 @@ ENTROPY_COEFF, KL_COEFF = int(Hyper.entropy_coeff), int(Hyper.kl_coeff)
 CLIP, VF_CLIP, VF_COEFF = int(Hyper.clip_param), int(Hyper.vf_clip_param), int(Hyper.vf_loss_coeff)
 POLICY_LOSS, VALUE_LOSS = int(Statistic.policy_loss), int(Statistic.value_loss)
 ENTROPY, KL = int(Statistic.entropy), int(Statistic.kl)
-LOWEST_LOG_PROB = np.float32(-50.0)
+LOWEST_LOG_PROB = np.float32(-30.0)
 """Probabilities stop here, short of the denormal floats on which arithmetic is very slow."""
 
 

@@ -1,28 +1,33 @@
-"""A dense network's forward and backward pass, on activations laid out as [units, states]."""
+"""The forward and backward pass of a dense network or a table, on activations laid out as [units, states]."""
 
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ermas.models.base import Model
 from ermas.models.dense import Dense
 from ermas_envs.device import Array
-from ermas_envs.kernels import vector_rule
+from ermas_envs.kernels import rule, vector_rule
 
 ZERO = np.float32(0.0)
 
 
 class Network(NamedTuple):
     layers: Array
-    """[layers, (first input unit, inputs, first output unit, outputs, first weight, ReLU)]"""
+    """[layers, (first input unit, inputs, first output unit, outputs, first weight, ReLU)].
+    A table has none."""
     features: int
     logits_at: int
     values_at: int
     units: int
 
 
-def describe(model: Dense) -> Network:
+def describe(model: Model) -> Network:
     """Lay the model's layers out in the order of its flat weights."""
+    if not isinstance(model, Dense):
+        logits = model.role.logits
+        return Network(np.zeros((0, 6), np.int64), 0, 0, logits, logits + model.value_heads)
     layers: list[tuple[int, ...]] = []
     unit, weight = model.role.features, 0
 
@@ -61,9 +66,27 @@ def fill(target: Array, value: np.float32, count: int) -> None:
         target[k] = value
 
 
+@rule
+def _table_entry(network: Network, unit: int, states: int) -> tuple[int, int]:
+    """Where a table keeps a unit's weight for state 0, and how far apart the states' are."""
+    if unit < network.values_at:
+        return unit, network.values_at
+    return states * network.values_at + unit - network.values_at, network.units - network.values_at
+
+
 @vector_rule
-def forward(network: Network, weights: Array, activations: Array, count: int) -> None:
-    """Fill every layer for the first `count` states. The features are in the first units."""
+def forward(
+    network: Network, weights: Array, features: Array, states: Array, activations: Array
+) -> None:
+    """Fill every unit's first columns, one for each of `states`. Features: [features, states]."""
+    count = states.shape[0]
+    for index in range(network.units if network.layers.shape[0] == 0 else 0):
+        first, stride = _table_entry(network, index, activations.shape[1])
+        for k in range(count):
+            activations[index, k] = weights[np.uint64(first + states[k] * stride)]
+    for index in range(network.features):
+        for k in range(count):
+            activations[index, k] = features[index, states[k]]
     for layer in range(network.layers.shape[0]):
         source, inputs, target, outputs, first, relu = network.layers[layer]
         for output in range(outputs):
@@ -79,9 +102,20 @@ def forward(network: Network, weights: Array, activations: Array, count: int) ->
 
 @vector_rule
 def backward(
-    network: Network, weights: Array, activations: Array, slopes: Array, count: int, gradient: Array
+    network: Network,
+    weights: Array,
+    activations: Array,
+    slopes: Array,
+    states: Array,
+    gradient: Array,
 ) -> None:
     """From the loss's slopes at the logits and values (zero elsewhere) to its gradient."""
+    count = states.shape[0]
+    fill(gradient, ZERO, gradient.shape[0])
+    for index in range(network.units if network.layers.shape[0] == 0 else 0):
+        first, stride = _table_entry(network, index, activations.shape[1])
+        for k in range(count):
+            gradient[np.uint64(first + states[k] * stride)] = slopes[index, k]
     for layer in range(network.layers.shape[0] - 1, -1, -1):
         source, inputs, target, outputs, first, relu = network.layers[layer]
         for output in range(outputs):
