@@ -10,19 +10,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import softmax
 
+from ermas.exact.compiled import in_threads
 from ermas.exact.deviations import Deviations
+from ermas.exact.extragradient import find_saddle_point
 from ermas.exact.points import checked_epsilons
 from ermas.exact.tables import Floats
 from ermas_envs.errors import InputError
 from ermas_envs.normal_form.table import check_payoff_shape
 
-PRIMAL_STEP = 0.6
-DUAL_STEP = 7.0
-"""Divided by the number of deviations, which bounds the squared norm of a column of A."""
+MOST_ITERATIONS = 2**19
 HEDGE_STEP = 0.3
 MULTIPLIER_STEP = 0.1
 MAX_MULTIPLIER = 100.0
-LEAST_LOG_WEIGHT = -200.0
 
 
 class Samples(NamedTuple):
@@ -73,37 +72,24 @@ def _positive(spread: Floats) -> Floats:
     return np.where(spread > 0, spread, 1.0)
 
 
-def _weights(logits: Floats) -> Floats:
-    """A softmax that stays clear of denormal numbers."""
-    weights = np.exp(np.maximum(logits - logits.max(axis=-1, keepdims=True), LEAST_LOG_WEIGHT))
-    return np.asarray(weights / weights.sum(axis=-1, keepdims=True))
-
-
 def sample_per_deviation(
     payoffs: ArrayLike,
     epsilons: ArrayLike,
     objective: ArrayLike | None = None,
-    iterations: int = 3000,
+    iterations: int = MOST_ITERATIONS,
 ) -> Samples:
-    """Extragradient on c·x + y·(A·x − ε): multiplicative weights on x, projected ascent on y."""
+    """One multiplier for each agent and action, and a joint minimiser. Most runs settle early."""
     batch = _Batch(payoffs, epsilons, objective)
-    deviations, dual_step = batch.deviations, DUAL_STEP / batch.deviations.rows
-    logits, y = batch.zeros(batch.costs.shape[-1]), batch.zeros(deviations.rows)
-    total, total_y = np.zeros_like(logits), np.zeros_like(y)
+    x, y = batch.zeros(batch.costs.shape[-1]), batch.zeros(batch.deviations.rows)
 
-    def stepped(at_x: Floats, at_y: Floats) -> tuple[Floats, Floats]:
-        descent = logits - PRIMAL_STEP * (batch.objective + deviations.priced(at_y))
-        return descent, np.maximum(y + dual_step * (deviations.gains(at_x) - batch.epsilons), 0)
+    def run(at: tuple[int, ...]) -> None:
+        game, epsilon = at[0], batch.epsilons[at].item()
+        x[at], y[at] = find_saddle_point(
+            batch.payoffs[game], batch.objective[game, 0], epsilon, iterations
+        )
 
-    averaged = range(iterations // 2, max(iterations, 1))
-    for iteration in range(averaged.stop):
-        trial_logits, trial_y = stepped(_weights(logits), y)
-        trial_x = _weights(trial_logits)
-        logits, y = stepped(trial_x, trial_y)
-        if iteration in averaged:
-            total += trial_x
-            total_y += trial_y
-    return batch.samples(total, total_y / len(averaged))
+    in_threads(run, np.ndindex(x.shape[:2]))
+    return batch.samples(x, y)
 
 
 def sample_decoupled(

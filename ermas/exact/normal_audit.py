@@ -10,7 +10,7 @@ from scipy import sparse
 
 from ermas.exact.deviations import Deviations
 from ermas.exact.lottery import cheapest_lottery
-from ermas.exact.no_regret import sample_per_deviation
+from ermas.exact.no_regret import MOST_ITERATIONS, sample_per_deviation
 from ermas.exact.points import (
     REGRET_TOLERANCE,
     AuditPoint,
@@ -120,7 +120,7 @@ class _Problem:
     def sample(self, epsilons: list[float]) -> Curve:
         """A time average may pass ε slightly. A small program over the samples and their likeliest
         profiles then looks for play that does not, helped by one sample aimed below every ε."""
-        iterations = min(max(SAMPLING_BUDGET // self._payoffs.size, 100), 3000)
+        iterations = min(max(SAMPLING_BUDGET // self._payoffs.size, 100), MOST_ITERATIONS)
         objective = self._costs.reshape(1, *self.deviations.shape)
         runs = [
             sample_per_deviation(self._payoffs[None], [target], objective, iterations)
@@ -171,4 +171,5 @@ class _Problem:
         if regrets.max() <= epsilon + self._tolerance:
             return point
         nearest = replace(point, epsilon=float(regrets.max()), lower_bound=float(self._costs.min()))
-        return replace(none_found(epsilon, bound), nearest=nearest)
+        missed: AuditPoint[Floats] = none_found(epsilon, bound)
+        return replace(missed, nearest=nearest)

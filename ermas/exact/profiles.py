@@ -123,7 +123,7 @@ class PolicyWriter:
         """None repeats the table before."""
         if dense is not None:
             table = sparse_table(dense)
-            if not (self._tables and all(map(_same_bytes, table, self._tables[-1]))):
+            if not (self._tables and _same(table, self._tables[-1])):
                 self._tables.append(table)
         self._schedule.append(len(self._tables) - 1)
 
@@ -131,8 +131,12 @@ class PolicyWriter:
         return JointPolicy.from_tables(self._tables, self._schedule[::-1])
 
 
-def _same_bytes(first: NDArray[np.generic], second: NDArray[np.generic]) -> bool:
-    return first.shape == second.shape and first.tobytes() == second.tobytes()
+def _same(first: SparseTable, second: SparseTable) -> bool:
+    return (
+        np.array_equal(first.actions, second.actions)
+        and np.array_equal(first.probabilities, second.probabilities)
+        and np.array_equal(first.counts, second.counts)
+    )
 
 
 @dataclass(frozen=True, eq=False)

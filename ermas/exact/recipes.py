@@ -12,12 +12,12 @@ from ermas.exact.tables import Tables, reward_spreads
 Effort = Literal["quick", "standard", "thorough"]
 
 BUDGETS: dict[Effort, tuple[float, int, int]] = {
-    "quick": (1.2e9, 3, 6),
-    "standard": (4.8e9, 4, 32),
+    "quick": (1.0e9, 3, 6),
+    "standard": (5.0e9, 4, 32),
     "thorough": (1.2e10, 6, 96),
 }
 """Table entries to visit, and the fewest and most passes. A clock would make results vary."""
-STEP_OVERHEAD = 14_000
+STEP_OVERHEAD = 35_000
 
 
 def affordable_passes(tables: Tables, effort: Effort) -> int:

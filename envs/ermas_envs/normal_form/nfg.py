@@ -104,4 +104,4 @@ def _outcomes(tokens: Tokens, profiles: int, players: int) -> NDArray[np.float64
     tokens.expect("{ and another outcome, or }", "}")
     last = len(payoffs) // players - 1
     chosen = array("q", (tokens.integer("an outcome number", 0, last) for _ in range(profiles)))
-    return np.array(payoffs).reshape(-1, players)[np.array(chosen)]
+    return np.array(payoffs).reshape(-1, players).take(chosen, axis=0)

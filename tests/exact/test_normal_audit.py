@@ -1,0 +1,120 @@
+import numpy as np
+import pytest
+from scipy.optimize import linprog
+
+from ermas.exact import normal_audit
+from ermas.exact.deviations import joint_regret, strategy_regret
+from ermas.exact.no_regret import sample_decoupled, sample_per_deviation
+from ermas.exact.normal_audit import audit_normal_form, audit_planner_actions
+from ermas_envs.errors import InputError
+
+CHICKEN = np.array([[[6, 6], [2, 7]], [[7, 2], [0, 0]]])
+
+
+def random_games(count, shape, seed=0):
+    return np.random.default_rng(seed).uniform(size=(count, *shape, len(shape)))
+
+
+def gain_rows(payoffs, player):
+    shape = payoffs.shape[:-1]
+    return np.array(
+        [
+            [
+                payoffs[(*at[:player], action, *at[player + 1 :], player)] - payoffs[(*at, player)]
+                for at in np.ndindex(shape)
+            ]
+            for action in range(shape[player])
+        ]
+    )
+
+
+@pytest.mark.parametrize("shape", [(3,), (1, 4), (4, 3), (2, 3, 4)])
+def test_program_equals_one_written_out_by_loops(shape):
+    (payoffs,) = random_games(1, shape)
+    rows = [gain_rows(payoffs, player) for player in range(len(shape))]
+    matrix, costs = np.vstack(rows), payoffs.sum(axis=-1).ravel()
+    for point in audit_normal_form(payoffs, [0.3, 0, 0.1]):
+        expected = linprog(costs, matrix, [point.epsilon] * len(matrix), [costs * 0 + 1], [1]).fun
+        assert point.worst_case == pytest.approx(expected) and point.kind == "exact"
+        regrets = [(each @ point.witness.ravel()).max() for each in rows]
+        np.testing.assert_allclose(joint_regret(payoffs, point.witness)[1], regrets, atol=1e-12)
+        assert point.max_regret <= point.epsilon + 1e-9
+
+
+def test_the_worked_example_of_the_docs():
+    impossible, exact, loose, free = audit_normal_form(CHICKEN, [-1, 0, 0.5, 2])
+    assert impossible.infeasible and impossible.worst_case is None
+    assert [each.worst_case for each in (exact, loose, free)] == pytest.approx([7.2, 5.4, 0])
+    np.testing.assert_allclose(exact.witness, [[0, 0.4], [0.4, 0.2]], atol=1e-9)
+    np.testing.assert_allclose(loose.witness, [[0, 0.3], [0.3, 0.4]], atol=1e-9)
+
+
+@pytest.mark.parametrize("scale", [1e-9, 1e12])
+def test_units_and_rounds_only_scale_the_result(scale):
+    (point,) = audit_normal_form(scale * CHICKEN, [50 * scale], rounds=100)
+    assert point.worst_case / scale == pytest.approx(540)
+
+
+def test_a_mixed_nash_equilibrium_has_no_regret():
+    returns, regrets = strategy_regret(CHICKEN, [[2 / 3, 1 / 3]] * 2)
+    assert returns == pytest.approx([14 / 3] * 2) and regrets == pytest.approx([0, 0])
+
+
+def test_the_planner_is_fixed_and_only_its_payoff_counts():
+    (mixed,) = audit_normal_form(CHICKEN, [0], planner=0, strategy=[0.5, 0.5])
+    assert mixed.worst_case == pytest.approx(6.5)  # The agent's best reply is to swerve.
+    swerve, dare = audit_planner_actions(CHICKEN, [0, 1], planner=1)
+    assert [point.worst_case for point in (*swerve, *dare)] == pytest.approx([2, 2, 7, 3.5])
+
+
+@pytest.mark.slow
+def test_per_deviation_sampler_is_within_one_percent_on_100_games():
+    games, epsilons = random_games(100, (4, 4)), np.array([0, 0.1])
+    best = [[point.worst_case for point in audit_normal_form(game, epsilons)] for game in games]
+    ranges = np.ptp(games.reshape(100, -1), axis=1)[:, None]
+    strong, decoupled = sample_per_deviation(games, epsilons), sample_decoupled(games, epsilons)
+    assert np.all(np.abs(strong.value - best) <= 0.01 * ranges)
+    assert np.all(strong.regrets.max(axis=-1) - epsilons <= 0.01 * ranges)
+    assert np.abs(decoupled.value - best).mean() > np.abs(strong.value - best).mean()
+
+
+@pytest.mark.parametrize("sampler", [sample_per_deviation, sample_decoupled])
+def test_samples_carry_their_real_regret_and_ignore_their_batch(sampler):
+    games = 30 * random_games(3, (2, 3, 2)) - 7
+    batch, alone = sampler(games, [0, 3], iterations=100), sampler(games[1:2], [3], iterations=100)
+    np.testing.assert_allclose(batch.joint[1, 1], alone.joint[0, 0], atol=1e-9)
+    returns, regrets = joint_regret(games[1], alone.joint[0, 0])
+    assert [returns.sum(), *regrets] == pytest.approx([alone.value[0, 0], *alone.regrets[0, 0]])
+
+
+def test_decoupled_agents_trade_their_slack_for_harm():
+    samples = sample_decoupled(CHICKEN[None], [0, 3])
+    assert samples.regrets[0, 0].max() < 0.1 and samples.value[0, 1] < 0.1 < samples.value[0, 0]
+
+
+def test_a_game_too_large_for_the_program_is_enclosed_by_sampling(monkeypatch):
+    (payoffs,) = random_games(1, (12, 12))
+    exact = audit_normal_form(payoffs, [0, 0.1])
+    monkeypatch.setattr(normal_audit, "MAX_PROGRAM_ENTRIES", 0)
+    monkeypatch.setattr(normal_audit, "REPAIR_ENTRIES", 24 * 5)
+    impossible, *sampled = audit_normal_form(payoffs, [-0.9, 0, 0.1])
+    assert impossible.infeasible
+    for truth, point in zip(exact, sampled, strict=True):
+        assert point.lower_bound - 1e-9 <= truth.worst_case <= point.worst_case + 1e-9
+        assert point.worst_case - point.lower_bound < 0.05
+        assert joint_regret(payoffs, point.witness)[1].max() <= point.epsilon + 1e-6
+
+
+def test_a_sample_that_misses_epsilon_is_reported_at_its_own_regret(monkeypatch):
+    monkeypatch.setattr(normal_audit, "REPAIR_ENTRIES", 0)
+    monkeypatch.setattr(normal_audit, "SAMPLING_BUDGET", 0)
+    pennies = np.array([[[2, -2], [-1, 1]], [[-1, 1], [1, -1]]])
+    (point,) = audit_normal_form(pennies, [0], method="sampler")
+    assert point.worst_case is None and not point.infeasible
+    assert point.nearest.epsilon == joint_regret(pennies, point.nearest.witness)[1].max() > 0
+
+
+@pytest.mark.parametrize("epsilons", [[], [float("nan")], [float("inf")]])
+def test_epsilon_must_be_finite(epsilons):
+    with pytest.raises(InputError, match="finite"):
+        audit_normal_form(CHICKEN, epsilons)
