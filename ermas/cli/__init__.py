@@ -7,10 +7,11 @@ from typing import NoReturn
 import typer
 
 from ermas.cli.evaluate import evaluate
+from ermas.cli.reproduce import reproduce
 from ermas.cli.terminal import exit_status, messages_on_stderr
 from ermas.cli.train import train
 
-COMMANDS = {"train": train, "eval": evaluate}
+COMMANDS = {"train": train, "eval": evaluate, "reproduce": reproduce}
 
 
 def _application() -> typer.Typer:

@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 from rich import progress as bars
 from rich.console import Console
@@ -15,6 +16,8 @@ from ermas.training.batching import batch_key, batch_size
 from ermas.training.jobs import Job, Options, Outcome
 from ermas.training.stages import run_any_jobs
 from ermas_envs.errors import InputError
+
+Item = TypeVar("Item")
 
 logger = logging.getLogger("ermas")
 
@@ -36,7 +39,7 @@ class Batches:
                 else:
                     yield job, outcome
 
-    def showing(self, batches: list[list[Job]], label: str, unit: str) -> Iterator[list[Job]]:
+    def showing(self, batches: list[list[Item]], label: str, unit: str) -> Iterator[list[Item]]:
         """Iterate under a bar on a terminal, and with a line now and then elsewhere."""
         console, total, done = Console(stderr=True), sum(map(len, batches)), 0
         live = self._shown and total > 0 and console.is_terminal and not console.is_dumb_terminal

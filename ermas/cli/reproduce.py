@@ -1,0 +1,51 @@
+"""`ermas reproduce`"""
+
+from typing import Annotated
+
+import typer
+
+from ermas.cli import options
+from ermas.cli.evaluate import exit_on, print_tables
+from ermas_envs.errors import InputError
+
+FigureName = Annotated[
+    str, typer.Argument(metavar="FIGURE", help="A name such as fig3, all, or a preset's file.")
+]
+Budget = Annotated[
+    str, typer.Option("--budget", metavar="quick|standard|paper", help="How much to compute.")
+]
+ListRuns = Annotated[
+    bool, typer.Option("--list", help="Show the runs and a time estimate, and write nothing.")
+]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change the preset, as in test.seeds=16."),
+]
+
+
+def reproduce(
+    figure: FigureName,
+    run_dir: options.RunDir = None,
+    budget: Budget = "standard",
+    list_runs: ListRuns = False,
+    overrides: Overrides = None,
+    device: options.DeviceName = "auto",
+    use_wandb: options.UseWandb = False,
+) -> None:
+    """Make every run behind a figure of the paper, and then the figure."""
+    from ermas.experiments.figures import command
+
+    if list_runs:
+        print_tables(command.list_work(figure, budget, overrides or ()))
+        return
+    if run_dir is None:
+        raise InputError("Say where the results go, as in: ermas reproduce fig3 --run-dir fig3.")
+    results = command.reproduce(
+        figure, run_dir, budget, overrides=overrides or (), device=device, use_wandb=use_wandb
+    )
+    for result in results:
+        print_tables(result.tables)
+        print(f"Results, plots and method.md: {result.folder}")
+    if budget == "quick":
+        print("The quick budget only shows that the pipeline works.")
+    exit_on([error for result in results for error in result.errors])

@@ -1,0 +1,1 @@
+"""Every run behind a figure of the paper, and then the figure."""

@@ -1,0 +1,78 @@
+"""What every kind of figure offers, and rough costs for `--list`."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from ermas.config import Config
+from ermas.engine.layout import Layout
+from ermas.experiments.evaluation.tables import Table
+from ermas.experiments.figures.workspace import Workspace
+from ermas.training.exact_regret import wants_exact_regret
+
+MAIN_STEPS_PER_SECOND, PROBE_STEPS_PER_SECOND = 3.5e6, 8e6
+SECONDS_PER_RUN, SECONDS_PER_EXACT_REGRET = 0.08, 0.03
+SECONDS_PER_AUDIT = {"quick": 5.0, "standard": 20.0, "thorough": 60.0}
+"""These are for the grid games on 2 cores."""
+
+
+@dataclass(frozen=True)
+class Work:
+    """`count` runs like `config`, or with `effort` that many audits."""
+
+    stage: str
+    method: str
+    count: int
+    config: Config
+    effort: str | None = None
+
+    @property
+    def steps(self) -> int:
+        return 0 if self.effort else planner_steps(self.config)
+
+    @property
+    def seconds(self) -> float:
+        if self.effort:
+            return self.count * SECONDS_PER_AUDIT[self.effort]
+        config = self.config
+        each = SECONDS_PER_RUN + self.steps / MAIN_STEPS_PER_SECOND
+        each += probe_steps(config) / PROBE_STEPS_PER_SECOND
+        if wants_exact_regret(config):
+            passes = self.steps // _iteration_steps(config) * config.ermas.teams
+            each += passes * SECONDS_PER_EXACT_REGRET
+        return self.count * each
+
+
+@dataclass(frozen=True)
+class Findings:
+    headline: list[Table]
+    """Printed, and first in `method.md`."""
+    details: list[Table]
+    procedure: list[str]
+    """Sentences that say how the figure was made."""
+
+
+class Figure(Protocol):
+    def work(self) -> list[Work]:
+        """All the runs. Until a winner is known, its method's first candidate stands in."""
+
+    def make(self, workspace: Workspace) -> Findings:
+        """Run what is not finished, and write the CSV files and the plots."""
+
+
+def _iteration_steps(config: Config) -> int:
+    inner = config.ermas.inner_main_iterations if config.ermas.use_ermas else 1
+    return inner * config.ermas.teams * config.trainer.envs * config.trainer.steps_per_env
+
+
+def planner_steps(config: Config) -> int:
+    """The budget, rounded up to whole outer iterations and summed over teams."""
+    steps, unit = (
+        config.general.episodes * config.env.spec().episode_length,
+        _iteration_steps(config),
+    )
+    return -(-steps // unit) * unit
+
+
+def probe_steps(config: Config) -> int:
+    rounds = Layout(config, 1).probed * config.ermas.inner_me_iterations
+    return planner_steps(config) * rounds // config.ermas.inner_main_iterations

@@ -1,0 +1,86 @@
+kind: comparison
+title: "Figure 2: planners against spiteful agents in the bimatrix game"
+
+config:
+  env: {env_name: bimatrix, env_width: 4, max_time: 5000, officer_weight: 3}
+  # 5,760,000 steps, which is a whole number of outer iterations for every method.
+  general: {episodes: 1151}
+  # The published rates suit a run that is 43 times as long.
+  agent_policy: {lr: 0.01}
+  planner_policy: {lr: 0.003}
+test_agents:
+  general: {episodes: 287}
+
+methods:
+  ppo:
+    main: true
+  ermas_paper:
+    main: true
+    config:
+      ermas: {use_ermas: true, use_meta: true}
+    candidates:
+      - ermas: {epsilon: {SWEEP: [-10, 5, 20]}}
+  ermas_no_meta:
+    config:
+      ermas: {use_ermas: true, use_meta: false}
+    candidates:
+      - ermas: {epsilon: {SWEEP: [-10, 5, 20]}}
+  ermas:
+    main: true
+    config:
+      ermas: {use_ermas: true, use_meta: false, teams: 4, team_restart_iterations: 5}
+      agent_policy: {sharing: separate}
+    candidates:
+      - ermas: {epsilon: {SWEEP: [-10, 5, 20]}}
+  randomisation:
+    main: true
+    config:
+      # Restarts count outer iterations, and one of ERMAS's holds three of plain PPO's.
+      ermas: {teams: 4, team_restart_iterations: 15}
+      agent_policy: {sharing: separate}
+    candidates:
+      - env: {table_noise: {SWEEP: [0.25, 0.5, 1]}}
+  oracle_0.25:
+    oracle: true
+    config: {env: {perturb: 0.25}, agent_policy: {sharing: separate}}
+  oracle_0.5:
+    oracle: true
+    config: {env: {perturb: 0.5}, agent_policy: {sharing: separate}}
+  oracle_1:
+    oracle: true
+    config: {env: {perturb: 1}, agent_policy: {sharing: separate}}
+
+validation:
+  tables: [100]
+  first_seed: 100
+  seeds: 2
+  conditions: {perturb: [0.3, 0.6]}
+test:
+  tables: [0]
+  seeds: 8
+  conditions: {perturb: [0.1, 0.2, 0.3, 0.4, 0.5, 0.6]}
+worst_cases:
+  spite: [perturb]
+audit:
+  methods: [ppo, ermas_paper, ermas, randomisation]
+  seeds: 2
+
+budgets:
+  quick:
+    config: {general: {episodes: 57}}
+    test_agents: {general: {episodes: 28}}
+    most_candidates: 2
+    validation: {seeds: 1}
+    test: {seeds: 3, conditions: {perturb: [0.2, 0.4, 0.6]}}
+    audit: {methods: [ppo, ermas], seeds: 1}
+  standard: {}
+  paper:
+    config:
+      general: {episodes: 50000}
+      agent_policy: {lr: 0.0003}
+      planner_policy: {lr: 0.0001}
+    test_agents: {general: {episodes: 3000}}
+    validation: {tables: [100, 101, 102], seeds: 4}
+    test: {seeds: 16}
+    shared_agents: true
+    audit: {seeds: 16, effort: thorough}

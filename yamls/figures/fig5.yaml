@@ -1,0 +1,40 @@
+kind: curves
+title: "Figure 5: adversaries against one frozen planner in the N-matrix game"
+
+config:
+  env: {env_name: nmatrix, env_width: 7, max_time: 500}
+  # 24 outer iterations. Each computes the exact regret once.
+  general: {episodes: 2874, train_planner: false}
+  ermas: {use_ermas: true, log_exact_regret: true}
+
+methods:
+  adaptive_lambda:
+    candidates:
+      - ermas: {epsilon: {SWEEP: [-10, 0, 10, 20, 50]}}
+  fixed_lambda:
+    config:
+      ermas: {use_me_trainers: false}
+    candidates:
+      - ermas: {initial_lambda: {SWEEP: [0.1, 0.5, 1, 4, 10]}}
+  meta_step:
+    config:
+      ermas: {use_meta: true, inner_me_iterations: 3}
+    candidates:
+      - ermas: {metascale: {SWEEP: [0.05, 0.2, 1]}}
+
+seeds: 8
+audit: {effort: standard}
+
+budgets:
+  quick:
+    config: {general: {episodes: 718}}
+    most_candidates: 2
+    seeds: 3
+    audit: {effort: quick}
+  standard: {}
+  paper:
+    config:
+      general: {episodes: 10000}
+      ermas: {inner_main_iterations: 2, alpha_lr: 0.001}
+    seeds: 16
+    audit: {effort: thorough}
