@@ -99,8 +99,8 @@ def _compact_fields(settings: "EconomySettings", role: RoleName) -> tuple[Field,
         sizes = {"self": 14, "neighbours": 16, "routes": 15, "market": 14, "income": 3}
     else:
         agents = settings.n_agents
-        sizes = {"incomes": agents, "wealth": agents, "society": 6, "prices": 2}
-    sizes |= {"rates": settings.brackets, "clock": 4}
+        sizes = {"incomes": agents, "wealth": agents, "society": 7, "prices": 2}
+    sizes |= {"rates": settings.brackets, "clock": 3}
     return tuple(Field(name, (size,)) for name, size in sizes.items())
 
 

@@ -1,0 +1,90 @@
+"""All the economy's randomness. Kernels fill these buffers, and the rules only read them."""
+
+import math
+from typing import NamedTuple
+
+from ermas_envs.device import Array
+from ermas_envs.economy.arrays import LOGNORMAL, PARETO
+from ermas_envs.kernels import Kernel, rule
+from ermas_envs.streams import below, uniform
+
+
+class StepDraws(NamedTuple):
+    turns: Array
+    """int32 [environments, agents]: the order in which agents move"""
+    luck: Array
+    """float64 [environments, agents]: uniform, for a second unit when collecting"""
+    regrowth: Array
+    """float64 [environments, sources]: uniform"""
+
+
+class EpisodeDraws(NamedTuple):
+    cells: Array
+    """int32 [environments, agents]: distinct dry cells"""
+    skills: Array
+    """float64 [environments, agents, 2]: at building, and at gathering"""
+    ranking: Array
+    """int32 [environments, agents]: the agent of each rank, for fixed skills and corners"""
+
+
+@rule
+def _shuffle(env: int, streams: Array, order: Array) -> None:
+    """A uniform permutation, by the inside-out Fisher–Yates shuffle."""
+    for index in range(order.shape[0]):
+        other = below(streams, env, index + 1)
+        order[index] = order[other]
+        order[other] = index
+
+
+@rule
+def _fill_uniform(env: int, streams: Array, draws: Array) -> None:
+    for index in range(draws.shape[1]):
+        draws[env, index] = uniform(streams, env)
+
+
+@rule
+def _skill(
+    env: int, streams: Array, kind: int, shape: float, normal: tuple[float, float], plain: float
+) -> float:
+    """Lomax with this `shape`, the exponential of a `normal` (mean, deviation), or `plain`."""
+    if kind == PARETO:
+        return math.pow(1 - uniform(streams, env), -1 / shape) - 1
+    if kind == LOGNORMAL:
+        radius = math.sqrt(-2 * math.log(1 - uniform(streams, env)))
+        angle = 2 * math.pi * uniform(streams, env)
+        return math.exp(normal[0] + normal[1] * radius * math.cos(angle))
+    return plain
+
+
+@rule
+def _free_cell(env: int, streams: Array, dry: Array, taken: Array, count: int) -> int:
+    while True:
+        cell: int = dry[below(streams, env, dry.shape[0])]
+        clashes = 0
+        for other in range(count):
+            clashes += taken[other] == cell
+        if clashes == 0:
+            return cell
+
+
+@rule
+def _draw_step(env: int, streams: Array, draws: StepDraws) -> None:
+    _shuffle(env, streams, draws.turns[env])
+    _fill_uniform(env, streams, draws.luck)
+    _fill_uniform(env, streams, draws.regrowth)
+
+
+@rule
+def _draw_episode(
+    env: int, streams: Array, draws: EpisodeDraws, dry: Array, kinds: tuple[int, int]
+) -> None:
+    for agent in range(draws.cells.shape[1]):
+        draws.cells[env, agent] = _free_cell(env, streams, dry, draws.cells[env], agent)
+        draws.skills[env, agent, 0] = _skill(env, streams, kinds[0], 4.0, (-1.0, 0.5), 1.0)
+        draws.skills[env, agent, 1] = _skill(env, streams, kinds[1], 3.0, (-2.022, 0.938), 0.0)
+    _shuffle(env, streams, draws.ranking[env])
+
+
+draw_step = Kernel(_draw_step)
+draw_episode = Kernel(_draw_episode)
+draw_uniform = Kernel(_fill_uniform)

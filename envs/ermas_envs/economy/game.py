@@ -1,0 +1,190 @@
+"""The economy as a batched game. All environments keep in step, so the host knows the time."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ermas_envs.device import Array, Device
+from ermas_envs.economy import allocation, compact, draws, episode, full, masks, saez
+from ermas_envs.economy import arrays as at
+from ermas_envs.economy.maps import WATER
+from ermas_envs.economy.metrics import member_metrics
+from ermas_envs.economy.recorder import EconomyRecorder
+from ermas_envs.economy.settings import EconomySettings
+from ermas_envs.errors import InputError
+from ermas_envs.protocol import Game, Observation, Recorder, RoleName, SettingError, State
+from ermas_envs.streams import derive
+
+_CHANGING = ("accounts", "agents", "grid", "orders", "history", "brackets", "ledger", "counters")
+_ROLES: tuple[RoleName, ...] = ("agent", "planner")
+
+
+class EconomyGame(Game):
+    """Gather-Trade-Build."""
+
+    def __init__(self, settings: Sequence[EconomySettings], envs: int, device: Device):
+        super().__init__(settings, envs, device)
+        first = settings[0]
+        if len({member.batch_key() for member in settings}) > 1:
+            raise ValueError("the members of one economy must have the same batch_key")
+        try:
+            terrain = first.terrain()
+        except SettingError as error:
+            raise InputError(f"env.{error.key[0]}: {error}") from None
+        self.economy = allocation.new_economy(settings, envs, terrain, device)
+        self.episode_draws, self.step_draws = allocation.new_draws(self.economy, device)
+        self.rate_draws = device.zeros((self.size, first.brackets), np.float64)
+        self.saez = None
+        if first.tax and self.economy.rules.tax_model == at.SAEZ_RATES:
+            self.saez = allocation.new_saez(first.tax, self.members, envs, device)
+        self._opening = allocation.new_opening(first, device)
+        self._outcome = allocation.new_outcome(self.economy, device)
+        self._skill_kinds = allocation.skill_kinds(first)
+        self._dry = device.put(np.flatnonzero(terrain != WATER).astype(np.int32))
+        self._streams = device.zeros(self.size, np.int64)
+        self._everywhere = device.put(np.ones(self.size, np.uint8))
+        self._scratch = device.zeros(self.rewards.shape, np.float64)
+        self._observations = {role: self._new_observation(role) for role in _ROLES}
+        self._observers: dict[RoleName, tuple[Any, ...]]
+        if first.observations == "compact":
+            guide = compact.guide(first, terrain, device)
+            self._observers = {
+                "agent": (compact.observe_agents, guide),
+                "planner": (compact.observe_planner,),
+            }
+        else:
+            self._observers = {
+                role: (full.observe, full.layout(first, role, device), role == "planner")
+                for role in _ROLES
+            }
+        self.clock = 0
+        """Steps taken in the current episode."""
+        self._adopt_schedules(self._everywhere)
+
+    def _new_observation(self, name: RoleName) -> Observation:
+        role, seats = self.spec.role(name), self.spec.n_agents if name == "agent" else 1
+        features = self.device.zeros((self.size, seats, role.features), np.float32)
+        mask = self.device.put(np.ones((self.size, seats, role.logits), np.uint8))
+        return Observation(features, mask)
+
+    def _adopt_schedules(self, where: Array) -> None:
+        episode.adopt_schedules(self.device, self.size, self.economy, where, self._scratch)
+
+    def draw_episode(self) -> None:
+        """Fill `episode_draws`. Override the `draw_` methods to replay another source's draws."""
+        arguments = self._streams, self.episode_draws, self._dry, self._skill_kinds
+        draws.draw_episode(self.device, self.size, *arguments)
+
+    def draw_step(self) -> None:
+        draws.draw_step(self.device, self.size, self._streams, self.step_draws)
+
+    def draw_rates(self) -> None:
+        draws.draw_uniform(self.device, self.size, self._streams, self.rate_draws)
+
+    def _start_episode(self) -> None:
+        self.draw_episode()
+        episode.start(self.device, self.size, self.economy, self._opening, self.episode_draws)
+        self._adopt_schedules(self._everywhere)
+        self.clock = 0
+
+    def reset(self, seeds: NDArray[np.int64]) -> None:
+        keys = np.array([-1 if s.seed is None else s.seed for s in self.settings], np.int64)
+        self.device.write(self._streams, derive(seeds, keys.repeat(self.envs)))
+        self.device.write(self.rewards, np.zeros(self.rewards.shape))
+        self.device.write(self.done, np.zeros(self.size, np.uint8))
+        self._start_episode()
+
+    def restart(self) -> None:
+        if self.clock == self.spec.episode_length:
+            self._start_episode()
+
+    @property
+    def planner_acts(self) -> bool:
+        return self.clock % self.spec.planner.period == 0
+
+    def observe(self, role: RoleName) -> Observation:
+        observation = self._observations[role]
+        kernel, *arguments = self._observers[role]
+        kernel(self.device, self.size, self.economy, *arguments, observation.features)
+        masks.KERNELS[role](self.device, self.size, self.economy, observation.mask)
+        return observation
+
+    def step(self, agent_actions: Array, planner_actions: Array) -> None:
+        if self.clock == self.spec.episode_length:
+            raise RuntimeError("the episode has ended: call restart before the next step")
+        device, economy = self.device, self.economy
+        self.draw_step()
+        if self.saez and self.clock % economy.rules.period == 0:
+            self.draw_rates()
+            saez.set_rates(device, self.size, economy, self.saez, self.rate_draws)
+        actions = agent_actions, planner_actions
+        episode.step(device, self.size, economy, self.step_draws, *actions, self.rewards, self.done)
+        self.clock += 1
+        if self.saez and self.clock % economy.rules.period == 0:
+            saez.remember_incomes(device, self.size, economy, self.saez)
+        if self.clock == self.spec.episode_length:
+            episode.close(device, self.size, economy, self._outcome)
+
+    def synchronise(self) -> None:
+        if self.saez:
+            saez.summarise(self.device, self.size, self.economy, self.saez)
+            saez.pool(self.device, self.members, self.saez)
+
+    def _stored(self) -> dict[str, Array]:
+        arrays = {name: getattr(self.economy, name) for name in _CHANGING}
+        arrays |= {f"outcome_{name}": array for name, array in self._outcome._asdict().items()}
+        if self.saez:
+            arrays |= {"saez_samples": self.saez.samples, "saez_shared": self.saez.shared}
+        return arrays | {"streams": self._streams, "rewards": self.rewards, "done": self.done}
+
+    def state(self) -> State:
+        return {name: self.device.get(array) for name, array in self._stored().items()}
+
+    def load_state(self, state: Mapping[str, NDArray[Any]]) -> None:
+        arrays = self._stored()
+        for name, array in arrays.items():
+            if name not in state or state[name].shape != array.shape:
+                raise InputError(f"the saved economy's {name} does not fit these settings.")
+        clocks = np.unique(state["counters"][:, at.STEP])
+        if len(clocks) > 1:
+            raise InputError("the saved economy's environments are not all at the same step.")
+        for name, array in arrays.items():
+            self.device.write(array, state[name])
+        self.clock = int(clocks[0])
+
+    def follow(self, other: Game, sources: NDArray[np.int64]) -> None:
+        if not isinstance(other, EconomyGame):
+            raise TypeError("an economy can only follow an economy")
+        rows = (sources[:, None] * other.envs + np.arange(self.envs) % other.envs).ravel()
+
+        def copy(mine: Array, theirs: Array, index: Any, columns: Any = slice(None)) -> None:
+            values = self.device.get(mine)
+            values[..., columns] = other.device.get(theirs)[index][..., columns]
+            self.device.write(mine, values)
+
+        own, lead = self.economy, other.economy
+        before = self.device.get(own.counters)
+        copy(own.counters, lead.counters, rows, [at.EPISODES, at.GOOD_STEPS])
+        changed = (self.device.get(own.counters) != before).any(axis=1)
+        self._adopt_schedules(self.device.put(changed.astype(np.uint8)))
+        if self.saez and other.saez:
+            copy(own.counters, lead.counters, rows, at.SAEZ_SAMPLES)
+            copy(own.ledger, lead.ledger, rows, [at.ELASTICITY, at.EARLIER_ELASTICITY])
+            copy(own.brackets, lead.brackets, rows, at.SAEZ_AVERAGE)
+            copy(self.saez.samples, other.saez.samples, rows)
+            copy(self.saez.shared, other.saez.shared, sources)
+
+    def metrics(self) -> list[dict[str, float]]:
+        outcome = [self.device.get(array) for array in self._outcome]
+        ledger = self.device.get(self.economy.ledger)
+        results = []
+        for member, settings in enumerate(self.settings):
+            rows = slice(member * self.envs, (member + 1) * self.envs)
+            own = episode.Outcome(*(array[rows] for array in outcome))
+            results.append(member_metrics(settings, own, ledger[rows]))
+        return results
+
+    def recorder(self) -> Recorder:
+        return EconomyRecorder(self.settings[0], self.economy, self.rewards, self.device)
