@@ -1,0 +1,39 @@
+import os
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+from support.runs import rows
+
+CHECKOUT = Path(__file__).parents[2]
+RUN_THE_COMMAND = """
+import ermas, ermas_envs, sys
+from importlib.metadata import distribution
+assert all(package.__file__.startswith(sys.argv[1]) for package in (ermas, ermas_envs))
+(command,) = distribution("ermas").entry_points.select(name="ermas")
+command.load()(["--run-dir", "run", "--device", "cpu", "--set", "general.episodes=1"])
+"""
+
+
+@pytest.mark.slow
+def test_the_wheel_has_the_presets_and_trains_outside_the_checkout(tmp_path):
+    pytest.importorskip("hatchling")
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
+    subprocess.run(build, cwd=CHECKOUT, check=True, capture_output=True)
+    site = tmp_path / "site"
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(site)
+    presets = [CHECKOUT / "yamls", site / "ermas/presets"]
+    ours, packed = ({p.relative_to(folder) for p in folder.rglob("*.yaml")} for folder in presets)
+    assert ours == packed != set()
+    done = subprocess.run(
+        [sys.executable, "-c", RUN_THE_COMMAND, site],
+        cwd=tmp_path,
+        env=os.environ | {"PYTHONPATH": str(site)},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    assert len(rows(tmp_path / "run")) == 1

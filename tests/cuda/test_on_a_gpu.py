@@ -1,0 +1,51 @@
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from support.engines import outer_loop
+from support.engines_cuda import CASES, SMALLEST, assert_close_states, bases
+from support.runs import checkpoint, rows, train
+
+from ermas.engine.rollout import play_stepwise
+from ermas_envs.device import CPU, Device
+
+pytestmark = [pytest.mark.gpu, pytest.mark.slow, pytest.mark.parametrize("case", CASES)]
+
+
+def test_an_outer_iteration_on_the_gpu_agrees_with_the_cpu(case, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    for base in bases(case, tmp_path):
+        loops = [outer_loop(SMALLEST, base, device) for device in (Device("cuda"), CPU)]
+        for loop in loops:
+            loop.iterate()
+        assert_close_states(*(loop.save()[0].state for loop in loops))
+
+
+def test_nothing_between_a_rollouts_steps_waits_for_the_gpu(case, tmp_path):
+    """Torch raises at any synchronisation from the first step's end to the last's."""
+    for base in bases(case, tmp_path):
+        engine = outer_loop(SMALLEST, base, Device("cuda")).engine
+        if engine.sides["agent"].tables is not None:
+            continue  # The whole rollout is one kernel.
+        engine.train()
+        modes = ["default"] + ["error"] * (engine.main.steps - 1)
+        try:
+            play_stepwise(
+                engine.main, len(modes), lambda *_, m=modes: torch.cuda.set_sync_debug_mode(m.pop())
+            )
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+        assert not modes
+
+
+def test_a_run_moves_from_the_gpu_to_the_cpu_and_back(case, tmp_path):
+    run = tmp_path / "run"
+    for base in bases(case, tmp_path):
+        for leg, device in enumerate(("cuda", "cpu", "cuda"), start=1):
+            result = train(run, SMALLEST | {"general.episodes": 10 * leg}, base, device=device)
+            assert result.summary["device"] == device
+        last = checkpoint(run)
+        assert [row["iteration"] for row in rows(run)] == list(range(1, last.iteration + 1))
+        assert last.episodes >= 30 and np.isfinite(last.state["agent_bank/weights"]).all()
+        shutil.rmtree(run)

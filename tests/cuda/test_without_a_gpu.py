@@ -1,0 +1,31 @@
+"""Numba chooses between CUDA and its simulator on import, so each check has its own process."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support.engines_cuda import CASES
+
+pytestmark = [pytest.mark.slow, pytest.mark.parametrize("case", CASES)]
+
+
+def check(name, case, folder, simulator):
+    paths = [str(Path(__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
+    done = subprocess.run(
+        [sys.executable, "-m", "support.engines_cuda", name, case, folder],
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(paths), "NUMBA_ENABLE_CUDASIM": simulator},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_the_cuda_kernels_agree_with_the_cpu_in_the_simulator(case, tmp_path):
+    check("simulate", case, tmp_path, simulator="1")
+
+
+def test_every_launched_kernel_compiles_for_a_gpu_and_one_that_allocates_does_not(case, tmp_path):
+    pytest.importorskip("numba_cuda")
+    check("compile_for_gpu", case, tmp_path, simulator="0")

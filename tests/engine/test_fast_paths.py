@@ -1,0 +1,76 @@
+"""Table rollouts and the fused update against step-by-step play and the update in torch."""
+
+import numpy as np
+import pytest
+from support.engines import outer_loop
+
+from ermas.engine.fused.learner import FusedTables
+from ermas.engine.rollout import play
+
+MODELS = {
+    "linear": {"custom_model": "ppo_linear"},
+    "fc": {"custom_model": "ppo_fc"},
+    "trunk": {
+        "custom_model": "ppo_fc",
+        "custom_model_config": {"shared_n": [9, 5], "pre_logits_n": [], "pre_values_n": [4, 3]},
+    },
+}
+# Small limits and several epochs, so that every clip is reached. The value's limit is no multiple
+# of the rate, or Adam's first step would put a linear critic exactly on the kink of the loss.
+CLIPPING = {
+    "lr": 0.01,
+    "clip_param": 0.05,
+    "vf_clip_param": 0.053,
+    "kl_coeff": 0.3,
+    "grad_clip": 0.5,
+}
+
+
+def engines(monkeypatch, changes):
+    """The same run with fused tables, with tables in torch, and step by step."""
+    fused = outer_loop(changes).engine
+    monkeypatch.setattr("ermas.engine.assembly.can_fuse", lambda model: False)
+    tables = outer_loop(changes).engine
+    monkeypatch.setattr("ermas.engine.assembly.table_states", lambda config: 0)
+    plain = outer_loop(changes).engine
+    assert isinstance(fused.sides["agent"].tables, FusedTables)
+    assert type(tables.sides["agent"].tables).__name__ == "Tables"
+    assert plain.sides["agent"].tables is None
+    return fused, tables, plain
+
+
+@pytest.mark.parametrize("game", ["nmatrix", "bimatrix"])
+@pytest.mark.parametrize("sharing", ["shared", "shared_with_index", "separate"])
+def test_a_table_rollout_records_what_stepwise_play_does(monkeypatch, game, sharing):
+    changes = {"env.env_name": game, "agent_policy.sharing": sharing, "ermas.teams": 2}
+    *fast, plain = engines(monkeypatch, changes | {"env.dr": 0.3, "env.action_perturb": 0.2})
+    for engine in (*fast, plain):
+        play(engine.main, 15), play(engine.main, 15)
+    for engine in fast:
+        np.testing.assert_array_equal(engine.returns(), plain.returns())
+        np.testing.assert_array_equal(
+            engine.evaluate([1], 3).returns, plain.evaluate([1], 3).returns
+        )
+        for role in ("agent", "planner"):
+            found, expected = (e.main.trajectories[role].rows for e in (engine, plain))
+            for name in ("actions", "log_probs", "values", "rewards", "discounts", "active"):
+                np.testing.assert_allclose(getattr(found, name), getattr(expected, name), atol=1e-5)
+
+
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("sharing", ["shared", "shared_with_index", "separate"])
+def test_the_fused_update_equals_the_one_in_torch(monkeypatch, model, sharing):
+    changes = {"agent_policy.sharing": sharing, "trainer.num_sgd_iter": 3, "ermas.teams": 2}
+    for section in ("agent_policy", "planner_policy"):
+        changes |= {f"{section}.{k}": v for k, v in (CLIPPING | {"model": MODELS[model]}).items()}
+    *fast, plain = engines(monkeypatch, changes)
+    for engine in (*fast, plain):
+        engine.probe([0, 1, 2], 1)
+        engine.set_multipliers(np.array([[[0.0, 1.0, 9.0], [2.0, 3.0, 4.0]]]))
+        engine.train()
+    for engine in fast:
+        for role in ("agent", "planner"):
+            found, expected = (e.sides[role].bank.state() for e in (engine, plain))
+            assert (expected["steps"] == 9).all()
+            for name in ("weights", "statistics", "hyper", "steps"):
+                np.testing.assert_allclose(found[name], expected[name], 1e-3, 2e-4, err_msg=name)

@@ -1,0 +1,154 @@
+"""Checks of the CUDA path that need no GPU. Each runs in a process of its own:
+
+python -m support.engines_cuda simulate|compile_for_gpu CASE FOLDER
+"""
+
+import sys
+import types
+import warnings
+from pathlib import Path
+
+import numpy as np
+import torch
+from support.engines import outer_loop
+from support.runs import ECONOMY, TINY, normal_form
+
+from ermas_envs.device import CPU, Device
+from ermas_envs.kernels import Kernel, rule
+
+SMALLEST = {
+    "trainer.num_envs_per_worker": 2,
+    "trainer.train_batch_size": 14,
+    "trainer.sgd_minibatch_size": 7,
+    "trainer.evaluation_num_episodes": 2,
+    "ermas.inner_me_iterations": 1,
+    "ermas.max_probes": 1,
+    "ermas.use_meta": True,
+    "agent_policy.kl_coeff": 0.1,
+}
+NOISY = TINY | {"env.max_time": 4, "env.dr": 0.2, "env.action_perturb": 0.3}
+COMPACT = {f"{role}_policy.model": {"custom_model": "ppo_fc"} for role in ("agent", "planner")}
+CASES = ("grids", "normal_form", "economy")
+MAX_PARAMETER_BYTES = 32764
+
+
+def bases(case, folder):
+    if case == "normal_form":
+        return [normal_form(folder, np.random.default_rng(0).normal(size=(2, 3, 2, 3)))]
+    if case == "economy":
+        short = ECONOMY | {"env.episode_length": 10}
+        return [short, short | COMPACT | {"env.observations": "compact"}]
+    # The last grid has too many states for tables, so it is played step by step.
+    large = {"env.env_width": 9}
+    return [NOISY, NOISY | {"env.env_name": "bimatrix"}, NOISY | large]
+
+
+def assert_close_states(found, expected):
+    assert found.keys() == expected.keys()
+    for name, array in expected.items():
+        tolerance = 1e-3 * (array.dtype.kind == "f")
+        if tolerance:
+            np.testing.assert_allclose(found[name], array, tolerance, tolerance, err_msg=name)
+        else:
+            np.testing.assert_array_equal(found[name], array, err_msg=name)
+
+
+def simulate(case, folder):
+    """An outer iteration with the CUDA kernels ends where one on the CPU does."""
+    for base in bases(case, folder):
+        loops = [outer_loop(SMALLEST, base, d) for d in (Device("cuda-simulator"), CPU)]
+        found, expected = (loop.iterate() for loop in loops)
+        np.testing.assert_allclose(found.probe, expected.probe, atol=1e-6)
+        assert_close_states(*(loop.save()[0].state for loop in loops))
+
+
+class Remote:
+    """Like an array on a GPU, it shows the host its sizes and none of its values."""
+
+    def __init__(self, values):
+        assert values.flags.c_contiguous
+        self._values = values
+        self.shape, self.dtype, self.size = values.shape, values.dtype, values.size
+        self.ndim = values.ndim
+
+    def __len__(self):
+        return self.shape[0]
+
+
+class RemoteDevice(Device):
+    def put(self, values):
+        return Remote(np.array(values, order="C"))
+
+    def get(self, array):
+        return array._values.copy()
+
+    def write(self, array, values):
+        array._values[...] = values
+
+    def tensor(self, array):
+        return torch.from_numpy(array._values)
+
+    def array(self, tensor):
+        return Remote(tensor.detach().numpy())
+
+
+def _opened(value):
+    assert not isinstance(value, np.ndarray | torch.Tensor), "a kernel was given a host array"
+    if isinstance(value, tuple):
+        return getattr(type(value), "_make", tuple)(map(_opened, value))
+    return value._values if isinstance(value, Remote) else value
+
+
+def _parameter_bytes(value):
+    if isinstance(value, tuple):
+        return sum(map(_parameter_bytes, value))
+    return 8 * (5 + 2 * value.ndim) if isinstance(value, np.ndarray) else 8
+
+
+def _ptx(kernel, arguments):
+    from numba import cuda
+    from numba.cuda import dispatcher
+    from numba.cuda.typing.typeof import typeof
+
+    dispatcher.get_current_device = lambda: types.SimpleNamespace(compute_capability=(9, 0))
+    signature = (typeof(1), typeof(arguments))
+    return cuda.compile_ptx(kernel.on_cuda.py_func, signature, cc=(9, 0))[0]
+
+
+@rule
+def _allocates(index, output):
+    output[index] = np.zeros(index + 1).sum()
+
+
+def compile_for_gpu(case, folder):
+    """Compile each kernel that a run launches, for the types that it is launched with."""
+    import pytest
+    from numba import typeof
+
+    launched = {}
+
+    def launch(kernel, device, count, *arguments):
+        arguments = _opened(arguments)
+        launched[kernel, typeof(arguments)] = arguments
+        for index in range(count):
+            kernel.body(index, *arguments)
+
+    Kernel.__call__ = launch
+    for base in bases(case, folder):
+        loop = outer_loop(SMALLEST, base, RemoteDevice("cuda-simulator"))
+        loop.iterate()
+        loop.engine.diagnostics()
+        loop.engine.record_episode(0, folder / "logs" / "episode", pictures=False)
+        loop.restore(loop.save())
+    assert len(launched) >= 6
+    for (kernel, _), arguments in launched.items():
+        print(kernel.body.__module__, kernel.body.__name__, flush=True)
+        assert _parameter_bytes(arguments) <= MAX_PARAMETER_BYTES
+        assert ".target sm_90" in _ptx(kernel, arguments)
+    with pytest.raises(Exception, match=r"zeros|NRT"):
+        _ptx(Kernel(_allocates), (np.zeros(2),))
+
+
+if __name__ == "__main__":
+    warnings.filterwarnings("ignore", "overflow", RuntimeWarning)  # Random streams wrap around.
+    globals()[sys.argv[1]](sys.argv[2], Path(sys.argv[3]))
