@@ -1,9 +1,13 @@
 """The CUDA side of a kernel. Imported only when a GPU, or its simulator, is in use."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 from numba import cuda
+
+# Small launches are deliberate: a batch has as many threads as it has environments.
+warnings.filterwarnings("ignore", message=".*will likely result in GPU under-utilization")
 
 
 def cuda_kernel(body: Callable[..., None]) -> Any:

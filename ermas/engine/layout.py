@@ -57,7 +57,7 @@ class Layout:
         policy = self._profiles().reshape(-1, self.agents + 1)
         learns = np.zeros(policy.shape, bool)
         count = self._general.num_training_agents
-        count = self.agents if count == -1 else count
+        count = self.agents if count == -1 or self.policies > 1 else count
         trained = np.arange(count) * self.agents // count
         learns[:, trained] = self._general.train_agents and agents_can_learn
         learns[:, -1] = self._general.train_planner and planner_can_learn

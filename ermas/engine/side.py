@@ -27,7 +27,7 @@ class Side:
 
     def learn(self, trajectory: Trajectory) -> None:
         """One PPO update of the policies that learned in `trajectory`."""
-        if trajectory.block is None or not trajectory.complete:
+        if trajectory.block is None or not trajectory.complete or not self.bank.model.size:
             return
         compute_advantages(trajectory)
         if self.tables is None:

@@ -108,7 +108,7 @@ def train(
     run_dir = Path(run_dir).expanduser()
     source = config_source(run_dir, config)
     # A run that has a checkpoint no longer needs the weights that it started from.
-    strict = not has_checkpoint(run_dir)
+    strict = not any(map(has_checkpoint, [run_dir, *run_dir.glob(f"{POINTS}/*")]))
     loaded = load_and_warn(
         source, overrides=overrides, bindings=bindings, seed=seed, seeds=seeds, strict=strict
     )

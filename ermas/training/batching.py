@@ -33,7 +33,8 @@ def batch_key(config: Config, start: Start) -> Hashable:
     for section in ("agent_policy", "planner_policy"):
         shared[section] = {key: values[section].get(key) for key in _POLICY_SHAPE}
     every_step = start.planner is not None and start.planner.description["every_step"]
-    return json.dumps(shared), config.env.batch_key(), start.agents is None, every_step
+    fresh_agents = config.general.restore_tf_weights_agents is None, start.agents is None
+    return json.dumps(shared), config.env.batch_key(), fresh_agents, every_step
 
 
 def check_memory(config: Config, device: Device) -> None:

@@ -52,6 +52,8 @@ class ExactRegret:
         games = [_strategies(settings) for settings in self._engine.team_settings(run)]
         planner = games[0].planner(self._engine.weights(run, "planner"))
         teams = games[0].agents(self._engine.weights(run, "agent"))
+        if not (np.isfinite(planner).all() and np.isfinite(teams).all()):
+            return list(np.full(teams.shape[:2], np.nan))  # This run has diverged.
         return [
             independent_regret(strategies.game, team, planner)[1]
             for strategies, team in zip(games, teams, strict=True)

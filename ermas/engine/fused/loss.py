@@ -76,10 +76,11 @@ def row_slopes(
         unit = np.uint64(network.logits_at + rows.actions[lane, row, 0])
         log_ratio = space.activations[unit, column] - rows.log_probs[lane, row]
         ratio, advantage = math.exp(log_ratio), rows.objective[lane, row]
-        plain, clipped = ratio * advantage, min(max(ratio, 1 - clip), 1 + clip) * advantage
-        policy_loss -= min(plain, clipped)
+        clipped = min(max(ratio, 1 - clip), 1 + clip)
+        free = (ratio - clipped) * advantage <= 0
+        policy_loss -= (ratio if free else clipped) * advantage
         kl += ratio - 1 - log_ratio
-        space.slopes[unit, column] += share * (kl_coeff * (ratio - 1) - plain * (plain <= clipped))
+        space.slopes[unit, column] += share * (kl_coeff * (ratio - 1) - ratio * advantage * free)
         for head in range(rows.targets.shape[2]):
             unit = np.uint64(network.values_at + head)
             old, target = rows.values[lane, row, head], rows.targets[lane, row, head]
