@@ -41,7 +41,7 @@ def compare_samplers() -> None:
     epsilons = np.array([0, 0.05, 0.1])
     print("| Games | Sampler | Mean gap | Largest gap | Mean excess | Largest excess |")
     print("|---|---|---|---|---|---|")
-    for shape in [(4, 4), (3, 3, 3), (10, 10)]:
+    for shape in [(4, 4), (3, 3, 3)]:
         games = np.random.default_rng(0).uniform(size=(100, *shape, len(shape)))
         best = [[point.worst_case for point in audit_normal_form(game, epsilons)] for game in games]
         for name, sampler in [

@@ -67,10 +67,10 @@ def find_saddle_point(
 
 def _largest_column(payoffs: Floats) -> float:
     squares = np.zeros(payoffs.shape[:-1])
-    for agent, actions in enumerate(squares.shape):
+    for agent in range(squares.ndim):
         own = payoffs[..., agent]
         mean, variance = own.mean(agent, keepdims=True), own.var(agent, keepdims=True)
-        squares += actions * (variance + (own - mean) ** 2)
+        squares += own.shape[agent] * (variance + (own - mean) ** 2)
     return float(squares.max())
 
 

@@ -25,7 +25,7 @@ MAX_MULTIPLIER = 100.0
 
 
 class Samples(NamedTuple):
-    """Time averages over the second half of a run. Every array starts with [games, samples]."""
+    """Time averages of play. Every array starts with [games, samples]."""
 
     joint: Floats
     """[…, A_0, …, A_{n−1}]"""
@@ -116,6 +116,5 @@ def sample_decoupled(
         regrets = np.maximum.reduceat(summed_gains, own.first_rows, axis=-1) / (iteration + 1)
         multipliers += MULTIPLIER_STEP * (regrets - batch.epsilons)
         multipliers = multipliers.clip(0, MAX_MULTIPLIER)
-        if iteration >= iterations // 2:
-            total += x
+        total += x
     return batch.samples(total, multipliers)

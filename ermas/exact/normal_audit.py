@@ -25,8 +25,8 @@ from ermas_envs.normal_form.table import NormalForm
 
 MAX_PROGRAM_ENTRIES = 4_000_000
 """Strategy profiles × deviations."""
-REPAIR_ENTRIES = 500_000
-SAMPLING_BUDGET = 400_000_000
+REPAIR_ENTRIES = 300_000
+SAMPLING_BUDGET = 100_000_000
 """Payoff entries × iterations, for each ε."""
 
 Method = Literal["auto", "program", "sampler"]
