@@ -10,6 +10,7 @@ from ermas.engine.rollout import play
 MODELS = {
     "linear": {"custom_model": "ppo_linear"},
     "fc": {"custom_model": "ppo_fc"},
+    "tabular": {"custom_model": "ppo_table"},
     "trunk": {
         "custom_model": "ppo_fc",
         "custom_model_config": {"shared_n": [9, 5], "pre_logits_n": [], "pre_values_n": [4, 3]},

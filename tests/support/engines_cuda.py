@@ -74,6 +74,10 @@ class Remote:
     def __len__(self):
         return self.shape[0]
 
+    def __getitem__(self, rows):
+        assert isinstance(rows, slice)
+        return Remote(self._values[rows])
+
 
 class RemoteDevice(Device):
     def put(self, values):
@@ -125,9 +129,12 @@ def compile_for_gpu(case, folder):
     import pytest
     from numba import typeof
 
-    launched = {}
+    launched, on_cpu = {}, Kernel.__call__
 
     def launch(kernel, device, count, *arguments):
+        if not device.is_cuda:  # Models choose their CPU kernels by where torch's tensors are.
+            on_cpu(kernel, device, count, *arguments)
+            return
         arguments = _opened(arguments)
         launched[kernel, typeof(arguments)] = arguments
         for index in range(count):
