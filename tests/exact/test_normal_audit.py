@@ -89,7 +89,13 @@ def test_samples_carry_their_real_regret_and_ignore_their_batch(sampler):
 
 def test_decoupled_agents_trade_their_slack_for_harm():
     samples = sample_decoupled(CHICKEN[None], [0, 3])
-    assert samples.regrets[0, 0].max() < 0.1 and samples.value[0, 1] < 0.1 < samples.value[0, 0]
+    assert samples.value[0, 1] < 0.1 < samples.value[0, 0]
+
+
+def test_decoupled_excess_regret_shrinks_as_the_run_grows():
+    games = random_games(20, (3, 3))
+    short, long = (sample_decoupled(games, [0], iterations=count) for count in (200, 3200))
+    assert long.regrets.max(axis=-1).mean() < short.regrets.max(axis=-1).mean() / 2
 
 
 def test_a_game_too_large_for_the_program_is_enclosed_by_sampling(monkeypatch):
