@@ -88,16 +88,17 @@ def test_compact_observations_are_bounded_and_keep_their_fields():
 
 
 def test_following_the_compact_routes_builds_houses_and_can_be_pictured(tmp_path):
+    """Routes go around water but not around others' houses, so nobody builds until late."""
     config = economy(observations="compact", episode_length=300, resource_regen_prob=0.01)
     game, generator = started([config], 8), np.random.default_rng(0)
     parts, recorder = game.spec.agent.slices(), game.recorder()
-    for _ in range(300):
+    for step in range(300):
         seen = game.observe("agent").features
         own, routes = seen[..., parts["self"]], seen[..., parts["routes"]].reshape(8, 4, 3, 5)
         need = np.where(own[..., 4] == 0, 0, np.where(own[..., 5] == 0, 1, 2))
         moves = np.take_along_axis(routes, need[..., None, None], 2)[:, :, 0, :4]
         move = 46 + (moves + generator.random(moves.shape)).argmax(-1)
-        agents = np.where(own[..., 6] == 1, 1, move)[..., None].astype(np.int32)
+        agents = np.where((own[..., 6] == 1) & (step >= 200), 1, move)[..., None].astype(np.int32)
         planner = random_actions(game, "planner", generator)
         game.step(agents, planner)
         recorder.after_step(agents, planner)

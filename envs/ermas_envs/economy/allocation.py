@@ -26,10 +26,10 @@ from ermas_envs.economy.routes import neighbour_table
 from ermas_envs.economy.settings import SAEZ_BUFFER, EconomySettings, PlannerReward
 
 # What stands in for a component that is not listed.
-_NO_BUILD = BuildSettings(payment=0, skill_dist="none")
-_NO_AUCTION = AuctionSettings(max_num_orders=1)
-_NO_GATHER = GatherSettings(skill_dist="none")
-_NO_TAX = TaxSettings(disable_taxes=True)
+_NO_BUILD = BuildSettings.model_validate({"payment": 0, "skill_dist": "none"})
+_NO_AUCTION = AuctionSettings.model_validate({"max_num_orders": 1})
+_NO_GATHER = GatherSettings.model_validate({"skill_dist": "none"})
+_NO_TAX = TaxSettings.model_validate({"disable_taxes": True})
 
 
 def _head(settings: EconomySettings, component: str) -> Head:

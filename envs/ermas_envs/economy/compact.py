@@ -78,7 +78,7 @@ def _offers(env: int, economy: Economy, cell: int, kind: int) -> bool:
 
 @rule
 def _write_neighbours(env: int, economy: Economy, agent: int, out: Array) -> int:
-    """For each move: a unit of stone, one of wood, a site, blocked. Returns the open moves' bits."""
+    """For each move: stone, wood, a site, blocked. Returns the open moves' bits."""
     open_moves = 0
     for index in range(4 * MOVES):
         out[index] = 0.0

@@ -15,7 +15,7 @@ _LOCATION = {"world-loc-col": 1, "world-loc-row": 1}
 
 def agent_heads(settings: "EconomySettings") -> dict[str, int]:
     """Each of an agent's heads in order, with its number of choices besides the no-op."""
-    heads = {}
+    heads: dict[str, int] = {}
     for component in settings.components:
         if auction := component.ContinuousDoubleAuction:
             names = [f"{side}_{good}" for good in GOODS for side in ("Buy", "Sell")]

@@ -15,7 +15,7 @@ TARGET, FIRST_MOVES, DISTANCE = range(3)
 
 
 def neighbour_table(terrain: Terrain) -> NDArray[np.int32]:
-    """[cells, moves]: the cell to the left, right, above and below, or -1 if there is no dry one."""
+    """[cells, moves]: the cell to the left, right, above and below, or -1 if it is not dry."""
     cells = np.where(terrain == WATER, -1, np.arange(terrain.size).reshape(terrain.shape))
     padded = np.pad(cells, 1, constant_values=-1)
     shifted = [padded[1:-1, :-2], padded[1:-1, 2:], padded[:-2, 1:-1], padded[2:, 1:-1]]
