@@ -6,13 +6,25 @@ from typing import TYPE_CHECKING, Any
 from ermas_envs.errors import InputError
 
 if TYPE_CHECKING:
+    from ermas.experiments.auditing.command import AuditResult, audit
     from ermas.experiments.evaluation.command import EvaluationResult, evaluate
     from ermas.experiments.train import RunFailedError, TrainResult, train
 
-__all__ = ["EvaluationResult", "InputError", "RunFailedError", "TrainResult", "evaluate", "train"]
+__all__ = [
+    "AuditResult",
+    "EvaluationResult",
+    "InputError",
+    "RunFailedError",
+    "TrainResult",
+    "audit",
+    "evaluate",
+    "train",
+]
 
 # Imported on first use, so that `import ermas` and `ermas --help` load neither torch nor Numba.
 _HOMES = {
+    "AuditResult": "ermas.experiments.auditing.command",
+    "audit": "ermas.experiments.auditing.command",
     "EvaluationResult": "ermas.experiments.evaluation.command",
     "evaluate": "ermas.experiments.evaluation.command",
     "RunFailedError": "ermas.experiments.train",

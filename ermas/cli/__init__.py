@@ -6,12 +6,13 @@ from typing import NoReturn
 
 import typer
 
+from ermas.cli.audit import audit
 from ermas.cli.evaluate import evaluate
 from ermas.cli.reproduce import reproduce
 from ermas.cli.terminal import exit_status, messages_on_stderr
 from ermas.cli.train import train
 
-COMMANDS = {"train": train, "eval": evaluate, "reproduce": reproduce}
+COMMANDS = {"train": train, "eval": evaluate, "audit": audit, "reproduce": reproduce}
 
 
 def _application() -> typer.Typer:

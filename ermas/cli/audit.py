@@ -1,0 +1,117 @@
+"""`ermas audit`"""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from ermas.cli import options
+from ermas.cli.evaluate import exit_on, print_tables
+from ermas.cli.terminal import logger
+
+if TYPE_CHECKING:
+    from ermas.experiments.auditing.command import AuditResult
+
+Target = Annotated[
+    str,
+    Argument(
+        metavar="TARGET",
+        help="A run, a checkpoint, a .nfg, .npy or .npz game, or with --config a weight file or "
+        "a built-in planner such as uniform or constant:K.",
+    ),
+]
+Epsilons = Annotated[
+    list[str] | None,
+    Option(
+        "--epsilon",
+        metavar="E1,E2",
+        help="The regrets tolerated. Default: 0, 5% and 20% of the episode length, or of a game "
+        "file's range of payoffs.",
+    ),
+]
+AsJson = Annotated[bool, Option("--json", help="Print only the curve, as JSON.")]
+Out = Annotated[
+    Path | None,
+    Option("--out", metavar="DIR", help="Where the results go. Default for a run: RUN/audit."),
+]
+Planner = Annotated[
+    str | None,
+    Option("--planner", metavar="K", help="In a game file: the planner's name, or number from 1."),
+]
+Strategy = Annotated[
+    str | None,
+    Option("--strategy", metavar="P1,P2", help="Its probabilities. Default: each action in turn."),
+]
+Method = Annotated[
+    str,
+    Option(
+        "--method",
+        metavar="auto|program|sampler|teams",
+        help="Force the linear program or the sampler of normal-form games, or adversary teams.",
+    ),
+]
+Effort = Annotated[
+    str, Option("--effort", metavar="quick|standard|thorough", help="How hard to search and check.")
+]
+Episodes = Annotated[
+    int | None, Option("--episodes", metavar="N", help="The training budget of adversary teams.")
+]
+
+
+def audit(
+    target: Target,
+    epsilons: Epsilons = None,
+    as_json: AsJson = False,
+    out: Out = None,
+    planner: Planner = None,
+    strategy: Strategy = None,
+    method: Method = "auto",
+    effort: Effort = "standard",
+    episodes: Episodes = None,
+    config: options.ConfigSource = None,
+    overrides: options.Overrides = None,
+    bindings: options.Bindings = None,
+    seed: options.Seed = None,
+    device: options.DeviceName = "auto",
+) -> None:
+    """Find a planner's worst case when each agent's regret is at most ε."""
+    from ermas.experiments.auditing import command
+
+    result = command.audit(
+        target,
+        ",".join(epsilons) if epsilons else None,
+        out=out,
+        planner=planner,
+        strategy=strategy,
+        config=config,
+        overrides=overrides or (),
+        bindings=bindings or (),
+        method=method,
+        effort=effort,
+        episodes=episodes,
+        seed=seed or 0,
+        device=device,
+    )
+    (_print_json if as_json else _print_text)(result)
+    exit_on(result.errors)
+
+
+def _print_json(result: "AuditResult") -> None:
+    from ermas.experiments.auditing.findings import printed_point, reasons
+
+    print(json.dumps({"curve": [printed_point(point) for point in result.curve]}, indent=2))
+    for line in result.notes + reasons(result.curve):
+        logger.info("%s", line)
+
+
+def _print_text(result: "AuditResult") -> None:
+    from ermas.experiments.auditing.findings import curve_table, explanations
+
+    print_tables([curve_table(result.curve, result.objective)])
+    for line in explanations(result.curve) + result.notes:
+        print(line)
+    if (step := result.audited.get("step")) is not None:
+        print(f"Checkpoint: step {step:,}")
+    if result.folder:
+        print(f"Results: {result.folder / 'audit.json'}\nPlot: {result.folder / 'audit.png'}")

@@ -1,0 +1,97 @@
+"""Check trained teams with fresh, longer probes, on episodes that training never saw."""
+
+import json
+import math
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from ermas.config import Config
+from ermas.engine.interface import Floats, Start
+from ermas.engine.native import NativeEngine
+from ermas.engine.states import below, join
+from ermas.experiments.auditing.adversaries import Budget
+from ermas.experiments.auditing.request import SEEDS
+from ermas.experiments.evaluation.intervals import Estimate, estimate
+from ermas.runs.files import write_json
+from ermas.runs.store import CHECKPOINTS, CheckpointStore
+from ermas.training.jobs import Job
+from ermas.training.multipliers import probed_agents
+from ermas_envs.device import Device
+
+Check = dict[str, Any]
+"""A team's `planner_return` and `max_regret`, with their `interval` and `regret_interval`."""
+
+
+def checking_config(config: Config, budget: Budget) -> Config:
+    """All teams are checked with one seed, so that chance affects them alike."""
+    iterations = budget.probe_factor * config.ermas.inner_me_iterations
+    return config.updated(
+        {
+            "ermas.use_ermas": True,
+            "ermas.use_me_weight_sync": True,
+            "ermas.inner_me_iterations": max(iterations, budget.least_probe_iterations),
+            "trainer.evaluation_num_episodes": budget.check_episodes,
+            "trainer.seed": (config.trainer.seed or 0) + SEEDS,
+        }
+    )
+
+
+def check_teams(job: Job, budget: Budget, device: Device) -> list[Check]:
+    """One for each team of a finished job, or none if a probe diverged. Done once, then read."""
+    config = checking_config(job.config, budget)
+    path = job.path / f"check-{config.ermas.inner_me_iterations}x{budget.check_episodes}.json"
+    with suppress(OSError, ValueError, TypeError):
+        return list(json.loads(path.read_bytes()))
+    checks = _probe(_engine(job, config, device), config)
+    write_json(path, checks)
+    return checks
+
+
+def _engine(job: Job, config: Config, device: Device) -> NativeEngine:
+    checkpoint, _ = CheckpointStore(job.path / CHECKPOINTS).newest()
+    assert checkpoint is not None
+    engine = NativeEngine([config], [Start(checkpoint.agents, checkpoint.planner)], device)
+    # What outlives episodes, such as the Saez formula's samples, is as training left it.
+    engine.main.load_state(below("main", join([checkpoint.state])))
+    return engine
+
+
+def _probe(engine: NativeEngine, config: Config) -> list[Check]:
+    layout = engine.layout
+    gains: dict[int, Floats] = {}
+    for turn in range(math.ceil(layout.agents / layout.probed)):
+        agents = probed_agents(turn, layout.agents, layout.probed)
+        engine.probe(agents, config.ermas.inner_me_iterations)
+        returns = engine.evaluate(agents, turn).returns[0]
+        for member, agent in enumerate(agents, start=1):
+            gains[agent] = returns[:, member, :, agent] - returns[:, 0, :, agent]
+        if not (engine.finite().all() and np.isfinite(returns).all()):
+            return []
+    return [
+        summarise(returns[team, 0, :, -1], [each[team] for each in gains.values()])
+        for team in range(layout.teams)
+    ]
+
+
+def summarise(planner_returns: Floats, gains: list[Floats]) -> Check:
+    """From each episode's return, and each agent's gain from its probe in that episode.
+
+    An agent can always keep its policy, so no regret is below 0. Each end of the regret's interval
+    is the largest over agents.
+    """
+    value = estimate(planner_returns.tolist())
+    regrets = [estimate(each.tolist()) for each in gains]
+    lows, highs = zip(*map(_interval, regrets), strict=True)
+    return {
+        "planner_return": value.mean,
+        "interval": _interval(value),
+        "max_regret": max(0.0, *(each.mean for each in regrets)),
+        "regret_interval": [max(0.0, *lows), max(0.0, *highs)],
+    }
+
+
+def _interval(value: Estimate) -> list[float]:
+    margin = value.margin or 0.0
+    return [value.mean - margin, value.mean + margin]

@@ -1,0 +1,50 @@
+"""Choose how to audit a planner: exactly if its game and its network allow, else by estimates."""
+
+import logging
+
+from ermas.engine.devices import choose_device
+from ermas.experiments.auditing.estimates import Estimation
+from ermas.experiments.auditing.findings import Plan
+from ermas.experiments.auditing.grids import audit_grid, grid_obstacle, is_recurrent
+from ermas.experiments.auditing.repeated import audit_repeated
+from ermas.experiments.auditing.request import Request
+from ermas.experiments.auditing.subjects import Subject
+from ermas.training.jobs import Options
+from ermas_envs.errors import InputError
+from ermas_envs.normal_form.settings import NormalFormSettings
+
+logger = logging.getLogger("ermas")
+
+
+def plan_subject(subject: Subject, request: Request, device: str, progress: bool) -> Plan:
+    game, audited, home = subject.config.env, subject.description, subject.home
+    options, obstacle = (
+        Options(choose_device(device), progress=progress),
+        _obstacle(subject, request),
+    )
+    repeated = isinstance(game, NormalFormSettings)
+    if request.method in ("program", "sampler") and (obstacle or not repeated):
+        raise InputError(
+            f"--method {request.method}: needs a normal-form game, and a planner without memory. "
+            "Leave it out."
+        )
+    if obstacle:
+        note = f"{obstacle}, so the figures are estimates."
+        return Plan(
+            audited, Estimation(subject, request, options).run, home, [note, *subject.notes]
+        )
+    if request.episodes:
+        logger.warning("--episodes is not used: this audit is exact, and trains no team.")
+    if isinstance(game, NormalFormSettings):
+        return Plan(
+            audited, lambda _: audit_repeated(game, subject.planner, request), home, subject.notes
+        )
+    return Plan(audited, lambda _: audit_grid(subject, request), home, subject.notes)
+
+
+def _obstacle(subject: Subject, request: Request) -> str | None:
+    if request.method == "teams":
+        return "Adversary teams were asked for"
+    if not isinstance(subject.config.env, NormalFormSettings) and (found := grid_obstacle(subject)):
+        return found
+    return "This planner has a memory" if is_recurrent(subject.planner) else None

@@ -1,0 +1,62 @@
+"""What a user asks of an audit, checked."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import cast
+
+from ermas.config.policy import MAX_FLOAT32
+from ermas.exact.points import checked_epsilons
+from ermas.exact.recipes import BUDGETS, Effort
+from ermas_envs.errors import InputError
+
+METHODS = ("auto", "program", "sampler", "teams")
+DEFAULT_SHARES = (0.0, 0.05, 0.2)
+MOST_EPSILONS = 1000
+SEEDS = 2**32
+
+Numbers = str | float | Iterable[float]
+
+
+@dataclass(frozen=True)
+class Request:
+    given_epsilons: list[float] | None
+    method: str
+    effort: Effort
+    episodes: int | None
+
+    def epsilons(self, scale: float) -> list[float]:
+        """In rising order. By default they are shares of `scale`."""
+        defaults = [float(f"{share * scale:.6g}") for share in DEFAULT_SHARES]
+        return sorted(set(self.given_epsilons or defaults))
+
+
+def parse_numbers(given: Numbers, option: str, example: str) -> list[float]:
+    try:
+        if isinstance(given, str):
+            return [float(part) for part in given.replace("−", "-").replace(",", " ").split()]
+        return [float(each) for each in (given if isinstance(given, Iterable) else [given])]
+    except (ValueError, TypeError, OverflowError):
+        raise InputError(f"{option} {given}: write numbers, as in {option} {example}.") from None
+
+
+def checked_request(
+    epsilon: Numbers | None, method: str, effort: str, episodes: int | None, seed: int
+) -> Request:
+    for option, value, choices in [("--method", method, METHODS), ("--effort", effort, BUDGETS)]:
+        if value not in choices:
+            raise InputError(f"{option} {value}: choose from {', '.join(choices)}.")
+    if episodes is not None and not 1 <= episodes <= 10**12:
+        raise InputError(f"--episodes {episodes}: must be from 1 to {10**12:,}.")
+    if not 0 <= seed < SEEDS:
+        raise InputError(f"--seed {seed}: must be from 0 to {SEEDS - 1}.")
+    epsilons = None if epsilon is None else _epsilons(epsilon)
+    return Request(epsilons, method, cast(Effort, effort), episodes)
+
+
+def _epsilons(given: Numbers) -> list[float]:
+    values = checked_epsilons(parse_numbers(given, "--epsilon", "0,10,50"))
+    if len(values) > MOST_EPSILONS or max(map(abs, values)) > MAX_FLOAT32:
+        raise InputError(
+            f"--epsilon: give at most {MOST_EPSILONS:,} values, each within ±{MAX_FLOAT32:.2g}."
+        )
+    return values

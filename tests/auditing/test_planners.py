@@ -1,0 +1,122 @@
+import errno
+import json
+import shutil
+import tempfile
+
+import numpy as np
+import pytest
+from support.runs import PLAIN_PPO, configure, contents, normal_form, train, values
+
+import ermas
+from ermas.exact.recheck import witness_regret
+from ermas.exact.witness_file import load_witnesses
+from ermas.runs.checkpoints import read_weights
+from ermas.runs.files import locked_directory
+from ermas_envs.device import CPU
+
+SMALL = {"env.n_agents": 2, "ermas.teams": 2, "trainer.evaluation_num_episodes": 2000} | PLAIN_PPO
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    return train(tmp_path_factory.mktemp("run"), SMALL).run_dir
+
+
+@pytest.fixture
+def run(trained, tmp_path):
+    return shutil.copytree(trained, tmp_path / "run")
+
+
+def draw(rng, probabilities):
+    return (probabilities.cumsum(axis=1)[:, :-1] < rng.random((len(probabilities), 1))).sum(axis=1)
+
+
+def played(settings, witness, planner, episodes=10_000):
+    """The planner's returns in the simulator."""
+    rng, game = np.random.default_rng(0), settings.game_class()([settings], episodes, CPU)
+    game.reset(rng.integers(2**62, size=episodes))
+    lots, returns = rng.choice(len(witness.weights), episodes, p=witness.weights), 0
+    for time in range(game.spec.episode_length):
+        state = game.arrays.seen[:, 1]
+        tables = np.array([profile.policy.dense(time, 9) for profile in witness.profiles])
+        moves = np.stack(np.divmod(draw(rng, tables[lots, state]), 3), axis=1)[..., None]
+        game.step(moves.astype(np.int32), draw(rng, planner[state]).astype(np.int32)[:, None, None])
+        returns = returns + game.rewards[:, -1]
+    return returns
+
+
+def test_the_saved_witnesses_give_the_reported_returns_while_the_run_is_locked(run):
+    with locked_directory(run):
+        result = ermas.audit(run, effort="quick")
+    record, settings = json.loads((run / "audit/audit.json").read_text()), configure(SMALL).env
+    assert [point["epsilon"] for point in record["curve"]] == [0, 0.5, 2]
+    assert record["curve"] == result.curve and record["learned_teams"] == 2
+    assert record["audited"]["step"] == 480 and record["audited"]["game"]["env_width"] == 3
+    witnesses = load_witnesses(run / "audit/witnesses.safetensors")
+    planner = np.load(run / "audit/planner.npy")
+    for point in record["curve"]:
+        witness = witnesses[point["witness"]]
+        returns = played(settings, witness, planner)
+        assert abs(returns.mean() - point["worst_case"]) < 4 * returns.std() / len(returns) ** 0.5
+        assert (
+            witness_regret(settings.markov(), witness, planner)[1].max() < point["epsilon"] + 1e-5
+        )
+        assert point["lower_bound"] <= point["worst_case"]
+
+
+def test_a_checkpoint_is_audited_apart_from_its_run(run):
+    result = ermas.audit(run / "ckpts/step-480", 1, effort="quick")
+    assert result.folder == run / "audit/step-480" and (result.folder / "audit.png").exists()
+
+
+def test_a_run_that_cannot_be_written_is_audited_without_saving(run, monkeypatch, caplog):
+    def refuse(**_):  # File modes do not bind root.
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    monkeypatch.setattr(tempfile, "TemporaryFile", refuse)
+    before, result = contents(run), ermas.audit(run, 1, effort="quick")
+    assert result.folder is None and result.curve[0]["worst_case"] is not None
+    assert contents(run) == before and "--out" in caplog.text
+
+
+def test_a_staged_run_is_audited_at_its_last_stage_without_aids_to_training(tmp_path):
+    stages = [{"name": "z", "share": 1}, {"name": "a", "share": 1, "env": {"perturb": 0.5}}]
+    run = train(tmp_path, SMALL | {"stages": stages}).run_dir
+    result = ermas.audit(run, 1, effort="quick")
+    assert result.folder == run / "audit" and "stages/a/" in result.audited["checkpoint"]
+    assert result.audited["game"]["perturb"] == 0 and "env.perturb" in result.notes[0]
+
+
+def test_built_in_planners_play_what_they_say(tmp_path):
+    for name, expected in [("uniform", [1 / 3] * 3), ("constant:2", [0, 0, 1])]:
+        ermas.audit(name, 1, config=values(SMALL), effort="quick", out=tmp_path)
+        np.testing.assert_allclose(np.load(tmp_path / "planner.npy"), [expected] * 27)
+
+
+def test_a_normal_form_run_is_audited_in_episode_units(tmp_path):
+    payoffs = np.random.default_rng(0).random((2, 3, 2, 3))
+    run = train(tmp_path / "run", PLAIN_PPO, normal_form(tmp_path, payoffs)).run_dir
+    curve = ermas.audit(run, [0, 1]).curve
+    strategy = json.loads((run / "audit/audit.json").read_text())["strategy"]
+    rounds = ermas.audit(tmp_path / "game.npy", [0, 0.1], planner=3, strategy=strategy).curve
+    assert [p["worst_case"] for p in curve] == pytest.approx([10 * p["worst_case"] for p in rounds])
+    weights = read_weights(max(run.glob("ckpts/*/planner.safetensors")))
+    odds = np.exp(weights.tensors["logits/kernel"].ravel() + weights.tensors["logits/bias"].ravel())
+    assert strategy == pytest.approx(odds / odds.sum(), abs=1e-6)
+
+
+def test_targets_that_are_not_one_planner_are_refused_plainly(run, tmp_path):
+    (tmp_path / "sweep/points/a").mkdir(parents=True)
+    (tmp_path / "empty").mkdir()
+    for target, options, message in [
+        (tmp_path / "sweep", {}, "is a sweep"),
+        (tmp_path / "empty", {}, "has no checkpoint"),
+        (tmp_path / "missing", {}, "no such file"),
+        ("uniform", {}, "Pass --config"),
+        (run, {"planner": 1}, "not a game file"),
+        (run, {"method": "sampler"}, "needs a normal-form game"),
+        (run, {"overrides": ["env.n_agents=3", "env.num_players=3"]}, "does not fit this game"),
+    ]:
+        with pytest.raises(ermas.InputError, match=message):
+            ermas.audit(target, **options)
+    assert not (run / "audit").exists() and not any((tmp_path / "empty").iterdir())
