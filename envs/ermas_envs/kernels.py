@@ -5,7 +5,6 @@ below a count. Neither may allocate, so whatever compiles for the CPU also fits 
 """
 
 import hashlib
-import re
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -39,18 +38,13 @@ def vector_rule(function: F) -> F:
 
 @cache
 def _source_digest(folder: Path) -> str:
-    """Digest of the modules in `folder` that hold rules, or types and constants for them."""
-    digest = hashlib.sha256()
-    for path in sorted(folder.glob("*.py")):
-        source = path.read_bytes()
-        if re.search(rb"@(vector_)?rule|NamedTuple|IntEnum", source):
-            digest.update(source)
-    return digest.hexdigest()
+    sources = (path.read_bytes() for path in sorted(folder.glob("*.py")))
+    return hashlib.sha256(b"".join(sources)).hexdigest()
 
 
 def _cache_name(functions: tuple[Callable[..., Any], ...]) -> str:
     """A name that changes with the source. Numba's own cache misses edits to called functions."""
-    digest = hashlib.sha256((Path(__file__).parent / "streams.py").read_bytes())
+    digest = hashlib.sha256(_source_digest(Path(__file__).parent).encode())
     for function in functions:
         digest.update(f"{function.__module__}.{function.__qualname__}".encode())
         module_file = getattr(sys.modules.get(function.__module__), "__file__", None)
@@ -75,7 +69,7 @@ def _loop_over(body: Callable[..., None]) -> Callable[[int, Any], int]:
 
     def loop(count: int, args: Any) -> int:
         address, callback = pointers_to(compiled, args)
-        return spread(count, address, callback)
+        return int(spread(count, address, callback))
 
     return loop
 

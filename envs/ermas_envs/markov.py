@@ -35,4 +35,4 @@ class MarkovGame:
 
     @property
     def n_agents(self) -> int:
-        return self.rewards.shape[1] - 1
+        return int(self.rewards.shape[1]) - 1

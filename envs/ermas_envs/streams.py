@@ -24,7 +24,7 @@ def uniform(streams: Array, index: int) -> float:
     """The next draw in [0, 1) of stream `index`."""
     state = np.int64(streams[index] + np.int64(-0x61C8864680B583EB))  # _GOLDEN, signed
     streams[index] = state
-    return np.int64(mix(np.uint64(state)) >> np.uint64(11)) * 2.0**-53  # type: ignore[return-value]
+    return np.int64(mix(np.uint64(state)) >> np.uint64(11)) * 2.0**-53
 
 
 @rule

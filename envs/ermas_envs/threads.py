@@ -16,7 +16,7 @@ _WORD = ir.IntType(64)
 _CALLBACK = ir.FunctionType(_WORD, [_WORD, _WORD])
 
 
-@intrinsic
+@intrinsic  # type: ignore[untyped-decorator]
 def pointers_to(typing_context: Any, body: Any, args: Any) -> Any:
     """Addresses of `args` and of a C function `(index, address) → failed` that calls `body`."""
     compiled = body.dispatcher.get_compile_result(types.none(types.int64, *args))
@@ -39,7 +39,7 @@ def pointers_to(typing_context: Any, body: Any, args: Any) -> Any:
     return types.UniTuple(types.int64, 2)(body, args), generate
 
 
-@intrinsic
+@intrinsic  # type: ignore[untyped-decorator]
 def _call(typing_context: Any, callback: Any, index: Any, args: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.call(builder.inttoptr(values[0], _CALLBACK.as_pointer()), values[1:])
@@ -47,7 +47,7 @@ def _call(typing_context: Any, callback: Any, index: Any, args: Any) -> Any:
     return types.int64(types.int64, types.int64, types.int64), generate
 
 
-@numba.njit(parallel=True, cache=True)
+@numba.njit(parallel=True, cache=True)  # type: ignore[untyped-decorator]
 def spread(count: int, args: int, callback: int) -> int:
     """Call back for every index below `count`, and return how many calls failed."""
     if count == 1:  # No thread is touched, so single environments work in forked processes.

@@ -1,7 +1,7 @@
 """The `ermas` command. Results go to standard output, and everything else to standard error."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 import typer
@@ -12,7 +12,12 @@ from ermas.cli.reproduce import reproduce
 from ermas.cli.terminal import exit_status, messages_on_stderr
 from ermas.cli.train import train
 
-COMMANDS = {"train": train, "eval": evaluate, "audit": audit, "reproduce": reproduce}
+COMMANDS: dict[str, Callable[..., None]] = {
+    "train": train,
+    "eval": evaluate,
+    "audit": audit,
+    "reproduce": reproduce,
+}
 
 
 def _application() -> typer.Typer:

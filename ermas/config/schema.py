@@ -36,7 +36,7 @@ class GeneralSettings(Section):
     """The budget, who learns, and where weights come from."""
 
     episodes: Count
-    """The budget, in episodes of the main member. Probes are extra."""
+    """The budget: episodes' worth of training steps, summed over teams. Probes are extra."""
     schedule_episodes: Count | None = None
     """The budget that the schedules were written for: they stretch by `episodes` over this."""
     train_planner: bool = True

@@ -17,6 +17,7 @@ from ermas.engine.interface import Evaluation, Floats, Start
 from ermas.engine.layout import Layout
 from ermas.engine.rollout import play, play_stepwise
 from ermas.engine.seating import Seating
+from ermas.engine.side import Side
 from ermas.engine.states import below, join, prefixed, split
 from ermas.models.blueprint import Blueprint
 from ermas.runs.checkpoints import Weights
@@ -45,7 +46,7 @@ class NativeEngine:
             for seed in seeds
         ]
         game = self._game(1, config.trainer.envs)
-        self.sides = {
+        self.sides: dict[RoleName, Side] = {
             "agent": build_side(configs, "agent", layout.count, game),
             "planner": build_side(configs, "planner", layout.runs, game),
         }

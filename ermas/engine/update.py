@@ -75,7 +75,9 @@ class _Sequences:
 def _take(tensor: Tensor, lane: Tensor, row: Tensor) -> Tensor:
     """tensor[lane, row], by the fastest gather that torch has."""
     index = lane * tensor.shape[1] + row
-    return tensor.flatten(0, 1).index_select(0, index.flatten()).unflatten(0, index.shape)
+    return (
+        tensor.flatten(0, 1).index_select(0, index.flatten()).view(*index.shape, *tensor.shape[2:])
+    )
 
 
 def _learn_minibatch(sequences: _Sequences, slots: Tensor, chosen: Tensor) -> Tensor:

@@ -19,7 +19,8 @@ def scheduled_value(config: Config, role: RoleName, name: str, timesteps: int) -
     points = getattr(policy, f"{name}_schedule")
     if points is None:
         return float(getattr(policy, name))
-    return float(np.interp(timesteps / config.schedule_stretch, *zip(*points, strict=True)))
+    steps, values = np.array(points, float).T
+    return float(np.interp(timesteps / config.schedule_stretch, steps, values))
 
 
 def apply_schedules(engine: Engine, configs: Sequence[Config], timesteps: int) -> None:

@@ -19,7 +19,6 @@ command.load()(["--run-dir", "run", "--device", "cpu", "--set", "general.episode
 
 @pytest.mark.slow
 def test_the_wheel_has_the_presets_and_trains_outside_the_checkout(tmp_path):
-    pytest.importorskip("hatchling")
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
     subprocess.run(build, cwd=CHECKOUT, check=True, capture_output=True)
     site = tmp_path / "site"

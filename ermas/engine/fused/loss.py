@@ -97,9 +97,9 @@ def logit_slopes(
     first: int, actions: int, space: Workspace, count: int, bonus: float, share: float, sums: Array
 ) -> None:
     """Carry the slopes through the softmax, and add those of the entropy `bonus`."""
-    mean_entropy = 0.0
+    mean_entropy = np.float64(0.0)
     for column in range(count):
-        total = entropy = 0.0
+        total, entropy = np.float64(0.0), np.float64(0.0)
         for unit in range(first, first + actions):
             log_prob = max(space.activations[unit, column], LOWEST_LOG_PROB)
             total += space.slopes[unit, column]
