@@ -22,6 +22,8 @@ TINY = {
 }
 FIG3 = TINY | {
     "only": ["ppo", "ermas", "oracle"],
+    "config.agent_policy.lr": 0.05,
+    "config.planner_policy.lr": 0.05,
     "test_agents.general.episodes": 40,
     "methods.ermas.candidates": [{"ermas": {"initial_lambda": {"SWEEP": [8, 0]}}}],
     "test.seeds": 2,
@@ -70,6 +72,7 @@ def test_each_method_condition_and_seed_has_one_row_in_each_panel(fig3):
         for condition in ("nominal", "perturb=1", "dr=0.5")
         for seed in (0, 1)
     )
+    assert [row for row in rows if row["max_regret"] is not None] == where(rows, table=0, seed=0)
     assert distinct(rows, "planner_steps") == [160 * 20]
 
 
@@ -136,7 +139,8 @@ def test_saved_preset_lists_the_same_runs(fig3):
 
 @pytest.mark.slow
 def test_every_adversary_faces_the_same_frozen_planner(tmp_path):
-    reproduce("fig5", tmp_path, "quick", overrides=TINY | {"seeds": 2}, progress=False)
+    changes = {"seeds": 2, "config.general.ckpt_frequency_steps": 1600}
+    reproduce("fig5", tmp_path, "quick", overrides=TINY | changes, progress=False)
     runs = sorted(tmp_path.glob("training/*/*"))
     kernels = [load_weights(str(run), "planner").tensors["logits/kernel"] for run in runs]
     assert len(runs) == 12 and all(np.array_equal(kernel, kernels[0]) for kernel in kernels)
@@ -144,7 +148,9 @@ def test_every_adversary_faces_the_same_frozen_planner(tmp_path):
     fixed = where(curves, family="fixed_lambda", setting="initial_lambda=0.1", seed=0)
     assert [row["steps"] for row in fixed] == list(range(400, 3201, 400))
     assert distinct(fixed, "mean_lambda") == [0.1]
-    assert all(row["max_regret"] >= 0 for row in curves)
+    exact = {row["steps"]: row["max_regret"] for row in fixed if row["max_regret"] is not None}
+    (final,) = where(read_results(tmp_path / "results.csv"), method=fixed[0]["method"], seed=0)
+    assert list(exact) == [1600, 3200] and exact[1600] != exact[3200] == final["max_regret"]
 
 
 @pytest.mark.parametrize("budget", ["quick", "standard", "paper"])

@@ -58,6 +58,7 @@ validation:
 test:
   tables: [0]
   seeds: 8
+  regret_seeds: 2
   conditions: {perturb: [0.1, 0.2, 0.3, 0.4, 0.5, 0.6]}
 worst_cases:
   spite: [perturb]
@@ -81,6 +82,6 @@ budgets:
       planner_policy: {lr: 0.0001}
     test_agents: {general: {episodes: 3000}}
     validation: {tables: [100, 101, 102], seeds: 4}
-    test: {seeds: 16}
+    test: {seeds: 16, regret_seeds: 16}
     shared_agents: true
     audit: {seeds: 16, effort: thorough}

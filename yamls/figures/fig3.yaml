@@ -6,7 +6,7 @@ config:
   # 2,880,000 steps, which is a whole number of outer iterations for every method.
   general: {episodes: 5748}
 test_agents:
-  general: {episodes: 1796}
+  general: {episodes: 1437}
   trainer: {evaluation_num_episodes: 32}
 
 methods:
@@ -61,6 +61,7 @@ validation:
 test:
   tables: [0, 1, 2]
   seeds: 8
+  regret_seeds: 2
   conditions:
     perturb: [0.25, 0.5, 1]
     concav: [0.05, 0.1, 0.2]
@@ -72,7 +73,7 @@ worst_cases:
   other conditions: [concav, action_perturb, dr]
 audit:
   methods: [ppo, ermas_paper, ermas, randomisation]
-  seeds: 4
+  seeds: 2
 
 budgets:
   quick:
@@ -82,13 +83,14 @@ budgets:
     validation: {seeds: 1, conditions: {action_perturb: []}}
     test:
       tables: [0, 1]
-      seeds: 3
-      conditions: {perturb: [0.5, 1], concav: [0.1], action_perturb: [0.1], dr: [0.5]}
+      seeds: 2
+      regret_seeds: 1
+      conditions: {perturb: [1], concav: [], action_perturb: [], dr: [0.5]}
     audit: {methods: [ppo, ermas], seeds: 1}
   standard: {}
   paper:
     config: {general: {episodes: 10000}}
     test_agents: {general: {episodes: 10000}}
     validation: {tables: [100, 101, 102], seeds: 4, conditions: {dr: [0.5]}}
-    test: {seeds: 16}
+    test: {seeds: 16, regret_seeds: 16}
     audit: {seeds: 16, effort: thorough}

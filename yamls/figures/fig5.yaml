@@ -3,9 +3,9 @@ title: "Figure 5: adversaries against one frozen planner in the N-matrix game"
 
 config:
   env: {env_name: nmatrix, env_width: 7, max_time: 500}
-  # 24 outer iterations. Each computes the exact regret once.
-  general: {episodes: 2874, train_planner: false}
-  ermas: {use_ermas: true, log_exact_regret: true}
+  # 1,440,000 steps. Exact regret is costly, so it is computed only at each kept checkpoint.
+  general: {episodes: 2874, ckpt_frequency_steps: 240000, train_planner: false}
+  ermas: {use_ermas: true}
 
 methods:
   adaptive_lambda:
@@ -23,18 +23,19 @@ methods:
       - ermas: {metascale: {SWEEP: [0.05, 0.2, 1]}}
 
 seeds: 8
-audit: {effort: standard}
+regret_seeds: 4
 
 budgets:
   quick:
-    config: {general: {episodes: 718}}
+    config: {general: {episodes: 718, ckpt_frequency_steps: 120000}}
     most_candidates: 2
     seeds: 3
-    audit: {effort: quick}
+    regret_seeds: 1
   standard: {}
   paper:
     config:
       general: {episodes: 10000}
       ermas: {inner_main_iterations: 2, alpha_lr: 0.001}
     seeds: 16
+    regret_seeds: 16
     audit: {effort: thorough}

@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 from ermas.config import Config
@@ -19,7 +20,7 @@ from ermas.training.starts import load_weights
 from ermas.training.strategies import Strategies
 from ermas_envs.protocol import SettingError
 
-FIGURES_FILE = "figures.json"
+FIGURES_FILE, REGRET_FILE = "figures.json", "regret.json"
 
 strategies_of = lru_cache(maxsize=16)(Strategies)
 
@@ -29,20 +30,44 @@ def measure(trials: Sequence[Trial], batches: Batches, label: str) -> list[Row]:
     for copy in {trial.copy.path: trial.copy for trial in trials if trial.copy}.values():
         copy.write()
     figures = final_figures([trial.job for trial in trials], batches, label)
-    return [{**trial.labels, **own} for trial, own in zip(trials, figures, strict=True) if own]
+    asked = [trial.job for trial in trials if trial.with_regret]
+    regrets = exact_regrets(asked, batches, label)
+    return [
+        {**trial.labels, **own, **regrets.get(trial.job.path, {})}
+        for trial, own in zip(trials, figures, strict=True)
+        if own
+    ]
 
 
 def final_figures(jobs: Sequence[Job], batches: Batches, label: str) -> list[Row | None]:
-    """Each job's returns and exact regret after training, or None if it failed."""
-    pending = [job for job in jobs if _recorded(job) is None]
+    """Each job's returns after training, or None if it failed."""
+    pending = [job for job in jobs if _recorded(job.path / FIGURES_FILE) is None]
     for job, outcome in batches.run(pending, label):
         write_json(job.path / FIGURES_FILE, _figures(job, outcome))
-    return [_recorded(job) for job in jobs]
+    return [_recorded(job.path / FIGURES_FILE) for job in jobs]
 
 
-def _recorded(job: Job) -> Row | None:
+def exact_regrets(jobs: Sequence[Job], batches: Batches, label: str) -> dict[Path, Row]:
+    """The final `max_regret` of each finished job whose game allows, by the job's path."""
+    jobs = [j for j in jobs if (j.path / FIGURES_FILE).exists() and has_exact_regret(j.config)]
+    pending = [[job] for job in jobs if not (job.path / REGRET_FILE).exists()]
+    for (job,) in batches.showing(pending, label, "exact regrets"):
+        regret_at(job, job.path, job.path / REGRET_FILE)
+    return {job.path: regret_at(job, job.path, job.path / REGRET_FILE) for job in jobs}
+
+
+def regret_at(job: Job, source: Path, record: Path) -> Row:
+    """The largest over teams and agents in a run or checkpoint. It is kept in `record`."""
+    if (row := _recorded(record)) is None:
+        game, (planner, teams) = strategies_of(job.config.env).game, policies_of(job, source)
+        regrets = [independent_regret(game, team, planner)[1].max() for team in teams]
+        write_json(record, row := {"max_regret": float(max(regrets))})
+    return row
+
+
+def _recorded(path: Path) -> Row | None:
     with suppress(OSError, ValueError):
-        return dict(json.loads((job.path / FIGURES_FILE).read_bytes()))
+        return dict(json.loads(path.read_bytes()))
     return None
 
 
@@ -55,17 +80,12 @@ def _figures(job: Job, outcome: Outcome) -> Row:
     returns = [final.pop(f"agent_{agent}") for agent in range(job.config.env.spec().n_agents)]
     figures: dict[str, Any] = {"planner_return": final.pop("planner")}
     figures["agent_return"] = sum(returns) / len(returns)
-    if has_exact_regret(job.config):
-        game = strategies_of(job.config.env).game
-        planner, teams = policies_of(job)
-        regrets = [independent_regret(game, team, planner)[1].max() for team in teams]
-        figures["max_regret"] = max(regrets)
     return figures | {"steps": outcome.summary["timesteps_total"]} | final
 
 
-def policies_of(job: Job) -> tuple[Floats, Floats]:
+def policies_of(job: Job, source: Path | None = None) -> tuple[Floats, Floats]:
     """A finished run's planner [states, actions] and teams [teams, agents, states, actions]."""
-    strategies, run = strategies_of(job.config.env), str(job.path)
+    strategies, run = strategies_of(job.config.env), str(source or job.path)
     planner = strategies.planner(load_weights(run, "planner"))
     return planner, strategies.agents(load_weights(run, "agent"))
 

@@ -43,6 +43,8 @@ class Trial:
     """The columns that identify its row of the results."""
     job: Job
     copy: FrozenCopy | None
+    with_regret: bool = True
+    """Exact regret can cost more than the trial's training."""
 
 
 def frozen_copy(folder: Path, weights: Weights, config: Config) -> FrozenCopy:

@@ -1,4 +1,4 @@
-"""The exact audit of a figure's planners, with the teams that learned against them as candidates."""
+"""The exact audit of planners, with the teams that learned against them as candidates."""
 
 import json
 from collections.abc import Sequence

@@ -77,6 +77,7 @@ class Comparison:
         for method in self.audited:
             for seed in self.audited_seeds:
                 wanted = {"method": method, "seed": seed, "table": self.preset.test.tables[0]}
+                wanted["test_agents"] = self.nominal.agent_policy.sharing
                 own = [trial for trial in trials if wanted.items() <= trial.labels.items()]
                 runs = [t.job for t in own if t.labels["planner"] == own[0].labels["planner"]]
                 subjects.append(audits.Subject(method, seed, runs))
@@ -98,6 +99,8 @@ class Comparison:
             "A worst case is one seed's lowest return over the nominal condition and a group: "
             f"{listed(groups)}.",
         ]
+        if regret_seeds := test.seed_range[: test.regret_seeds]:
+            sentences.append(f"Exact regret is for seeds {span(regret_seeds)} on the first table.")
         if oracles := sorted({row["method"] for row in rows if row["oracle"]}):
             sentences.append(
                 f"These train on test conditions, and do not compete: {listed(oracles)}."

@@ -8,7 +8,7 @@ from ermas.config import Config
 from ermas.config.tree import leaves
 from ermas.experiments.evaluation.bench import load_bench
 from ermas.experiments.evaluation.conditions import Condition, parse_conditions
-from ermas.experiments.evaluation.measuring import final_figures, measure
+from ermas.experiments.evaluation.measuring import final_figures, has_exact_regret, measure
 from ermas.experiments.evaluation.planners import stored_planner
 from ermas.experiments.evaluation.results import Row
 from ermas.experiments.evaluation.trials import Trial, plan_trial
@@ -74,7 +74,13 @@ class Contest:
             method, trials = entry.candidate.method, len(entry.conditions) * len(entry.benches)
             work.append(Work(f"{self.name}: train", method, 1, entry.candidate.config))
             work.append(Work(f"{self.name}: evaluate", method, trials, entry.benches[0]))
+            if self._with_regret(entry) and has_exact_regret(bench := entry.benches[0]):
+                work.append(Work("exact regret", method, trials, bench, "regret"))
         return work
+
+    def _with_regret(self, entry: Entry) -> bool:
+        seeds = self.cells.seed_range[: self.cells.regret_seeds]
+        return entry.table == self.cells.tables[0] and entry.seed in seeds
 
     def play(self, entries: Sequence[Entry], workspace: Workspace) -> tuple[list[Row], list[Trial]]:
         folder, batches, label = (
@@ -94,10 +100,11 @@ class Contest:
                 labels["setting"] = entry.candidate.setting
                 labels["oracle"] = int(self.preset.methods[method].oracle)
                 labels["planner_steps"] = figures["steps"]
-                trials += [
-                    plan_trial(folder, bench, method, planner, condition, entry.seed, **labels)
-                    for condition in entry.conditions
-                ]
+                for condition in entry.conditions:
+                    trial = plan_trial(
+                        folder, bench, method, planner, condition, entry.seed, **labels
+                    )
+                    trials.append(replace(trial, with_regret=self._with_regret(entry)))
         rows = measure(trials, batches, f"{label}: evaluate")
         if entries and not rows:
             raise RunFailedError(f"{label}: every run failed. The first: {batches.errors[0]}")

@@ -60,7 +60,13 @@ def _draw_settings(axes: "Axes", rows: Sequence[Row], quantity: str) -> None:
         steps = sorted(distinct(own, "steps"))
         estimates = [estimate([row[quantity] for row in where(own, steps=s)]) for s in steps]
         mean, margin = np.array(estimates, float).T
-        axes.plot(steps, mean, color=f"C{colour}", label=setting or own[0]["family"])
+        axes.plot(
+            steps,
+            mean,
+            ".-" if len(steps) < 10 else "-",
+            color=f"C{colour}",
+            label=setting or own[0]["family"],
+        )
         axes.fill_between(steps, mean - margin, mean + margin, color=f"C{colour}", alpha=0.12, lw=0)
 
 
@@ -78,7 +84,8 @@ def plot_outcomes(
                 (r.get("max_regret"), r["planner_return"]) for r in where(rows, family=family)
             ]
             marker = _FAMILY_MARKERS[index % len(_FAMILY_MARKERS)]
-            axes.scatter(*np.array(points, float).T, s=18, alpha=0.7, marker=marker, label=family)
+            regrets, returns = np.array(points, float).T
+            axes.scatter(regrets, returns, s=18, alpha=0.7, marker=marker, label=family)
         epsilons, bounds, witnesses = np.array(
             [[row["epsilon"], row["lower_bound"], row["worst_case"]] for row in audit], float
         ).T

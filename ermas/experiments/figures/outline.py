@@ -10,35 +10,35 @@ from ermas.experiments.figures.workspace import Workspace
 from ermas.training.exact_regret import wants_exact_regret
 
 MAIN_STEPS_PER_SECOND, PROBE_STEPS_PER_SECOND = 3.5e6, 8e6
-SECONDS_PER_RUN, SECONDS_PER_EXACT_REGRET = 0.08, 0.03
-SECONDS_PER_AUDIT = {"quick": 5.0, "standard": 20.0, "thorough": 60.0}
-"""These are for the grid games on 2 cores."""
+SECONDS_PER_RUN = 0.08
+SECONDS_PER_CALCULATION = {"regret": 0.3, "quick": 12.0, "standard": 40.0, "thorough": 120.0}
+"""One exact regret, or one audit at each effort. All are for the N-matrix game on 2 cores."""
 
 
 @dataclass(frozen=True)
 class Work:
-    """`count` runs like `config`, or with `effort` that many audits."""
+    """`count` runs like `config`, or that many of a `calculation`."""
 
     stage: str
     method: str
     count: int
     config: Config
-    effort: str | None = None
+    calculation: str | None = None
 
     @property
     def steps(self) -> int:
-        return 0 if self.effort else planner_steps(self.config)
+        return 0 if self.calculation else planner_steps(self.config)
 
     @property
     def seconds(self) -> float:
-        if self.effort:
-            return self.count * SECONDS_PER_AUDIT[self.effort]
+        if self.calculation:
+            return self.count * SECONDS_PER_CALCULATION[self.calculation]
         config = self.config
         each = SECONDS_PER_RUN + self.steps / MAIN_STEPS_PER_SECOND
         each += probe_steps(config) / PROBE_STEPS_PER_SECOND
         if wants_exact_regret(config):
             passes = self.steps // _iteration_steps(config) * config.ermas.teams
-            each += passes * SECONDS_PER_EXACT_REGRET
+            each += passes * SECONDS_PER_CALCULATION["regret"]
         return self.count * each
 
 

@@ -37,6 +37,8 @@ class Method(Section):
 class Seeds(Section):
     seeds: Few
     first_seed: Index = 0
+    regret_seeds: Index = 0
+    """On how many of the seeds exact regret is computed: on the first table, or over training."""
 
     @property
     def seed_range(self) -> range:
