@@ -8,6 +8,7 @@ import typer
 
 from ermas.cli.audit import audit
 from ermas.cli.evaluate import evaluate
+from ermas.cli.report import report
 from ermas.cli.reproduce import reproduce
 from ermas.cli.terminal import exit_status, messages_on_stderr
 from ermas.cli.train import train
@@ -17,6 +18,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "eval": evaluate,
     "audit": audit,
     "reproduce": reproduce,
+    "report": report,
 }
 
 

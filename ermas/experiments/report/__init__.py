@@ -1,0 +1,1 @@
+"""`ermas report`: one self-contained HTML page for a directory of results."""
