@@ -70,7 +70,11 @@ def _curve(
     teams = [team for _, own in policies for team in own]
     game = strategies_of(nominal.env).game
     points = audit_markov(game, policies[0][0], epsilons, teams, effort=audit.effort)
-    write_json(path, curve := [point.summary() for point in points])
+    curve = [
+        point.summary() | {"without_threats": (point.without_threats or point).worst_case}
+        for point in points
+    ]
+    write_json(path, curve)
     return curve
 
 
@@ -87,11 +91,12 @@ def audit_table(rows: Sequence[Row]) -> Table:
         for method in distinct(rows, "method"):
             own = where(rows, method=method, epsilon=epsilon)
             bounds, witnesses = ends(own, "lower_bound"), ends(own, "worst_case")
-            line = [method, f"{epsilon:g}", _mean(bounds), _mean(witnesses), str(len(own))]
+            line = [method, f"{epsilon:g}", _mean(bounds), _mean(witnesses)]
+            line += [_mean(ends(own, "without_threats")), str(len(own))]
             gaps = differences(bounds, baseline).values()
             proven = f"{sum(gap > 0 for gap in gaps)} of {len(gaps)}"
             body.append(line + ["" if method == BASELINE else proven] * compared)
-    header = ["method", "ε", "bound", "witness", "planners"]
+    header = ["method", "ε", "bound", "witness", "witness without threats", "planners"]
     title = "Audit: each planner's worst case is proven to lie in [bound, witness]. Mean ± 95%"
     return Table(title, header + [f"proven better than {BASELINE}"] * compared, body)
 

@@ -43,6 +43,7 @@ def plot_curves(curves: Sequence[Row], title: str, workspace: Workspace) -> None
         for axes, name in zip(grid[:, 0], QUANTITIES.values(), strict=True):
             axes.set_ylabel(name)
         grid[-1, 0].set_yscale("symlog", linthresh=0.1)
+        grid[-1, 0].yaxis.set_major_formatter("{x:g}")
         grid[-1, 0].set_ylim(bottom=0)
 
 
