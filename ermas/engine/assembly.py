@@ -67,14 +67,16 @@ def build_side(configs: Sequence[Config], role: RoleName, count: int, game: Game
     for column in Hyper:
         bank.set_hyper(column, rows[:, column])
     own_count = config.planner_policy.minibatches if role == "planner" else None
+    tabular = bool(table_states(config))
     plan = UpdatePlan(
         epochs=config.trainer.num_sgd_iter,
         minibatches=own_count or config.trainer.minibatches,
         max_seq_len=policy_settings(config, role).model.max_seq_len,
         adapts_kl=bool(rows[:, Hyper.kl_coeff].any()),
+        fused_loss=not (tabular or game.device.is_cuda),
     )
     side = Side(bank, plan, blueprint.sees_index, every_step=blueprint.role.period == 1)
-    if isinstance(game, FiniteGame) and table_states(config):
+    if isinstance(game, FiniteGame) and tabular:
         features = game.observation_table(role)
         if side.sees_index:
             features = with_indices(features, blueprint.n_agents)

@@ -6,13 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ermas.engine.recording import open_row
+from ermas.engine.softmax import softmax_weights
 from ermas.engine.trajectory import Rows
 from ermas_envs.device import Array
 from ermas_envs.kernels import Kernel, rule
 from ermas_envs.streams import uniform
-
-LOWEST_LOGIT = np.float32(-80.0)
-"""Keeps exponentials clear of denormal floats."""
 
 
 class Choice(NamedTuple):
@@ -30,34 +28,13 @@ class Choice(NamedTuple):
 
 
 @rule
-def sample_head(
-    logits: Array, mask: Array, start: int, stop: int, draw: float
-) -> tuple[int, float]:
-    """An index in start…stop−1 and its log-probability. Overwrites those logits.
-
-    An empty mask allows everything, and so does one that allows nothing in this head.
-    """
-    allowed = 0
-    for index in range(start, min(stop, mask.shape[0])):
-        allowed += int(mask[index])
-    top = np.float32(-np.inf)
-    for index in range(start, stop):
-        if allowed == 0 or mask[index]:
-            top = max(top, logits[index])
-    total = 0.0
-    for index in range(start, stop):
-        if allowed == 0 or mask[index]:
-            logits[index] = math.exp(max(logits[index] - top, LOWEST_LOGIT))
-            total += logits[index]
-        else:
-            logits[index] = 0.0
-    chosen, left = start, draw * total
-    for index in range(start, stop):
-        if logits[index] > 0:
-            chosen = index
-            left -= logits[index]
-            if left < 0:
-                break
+def sample_head(logits: Array, mask: Array, draw: float) -> tuple[int, float]:
+    """An allowed index and its log-probability. Overwrites the logits."""
+    _, total = softmax_weights(logits, mask, logits)
+    chosen, left = 0, np.float32(draw) * total
+    for index in range(logits.shape[0]):
+        chosen = index if (left >= 0) & (logits[index] > 0) else chosen
+        left -= logits[index]
     return chosen, math.log(logits[chosen] / total)
 
 
@@ -70,10 +47,11 @@ def _sample(lane: int, choice: Choice, logits: Array, masks: Array, rows: Rows, 
     for head in range(choice.heads.shape[0]):
         draw = uniform(choice.streams, env * choice.active.shape[1] + player)
         stop = start + choice.heads[head]
-        index, head_log_prob = sample_head(logits[lane], masks[env, seat], start, stop, draw)
-        choice.actions[env, seat, head] = index - start
+        mask = masks[env, seat, start:stop]
+        action, head_log_prob = sample_head(logits[lane, start:stop], mask, draw)
+        choice.actions[env, seat, head] = action
         if choice.learns:
-            rows.actions[lane, row, head] = index - start
+            rows.actions[lane, row, head] = action
         start, log_prob = stop, log_prob + head_log_prob
     if choice.learns:
         open_row(rows, lane, row, choice.active[env, player])

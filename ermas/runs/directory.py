@@ -6,6 +6,7 @@ import platform
 import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, suppress
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any, Self
@@ -163,6 +164,7 @@ def _config_in(path: Path) -> Config:
     return config_from_dict(values)
 
 
+@cache
 def package_versions() -> dict[str, str]:
     versions = {"python": platform.python_version()}
     for name in PACKAGES:

@@ -1,11 +1,14 @@
 """Table rollouts and the fused update against step-by-step play and the update in torch."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from support.engines import outer_loop
 
 from ermas.engine.fused.learner import FusedTables
 from ermas.engine.rollout import play
+from ermas.engine.softmax import exp_below_zero
 
 MODELS = {
     "linear": {"custom_model": "ppo_linear"},
@@ -75,3 +78,36 @@ def test_the_fused_update_equals_the_one_in_torch(monkeypatch, model, sharing):
             assert (expected["steps"] == 9).all()
             for name in ("weights", "statistics", "hyper", "steps"):
                 np.testing.assert_allclose(found[name], expected[name], 1e-3, 2e-4, err_msg=name)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("multi_action", [False, True])
+def test_the_fused_loss_equals_autograd_with_masks_and_several_heads(multi_action):
+    tax = {"PeriodicBracketTax": {"period": 5, "tax_annealing_schedule": [-1, 0.5]}}
+    components = [{"Build": {}}, {"ContinuousDoubleAuction": {}}, {"Gather": {}}, tax]
+    env = {"env_name": "aie", "observations": "compact", "components": components}
+    env |= {
+        "episode_length": 20,
+        "starting_agent_coin": 4,
+        "multi_action_mode_agents": multi_action,
+    }
+    policy = CLIPPING | {"model": MODELS["trunk"]}
+    trainer = {"seed": 0, "num_workers": 1, "train_batch_size": 92, "sgd_minibatch_size": 46}
+    base = {"env": env, "agent_policy": policy, "planner_policy": policy, "trainer": trainer}
+    fused, plain = (outer_loop({"trainer.num_sgd_iter": 3}, base).engine for _ in range(2))
+    for side in plain.sides.values():
+        assert side.plan.fused_loss
+        side.plan = replace(side.plan, fused_loss=False)
+    fused.train(), plain.train()
+    for role in ("agent", "planner"):
+        found, expected = (e.sides[role].bank.state() for e in (fused, plain))
+        assert (expected["steps"] == 6).all()
+        for name in ("weights", "statistics"):
+            np.testing.assert_allclose(found[name], expected[name], 1e-3, 2e-4, err_msg=name)
+
+
+def test_the_vector_exponential_matches_the_library():
+    points = -np.geomspace(1e-6, 30, 300, dtype=np.float32)
+    found = np.array([exp_below_zero(x) for x in points])
+    np.testing.assert_allclose(found, np.exp(points.astype(float)), rtol=1e-4)
+    np.testing.assert_allclose(found, np.exp(points.astype(float)), rtol=0, atol=3e-7)

@@ -12,16 +12,16 @@ import numpy as np
 
 from ermas.engine.bank import Bank, Hyper, Slots, Statistic
 from ermas.engine.fused.loss import (
-    ENTROPY_COEFF,
-    LOWEST_LOG_PROB,
     Workspace,
     log_softmax,
     logit_slopes,
-    row_slopes,
+    state_slopes,
 )
 from ermas.engine.fused.network import ZERO, Network, backward, describe, fill, forward
 from ermas.engine.optimiser import BETA_1, BETA_2, EPSILON, NEGLIGIBLE
 from ermas.engine.shuffling import permutation_key, place_of
+from ermas.engine.slopes import ENTROPY_COEFF
+from ermas.engine.softmax import LOWEST_LOGIT
 from ermas.engine.tables import Tables
 from ermas.engine.trajectory import Rows, Trajectory
 from ermas.engine.update import UpdatePlan
@@ -128,7 +128,7 @@ def _learn_minibatch(
     log_softmax(space.activations, network.logits_at, actions, count)
     for unit in range(network.features, network.units):
         fill(space.slopes[unit], ZERO, count)
-    row_slopes(network, space, rows, slot, start, stop, sums)
+    state_slopes(network, space, rows, slot, start, stop, sums)
     share = 1.0 / (stop - start)
     logit_slopes(network.logits_at, actions, space, count, hyper[ENTROPY_COEFF], share, sums)
     backward(network, weights, space.activations, space.slopes, states, space.gradient)
@@ -174,7 +174,7 @@ def _tabulate(
             total = ZERO
             for action in range(actions):
                 log_prob = activations[network.logits_at + action, state]
-                total += math.exp(max(log_prob, LOWEST_LOG_PROB))
+                total += math.exp(max(log_prob, LOWEST_LOGIT))
                 tables.log_probs[slot, state, action] = log_prob
                 tables.cumulative[slot, state, action] = total
             for head in range(tables.values.shape[2]):

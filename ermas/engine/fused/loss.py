@@ -5,18 +5,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ermas.engine.bank import Hyper, Statistic
 from ermas.engine.fused.network import Network
+from ermas.engine.slopes import (
+    CLIP,
+    ENTROPY,
+    KL,
+    KL_COEFF,
+    POLICY_LOSS,
+    VALUE_LOSS,
+    VF_CLIP,
+    VF_COEFF,
+    surrogate_slope,
+    value_slope,
+)
+from ermas.engine.softmax import LOWEST_LOGIT
 from ermas.engine.trajectory import Rows
 from ermas_envs.device import Array
 from ermas_envs.kernels import rule
-
-ENTROPY_COEFF, KL_COEFF = int(Hyper.entropy_coeff), int(Hyper.kl_coeff)
-CLIP, VF_CLIP, VF_COEFF = int(Hyper.clip_param), int(Hyper.vf_clip_param), int(Hyper.vf_loss_coeff)
-POLICY_LOSS, VALUE_LOSS = int(Statistic.policy_loss), int(Statistic.value_loss)
-ENTROPY, KL = int(Statistic.entropy), int(Statistic.kl)
-LOWEST_LOG_PROB = np.float32(-30.0)
-"""Probabilities stop here, short of the denormal floats on which arithmetic is very slow."""
 
 
 class Workspace(NamedTuple):
@@ -44,25 +49,14 @@ def log_softmax(activations: Array, first: int, actions: int, count: int) -> Non
             top = max(top, activations[first + action, column])
         total = np.float32(0.0)
         for action in range(actions):
-            total += math.exp(max(activations[first + action, column] - top, LOWEST_LOG_PROB))
+            total += math.exp(max(activations[first + action, column] - top, LOWEST_LOGIT))
         shift = top + math.log(total)
         for action in range(actions):
             activations[first + action, column] -= shift
 
 
 @rule
-def _value_slope(value: float, old: float, target: float, limit: float) -> tuple[float, float]:
-    """The clipped squared error, and its derivative."""
-    error = value - target
-    if abs(value - old) > limit:
-        limited = old + min(max(value - old, -limit), limit) - target
-        if abs(limited) > abs(error):
-            return limited * limited, 0.0
-    return error * error, 2.0 * error
-
-
-@rule
-def row_slopes(
+def state_slopes(
     network: Network, space: Workspace, rows: Rows, slot: int, start: int, stop: int, sums: Array
 ) -> None:
     """Add up ∂loss/∂(ln π(a|s)) and ∂loss/∂V(s) over the rows at `space.order[start:stop]`."""
@@ -75,16 +69,15 @@ def row_slopes(
         lane, row, column = entry[0], entry[1], entry[2]
         unit = np.uint64(network.logits_at + rows.actions[lane, row, 0])
         log_ratio = space.activations[unit, column] - rows.log_probs[lane, row]
-        ratio, advantage = math.exp(log_ratio), rows.objective[lane, row]
-        clipped = min(max(ratio, 1 - clip), 1 + clip)
-        free = (ratio - clipped) * advantage <= 0
-        policy_loss -= (ratio if free else clipped) * advantage
-        kl += ratio - 1 - log_ratio
-        space.slopes[unit, column] += share * (kl_coeff * (ratio - 1) - ratio * advantage * free)
+        loss, divergence, slope = surrogate_slope(
+            log_ratio, rows.objective[lane, row], clip, kl_coeff
+        )
+        policy_loss, kl = policy_loss + loss, kl + divergence
+        space.slopes[unit, column] += share * slope
         for head in range(rows.targets.shape[2]):
             unit = np.uint64(network.values_at + head)
             old, target = rows.values[lane, row, head], rows.targets[lane, row, head]
-            error, slope = _value_slope(space.activations[unit, column], old, target, limit)
+            error, slope = value_slope(space.activations[unit, column], old, target, limit)
             value_loss += error
             space.slopes[unit, column] += value_share * slope
     sums[POLICY_LOSS] += share * policy_loss
@@ -101,13 +94,13 @@ def logit_slopes(
     for column in range(count):
         total, entropy = np.float64(0.0), np.float64(0.0)
         for unit in range(first, first + actions):
-            log_prob = max(space.activations[unit, column], LOWEST_LOG_PROB)
+            log_prob = max(space.activations[unit, column], LOWEST_LOGIT)
             total += space.slopes[unit, column]
             entropy -= math.exp(log_prob) * log_prob
         weight = share * space.visits[column]
         mean_entropy += weight * entropy
         for unit in range(first, first + actions):
-            log_prob = max(space.activations[unit, column], LOWEST_LOG_PROB)
+            log_prob = max(space.activations[unit, column], LOWEST_LOGIT)
             pull = bonus * weight * (log_prob + entropy) - total
             space.slopes[unit, column] += math.exp(log_prob) * pull
     sums[ENTROPY] += mean_entropy

@@ -1,4 +1,4 @@
-"""The forward and backward pass of a dense network or a table, on activations laid out as [units, states]."""
+"""Passes of a dense network or a table, on activations laid out as [units, states]."""
 
 from typing import NamedTuple
 
