@@ -57,6 +57,10 @@ Effort = Annotated[
 Episodes = Annotated[
     int | None, Option("--episodes", metavar="N", help="The training budget of adversary teams.")
 ]
+ProbeIterations = Annotated[
+    int | None,
+    Option("--probe-iterations", metavar="N", help="That of the probes that check them."),
+]
 
 
 def audit(
@@ -69,6 +73,7 @@ def audit(
     method: Method = "auto",
     effort: Effort = "standard",
     episodes: Episodes = None,
+    probe_iterations: ProbeIterations = None,
     config: options.ConfigSource = None,
     overrides: options.Overrides = None,
     bindings: options.Bindings = None,
@@ -90,6 +95,7 @@ def audit(
         method=method,
         effort=effort,
         episodes=episodes,
+        probe_iterations=probe_iterations,
         seed=seed or 0,
         device=device,
     )

@@ -3,14 +3,17 @@ import json
 import numpy as np
 import pytest
 from scipy import stats
-from support.runs import ECONOMY, PLAIN_PPO, contents, normal_form, train, values
+from support.runs import ECONOMY, PLAIN_PPO, configure, contents, normal_form, train, values
 
 import ermas
 from ermas.config import load_config
 from ermas.exact import markov_audit
+from ermas.exact.regret import independent_regret
 from ermas.experiments.auditing import grids
 from ermas.experiments.auditing.checks import summarise
 from ermas.experiments.auditing.estimates import estimated_point
+from ermas.training.starts import load_weights
+from ermas.training.strategies import Strategies
 
 QUICK = {"effort": "quick", "device": "cpu", "progress": False}
 
@@ -37,17 +40,21 @@ def test_intervals_are_t_intervals_and_regret_is_never_negative():
 
 @pytest.mark.slow
 def test_probes_catch_a_team_that_ignores_a_dominant_action(tmp_path):
-    """Action 1 pays the agent 1 a round, so an untrained agent has a regret near 5."""
-    base = normal_form(tmp_path, [[[0, 0], [0, 0]], [[1, 1], [1, 1]]])
-    config = values({"agent_policy.lr": 0.05}, base)
+    """The second agent's action 1 pays it and the planner 1, so its regret is 10 − their return."""
+    payoffs = np.zeros((2, 2, 2, 3))
+    payoffs[:, 1, :, 1:] = 1
+    config = values(
+        {"agent_policy.lr": 0.05, "ermas.max_probes": 1}, normal_form(tmp_path, payoffs)
+    )
     options = QUICK | {"config": config, "method": "teams", "episodes": 1, "out": tmp_path / "out"}
-    strict, loose = ermas.audit("uniform", [1, 10], **options).curve
-    assert strict["worst_case"] is None and 1 < loose["max_regret"] < 10
-    assert loose["worst_case"] + loose["max_regret"] == pytest.approx(10, abs=1)
+    strict, loose = ermas.audit("uniform", [0.5, 10], **options).curve
+    for team in json.loads((tmp_path / "out/audit.json").read_text())["teams"]:
+        assert team["max_regret"] == pytest.approx(10 - team["planner_return"], abs=0.2)
+    assert 10 - strict["worst_case"] <= 0.5 < 10 - loose["worst_case"]
 
 
 def test_past_the_size_limit_the_audit_says_so_estimates_and_resumes(tmp_path, monkeypatch):
-    run = train(tmp_path, {"env.n_agents": 2, "ermas.teams": 2, "ermas.max_probes": 1}).run_dir
+    run = train(tmp_path, changes := {"env.n_agents": 2, "ermas.teams": 2}).run_dir
     exact = ermas.audit(run, [5, 1000], **QUICK).curve
     monkeypatch.setattr(grids, "fits_exactly", lambda _: False)
     result = ermas.audit(run, [5, 1000], **QUICK)
@@ -57,6 +64,12 @@ def test_past_the_size_limit_the_audit_says_so_estimates_and_resumes(tmp_path, m
     teams = json.loads((run / "audit/audit.json").read_text())["teams"]
     assert len(teams) == 6 and teams[0]["team"] == "selfish #1"
     assert result.curve[1]["worst_case"] == min(team["planner_return"] for team in teams)
+    game, folder = Strategies(configure(changes).env), str(run / "audit" / teams[0]["run"])
+    selfish = game.agents(load_weights(folder, "agent"))[0]
+    regrets = independent_regret(game.game, selfish, game.planner(load_weights(folder, "planner")))[
+        1
+    ]
+    assert teams[0]["regret_interval"] == pytest.approx([regrets.max()] * 2)
     before = contents(run / "audit/teams")
     assert ermas.audit(run, [5, 1000], **QUICK).curve == result.curve
     assert contents(run / "audit/teams") == before
@@ -68,7 +81,7 @@ def test_the_economy_is_audited_with_uncapped_taxes_and_labour_at_full_cost(tmp_
     changes = PLAIN_PPO | {"env.energy_warmup_constant": 1000, "ermas.max_probes": 4}
     changes["env.components"] = [*ECONOMY["env.components"][:-1], tax]
     run = train(tmp_path, changes, ECONOMY).run_dir
-    (point,) = ermas.audit(run, 1e6, **QUICK).curve
+    (point,) = ermas.audit(run, 1e6, probe_iterations=1, **QUICK).curve
     assert point["kind"] == "estimate" and point["lower_bound"] is None
     assert point["interval"][0] <= point["worst_case"] <= point["interval"][1]
     config = load_config(run / "audit" / point["run"] / "resolved.yaml").points[0].config

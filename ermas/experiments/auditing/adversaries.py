@@ -35,8 +35,8 @@ class Budget(NamedTuple):
 
 TEAM_BUDGETS = {
     "quick": Budget(0.05, 2, 10, 32),
-    "standard": Budget(0.25, 5, 50, 128),
-    "thorough": Budget(1.0, 10, 200, 512),
+    "standard": Budget(0.25, 5, 100, 128),
+    "thorough": Budget(1.0, 10, 500, 512),
 }
 
 

@@ -1,4 +1,4 @@
-"""Check trained teams with fresh, longer probes, on episodes that training never saw."""
+"""Check trained teams on new episodes, with exact regret or else with fresh, longer probes."""
 
 import json
 import math
@@ -11,9 +11,11 @@ from ermas.config import Config
 from ermas.engine.interface import Floats, Start
 from ermas.engine.native import NativeEngine
 from ermas.engine.states import below, join
+from ermas.exact.regret import independent_regret
 from ermas.experiments.auditing.adversaries import Budget
 from ermas.experiments.auditing.request import SEEDS
 from ermas.experiments.evaluation.intervals import Estimate, estimate
+from ermas.experiments.evaluation.measuring import has_exact_regret, policies_of, strategies_of
 from ermas.runs.files import write_json
 from ermas.runs.store import CHECKPOINTS, CheckpointStore
 from ermas.training.jobs import Job
@@ -44,7 +46,8 @@ def check_teams(job: Job, budget: Budget, device: Device) -> list[Check]:
     path = job.path / f"check-{config.ermas.inner_me_iterations}x{budget.check_episodes}.json"
     with suppress(OSError, ValueError, TypeError):
         return list(json.loads(path.read_bytes()))
-    checks = _probe(_engine(job, config, device), config)
+    engine = _engine(job, config, device)
+    checks = _solve(engine, job) if has_exact_regret(job.config) else _probe(engine, config)
     write_json(path, checks)
     return checks
 
@@ -56,6 +59,18 @@ def _engine(job: Job, config: Config, device: Device) -> NativeEngine:
     # What outlives episodes, such as the Saez formula's samples, is as training left it.
     engine.main.load_state(below("main", join([checkpoint.state])))
     return engine
+
+
+def _solve(engine: NativeEngine, job: Job) -> list[Check]:
+    """A probe may miss a deviation, so none is trusted where regret can be exact."""
+    game, (planner, teams) = strategies_of(job.config.env).game, policies_of(job)
+    regrets = [max(0.0, float(independent_regret(game, own, planner)[1].max())) for own in teams]
+    returns = engine.evaluate([], 0).returns[0, :, 0, :, -1]
+    return [
+        _return_figures(own)
+        | {"max_regret": regret, "regret_interval": [regret, regret], "regret_kind": "exact"}
+        for own, regret in zip(returns, regrets, strict=True)
+    ]
 
 
 def _probe(engine: NativeEngine, config: Config) -> list[Check]:
@@ -81,15 +96,18 @@ def summarise(planner_returns: Floats, gains: list[Floats]) -> Check:
     An agent can always keep its policy, so no regret is below 0. Each end of the regret's interval
     is the largest over agents.
     """
-    value = estimate(planner_returns.tolist())
     regrets = [estimate(each.tolist()) for each in gains]
     lows, highs = zip(*map(_interval, regrets), strict=True)
-    return {
-        "planner_return": value.mean,
-        "interval": _interval(value),
+    return _return_figures(planner_returns) | {
         "max_regret": max(0.0, *(each.mean for each in regrets)),
         "regret_interval": [max(0.0, *lows), max(0.0, *highs)],
+        "regret_kind": "estimate",
     }
+
+
+def _return_figures(planner_returns: Floats) -> Check:
+    value = estimate(planner_returns.tolist())
+    return {"planner_return": value.mean, "interval": _interval(value)}
 
 
 def _interval(value: Estimate) -> list[float]:

@@ -41,6 +41,7 @@ def audit(
     method: str = "auto",
     effort: str = "standard",
     episodes: int | None = None,
+    probe_iterations: int | None = None,
     seed: int = 0,
     device: str = "auto",
     progress: bool = True,
@@ -50,12 +51,12 @@ def audit(
     `target` is a run, a checkpoint, a weight file, a built-in planner or a game file. `planner` and
     `strategy` belong to game files. Bad input raises `InputError` before anything is written.
     """
-    request = checked_request(epsilon, method, effort, episodes, seed)
+    request = checked_request(epsilon, method, effort, episodes, probe_iterations, seed)
     path = Path(target).expanduser()
     if path.suffix.lower() in GAME_SUFFIXES and not path.is_dir():
         given: dict[str, object] = {"--config": config is not None, "--set": overrides}
         given |= {"--bind": bindings, "--episodes": episodes, "--method teams": method == "teams"}
-        _refuse(given, f"{target} is a game file")
+        _refuse(given | {"--probe-iterations": probe_iterations}, f"{target} is a game file")
         plan = plan_game_file(path, request, planner, strategy)
     else:
         # Imported here, so that a game file is audited without loading torch.

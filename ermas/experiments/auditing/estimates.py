@@ -11,6 +11,7 @@ from ermas.experiments.auditing.grids import PLANNER_RETURN
 from ermas.experiments.auditing.request import Request
 from ermas.experiments.auditing.subjects import Subject
 from ermas.experiments.evaluation.batches import Batches
+from ermas.experiments.evaluation.measuring import has_exact_regret
 from ermas.experiments.train import RunFailedError
 from ermas.training.batching import check_memory
 from ermas.training.jobs import Job, Options
@@ -27,6 +28,8 @@ class Estimation:
         self._epsilons = request.epsilons(subject.config.env.spec().episode_length)
         self._teams: Teams = plan_teams(subject, request, [e for e in self._epsilons if e >= 0])
         self._budget, self._options = TEAM_BUDGETS[request.effort], options
+        if iterations := request.probe_iterations:
+            self._budget = self._budget._replace(probe_factor=0, least_probe_iterations=iterations)
         self._checking = checking_config(self._teams.configs[SELFISH], self._budget)
         try:
             check_memory(self._checking, options.device)
@@ -74,11 +77,11 @@ class Estimation:
         config = self._checking
         given = "the given agents" if config.general.restore_tf_weights_agents else "scratch"
         start = "the run's own agents" if self._teams.agents else given
+        probes = f"probes of {config.ermas.inner_me_iterations:,} iterations"
         return (
             f"Each of {len(self._teams.configs)} runs trains for {config.general.episodes:,} "
-            f"episodes from {start}, and is checked by probes of "
-            f"{config.ermas.inner_me_iterations} iterations on "
-            f"{self._budget.check_episodes} episodes."
+            f"episodes from {start}, and is checked with {self._budget.check_episodes} episodes "
+            f"and {'exact regret' if has_exact_regret(config) else probes}."
         )
 
 

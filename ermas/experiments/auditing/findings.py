@@ -16,7 +16,8 @@ LEGEND = {
     "bound": "bound: the true worst case is proven to lie between the lower bound and the worst "
     "found, which is the exact return of a witness.",
     "estimate": "estimate: means with 95% t-intervals. The truth may be worse: stronger "
-    "adversaries may exist, and a probe may miss a better deviation.",
+    "adversaries may exist. A regret with an interval comes from probes, which may miss a better "
+    "deviation.",
 }
 THREATS = "without threats: the exact return of the worst witness whose agents punish no past move."
 
@@ -96,9 +97,10 @@ def explanations(curve: Sequence[Point]) -> list[str]:
 def estimate_cells(mean: float, team: Point) -> dict[str, str]:
     """A regret's interval is cut off at 0, so it is written out."""
     low, high = team["regret_interval"]
+    spread = "(exact)" if team["regret_kind"] == "exact" else f"[{low:.3g}, {high:.3g}]"
     return {
         "worst_case": Estimate(mean, team["interval"][1] - mean).text(),
-        "max_regret": f"{team['max_regret']:.3g} [{low:.3g}, {high:.3g}]",
+        "max_regret": f"{team['max_regret']:.3g} {spread}",
     }
 
 

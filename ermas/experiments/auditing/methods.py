@@ -33,8 +33,8 @@ def plan_subject(subject: Subject, request: Request, device: str, progress: bool
         return Plan(
             audited, Estimation(subject, request, options).run, home, [note, *subject.notes]
         )
-    if request.episodes:
-        logger.warning("--episodes is not used: this audit is exact, and trains no team.")
+    if request.episodes or request.probe_iterations:
+        logger.warning("This audit is exact, so --episodes and --probe-iterations are not used.")
     if isinstance(game, NormalFormSettings):
         return Plan(
             audited, lambda _: audit_repeated(game, subject.planner, request), home, subject.notes

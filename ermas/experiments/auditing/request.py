@@ -12,6 +12,7 @@ from ermas_envs.errors import InputError
 METHODS = ("auto", "program", "sampler", "teams")
 DEFAULT_SHARES = (0.0, 0.05, 0.2)
 MOST_EPSILONS = 1000
+MOST_REPEATS = 10**12
 SEEDS = 2**32
 
 Numbers = str | float | Iterable[float]
@@ -23,6 +24,7 @@ class Request:
     method: str
     effort: Effort
     episodes: int | None
+    probe_iterations: int | None
 
     def epsilons(self, scale: float) -> list[float]:
         """In rising order. By default they are shares of `scale`."""
@@ -40,17 +42,23 @@ def parse_numbers(given: Numbers, option: str, example: str) -> list[float]:
 
 
 def checked_request(
-    epsilon: Numbers | None, method: str, effort: str, episodes: int | None, seed: int
+    epsilon: Numbers | None,
+    method: str,
+    effort: str,
+    episodes: int | None,
+    probe_iterations: int | None,
+    seed: int,
 ) -> Request:
     for option, value, choices in [("--method", method, METHODS), ("--effort", effort, BUDGETS)]:
         if value not in choices:
             raise InputError(f"{option} {value}: choose from {', '.join(choices)}.")
-    if episodes is not None and not 1 <= episodes <= 10**12:
-        raise InputError(f"--episodes {episodes}: must be from 1 to {10**12:,}.")
+    for option, count in [("--episodes", episodes), ("--probe-iterations", probe_iterations)]:
+        if count is not None and not 1 <= count <= MOST_REPEATS:
+            raise InputError(f"{option} {count}: must be from 1 to {MOST_REPEATS:,}.")
     if not 0 <= seed < SEEDS:
         raise InputError(f"--seed {seed}: must be from 0 to {SEEDS - 1}.")
     epsilons = None if epsilon is None else _epsilons(epsilon)
-    return Request(epsilons, method, cast(Effort, effort), episodes)
+    return Request(epsilons, method, cast(Effort, effort), episodes, probe_iterations)
 
 
 def _epsilons(given: Numbers) -> list[float]:

@@ -9,6 +9,7 @@ from ermas.experiments.auditing.folder import PLOT_FILE, RECORD_FILE, read_audit
 from ermas.experiments.evaluation.tables import Table
 from ermas.experiments.report.page import Block, Listing, Page, Section
 from ermas.experiments.report.reading import figure, pictures
+from ermas_envs.errors import InputError
 
 MOST_NOTES = 20
 
@@ -30,7 +31,10 @@ def audit_sections(folder: Path) -> list[Section]:
     """Empty if the folder holds no audit."""
     if not (folder / RECORD_FILE).is_file():
         return []
-    record = read_audit(folder)
+    try:
+        record = read_audit(folder)
+    except InputError as error:
+        return [Section("Audit", [str(error)])]
     return _sections(folder, record, f"Audit at step {figure(record['audited'].get('step'))}")
 
 

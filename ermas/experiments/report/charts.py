@@ -51,7 +51,7 @@ class _Axis:
         from matplotlib.ticker import MaxNLocator
 
         low, high = self._range
-        values = MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(low, high)
+        values = MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(low, high)
         return [Mark(self(value), _short(value)) for value in values if low <= value <= high]
 
 

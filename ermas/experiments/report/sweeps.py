@@ -109,5 +109,5 @@ def _curves(groups: dict[str, list[_Point]]) -> list[Block]:
     if not curves:
         return []
     drawn, total = sum(map(len, curves.values())), sum(map(len, groups.values()))
-    note = f"One line for each of {drawn:,} of the {total:,} points. {AXIS_NOTE}"
+    note = f"Each line is a point of the sweep: {drawn:,} of {total:,} are drawn. {AXIS_NOTE}"
     return [Charts([line_chart("Planner's return", curves)]), note]
