@@ -46,7 +46,10 @@ def grid() -> None:
         result = ours(preset, episodes)
         return [name, *cost(result), f"{result['first_row_at'] - result['started_at']:.1f}"]
 
-    work = [("N-matrix", "coop_bimatrix_3/ermas", 10000), ("Bimatrix", "bimatrix/ermas", 2500)]
+    work = [
+        ("N-matrix", "coop_bimatrix_3/ermas_paper", 10000),
+        ("Bimatrix", "bimatrix/ermas", 2500),
+    ]
     header = ["Game", "Steps/s", "Peak GB", "Seconds to the first iteration"]
     table("ERMAS with the published settings", header, (row(*each) for each in work))
 
@@ -123,7 +126,7 @@ def scaling() -> None:
         result = ours(preset, episodes, changes, seeds)
         return [name, *cost(result), f"{result['seconds_per_iteration']:.3g}"]
 
-    grid_preset = "coop_bimatrix_3/ermas"
+    grid_preset = "coop_bimatrix_3/ermas_paper"
     envs = {"trainer.num_workers": 150, "trainer.train_batch_size": 150_000}
     small = COMPACT_ECONOMY | ERMAS | {"trainer.num_workers": 8, "trainer.train_batch_size": 3200}
     small |= {"trainer.evaluation_num_episodes": 2, "ermas.inner_me_iterations": 2}

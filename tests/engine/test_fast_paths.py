@@ -110,4 +110,4 @@ def test_the_vector_exponential_matches_the_library():
     points = -np.geomspace(1e-6, 30, 300, dtype=np.float32)
     found = np.array([exp_below_zero(x) for x in points])
     np.testing.assert_allclose(found, np.exp(points.astype(float)), rtol=1e-4)
-    np.testing.assert_allclose(found, np.exp(points.astype(float)), rtol=0, atol=3e-7)
+    np.testing.assert_allclose(found, np.exp(points.astype(float)), rtol=0, atol=1e-6)

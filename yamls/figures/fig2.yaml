@@ -7,13 +7,15 @@ config:
   general: {episodes: 1151}
   # The published rates suit a run that is 43 times as long.
   agent_policy: {lr: 0.01}
-  planner_policy: {lr: 0.003}
+  planner_policy: {lr: 0.01}
 test_agents:
   general: {episodes: 287}
 
 methods:
   ppo:
     main: true
+    candidates:
+      - planner_policy: {entropy_coeff: {SWEEP: [0.03, 0.1, 0.3]}}
   ermas_paper:
     main: true
     config:
@@ -28,16 +30,19 @@ methods:
   ermas:
     main: true
     config:
-      ermas: {use_ermas: true, use_meta: false, teams: 4, team_restart_iterations: 5}
+      ermas: {use_ermas: true, use_meta: false, teams: 4, team_restart_iterations: 3}
       agent_policy: {sharing: separate}
+      planner_policy: {minibatches: 16}  # As many updates as against one team.
     candidates:
-      - ermas: {epsilon: {SWEEP: [-10, 5, 20]}}
+      - ermas: {epsilon: 20}
+      - ermas: {epsilon: {SWEEP: [250, 1000]}, initial_lambda: 2, alpha_lr: 0.0003}
   randomisation:
     main: true
     config:
       # Restarts count outer iterations, and one of ERMAS's holds three of plain PPO's.
-      ermas: {teams: 4, team_restart_iterations: 15}
+      ermas: {teams: 4, team_restart_iterations: 9}
       agent_policy: {sharing: separate}
+      planner_policy: {minibatches: 16}
     candidates:
       - env: {table_noise: {SWEEP: [0.25, 0.5, 1]}}
   oracle_0.25:
