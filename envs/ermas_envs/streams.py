@@ -7,6 +7,7 @@ from ermas_envs.device import Array
 from ermas_envs.kernels import rule
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_STRIDE = _GOLDEN.astype(np.int64)
 _MIX_A = np.uint64(0xBF58476D1CE4E5B9)
 _MIX_B = np.uint64(0x94D049BB133111EB)
 
@@ -20,11 +21,26 @@ def mix(z: Array) -> Array:
 
 
 @rule
+def _unit(state: int) -> float:
+    return np.int64(mix(np.uint64(state)) >> np.uint64(11)) * 2.0**-53
+
+
+@rule
 def uniform(streams: Array, index: int) -> float:
     """The next draw in [0, 1) of stream `index`."""
-    state = np.int64(streams[index] + np.int64(-0x61C8864680B583EB))  # _GOLDEN, signed
+    state = np.int64(streams[index] + _STRIDE)
     streams[index] = state
-    return np.int64(mix(np.uint64(state)) >> np.uint64(11)) * 2.0**-53
+    return _unit(state)  # type: ignore[arg-type]
+
+
+@rule
+def fill_uniform(streams: Array, index: int, draws: Array) -> None:
+    """The same as calling `uniform` for each entry of `draws`, but on vector instructions."""
+    state = streams[index]
+    for entry in range(draws.shape[0]):
+        state += _STRIDE
+        draws[entry] = _unit(state)
+    streams[index] = state
 
 
 @rule

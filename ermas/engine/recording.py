@@ -51,10 +51,15 @@ def credit(rows: Rows, lane: int, row: int, own: float, planner: float, done: in
 
 @rule
 def settle(
-    env: int, ledger: Ledger, agents: Rows, agent_row: int, planners: Rows, planner_row: int
+    env: int,
+    planner: int,
+    ledger: Ledger,
+    agents: Rows,
+    agent_row: int,
+    planners: Rows,
+    planner_row: int,
 ) -> None:
-    """Book the step that environment `env` has just taken."""
-    planner = ledger.running.shape[1] - 1
+    """Book the step that environment `env` has just taken. `planner` is that player's index."""
     done, planner_reward = ledger.done[env], ledger.rewards[env, planner]
     for agent in range(planner):
         reward, lane = ledger.rewards[env, agent], ledger.lane[env, agent]

@@ -117,7 +117,7 @@ def play_stepwise(
                 actors[role][0].fresh.zero_()
         game.step(cohort.actions["agent"], cohort.actions["planner"])
         books = (cohort.ledger, agents.rows, agents.filled - 1, planners.rows, planners.filled - 1)
-        settle_step(game.device, game.size, *books)
+        settle_step(game.device, game.size, game.spec.n_agents, *books)
         if after_step is not None:
             after_step(cohort.actions["agent"], cohort.actions["planner"])
         game.restart()

@@ -31,10 +31,14 @@ class Choice(NamedTuple):
 def sample_head(logits: Array, mask: Array, draw: float) -> tuple[int, float]:
     """An allowed index and its log-probability. Overwrites the logits."""
     _, total = softmax_weights(logits, mask, logits)
-    chosen, left = 0, np.float32(draw) * total
+    left = np.float32(draw) * total
     for index in range(logits.shape[0]):
-        chosen = index if (left >= 0) & (logits[index] > 0) else chosen
         left -= logits[index]
+        if left < 0:
+            return index, math.log(logits[index] / total)
+    chosen = 0  # Rounding has left a sliver over. It goes to the likeliest action.
+    for index in range(logits.shape[0]):
+        chosen = index if logits[index] > logits[chosen] else chosen
     return chosen, math.log(logits[chosen] / total)
 
 

@@ -35,13 +35,15 @@ def softmax_weights(logits: Array, mask: Array, weights: Array) -> tuple[np.floa
     for index in range(mask.shape[0]):
         allowed |= mask[index]
     for index in range(logits.shape[0]):
-        weights[index] = logits[index] if allowed == 0 or mask[index] else _EXCLUDED
+        weights[index] = logits[index]
+    for index in range(mask.shape[0] if allowed else 0):
+        weights[index] += np.float32(mask[index] == 0) * _EXCLUDED
     top = _EXCLUDED
     for index in range(weights.shape[0]):
         top = weights[index] if weights[index] > top else top
     total = _ZERO
     for index in range(weights.shape[0]):
         weight = exp_below_zero(weights[index] - top)
-        weights[index] = weight if weights[index] > _EXCLUDED else _ZERO
+        weights[index] = weight * np.float32(weights[index] > _EXCLUDED / _TWO)
         total += weights[index]
     return top, total

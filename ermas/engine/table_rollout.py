@@ -28,19 +28,22 @@ class Players(NamedTuple):
     """Its column of the game's `seen`."""
     stride: int
     """How far apart two seats' rows lie in the tables: 0 unless players see their index."""
+    seats: tuple[int, ...]
+    thresholds: tuple[int, ...]
+    """All actions but the last. As tuples, these two lengths are known to the compiler."""
 
 
 @rule
 def _choose(env: int, row: int, players: Players, seen: Array, books: Any) -> None:
     ledger, policy, streams = books
     tables, rows = players.tables, players.rows
-    for seat in range(players.actions.shape[1]):
+    for seat in range(len(players.seats)):
         player = players.first + seat
         slot = np.uint64(policy[env, player])
         state = np.uint64(seen[env, players.column] + seat * players.stride)
         draw = uniform(streams, env * policy.shape[1] + player)
         action = 0
-        for choice in range(tables.cumulative.shape[2] - 1):
+        for choice in range(len(players.thresholds)):
             action += int(tables.cumulative[slot, state, choice] <= draw)
         players.actions[env, seat, 0] = action
         lane = ledger.lane[env, player]
@@ -72,12 +75,11 @@ def _look_up(env: int, steps: int, players: Players, seen: Array, ledger: Ledger
 def rollout_kernel(step: Callable[..., None], restart: Callable[..., None]) -> Kernel:
     @rule
     def play(env: int, steps: int, game: Any, agents: Any, planners: Any, books: Any) -> None:
-
         for row in range(steps):
             _choose(env, row, agents, game.seen, books)
             _choose(env, row, planners, game.seen, books)
             step(env, game, agents.actions, planners.actions)
-            settle(env, books[0], agents.rows, row, planners.rows, row)
+            settle(env, len(agents.seats), books[0], agents.rows, row, planners.rows, row)
             restart(env, game)
         _look_up(env, steps, agents, game.seen, books[0])
         _look_up(env, steps, planners, game.seen, books[0])
@@ -96,7 +98,8 @@ def play_from_tables(cohort: Cohort, steps: int) -> None:
         trajectory.filled = trajectory.complete = steps if trajectory.block else 0
         first, stride = column * game.spec.n_agents, game.states(role) * side.sees_index
         arrays = (side.tables.arrays, trajectory.rows, cohort.actions[role])
-        players.append(Players(*arrays, first, column, stride))
+        sizes = tuple(range(cohort.seats[role])), tuple(range(side.bank.model.role.logits - 1))
+        players.append(Players(*arrays, first, column, stride, *sizes))
     kernel = rollout_kernel(game.step_rule, game.restart_rule)
     books = (cohort.ledger, cohort.policy, cohort.streams)
     kernel(game.device, game.size, steps, game.arrays, *players, books)

@@ -28,7 +28,7 @@ planner_policy:
 trainer:
   num_workers: 32
   train_batch_size: 25600
-  sgd_minibatch_size: 1600
+  sgd_minibatch_size: 2048
   evaluation_num_episodes: 16
 stages:
   - name: agents

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ermas_envs.device import Array
 from ermas_envs.economy.arrays import LOGNORMAL, PARETO
 from ermas_envs.kernels import Kernel, rule
-from ermas_envs.streams import below, uniform
+from ermas_envs.streams import below, fill_uniform, uniform
 
 
 class StepDraws(NamedTuple):
@@ -38,8 +38,7 @@ def _shuffle(env: int, streams: Array, order: Array) -> None:
 
 @rule
 def _fill_uniform(env: int, streams: Array, draws: Array) -> None:
-    for index in range(draws.shape[1]):
-        draws[env, index] = uniform(streams, env)
+    fill_uniform(streams, env, draws[env])
 
 
 @rule
