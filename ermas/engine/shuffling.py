@@ -23,19 +23,38 @@ def permutation_key(seed: int, steps: int, count: int) -> tuple[int, int, int]:
 
 
 @rule
-def place_of(item: int, count: int, permutation: tuple[int, int, int]) -> int:
-    """Where the permutation puts `item`.
+def _scrambled(item: int, permutation: tuple[int, int, int]) -> int:
+    """Rounds of multiply, add and shift: a bijection on a power-of-two range."""
+    (key, mask, shift), value = permutation, np.int64(item)
+    for turn in range(_ROUNDS):
+        value = (value * _MULTIPLIER + (key >> (20 * turn))) & mask
+        value ^= value >> shift
+    return int(value)
 
-    Rounds of multiply, add and shift are a bijection on a power-of-two range, and repeating them
-    until the result is below `count` restricts it to ours (cycle walking).
-    """
-    key, mask, shift = permutation
-    while True:
-        for turn in range(_ROUNDS):
-            item = (item * _MULTIPLIER + (key >> (20 * turn))) & mask
-            item ^= item >> shift
-        if item < count:
-            return item
+
+@rule
+def place_of(item: int, count: int, permutation: tuple[int, int, int]) -> int:
+    """Where the permutation puts `item`: scramble it until it is below `count` (cycle walking)."""
+    item = _scrambled(item, permutation)
+    while item >= count:
+        item = _scrambled(item, permutation)
+    return item
+
+
+@rule
+def places_of_all(places: Array, pending: Array, permutation: tuple[int, int, int]) -> None:
+    """`place_of` for every item, in passes that have no unpredictable branch."""
+    count = waiting = places.shape[0]
+    for item in range(count):
+        places[item], pending[item] = _scrambled(item, permutation), item
+    while waiting:
+        left = 0
+        for index in range(waiting):
+            pending[left] = pending[index]
+            left += places[pending[index]] >= count
+        for index in range(left):
+            places[pending[index]] = _scrambled(places[pending[index]], permutation)
+        waiting = left
 
 
 @rule

@@ -23,10 +23,11 @@ def surrogate_slope(
 ) -> tuple[float, float, float]:
     """The clipped policy loss, the KL estimate, and the derivative of both by ln π(a|s)."""
     ratio = math.exp(log_ratio)
-    clipped = min(max(ratio, 1 - clip), 1 + clip)
+    one = np.float32(1.0)
+    clipped = min(max(ratio, one - clip), one + clip)
     free = (ratio - clipped) * advantage <= 0
-    slope = kl_coeff * (ratio - 1) - ratio * advantage * free
-    return -(ratio if free else clipped) * advantage, ratio - 1 - log_ratio, slope
+    slope = kl_coeff * (ratio - one) - ratio * advantage * np.float32(free)
+    return -(ratio if free else clipped) * advantage, ratio - one - log_ratio, slope  # type: ignore[return-value]
 
 
 @rule

@@ -19,7 +19,7 @@ from ermas.engine.fused.loss import (
 )
 from ermas.engine.fused.network import ZERO, Network, backward, describe, fill, forward
 from ermas.engine.optimiser import BETA_1, BETA_2, EPSILON, NEGLIGIBLE
-from ermas.engine.shuffling import permutation_key, place_of
+from ermas.engine.shuffling import permutation_key, places_of_all
 from ermas.engine.slopes import ENTROPY_COEFF
 from ermas.engine.softmax import LOWEST_LOGIT
 from ermas.engine.tables import Tables
@@ -57,6 +57,8 @@ def _own(spaces: Workspace, worker: int) -> Workspace:
         spaces.column_of[worker],
         spaces.state_of[worker],
         spaces.order[worker],
+        spaces.places[worker],
+        spaces.pending[worker],
         spaces.cursors[worker],
         spaces.gradient[worker],
     )
@@ -70,10 +72,12 @@ def _deal(
     total = lanes * length
     for k in range(minibatches):
         space.cursors[k] = k * total // minibatches
+    places_of_all(space.places[:total], space.pending, permutation)
+    per_place = minibatches / total
     for lane in range(lanes):
+        places = space.places[lane * length :]
         for row in range(length):
-            place = place_of(lane * length + row, total, permutation)
-            minibatch = np.uint64((place + 1) * minibatches - 1) // np.uint64(total)
+            minibatch = np.uint64((places[row] + 1) * per_place - 0.5 / total)
             cursor = space.cursors[minibatch]
             space.order[cursor, 0], space.order[cursor, 1] = first_lane + lane, row
             space.cursors[minibatch] = cursor + np.uint32(1)
@@ -181,8 +185,8 @@ def _tabulate(
                 tables.values[slot, state, head] = activations[network.values_at + head, state]
 
 
-_learn_kernel = Kernel(_learn, uses=(place_of,))
-_tabulate_kernel = Kernel(_tabulate, uses=(place_of,))
+_learn_kernel = Kernel(_learn, uses=(places_of_all,))
+_tabulate_kernel = Kernel(_tabulate, uses=(places_of_all,))
 
 
 def can_fuse(model: Model) -> bool:
@@ -207,10 +211,14 @@ class FusedTables(Tables):
             visits=np.zeros(shape[::2], np.int32),
             column_of=np.full(shape[::2], ABSENT, np.uint32),
             state_of=np.zeros(shape[::2], np.uint32),
-            order=np.zeros((self._workers, 0, 3), np.uint32),
-            cursors=np.zeros((self._workers, 0), np.uint32),
+            **self._scratch(0),
             gradient=np.zeros((self._workers, bank.model.size), np.float32),
         )
+
+    def _scratch(self, rows: int) -> dict[str, Array]:
+        flat = ("places", "pending", "cursors")
+        arrays = {name: np.zeros((self._workers, rows), np.uint32) for name in flat}
+        return arrays | {"order": np.zeros((self._workers, rows, 3), np.uint32)}
 
     def _compute(self, slots: Slots) -> None:
         arguments = (self._network, self._policies, self._spaces, self.arrays, slots)
@@ -220,10 +228,7 @@ class FusedTables(Tables):
         slots, length = trajectory.slots, trajectory.complete
         total = trajectory.rows.policy.shape[0] // len(slots) * length
         if total > self._spaces.order.shape[1]:
-            self._spaces = self._spaces._replace(
-                order=np.zeros((self._workers, total, 3), np.uint32),
-                cursors=np.zeros((self._workers, total), np.uint32),
-            )
+            self._spaces = self._spaces._replace(**self._scratch(total))
         job = (
             slots,
             length,

@@ -36,6 +36,8 @@ class Workspace(NamedTuple):
     state_of: Array
     order: Array
     """[rows, (lane, row, column)], minibatch after minibatch. Unsigned indices are the fastest."""
+    places: Array
+    pending: Array
     cursors: Array
     gradient: Array
 
