@@ -1,4 +1,4 @@
-"""`python -m benchmarks [grid|peers|economy|scaling …]` prints Markdown tables; by default all."""
+"""`python -m benchmarks [grid|peers|learning|economy|scaling …]` prints Markdown tables."""
 
 import argparse
 import statistics
@@ -11,8 +11,9 @@ from benchmarks.training import COMPACT_ECONOMY, PUBLISHED_ECONOMY
 
 TRAIN = "benchmarks.training:measure"
 ERMAS = {"ermas.use_ermas": True}
-RETURN_LEVELS = (50, 100)
+RETURN_LEVELS = (50, 75)
 PEER_ITERATIONS = 200
+LEARNING_SEEDS, LEARNING_ITERATIONS = 32, 150
 
 
 def table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
@@ -67,7 +68,7 @@ def peers() -> None:
     matrix_peak()
     one, eight = (ours("coop_bimatrix_3/ppo", episodes, seeds=seeds) for seeds in (None, 8))
     jax_one = isolated("benchmarks.peers.jax_ppo:measure", 1, PEER_ITERATIONS // 2)
-    jax_eight = isolated("benchmarks.peers.jax_ppo:measure", 8, PEER_ITERATIONS)
+    jax_eight = isolated("benchmarks.peers.jax_ppo:measure", 8, PEER_ITERATIONS // 4)
     rllib = isolated("benchmarks.peers.rllib_ppo:measure", family=True)
     rows = [
         [
@@ -85,6 +86,13 @@ def peers() -> None:
         ]
     ]
     table("N-matrix PPO", ["Trainer", "Steps/s", "Peak GB", "We are faster by", "Of peak"], rows)
+
+
+def learning() -> None:
+    """Seeds differ so much that eight of them cannot tell two learners apart."""
+    iterations = LEARNING_ITERATIONS
+    mine = ours("coop_bimatrix_3/ppo", iterations * 15_000 // 501, seeds=LEARNING_SEEDS)
+    jax = isolated("benchmarks.peers.jax_ppo:measure", LEARNING_SEEDS, iterations)
     rows = [
         [
             name,
@@ -94,10 +102,11 @@ def peers() -> None:
                 for last in (result["curve"][-1][f"{r}_return"] for r in ("agent", "planner"))
             ),
         ]
-        for name, result in [("ermas", eight), ("JAX", jax_eight)]
+        for name, result in [("ermas", mine), ("JAX", jax)]
     ]
     levels = [f"Agents' return {level}" for level in RETURN_LEVELS]
-    table("Learning, 8 seeds", ["Trainer", *levels, "Agents at the end", "Planner"], rows)
+    header = ["Trainer", *levels, "Agents at the end", "Planner at the end"]
+    table(f"Learning, {LEARNING_SEEDS} seeds in one batch", header, rows)
 
 
 def economy() -> None:
@@ -143,7 +152,7 @@ def scaling() -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (grid, peers, economy, scaling)}
+    parts = {part.__name__: part for part in (grid, peers, learning, economy, scaling)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="|".join(parts))
     chosen = parser.parse_args().parts or list(parts)

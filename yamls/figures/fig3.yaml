@@ -104,7 +104,7 @@ budgets:
     audit: {methods: [ppo, ermas], seeds: 1}
   standard: {}
   paper:
-    # The published 10,000 episodes are fewer than the standard budget, so this one adds seeds.
+    config: {general: {episodes: 10000}}
     test_agents: {general: {episodes: 10000}}
     validation: {seeds: 4, conditions: {concav: [0.1], dr: [0.5]}}
     test: {seeds: 16, regret_seeds: 16}
