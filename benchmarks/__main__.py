@@ -11,7 +11,7 @@ from benchmarks.training import COMPACT_ECONOMY, PUBLISHED_ECONOMY
 
 TRAIN = "benchmarks.training:measure"
 ERMAS = {"ermas.use_ermas": True}
-RETURN_LEVELS = (50, 75)
+RETURN_LEVEL = 75
 PEER_ITERATIONS = 200
 LEARNING_SEEDS, LEARNING_ITERATIONS = 32, 150
 
@@ -96,7 +96,7 @@ def learning() -> None:
     rows = [
         [
             name,
-            *(_reached(result["curve"], level) for level in RETURN_LEVELS),
+            _reached(result["curve"], RETURN_LEVEL),
             *(
                 f"{statistics.mean(last):.0f} ± {statistics.stdev(last) / len(last) ** 0.5:.0f}"
                 for last in (result["curve"][-1][f"{r}_return"] for r in ("agent", "planner"))
@@ -104,8 +104,7 @@ def learning() -> None:
         ]
         for name, result in [("ermas", mine), ("JAX", jax)]
     ]
-    levels = [f"Agents' return {level}" for level in RETURN_LEVELS]
-    header = ["Trainer", *levels, "Agents at the end", "Planner at the end"]
+    header = ["Trainer", f"Agents reach {RETURN_LEVEL}", "Agents at the end", "Planner at the end"]
     table(f"Learning, {LEARNING_SEEDS} seeds in one batch", header, rows)
 
 
