@@ -34,6 +34,7 @@ def test_stretched_schedules_last_longer():
     ("components", "message"),
     [
         (["Biuld"], "Did you mean Build"),
+        (["WealthRedistribution"], "'WealthRedistribution'. The components are"),
         (["Build", "Build"], "twice"),
         ([{"PeriodicBracketTax": {"fixed_bracket_rates": [0.1]}}], "7 brackets"),
     ],
@@ -44,7 +45,13 @@ def test_bad_components_are_named(components, message):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-@pytest.mark.parametrize("text", ["W@S;   ", "W@S;\r\n   ;\r\n", "W@S\n...\n\n", "W@S\r\n   \r\n"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("W@S;   ", "W@S;\r\n   ;\r\n", "W@S\n...\n\n", "W@S\r\n   \r\n"),
+        *("W@S;    \n", "W@S;   \n \n", "W@S; \n...; \n", "W@S \n...\t\n   \n"),
+    ],
+)
 def test_map_reads_the_same_however_it_was_saved(tmp_path, text, encoding):
     terrain = on_map(tmp_path, text.encode(encoding)).terrain()
     assert terrain.tolist() == [[maps.WOOD, maps.WATER, maps.STONE], [maps.LAND] * 3]
@@ -52,7 +59,10 @@ def test_map_reads_the_same_however_it_was_saved(tmp_path, text, encoding):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [(b"W.S;..", "row 2 has 2"), (b"", "empty"), (b"W.;..", "agree"), (b"@@@;...", "3 free cells")],
+    [
+        *((b"W.S;..", "row 2 has 2"), (b"", "empty"), (b"@@@;...", "3 free cells")),
+        *((b"W.;..", "agree"), (b"W.S.;....", "agree"), (b"W.S;...;...", "agree")),
+    ],
 )
 def test_bad_maps_are_explained(tmp_path, content, message):
     with pytest.raises(SettingError, match=message):

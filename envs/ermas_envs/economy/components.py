@@ -193,10 +193,11 @@ def normalise(entries: object, foundation_defaults: bool) -> list[dict[str, obje
     for index, entry in enumerate(entries):
         name, keys = _name_and_keys(index, entry)
         if name not in COMPONENT_NAMES:
-            nearest = difflib.get_close_matches(str(name), COMPONENT_NAMES, 1, 0)[0]
+            nearest = difflib.get_close_matches(str(name), COMPONENT_NAMES, 1)
+            hint = f"Did you mean {nearest[0]}? " if nearest else ""
             raise SettingError(
                 ("components", index),
-                f"unknown component {name!r}. Did you mean {nearest}? "
+                f"unknown component {name!r}. {hint}"
                 f"The components are {', '.join(COMPONENT_NAMES)}.",
             )
         if name in found:

@@ -60,12 +60,18 @@ def is_generated(name: str) -> bool:
     return name in NAMED_MAPS and foundation_file(name) is None
 
 
-def load_map(name: str) -> Terrain:
-    """The terrain [rows, columns] that a map's name or path stands for."""
+def load_map(name: str, size: tuple[int, int] | None = None) -> Terrain:
+    """The terrain [rows, columns] that a map's name or path stands for.
+
+    A space is land, so only the expected `size` tells it from stray blanks after a row or the map.
+    """
     if is_generated(name):
         return generate_map(name)
     path = foundation_file(name) if name in NAMED_MAPS else None
-    return _parse(_read(path or Path(name)), name)
+    rows = _rows(_read(path or Path(name)))
+    if size and (fitted := _without_stray_blanks(rows, *size)):
+        rows = fitted
+    return _terrain(rows, name)
 
 
 def _read(path: Path) -> str:
@@ -88,12 +94,23 @@ def _read(path: Path) -> str:
         return content.decode("latin-1")
 
 
-def _parse(text: str, name: str) -> Terrain:
+def _rows(text: str) -> list[str]:
     """Rows end with a semicolon or, in a file that has none, with the line."""
     text = re.sub(r"\r\n?", "\n", text).strip("\n")
     if ";" in text:
-        text = text.replace("\n", "").replace(";", "\n")
-    rows = text.split("\n")
+        text = re.sub(r";[ \t]+\n(?!;)", ";", text).replace("\n", "").replace(";", "\n")
+    return text.split("\n")
+
+
+def _without_stray_blanks(rows: list[str], height: int, width: int) -> list[str] | None:
+    """The rows at this size, or None unless all that is cut, or filled in, is blank."""
+    surplus = [row[width:] for row in rows[:height]] + rows[height:]
+    kept = [row[:width] if row.strip() or not row else " " * width for row in rows[:height]]
+    fits = [len(row) for row in kept] == [width] * height
+    return kept if fits and not "".join(surplus).strip() else None
+
+
+def _terrain(rows: list[str], name: str) -> Terrain:
     while rows and not rows[-1].strip() and (not rows[-1] or len(rows[-1]) != len(rows[0])):
         rows.pop()
     if not rows:

@@ -190,7 +190,7 @@ class EconomySettings(GameSettings):
     def terrain(self) -> maps.Terrain:
         """The map, checked against the other settings. Raises `SettingError`."""
         try:
-            terrain = maps.load_map(self.env_layout_file)
+            terrain = maps.load_map(self.env_layout_file, self.world_size)
         except InputError as error:
             raise SettingError("env_layout_file", str(error)) from None
         if terrain.shape != self.world_size:
