@@ -24,7 +24,8 @@ COMMANDS: dict[str, Callable[..., None]] = {
 
 def _application() -> typer.Typer:
     application = typer.Typer(
-        help="Train planners that hold up against ε-rational agents. Without a command it trains.",
+        help="Train planners that hold up against ε-rational agents. Without a command it trains, "
+        "as in: ermas --run-dir run. For the options, see ermas train --help.",
         add_completion=False,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
@@ -32,7 +33,8 @@ def _application() -> typer.Typer:
     )
     application.callback()(lambda: None)
     for name, command in COMMANDS.items():
-        application.command(name)(exit_status(command))
+        summary = (command.__doc__ or "").partition("\n")[0]  # Wrapped in the list, and not cut.
+        application.command(name, short_help=summary)(exit_status(command))
     return application
 
 

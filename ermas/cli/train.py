@@ -60,10 +60,19 @@ def _print_run(run_dir: Path, summary: Mapping[str, Any]) -> None:
     ]
     print_table(["player", *columns.values()], rows)
     print(
-        f"{summary['iteration']:,} iterations and {summary['episodes_total']:,} episodes, at "
-        f"{number(summary['perf/steps_per_s'])} steps/s. Seed {summary['seed']}."
+        f"{_counted(summary['iteration'], 'iteration')} and "
+        f"{_counted(summary['episodes_total'], 'episode')}, "
+        f"{'the last stage ' if 'stages' in summary else ''}"
+        f"at {number(summary['perf/steps_per_s'])} steps/s. Seed {summary['seed']}."
     )
     print(f"Curves: {run_dir / 'curves.png'}")
+    last = run_dir / "stages" / summary["stages"][-1] if "stages" in summary else run_dir
+    if pictures := sorted(last.glob("dense_logs/final-*")):
+        print("Pictures:", ", ".join(map(str, pictures)))
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _print_sweep(run_dir: Path, summary: Mapping[str, Any]) -> None:

@@ -116,5 +116,10 @@ def _missing_parts(path: Path) -> int:
 
 
 def _may_hold_weights(path: Path) -> bool:
-    """A published file name may stand for the weights of the run whose folder holds it."""
-    return _exists(path) or bool(_PUBLISHED_NAME.fullmatch(path.name) and _exists(path.parent))
+    """A published file name may stand for the weights of the run whose folder holds it.
+
+    So may `ckpts`, which a run with stages lacks. A sweep is refused later, with its points named.
+    """
+    folder = path.parent if _PUBLISHED_NAME.fullmatch(path.name) else path
+    has_parts = any(_exists(folder.parent / name) for name in ("stages", "points"))
+    return _exists(folder) or (folder.name == "ckpts" and has_parts)

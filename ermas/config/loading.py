@@ -14,10 +14,10 @@ from ermas.config.policy import MAX_COUNT
 from ermas.config.presets import find_config, preset_path
 from ermas.config.reading import read_file
 from ermas.config.resolving import resolve
-from ermas.config.schema import Config
+from ermas.config.schema import STAGE_SECTIONS, Config
 from ermas.config.spelling import respell
 from ermas.config.sweep import MAX_POINTS, Choices, count_points, expand, point_names
-from ermas.config.tree import Tree, locate, merge, nested, refusal
+from ermas.config.tree import Tree, is_override, leaves, locate, merge, nested, refusal
 from ermas.config.warpdrive import check_name, translate
 from ermas_envs.errors import InputError
 
@@ -76,7 +76,7 @@ def load_config(
         point, ignored = without_legacy(point)
         config = resolve(point, origin, files)
         runs += _repeat(choices, config, seeds, point)
-        warnings += notes + _idle_settings(config)
+        warnings += notes + _idle_settings(config) + _shadowed_overrides(config, point)
         legacy.update(ignored)
     if legacy:
         keys = ", ".join(sorted(legacy))
@@ -138,3 +138,18 @@ def _idle_settings(config: Config) -> list[str]:
         for section, policy, who, trains in roles
         if trains and policy.model.architecture == "random" and not config.stages
     ]
+
+
+def _shadowed_overrides(config: Config, tree: Tree) -> list[str]:
+    """An override changes the config below the stages, so a stage's own value still wins."""
+    warnings = []
+    for stage in config.stages:
+        for key, _ in leaves({section: getattr(stage, section) for section in STAGE_SECTIONS}):
+            place, _, given = locate(tree, tuple(key.split(".")))
+            own = locate(tree, ("stages", stage.name, *key.split(".")))[0]
+            if given and is_override(place) and not is_override(own) and key != "env.components":
+                warnings.append(
+                    f"{place}: has no effect in the stage {stage.name}, which has its own value. "
+                    f"To change that, set stages.{stage.name}.{key}."
+                )
+    return warnings

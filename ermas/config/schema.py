@@ -52,7 +52,7 @@ class GeneralSettings(Section):
     remap: bool = False
     """Accept the older layer names in published weight files."""
     ckpt_frequency_steps: Count
-    """Environment steps between checkpoints. One is also written at least once a minute."""
+    """Environment steps between the checkpoints that are kept. Others come in between."""
 
 
 class ErmasSettings(Section):

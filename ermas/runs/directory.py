@@ -52,7 +52,7 @@ class RunDirectory:
     def check(self, config: Config) -> Config:
         """Refuse a config that cannot continue this run, and give it the recorded seed if it has
         none. Writes nothing."""
-        recorded = self._recorded_config()
+        recorded = self.recorded_config()
         if recorded is None:
             return config
         if config.trainer.seed is None:
@@ -120,7 +120,7 @@ class RunDirectory:
     def _has_results(self) -> bool:
         return has_checkpoint(self.path) or (self.path / SUMMARY_FILE).exists()
 
-    def _recorded_config(self) -> Config | None:
+    def recorded_config(self) -> Config | None:
         resolved = self.path / RESOLVED_FILE
         if not resolved.exists():
             if self._has_results() or next(self.rows(), None) is not None:

@@ -31,7 +31,7 @@ def _find(path: Path, role: Role) -> tuple[Path, list[str]]:
         if path.suffix == ".safetensors":
             read_weights(path, role)
         return path, []
-    if path.is_dir():
+    if path.is_dir() or path.name == CHECKPOINTS:
         return _search(path, role, None)
     name = PUBLISHED_NAME.fullmatch(path.name)
     if name is None:
@@ -90,7 +90,8 @@ def _choose_published(files: dict[int, Path], step: int | None) -> Path:
     latest = files[max(files)]
     if step is not None and step not in files:
         raise InputError(
-            f"{latest.parent}: has no weights at step {step}. The latest is {latest.name}."
+            f"{latest.parent}: has no weights at step {step}. The latest is {latest.name}. "
+            "Name that file, or end the path with global-step-latest."
         )
     return latest if step is None else files[step]
 

@@ -15,6 +15,8 @@ class Job:
     path: Path
     where: Callable[[str], str] | None = None
     """From a dotted key to its `file:line`, for messages."""
+    hands_on: bool = False
+    """Whether it is a stage that another follows."""
 
 
 @dataclass(frozen=True)

@@ -82,7 +82,7 @@ def _run_chunk(chunk: list[tuple[Job, Start]], options: Options, alone: bool) ->
             run = _open(job, start, stack)
             if summary := finished_summary(run):
                 outcomes.append(Outcome(job.path, summary))
-                if alone:
+                if alone and not job.hands_on:
                     logger.info("%s is finished. Raise general.episodes to go on.", job.path)
                 continue
             iteration = run.checkpoint.iteration if run.checkpoint else 0

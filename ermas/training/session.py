@@ -53,7 +53,8 @@ class Session:
 
     def run(self) -> list[Outcome]:
         first, options = self.runs[0], self.options
-        label = first.directory.path.name if len(self.runs) == 1 else f"1 of {len(self.runs)} runs"
+        count = len(self.runs)
+        label = first.directory.path.name if count == 1 else f"first of {count} runs"
         mirrors = {"wandb": options.use_wandb, "tensorboard": options.use_tensorboard}
         with ExitStack() as stack:
             self._trackers = [

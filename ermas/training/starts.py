@@ -88,6 +88,12 @@ def _restore(config: Config, role: RoleName) -> Weights | None:
         weights = load_weights(source, role, config.general.remap)
     except InputError as error:
         raise SettingError(("general", key), str(error)) from error
+    if not weights.tensors and Blueprint.of(config, role).architecture != "random":
+        raise SettingError(
+            ("general", key),
+            f"{source} has no {role} weights: in that run the {role} played at random or had no "
+            f"choice. Name a run that trained the {role}, or set this to null to start afresh.",
+        )
     try:
         return fit_weights(weights, config, role)
     except InputError as error:

@@ -92,6 +92,12 @@ def test_a_new_directory_gets_the_built_in_default(ermas, tmp_path):
     assert len(rows(tmp_path / "new run")) == 1
 
 
+def test_help_shows_how_to_start_and_cuts_no_description(ermas):
+    status, out, _ = ermas("--help")
+    text = " ".join(out.split())
+    assert status == 0 and "ermas --run-dir run" in text and "..." not in text.split("Commands:")[1]
+
+
 def test_a_dry_run_prints_only_json_and_writes_nothing(ermas, tmp_path):
     status, out, _ = ermas("--run-dir", tmp_path / "run", "--dry-run", "--seed", 4, "--seeds", 2)
     assert status == 0 and [point["trainer"]["seed"] for point in json.loads(out)] == [4, 5]

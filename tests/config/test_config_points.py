@@ -87,6 +87,19 @@ def test_stages_merge_over_the_config_and_share_its_budget(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("key", "stage"),
+    [("ermas.use_ermas", "taxed"), ("env.components.PeriodicBracketTax.disable_taxes", "free")],
+)
+def test_an_override_that_a_stage_hides_gets_a_warning_whose_advice_works(tmp_path, key, stage):
+    (warning,) = load_text(tmp_path, STAGES, overrides=[f"{key}=false"]).warnings
+    assert f"set stages.{stage}.{key}." in warning
+    both = [f"{key}=false", f"stages.{stage}.{key}=false", "ermas.epsilon=3"]
+    loaded = load_text(tmp_path, STAGES, overrides=both)
+    config = dict(stage_configs(loaded.points[0].config))[stage]
+    assert not (loaded.warnings or config.ermas.use_ermas or config.env.tax.disable_taxes)
+
+
+@pytest.mark.parametrize(
     ("old", "new", "line"),
     [
         ("disable_taxes", "disable_tax", 6),

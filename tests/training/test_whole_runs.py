@@ -16,6 +16,7 @@ from support.runs import (
 )
 
 import ermas
+from ermas_envs.errors import InputError
 
 pytestmark = pytest.mark.slow
 
@@ -146,6 +147,7 @@ def test_a_stage_equals_a_run_that_restores_the_stage_before(tmp_path):
     result = train(tmp_path / "staged", STAGES)
     warm, robust = (tmp_path / "staged/stages" / name for name in result.summary["stages"])
     assert (len(rows(warm)), len(rows(robust))) == (2, 4)
+    assert (result.summary["iteration"], result.summary["episodes_total"]) == (6, 72)
     assert_same_arrays(checkpoint(warm).planner.tensors, checkpoint(robust).planner.tensors)
     second = {"general.train_planner": False, "general.episodes": 48}
     train(tmp_path / "by-hand", restoring(warm) | second)
@@ -162,6 +164,62 @@ def test_stages_resume_from_wherever_they_stopped(tmp_path, lost):
         shutil.rmtree(tmp_path / "resumed/stages" / folder)
     train(tmp_path / "resumed", STAGES | {"general.ckpt_frequency_steps": 120})
     assert_same_run(tmp_path / "straight/stages/robust", tmp_path / "resumed/stages/robust")
+
+
+@pytest.mark.parametrize("ending", ["ckpts", "ckpts/planner.tf.weights.global-step-latest"])
+def test_the_ckpts_of_a_staged_run_are_its_last_stages_and_a_sweep_has_none(tmp_path, ending):
+    key = "general.restore_tf_weights_planner"
+    train(tmp_path / "staged", STAGES)
+    train(tmp_path / "next", FROZEN | {key: str(tmp_path / "staged" / ending)})
+    found, last = (checkpoint(tmp_path / run) for run in ("next", "staged/stages/robust"))
+    assert_same_arrays(found.planner.tensors, last.planner.tensors)
+    train(tmp_path / "sweep", seeds=2)
+    with pytest.raises(InputError, match="is a sweep of 2 runs"):
+        train(tmp_path / "other", {key: str(tmp_path / "sweep" / ending)})
+
+
+def lose_stage(run, name):
+    """Leave the run as a kill just before this stage does."""
+    (run / "summary.json").unlink()
+    shutil.rmtree(run / "stages" / name)
+
+
+def test_later_stages_need_not_the_weights_that_the_first_started_from(tmp_path, caplog):
+    caplog.set_level("INFO", "ermas")
+    changes = STAGES | restoring(train(tmp_path / "source").run_dir)
+    train(tmp_path / "staged", changes)
+    before = rows(tmp_path / "staged/stages/robust")
+    lose_stage(tmp_path / "staged", "robust")
+    shutil.rmtree(tmp_path / "source")
+    train(tmp_path / "staged", changes)
+    assert rows(tmp_path / "staged/stages/robust") == before
+    assert "Raise general.episodes" not in caplog.text
+
+
+def test_a_larger_budget_continues_even_if_rounding_shrinks_a_stages_share(tmp_path):
+    """Equal shares of 4 episodes are 1, 2 and 1, and of 5 they are 2, 1 and 2."""
+    stages = {"stages": [{"name": name, "share": 1} for name in "abc"]}
+    train(tmp_path, stages | {"general.episodes": 4})
+    lose_stage(tmp_path, "c")
+    assert train(tmp_path, stages | {"general.episodes": 5}).summary["iteration"] == 3
+
+
+@pytest.mark.parametrize(
+    "policy", [{"sharing": "separate"}, {"model": {"custom_model": "ppo_table"}}]
+)
+def test_weights_that_the_next_stage_cannot_take_are_refused_before_training(tmp_path, policy):
+    stages = [{"name": "a", "share": 1, "agent_policy": policy}, {"name": "b", "share": 1}]
+    with pytest.raises(InputError, match="network in b differs from that in a"):
+        train(tmp_path / "run", {"stages": stages, "agent_policy.sharing": "shared"})
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_run_whose_planner_was_random_is_refused_as_a_source_of_one(tmp_path):
+    random = {"planner_policy.model.custom_model": "random", "general.train_planner": False}
+    changes = restoring(train(tmp_path / "source", random).run_dir)
+    with pytest.raises(InputError, match="no planner weights: in that run the planner played at"):
+        train(tmp_path / "learning", changes)
+    assert train(tmp_path / "random", changes | random).summary["iteration"] == 3
 
 
 DIVERGES = [[0, 0.003], [239, 0.003], [240, 1e30]]
