@@ -24,8 +24,10 @@ class Deviations:
         self.shape: tuple[int, ...] = payoffs.shape[1:-1]
         self.first_rows = np.cumsum([0, *self.shape[:-1]])
         self.rows = sum(self.shape)
+        # Regret ignores a constant in an agent's payoffs, but its rounding error does not.
+        least = payoffs.min(axis=tuple(range(1, payoffs.ndim - 1)), keepdims=True)
         self._own = [
-            np.ascontiguousarray(payoffs[..., agent]).reshape(
+            np.ascontiguousarray(payoffs[..., agent] - least[..., agent]).reshape(
                 len(payoffs), math.prod(self.shape[:agent]), actions, -1
             )
             for agent, actions in enumerate(self.shape)

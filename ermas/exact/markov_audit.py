@@ -124,8 +124,8 @@ def _search(
     jobs: list[Callable[[], Any]] = [partial(_bound, tables, epsilons, 3 * passes)]
     jobs += [partial(build_profile, tables, recipe) for recipe in markov]
     (securities, bound), *built = in_threads(lambda job: job(), jobs)
-    if threats:
-        chosen = list(dict.fromkeys(recipes.with_threats(bound)))[:threat_passes]
+    if threats and (possible := [each for each in epsilons if not bound.proves_infeasible(each)]):
+        chosen = list(dict.fromkeys(Recipes(tables, possible).with_threats(bound)))[:threat_passes]
         built += in_threads(lambda recipe: build_profile(tables, recipe, securities), chosen)
     return built, bound
 

@@ -28,6 +28,8 @@ MAX_PROGRAM_ENTRIES = 4_000_000
 REPAIR_ENTRIES = 300_000
 SAMPLING_BUDGET = 100_000_000
 """Payoff entries × iterations, for each ε."""
+MIXING_ERROR = 1e-14
+"""Of a player's largest payoff: what rounding may add in a mean over the planner's strategy."""
 
 Method = Literal["auto", "program", "sampler"]
 Curve = list[AuditPoint[Floats]]
@@ -93,7 +95,17 @@ def _agents_and_objective(
     axis = _planner_axis(payoffs, planner)
     mixed = distributions(strategy, (payoffs.shape[axis],), "the planner's strategy")
     expected = np.tensordot(mixed, payoffs, (0, axis))
+    for player in range(payoffs.shape[-1]):
+        rounding = MIXING_ERROR * np.abs(payoffs[..., player]).max()
+        expected[..., player] = _with_ties_restored(expected[..., player], rounding)
     return np.delete(expected, axis, axis=-1), expected[..., axis]
+
+
+def _with_ties_restored(values: Floats, rounding: float) -> Floats:
+    """At ε = 0, rounding alone would forbid one of two actions that pay an agent the same."""
+    levels = np.unique(values)
+    levels = levels[np.diff(levels, prepend=-np.inf) > rounding]
+    return np.asarray(levels[np.searchsorted(levels, values, side="right") - 1])
 
 
 class _Problem:
@@ -102,8 +114,7 @@ class _Problem:
     def __init__(self, payoffs: Floats, objective: Floats):
         self._payoffs, self._costs = payoffs, objective.ravel()
         self.deviations = Deviations(payoffs[None])
-        self._range = float(np.ptp(payoffs.reshape(len(self._costs), -1), axis=0).max())
-        self._tolerance = REGRET_TOLERANCE * max(1.0, self._range)
+        self._ranges = np.ptp(payoffs.reshape(len(self._costs), -1), axis=0)
 
     def solve(self, epsilons: list[float]) -> Curve:
         matrix = self.deviations.columns(np.arange(len(self._costs)))
@@ -124,7 +135,7 @@ class _Problem:
         objective = self._costs.reshape(1, *self.deviations.shape)
         runs = [
             sample_per_deviation(self._payoffs[None], [target], objective, iterations)
-            for target in [*epsilons, epsilons[0] - 0.02 * self._range]
+            for target in [*epsilons, epsilons[0] - 0.02 * self._ranges.max()]
         ]
         samples = [run.joint.ravel() for run in runs]
         multipliers = [run.multipliers[0, 0] for run in runs]
@@ -168,7 +179,7 @@ class _Problem:
     def _point(self, epsilon: float, x: Floats, bound: float) -> AuditPoint[Floats]:
         regrets, value = self.deviations.regrets(x[None, None])[0, 0], float(x @ self._costs)
         point = AuditPoint(epsilon, value, bound, regrets, x.reshape(self.deviations.shape))
-        if regrets.max() <= epsilon + self._tolerance:
+        if np.all(regrets <= epsilon + REGRET_TOLERANCE * self._ranges):
             return point
         nearest = replace(point, epsilon=float(regrets.max()), lower_bound=float(self._costs.min()))
         missed: AuditPoint[Floats] = none_found(epsilon, bound)

@@ -11,7 +11,7 @@ from ermas_envs.errors import InputError
 Play = TypeVar("Play")
 
 REGRET_TOLERANCE = 1e-6
-"""A witness's regret may pass ε by this much, times the scale of the rewards if that is above 1."""
+"""A witness's regret may pass ε by this much, times the scale of the rewards."""
 
 
 @dataclass(frozen=True, eq=False)

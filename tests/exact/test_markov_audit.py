@@ -120,6 +120,15 @@ def test_negative_epsilon_tells_proven_infeasible_from_none_found():
     assert curve[-1].max_regret <= -0.25 + 1e-6
 
 
+def test_an_infeasible_epsilon_does_not_use_up_the_search_for_threats():
+    game = parse_settings({"env_name": "nmatrix", "env_width": 3, "max_time": 20}).markov()
+    (alone,) = audit_markov(game, uniform_planner(game), [0], effort="quick")
+    impossible, beside = audit_markov(game, uniform_planner(game), [-50, 0], effort="quick")
+    assert impossible.infeasible
+    assert beside.worst_case == pytest.approx(alone.worst_case, rel=0.01)
+    assert beside.worst_case < beside.without_threats.worst_case
+
+
 def test_a_damaged_witness_file_gets_a_plain_message(tmp_path):
     path, (game, planner) = tmp_path / "w", random_game(0)
     save_witnesses(path, {"0": audit_markov(game, planner, [0])[0].witness})

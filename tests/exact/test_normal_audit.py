@@ -124,3 +124,27 @@ def test_a_sample_that_misses_epsilon_is_reported_at_its_own_regret(monkeypatch)
 def test_epsilon_must_be_finite(epsilons):
     with pytest.raises(InputError, match="finite"):
         audit_normal_form(CHICKEN, epsilons)
+
+
+@pytest.mark.parametrize("method", ["program", "sampler"])
+@pytest.mark.parametrize("harmful", [0, 1])
+def test_an_agent_that_the_planner_leaves_indifferent_may_do_the_most_harm(method, harmful):
+    payoffs = np.zeros((2, 3, 2))
+    payoffs[..., 0] = [[1, 1, 0], [0, 0, 3 / 7]]  # Both earn 0.3, but 0.1 + 0.2 is not 0.3.
+    payoffs[harmful, :, 1] = -5
+    (point,) = audit_normal_form(payoffs, [0], planner=1, strategy=[0.1, 0.2, 0.7], method=method)
+    assert (point.worst_case, point.lower_bound) == pytest.approx((-5, -5))
+
+
+def test_one_agents_large_payoffs_do_not_excuse_anothers_regret(monkeypatch):
+    monkeypatch.setattr(normal_audit, "REPAIR_ENTRIES", 0)
+    monkeypatch.setattr(normal_audit, "SAMPLING_BUDGET", 0)
+    payoffs = np.array([[[1e7, 1], [0, 0]]])  # Only the second agent has a choice.
+    (point,) = audit_normal_form(payoffs, [0], method="sampler")
+    assert point.worst_case is None and point.nearest.epsilon > 0.5
+
+
+def test_a_constant_in_the_agents_payoffs_changes_no_regret():
+    payoffs = np.concatenate([CHICKEN + 1e12, CHICKEN.sum(-1, keepdims=True)], -1)[:, :, None]
+    (point,) = audit_normal_form(payoffs, [0], planner=2, strategy=[1])
+    assert (point.worst_case, point.max_regret, point.kind) == pytest.approx((7.2, 0, "exact"))
