@@ -47,6 +47,7 @@ def test_probes_catch_a_team_that_ignores_a_dominant_action(tmp_path):
         {"agent_policy.lr": 0.05, "ermas.max_probes": 1}, normal_form(tmp_path, payoffs)
     )
     options = QUICK | {"config": config, "method": "teams", "episodes": 1, "out": tmp_path / "out"}
+    options["overrides"] = ["agent_policy.sharing=shared"]
     strict, loose = ermas.audit("uniform", [0.5, 10], **options).curve
     for team in json.loads((tmp_path / "out/audit.json").read_text())["teams"]:
         assert team["max_regret"] == pytest.approx(10 - team["planner_return"], abs=0.2)

@@ -55,6 +55,23 @@ def test_a_strategy_fixes_the_planner(tmp_path):
     assert point["worst_case"] == pytest.approx(6.5)  # Swerving pays Row 4, and daring 3.5.
 
 
+def test_fractions_can_leave_an_agent_exactly_indifferent(chicken):
+    (point,) = ermas.audit(chicken, "0/1", planner=2, strategy="2/3,1/3").curve
+    assert point["worst_case"] == pytest.approx(4 / 3)  # Row earns 14/3 either way, and dares.
+
+
+def test_names_in_a_game_file_cannot_steer_the_terminal(tmp_path, capsys):
+    name = "a\x1b[2J\nb"
+    write_nfg(NormalForm(CHICKEN, (name, ""), ((name, ""), ("", ""))), tmp_path / "game.nfg")
+    out = run(capsys, tmp_path / "game.nfg", "--planner", "1")[1]
+    assert "\x1b" not in out and "payoff of a [2J b\n" in out and "1 (a [2J b)" in out
+
+
+def test_a_file_of_another_kind_is_told_what_can_be_audited(chicken):
+    with pytest.raises(ermas.InputError, match=r"neither a planner nor a \.nfg"):
+        ermas.audit(chicken.rename(chicken.with_suffix(".efg")))
+
+
 def test_the_default_epsilons_are_shares_of_the_range(chicken):
     assert [point["epsilon"] for point in ermas.audit(chicken).curve] == [0, 0.35, 1.4]
 
@@ -68,6 +85,7 @@ def test_the_sampler_agrees_with_the_program(chicken):
     ("arguments", "message"),
     [
         (["--epsilon", "ten"], "write numbers"),
+        (["--epsilon", "1/0"], "write numbers"),
         (["--epsilon", "nan"], "finite"),
         (["--epsilon", ""], "one or more"),
         (["--planner", "3"], "Players count from 1"),

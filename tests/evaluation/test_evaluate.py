@@ -13,6 +13,7 @@ from ermas.config import load_config
 from ermas.exact.regret import independent_regret
 from ermas.experiments.evaluation.command import plan
 from ermas.experiments.evaluation.games import TAX, values_of
+from ermas.experiments.evaluation.intervals import estimate
 from ermas.experiments.evaluation.results import read_results, where, write_results
 from ermas.experiments.evaluation.shapes import model_of
 from ermas.experiments.evaluation.tables import comparison_tables
@@ -100,12 +101,37 @@ def test_only_a_source_that_trained_further_is_tested_again(tmp_path):
     assert second.rows[1] == first.rows[1]
 
 
+def test_a_warning_says_when_the_order_of_runs_chooses_the_test_agents(sweep, tmp_path, caplog):
+    tables = {f"{role}_policy.model.custom_model": "ppo_table" for role in ("agent", "planner")}
+    ermas.train(tmp_path, TINY, overrides=tables, seed=0, progress=False)
+    planners = {"table": tmp_path, "network": sweep}
+    planned(tmp_path, planners, config=TINY)
+    planned(tmp_path, {"first": sweep, "second": sweep})
+    assert "first run named" not in caplog.text
+    trials = planned(tmp_path, planners)
+    assert {trial.job.config.agent_policy.model.custom_model for trial in trials} == {"ppo_table"}
+    assert "as in table, the first run named. network has other settings" in caplog.text
+
+
+def test_a_game_file_gets_separate_agents_and_new_trials_when_it_changes(tmp_path):
+    config = {"env": {"env_name": "normal_form", "game_file": str(tmp_path / "game.npy")}}
+    trials = []
+    for payoff in (1, 1, 2):
+        np.save(tmp_path / "game.npy", np.full((2, 2, 2, 3), payoff))
+        trials += planned(tmp_path, ["uniform"], config=config)
+    assert trials[0].job.path == trials[1].job.path != trials[2].job.path
+    assert trials[0].job.config.agent_policy.sharing == "separate"
+
+
 def test_published_file_scores_like_the_run_with_the_same_weights(sweep, tmp_path):
     run, file = sorted(sweep.glob("points/*"))[0], tmp_path / "planner.tf.weights.global-step-1"
     tensors = load_weights(str(run), "planner").tensors
     file.write_bytes(pickle.dumps({"p": {f"p/{name}": a[0] for name, a in tensors.items()}}))
     ours, theirs = ermas.evaluate(tmp_path / "out", {"a": run, "b": file}, progress=False).rows
     assert ours["planner_return"] == theirs["planner_return"]
+    agents = file.rename(tmp_path / "agent.tf.weights.global-step-1")
+    with pytest.raises(ermas.InputError, match="holds agents' weights"):
+        planned(tmp_path, {"a": run, "b": agents})
 
 
 @pytest.mark.parametrize(
@@ -196,6 +222,10 @@ def test_intervals_match_scipy_and_pair_by_seed(tmp_path):
     assert means.rows[1][:2] == ["dr=1", f"{(low + high) / 2:.0f} ± {(high - low) / 2:.0f}"]
     low, high = stats.ttest_rel(worst[0], worst[1]).confidence_interval()
     assert gains.rows[2] == ["worst case", f"{(low + high) / 2:+.0f} ± {(high - low) / 2:.0f}"]
+
+
+def test_seeds_that_differ_only_by_rounding_show_no_spread():
+    assert estimate([0.1 + 0.2, 0.3]).text() == "0.3000 ± 0.0000"
 
 
 @pytest.mark.slow

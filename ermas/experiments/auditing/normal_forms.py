@@ -49,7 +49,7 @@ def _audit(
     def curve(table: Floats, mixed: Any) -> Curve:
         return audit_normal_form(table, epsilons, planner=axis, strategy=mixed, method=method)
 
-    objective = f"the payoff of {game.players[axis] or f'player {axis + 1}'}"
+    objective = f"the payoff of {_one_line(game.players[axis]) or f'player {axis + 1}'}"
     if strategy is None:
         names = _action_names(game, axis)
         return joint_findings(
@@ -63,7 +63,8 @@ def joint_findings(
     objective: str, curves: Mapping[str | None, Curve], strategy: Floats | None = None
 ) -> Findings:
     """`curves` are by the planner's action, or under None if there is only one."""
-    entries, witnesses = [], {}
+    entries = []
+    witnesses: dict[str, Any] = {}
     for number, (action, curve) in enumerate(curves.items(), start=1):
         for point in curve:
             entries.append(entry := exact_point(point, action))
@@ -72,7 +73,7 @@ def joint_findings(
                 witnesses[entry["witness"]] = point.witness
 
     def save(path: Path) -> None:
-        np.savez_compressed(content := io.BytesIO(), allow_pickle=False, **witnesses)
+        np.savez_compressed(content := io.BytesIO(), **witnesses)
         write_atomically(path, content.getvalue())
 
     details = {} if strategy is None else {"strategy": strategy.tolist()}
@@ -82,8 +83,13 @@ def joint_findings(
 def _action_names(game: NormalForm, axis: int) -> list[str]:
     """Labels may be empty or repeated, so each name starts with the action's number."""
     labels = game.labels[axis] if game.labels else [""] * game.shape[axis]
-    numbered = ((str(k), " ".join(label.split())) for k, label in enumerate(labels, start=1))
+    numbered = ((str(k), _one_line(label)) for k, label in enumerate(labels, start=1))
     return [k if label in ("", k) else f"{k} ({label})" for k, label in numbered]
+
+
+def _one_line(name: str) -> str:
+    """A name from a game file may hold line breaks, or codes that a terminal would obey."""
+    return " ".join("".join(c if c.isprintable() else " " for c in name).split())
 
 
 def _strategy(given: Numbers, actions: int) -> Floats:

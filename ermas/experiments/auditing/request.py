@@ -35,10 +35,16 @@ class Request:
 def parse_numbers(given: Numbers, option: str, example: str) -> list[float]:
     try:
         if isinstance(given, str):
-            return [float(part) for part in given.replace("−", "-").replace(",", " ").split()]
+            return [_number(part) for part in given.replace("−", "-").replace(",", " ").split()]
         return [float(each) for each in (given if isinstance(given, Iterable) else [given])]
-    except (ValueError, TypeError, OverflowError):
+    except (ValueError, TypeError, ArithmeticError):
         raise InputError(f"{option} {given}: write numbers, as in {option} {example}.") from None
+
+
+def _number(text: str) -> float:
+    """A decimal, or a fraction such as 1/3."""
+    numerator, slash, denominator = text.partition("/")
+    return float(numerator) / float(denominator) if slash else float(text)
 
 
 def checked_request(

@@ -26,6 +26,7 @@ from ermas.runs.formats import WEIGHT_FILES, DamagedError, read_record
 from ermas.runs.sources import RESOLVED_FILE
 from ermas.training.starts import fit_weights
 from ermas_envs.errors import InputError
+from ermas_envs.normal_form.files import GAME_SUFFIXES
 
 AUDIT_FOLDER = "audit"
 
@@ -86,6 +87,11 @@ def _planner(target: Location) -> tuple[Planner, Path | None]:
         raise InputError(
             f"{target}: no such file or directory. Give a run, a checkpoint, a game file, a weight "
             f"file or one of {', '.join(BUILT_IN)}."
+        )
+    if path.is_file() and path.suffix.lower() in (".yaml", ".yml", ".efg", ".csv", ".txt"):
+        raise InputError(
+            f"{target}: is neither a planner nor a {', '.join(GAME_SUFFIXES)} game. Give one of "
+            "those, and a config with --config."
         )
     file, warnings = find_weights(path, "planner")
     for warning in warnings:

@@ -10,6 +10,7 @@ from ermas.experiments.evaluation.games import (
     LEARNED_POLICY,
     NOMINAL_GAME,
     applicable,
+    is_tabular,
 )
 from ermas_envs.errors import InputError
 
@@ -37,7 +38,7 @@ def bench_of(config: Config, keep_agents: bool = False) -> Config:
     changes |= {"general.train_agents": True, "general.num_training_agents": -1}
     if not keep_agents:
         changes["general.restore_tf_weights_agents"] = None
-    if plain.env.markov_size() is not None:
+    if is_tabular(plain):
         changes |= FRESH_AGENTS
     return plain.updated(changes)
 
@@ -68,6 +69,12 @@ def load_bench(
             )
     unbound = [warning for warning in final.warnings if not warning.startswith("--bind")]
     return bench, unbound + ([] if is_run else _switched_off(given, bench))
+
+
+def give_other_agents(first: Config, second: Config) -> bool:
+    """Whether the benches of two runs differ in the test agents' learner or budget."""
+    keys = changed_keys(bench_of(first), bench_of(second))
+    return any(key.startswith(("agent_policy.", "general.", "trainer.")) for key in keys)
 
 
 def is_fixed(key: str) -> bool:

@@ -10,7 +10,7 @@ from ermas.config import Config, dump_yaml
 from ermas.config.sweep import MAX_POINTS
 from ermas.engine.devices import choose_device
 from ermas.experiments.evaluation.batches import Batches
-from ermas.experiments.evaluation.bench import Changes, load_bench
+from ermas.experiments.evaluation.bench import Changes, give_other_agents, load_bench
 from ermas.experiments.evaluation.conditions import Against, parse_conditions
 from ermas.experiments.evaluation.games import game_differences
 from ermas.experiments.evaluation.measuring import measure
@@ -115,6 +115,8 @@ def plan(
         for condition in conditions
         for test_seed, planner in own
     ]
+    if config is None:
+        warnings += _order_matters(methods)
     for warning in dict.fromkeys(warnings + _other_games(methods, bench)):
         logger.warning("%s", warning)
     return bench, trials
@@ -139,6 +141,21 @@ def _by_seed(method: str, planners: list[Planner], seeds: range) -> list[tuple[i
         )
     ordered = sorted(planners, key=lambda p: (p.trained and p.trained.trainer.seed) or 0)
     return list(zip(seeds, ordered, strict=False))
+
+
+def _order_matters(methods: dict[str, list[Planner]]) -> list[str]:
+    (first, config), *others = (
+        (method, runs[0])
+        for method, own in methods.items()
+        if (runs := [planner.trained for planner in own if planner.trained])
+    )
+    for method, other in others:
+        if give_other_agents(config, other):
+            return [
+                f"The test agents learn as in {first}, the first run named. {method} has other "
+                "settings, so another order may give other results. Choose with --config."
+            ]
+    return []
 
 
 def _other_games(methods: dict[str, list[Planner]], bench: Config) -> list[str]:

@@ -8,7 +8,8 @@ from ermas.config.tree import leaves
 TAX = "env.components.PeriodicBracketTax"
 
 FRESH_AGENTS = {"agent_policy.sharing": "separate", "general.restore_tf_weights_agents": None}
-"""For games with a table of their states. Agents that share a policy are weak opponents there."""
+"""For games that `is_tabular` accepts. Agents that share a policy are weak opponents there."""
+GAME_FILE = "env.game_file"
 
 NOMINAL_GAME: dict[str, Any] = {
     "env.perturb": 0.0,
@@ -45,6 +46,11 @@ FORMULAS: dict[str, dict[str, Any]] = {
 def values_of(config: Config) -> dict[str, Any]:
     """By dotted key."""
     return dict(leaves(config.to_dict()))
+
+
+def is_tabular(config: Config) -> bool:
+    """Whether the game is a table of states or of payoffs."""
+    return config.env.markov_size() is not None or GAME_FILE in values_of(config)
 
 
 def applicable(changes: dict[str, Any], config: Config) -> dict[str, Any]:

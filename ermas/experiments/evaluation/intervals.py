@@ -21,7 +21,8 @@ class Estimate(NamedTuple):
         """To the interval's second significant digit."""
         if self.margin is None:
             return f"{self.mean:{sign},.{_decimals(self.mean, 4)}f} (n=1)"
-        places = _decimals(self.margin, 2) if self.margin else _decimals(self.mean, 4)
+        only_rounding = self.margin <= 1e-9 * abs(self.mean)
+        places = _decimals(self.mean, 4) if only_rounding else _decimals(self.margin, 2)
         return f"{self.mean:{sign},.{places}f} ± {self.margin:,.{places}f}"
 
 
