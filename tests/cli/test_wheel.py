@@ -18,7 +18,7 @@ command.load()(["--run-dir", "run", "--device", "cpu", "--set", "general.episode
 
 
 @pytest.mark.slow
-def test_the_wheel_has_the_presets_and_trains_outside_the_checkout(tmp_path):
+def test_the_wheel_has_the_presets_and_templates_and_trains_outside_the_checkout(tmp_path):
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
     subprocess.run(build, cwd=CHECKOUT, check=True, capture_output=True)
     site = tmp_path / "site"
@@ -26,6 +26,9 @@ def test_the_wheel_has_the_presets_and_trains_outside_the_checkout(tmp_path):
         wheel.extractall(site)
     presets = [CHECKOUT / "yamls", site / "ermas/presets"]
     ours, packed = ({p.relative_to(folder) for p in folder.rglob("*.yaml")} for folder in presets)
+    assert ours == packed != set()
+    templates = [root / "ermas/experiments/report/templates" for root in (CHECKOUT, site)]
+    ours, packed = ({path.name for path in folder.iterdir()} for folder in templates)
     assert ours == packed != set()
     done = subprocess.run(
         [sys.executable, "-c", RUN_THE_COMMAND, site],
