@@ -7,10 +7,10 @@ from functools import cache
 from typing import Any
 
 from benchmarks.isolated import isolated
-from benchmarks.training import COMPACT_ECONOMY, PUBLISHED_ECONOMY
+from benchmarks.training import COMPACT_ECONOMY, PUBLISHED_ECONOMY, PUBLISHED_PROBING
 
 TRAIN = "benchmarks.training:measure"
-ERMAS = {"ermas.use_ermas": True}
+ERMAS = {"ermas.use_ermas": True, **PUBLISHED_PROBING}
 RETURN_LEVEL = 75
 PEER_ITERATIONS = 200
 LEARNING_SEEDS, LEARNING_ITERATIONS = 32, 150

@@ -11,6 +11,7 @@ import ermas
 PUBLISHED_ECONOMY = {"env": {"env_name": "aie", "dense_log_frequency": None}}
 COMPACT_ECONOMY = {"stages": [], "general.schedule_episodes": None}
 """Changes to the preset `aie/ermas` that leave one stage, with taxes and a learning planner."""
+PUBLISHED_PROBING = {"ermas.inner_main_iterations": 2, "ermas.inner_me_iterations": 5}
 
 
 def _rows(run: Path) -> list[dict[str, Any]]:

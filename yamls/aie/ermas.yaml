@@ -8,6 +8,11 @@ general:
   episodes: 40000
   schedule_episodes: 40000
   ckpt_frequency_steps: 5000000
+ermas:
+  epsilon: 10
+  alpha_lr: 0.05
+  inner_main_iterations: 4
+  inner_me_iterations: 2
 agent_policy:
   lr: 0.0005
   gamma: 0.99
@@ -50,4 +55,4 @@ stages:
       entropy_coeff_schedule: [[0, 0.2], [12000000, 0.02]]
   - name: ermas
     share: 4
-    ermas: {use_ermas: true, epsilon: 10, inner_main_iterations: 4, inner_me_iterations: 2, alpha_lr: 0.05}
+    ermas: {use_ermas: true}
