@@ -37,19 +37,20 @@ def vector_rule(function: F) -> F:
 
 
 @cache
-def _source_digest(folder: Path) -> str:
+def source_digest(folder: Path) -> str:
+    """Changes with any edit to a module in `folder`."""
     sources = (path.read_bytes() for path in sorted(folder.glob("*.py")))
     return hashlib.sha256(b"".join(sources)).hexdigest()
 
 
 def _cache_name(functions: tuple[Callable[..., Any], ...]) -> str:
     """A name that changes with the source. Numba's own cache misses edits to called functions."""
-    digest = hashlib.sha256(_source_digest(Path(__file__).parent).encode())
+    digest = hashlib.sha256(source_digest(Path(__file__).parent).encode())
     for function in functions:
         digest.update(f"{function.__module__}.{function.__qualname__}".encode())
         module_file = getattr(sys.modules.get(function.__module__), "__file__", None)
         if module_file is not None:
-            digest.update(_source_digest(Path(module_file).parent).encode())
+            digest.update(source_digest(Path(module_file).parent).encode())
     return f"{functions[0].__name__}_{digest.hexdigest()[:16]}"
 
 

@@ -1,14 +1,14 @@
 """How this package compiles its loops, and runs them side by side."""
 
-import hashlib
 import inspect
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+
+from ermas_envs.kernels import source_digest
 
 F = TypeVar("F", bound=Callable[..., Any])
 Item = TypeVar("Item")
@@ -17,15 +17,10 @@ Result = TypeVar("Result")
 MAX_THREADS = 4
 
 
-@cache
-def _folder_digest(folder: Path) -> str:
-    return hashlib.sha256(b"".join(map(Path.read_bytes, sorted(folder.glob("*.py"))))).hexdigest()
-
-
 def compiled(function: F) -> F:
     """Compile a loop that allocates nothing, so that passing an array costs no reference count."""
     # Numba's cache misses edits to callees in other files, so the name changes with the folder.
-    function.__qualname__ += f"_{_folder_digest(Path(inspect.getfile(function)).parent)[:16]}"
+    function.__qualname__ += f"_{source_digest(Path(inspect.getfile(function)).parent)[:16]}"
     options = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}, "_nrt": False}
     return cast(F, numba.njit(function, cache=True, nogil=True, **options))
 

@@ -30,6 +30,10 @@ def _find(path: Path, role: Role) -> tuple[Path, list[str]]:
             return _search(path.parent, role, None)
         if path.suffix == ".safetensors":
             read_weights(path, role)
+        # In the N-matrix game both roles have the same shapes, so nothing else would notice.
+        if (name := PUBLISHED_NAME.fullmatch(path.name)) and name[1] != role:
+            held = "agents'" if name[1] == "agent" else "a planner's"
+            raise InputError(f"{path}: holds {held} weights. Give the {role}.tf.weights file.")
         return path, []
     if path.is_dir() or path.name == CHECKPOINTS:
         return _search(path, role, None)

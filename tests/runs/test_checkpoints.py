@@ -177,3 +177,12 @@ def test_a_source_without_the_weights_is_refused(tmp_path, source, message):
     (tmp_path / "empty").mkdir()
     with pytest.raises(InputError, match=message):
         find_weights(str(tmp_path / source), "planner")
+
+
+@pytest.mark.parametrize(("held", "wanted"), [("agent", "planner"), ("planner", "agent")])
+def test_a_published_file_of_the_other_role_is_refused(tmp_path, held, wanted):
+    path = tmp_path / f"{held}.tf.weights.global-step-5"
+    path.write_bytes(b"")
+    assert find_weights(str(path), held) == (path, [])
+    with pytest.raises(InputError, match=f"Give the {wanted}.tf.weights file"):
+        find_weights(str(path), wanted)

@@ -16,7 +16,7 @@ from ermas.experiments.evaluation.shapes import model_of
 from ermas.experiments.sweeps import POINTS
 from ermas.models.blueprint import Blueprint
 from ermas.runs.checkpoints import Weights, find_weights
-from ermas.runs.sources import PUBLISHED_NAME, RESOLVED_FILE
+from ermas.runs.sources import RESOLVED_FILE
 from ermas.runs.store import CHECKPOINTS
 from ermas.training.starts import load_weights
 from ermas_envs.errors import InputError
@@ -107,9 +107,6 @@ def stored_planner(path: Path, trained: Config | None = None) -> Planner:
     file, warnings = find_weights(path, "planner")
     for warning in warnings:
         logger.warning("%s", warning)
-    if (name := PUBLISHED_NAME.fullmatch(file.name)) and name[1] == "agent":
-        # In the N-matrix game they have the planner's shapes, so nothing else would notice.
-        raise InputError(f"{path}: holds agents' weights. Give the planner.tf.weights file.")
     weights = load_weights(str(file), "planner", remap=True)
     run = file.parent.parent.parent
     if (
