@@ -1,7 +1,7 @@
 """The derivatives of `ermas.engine.loss.ppo_loss`, row by row, for the CPU's fast paths."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,11 +23,11 @@ def surrogate_slope(
 ) -> tuple[float, float, float]:
     """The clipped policy loss, the KL estimate, and the derivative of both by ln π(a|s)."""
     ratio = math.exp(log_ratio)
-    one = np.float32(1.0)
+    one: Any = np.float32(1.0)  # Keeps single precision where the arguments have it.
     clipped = min(max(ratio, one - clip), one + clip)
     free = (ratio - clipped) * advantage <= 0
     slope = kl_coeff * (ratio - one) - ratio * advantage * np.float32(free)
-    return -(ratio if free else clipped) * advantage, ratio - one - log_ratio, slope  # type: ignore[return-value]
+    return -(ratio if free else clipped) * advantage, ratio - one - log_ratio, slope
 
 
 @rule
