@@ -22,13 +22,15 @@ from ermas_envs.threads import pointers_to, spread
 F = TypeVar("F", bound=Callable[..., Any])
 
 THREADS_PER_BLOCK = 64
-# Without Numba's runtime, passing an array costs no atomic reference count.
-_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
+# Without Numba's runtime, passing an array costs no atomic reference count. Everything is inlined
+# because a call goes to one copy of a function just after compiling, and to another, optimised
+# differently, once it is cached: their sums would round differently, and a resumed run would drift.
+_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "forceinline": True}
 
 
 def rule(function: F) -> F:
     """Make `function` callable from kernels on every device. From Python it stays plain Python."""
-    return cast(F, register_jitable(forceinline=True, **_OPTIONS)(function))
+    return cast(F, register_jitable(**_OPTIONS)(function))
 
 
 def vector_rule(function: F) -> F:

@@ -17,7 +17,7 @@ def exp_below_zero(x: np.float32) -> np.float32:
     """eˣ for x ≤ 0, within 1e-6. A series gives e^(x/64) − 1, and each step doubles the power."""
     single = np.float32
     t = (x if x > LOWEST_LOGIT else LOWEST_LOGIT) * single(0.5**_HALVINGS)
-    tail = single(1 / 24) + t * (single(1 / 120) + t * single(1 / 720))
+    tail = single(1 / 24) + t * (single(1 / 120) + t * (single(1 / 720) + t * single(1 / 5040)))
     less_one = t * (single(1) + t * (single(1 / 2) + t * (single(1 / 6) + t * tail)))
     for _ in range(_HALVINGS - 2):
         less_one *= _TWO + less_one

@@ -27,6 +27,7 @@ FIG3 = TINY | {
     "test_agents.general.episodes": 40,
     "methods.ermas.candidates": [{"ermas": {"initial_lambda": {"SWEEP": [8, 0]}}}],
     "test.seeds": 2,
+    "test.regret_seeds": 1,
     "test.conditions": {"perturb": [1], "concav": [], "action_perturb": []},
 }
 
@@ -78,7 +79,7 @@ def test_each_method_condition_and_seed_has_one_row_in_each_panel(fig3):
 
 @pytest.mark.slow
 def test_winner_has_the_best_worst_case_on_other_tables_and_seeds(fig3):
-    validation = read_results(fig3 / "validation.csv")
+    validation = where(read_results(fig3 / "validation.csv"), method="ermas")
     assert (distinct(validation, "table"), distinct(validation, "seed")) == ([100], [100])
     scores = {}
     for setting in distinct(validation, "setting"):
