@@ -19,10 +19,12 @@ def exp_below_zero(x: np.float32) -> np.float32:
     t = (x if x > LOWEST_LOGIT else LOWEST_LOGIT) * single(0.5**_HALVINGS)
     tail = single(1 / 24) + t * (single(1 / 120) + t * (single(1 / 720) + t * single(1 / 5040)))
     less_one = t * (single(1) + t * (single(1 / 2) + t * (single(1 / 6) + t * tail)))
-    for _ in range(_HALVINGS - 2):
+    for _ in range(_HALVINGS // 2):  # This form is the more precise near 1, and the next near 0.
         less_one *= _TWO + less_one
-    square = (single(1) + less_one) * (single(1) + less_one)
-    return square * square
+    power = single(1) + less_one
+    for _ in range(_HALVINGS // 2):
+        power *= power
+    return power
 
 
 @vector_rule

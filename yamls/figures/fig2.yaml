@@ -16,6 +16,8 @@ methods:
     main: true
     candidates:
       - planner_policy: {entropy_coeff: {SWEEP: [0.03, 0.1, 0.3]}}
+      # A linear planner adds a term for the cell to one for the officers. A table can combine them.
+      - planner_policy: &table {model: {custom_model: ppo_table}, lr: 0.03, entropy_coeff: 0.02}
   ermas_paper:
     main: true
     config:
@@ -35,7 +37,9 @@ methods:
       planner_policy: {minibatches: 16}  # As many updates as against one team.
     candidates:
       - ermas: {epsilon: 20}
-      - ermas: {epsilon: {SWEEP: [250, 1000]}, initial_lambda: 2, alpha_lr: 0.0003}
+      - ermas: {epsilon: 250, initial_lambda: 2, alpha_lr: 0.0003}
+      - {ermas: {epsilon: 20}, planner_policy: *table}
+      - {ermas: {epsilon: 250, initial_lambda: 2, alpha_lr: 0.0003}, planner_policy: *table}
   randomisation:
     main: true
     config:
@@ -44,7 +48,8 @@ methods:
       agent_policy: {sharing: separate}
       planner_policy: {minibatches: 16}
     candidates:
-      - env: {table_noise: {SWEEP: [0.25, 0.5, 1]}}
+      - env: {table_noise: {SWEEP: [0.25, 1]}}
+      - {env: {table_noise: {SWEEP: [0.25, 1]}}, planner_policy: *table}
   oracle_0.25:
     oracle: true
     config: {env: {perturb: 0.25}, agent_policy: {sharing: separate}}
