@@ -77,7 +77,8 @@ def draw_comparison(axes: "Axes", rows: Sequence[Row], lines: Lines, colours: Co
             draw_seeds(axes, x + offset, width, worst_by_seed(own, conditions), colours[method])
     for x in range(1, len(lines), 2):
         axes.axvspan(x - 0.5, x + 0.5, color="black", alpha=0.04, lw=0)
-    labels = [fill(line.replace("=", " = "), 22, max_lines=3) for line in lines]
+    letters = 22 if len(lines) <= 6 else 15
+    labels = [fill(line.replace("=", " = "), letters, max_lines=3) for line in lines]
     axes.set_xticks(range(len(lines)), labels)
     axes.set_xlim(-0.5, len(lines) - 0.5)
     axes.set_ylabel("Planner's return")
