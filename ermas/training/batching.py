@@ -4,6 +4,7 @@ import json
 from collections.abc import Hashable
 
 from ermas.config import Config
+from ermas.config.schema import WEIGHT_KEYS
 from ermas.engine.assembly import is_fused
 from ermas.engine.footprint import device_bytes, run_bytes
 from ermas.engine.interface import Start
@@ -19,7 +20,7 @@ _POLICY_SHAPE = ("model", "sharing", "minibatches")
 _PER_RUN = {
     "trainer": ("seed",),
     "ermas": ("epsilon", "initial_lambda", "alpha_lr", "freeze_alpha", "metascale", "mix"),
-    "general": ("restore_tf_weights_agents", "restore_tf_weights_planner", "ckpt_frequency_steps"),
+    "general": (*WEIGHT_KEYS, "ckpt_frequency_steps"),
 }
 
 

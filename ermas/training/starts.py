@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ermas.config import Config
+from ermas.config.schema import WEIGHT_KEYS
+from ermas.engine.cohort import ROLES
 from ermas.engine.interface import Start
 from ermas.engine.layout import Layout
 from ermas.models.base import Model
@@ -17,10 +19,7 @@ from ermas.runs.checkpoints import Weights, find_weights, read_weights
 from ermas_envs.errors import InputError
 from ermas_envs.protocol import RoleName, SettingError
 
-RESTORE_KEYS: dict[RoleName, str] = {
-    "agent": "restore_tf_weights_agents",
-    "planner": "restore_tf_weights_planner",
-}
+RESTORE_KEYS: dict[RoleName, str] = dict(zip(ROLES, WEIGHT_KEYS, strict=True))
 _VALUE_LAYERS = ("values/", "value/")
 
 logger = logging.getLogger("ermas")
