@@ -22,6 +22,7 @@ from ermas_envs.threads import pointers_to, spread
 F = TypeVar("F", bound=Callable[..., Any])
 
 THREADS_PER_BLOCK = 64
+_IN_EVERY_KERNEL = ("kernels.py", "streams.py", "threads.py")
 # Without Numba's runtime, passing an array costs no atomic reference count. Everything is inlined
 # because a call goes to one copy of a function just after compiling, and to another, optimised
 # differently, once it is cached: their sums would round differently, and a resumed run would drift.
@@ -47,7 +48,9 @@ def source_digest(folder: Path) -> str:
 
 def _cache_name(functions: tuple[Callable[..., Any], ...]) -> str:
     """A name that changes with the source. Numba's own cache misses edits to called functions."""
-    digest = hashlib.sha256(source_digest(Path(__file__).parent).encode())
+    digest = hashlib.sha256()
+    for name in _IN_EVERY_KERNEL:
+        digest.update(Path(__file__).with_name(name).read_bytes())
     for function in functions:
         digest.update(f"{function.__module__}.{function.__qualname__}".encode())
         module_file = getattr(sys.modules.get(function.__module__), "__file__", None)
@@ -58,6 +61,10 @@ def _cache_name(functions: tuple[Callable[..., Any], ...]) -> str:
 
 class _CacheByName(FunctionCache):  # type: ignore[misc]
     """Numba's disk cache, trusting the function's name to identify its code."""
+
+    def __init__(self, function: Callable[..., Any]):
+        super().__init__(function)
+        self._cache_file._source_stamp = None  # A file's date changes with every checkout.
 
     def _index_key(self, sig: Any, codegen: Any) -> Any:
         return sig, codegen.magic_tuple()

@@ -21,7 +21,7 @@ class Job:
 
 @dataclass(frozen=True)
 class Options:
-    """How to run jobs. Nothing here changes a result on the CPU."""
+    """How to run jobs. Only `engine` changes a result on the CPU."""
 
     device: Device = CPU
     use_wandb: bool = False
@@ -31,6 +31,7 @@ class Options:
     """Whether each run ends with pictures."""
     group: str | None = None
     """The W&B group."""
+    engine: str = "native"
 
 
 @dataclass(frozen=True)

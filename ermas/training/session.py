@@ -8,13 +8,13 @@ from typing import Any
 
 from ermas.config import Config
 from ermas.engine.interface import Start
-from ermas.engine.native import NativeEngine
 from ermas.runs.checkpoints import Checkpoint
 from ermas.runs.curves import plot_curves
 from ermas.runs.directory import RunDirectory
 from ermas.runs.files import writing
 from ermas.runs.progress import Progress
 from ermas.runs.trackers import open_trackers
+from ermas.training.engines import build_engine
 from ermas.training.jobs import Options, Outcome
 from ermas.training.outer_loop import OuterLoop
 from ermas.training.rows import final_evaluation, iteration_rows
@@ -44,7 +44,7 @@ class Session:
     def __init__(self, runs: Sequence[OpenRun], options: Options):
         self.runs, self.options = runs, options
         configs = [run.config for run in runs]
-        engine = NativeEngine(configs, [run.start for run in runs], options.device)
+        engine = build_engine(configs, [run.start for run in runs], options)
         self.loop = OuterLoop(configs, engine)
         if checkpoints := [run.checkpoint for run in runs if run.checkpoint is not None]:
             self.loop.restore(checkpoints)
