@@ -24,6 +24,10 @@ Bindings = Annotated[
 Seed = Annotated[int | None, Option("--seed", metavar="N", help="The seed, or the first one.")]
 Seeds = Annotated[int | None, Option("--seeds", metavar="K", help="Repeat with K seeds.")]
 DeviceName = Annotated[str, Option("--device", metavar="auto|cpu|cuda", help="Where to compute.")]
+EngineName = Annotated[
+    str,
+    Option("--engine", metavar="native|rllib", help="What runs PPO: our own engine, or RLlib."),
+]
 UseWandb = Annotated[
     bool, Option("--use-wandb", help="Mirror the metrics to W&B; offline without a login.")
 ]

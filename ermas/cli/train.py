@@ -27,6 +27,7 @@ def train(
     use_wandb: options.UseWandb = False,
     use_tensorboard: options.UseTensorboard = False,
     dry_run: DryRun = False,
+    engine: options.EngineName = "native",
 ) -> None:
     """Run DIR/config.yaml, or resume it. A new directory gets the built-in default."""
     from ermas.experiments import train as training
@@ -41,7 +42,7 @@ def train(
     if run_dir is None:
         raise InputError("Say where the results go, as in: ermas --run-dir run. See ermas --help.")
     choices |= {"device": device, "use_wandb": use_wandb, "use_tensorboard": use_tensorboard}
-    result = training.train(run_dir, config, **choices)
+    result = training.train(run_dir, config, engine=engine, **choices)
     (_print_sweep if "points" in result.summary else _print_run)(result.run_dir, result.summary)
     if errors := [run.error for run in result.runs if run.error]:
         for error in errors:

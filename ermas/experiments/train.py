@@ -97,6 +97,7 @@ def train(
     use_wandb: bool = False,
     use_tensorboard: bool = False,
     progress: bool = True,
+    engine: str = "native",
 ) -> TrainResult:
     """Run or resume `run_dir`, as `ermas train` does.
 
@@ -119,7 +120,8 @@ def train(
     from ermas.training.stages import check_any_job, run_any_jobs
 
     group = run_dir.resolve().name if loaded.is_sweep else None
-    options = Options(choose_device(device), use_wandb, use_tensorboard, progress, group=group)
+    mirrors = use_wandb, use_tensorboard
+    options = Options(choose_device(device), *mirrors, progress, group=group, engine=engine)
     paths = [run_dir / POINTS / p.name if loaded.is_sweep else run_dir for p in loaded.points]
     jobs = [Job(p.config, path, loaded.where) for p, path in zip(loaded.points, paths, strict=True)]
     for job in jobs:
