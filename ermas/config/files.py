@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ermas.config.messages import blame, explain
 from ermas.config.schema import WEIGHT_KEYS, GeneralSettings
+from ermas.config.trained import is_trained, trained_runs
 from ermas.config.tree import KeyPath, Tree, locate, refusal
 from ermas_envs.errors import InputError
 from ermas_envs.protocol import GameSettings, SettingError
@@ -89,6 +90,12 @@ class Files:
         return [_absolute(folder, spelling) for spelling in spellings for folder in self.folders]
 
     def _weight_path(self, text: str, tree: Tree, key: KeyPath) -> str:
+        if is_trained(text):
+            try:
+                trained_runs(text)
+            except InputError as error:
+                self._report(tree, key, str(error))
+            return text
         first = re.split(r"[/\\]", text)[0]
         candidates = self._candidates(text)
         is_unbound = _PLACEHOLDER.fullmatch(first) and first not in self.bindings

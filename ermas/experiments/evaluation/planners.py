@@ -11,6 +11,16 @@ import numpy as np
 
 from ermas.config import Config, changed_keys, config_from_dict
 from ermas.config.reading import read_file
+from ermas.config.trained import (
+    EVERY_PLANNER,
+    PHASE_ONE,
+    PREFIX,
+    TEST_AGENTS,
+    is_trained,
+    trained_names,
+    trained_runs,
+    trained_test,
+)
 from ermas.experiments.evaluation.games import FORMULAS, LEARNED_POLICY, values_of
 from ermas.experiments.evaluation.shapes import model_of
 from ermas.experiments.sweeps import POINTS
@@ -72,7 +82,18 @@ def _pairs(planners: Named) -> Iterable[tuple[str, Location]]:
     for name, source in pairs:
         if not name.strip() or not str(source).strip() or not name.isprintable():
             raise InputError(f"--planner {name!r}: write it as NAME=SOURCE, on one line.")
-        yield name.strip(), source
+        if source == PREFIX + EVERY_PLANNER and (names := trained_names()):
+            learned = [each for each in names if each not in (PHASE_ONE, TEST_AGENTS)]
+            yield from ((PREFIX + each, PREFIX + each) for each in learned)
+            yield from ((each, each) for each in FORMULAS)
+        else:
+            yield name.strip(), source
+
+
+def default_test(methods: Mapping[str, Sequence[Planner]]) -> Path | None:
+    """If a planner came with the package, the config of the test that it took."""
+    sources = (planner.source for own in methods.values() for planner in own)
+    return trained_test() if any(map(is_trained, sources)) else None
 
 
 def _exists(text: str) -> bool:
@@ -86,6 +107,9 @@ def find_planners(source: Location) -> list[Planner]:
     """A sweep gives one planner for each point, and anything else gives one."""
     if isinstance(source, str) and (built_in := _built_in(source.strip())):
         return [built_in]
+    if is_trained(source):
+        runs = trained_runs(str(source))
+        return [replace(stored_planner(run), source=str(source)) for run in runs]
     path = Path(source).expanduser() if str(source).startswith("~/") else Path(source)
     if not _exists(str(path)) and ".tf.weights." not in path.name:
         raise InputError(

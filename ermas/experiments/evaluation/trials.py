@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from ermas.config import Config
+from ermas.config.trained import is_trained, trained_runs
 from ermas.experiments.evaluation.conditions import Condition
 from ermas.experiments.evaluation.games import LEARNED_POLICY, values_of
 from ermas.experiments.evaluation.names import digest, safe_name
 from ermas.experiments.evaluation.planners import Planner, with_weights
+from ermas.experiments.sweeps import POINTS
 from ermas.models.blueprint import Blueprint
 from ermas.runs.checkpoints import Checkpoint, Weights, find_weights
 from ermas.runs.files import write_atomically
@@ -67,6 +69,24 @@ def varied(config: Config, seed: int, name: str, planner: FrozenCopy | None) -> 
     return config.model_copy(update=sections)
 
 
+def starting_from(config: Config, **sources: Path | str | None) -> Config:
+    """With the weights of `agents`, `planner` or both. Like `varied`, it validates nothing."""
+    restore = {f"restore_tf_weights_{role}": path and str(path) for role, path in sources.items()}
+    return config.model_copy(update={"general": config.general.model_copy(update=restore)})
+
+
+def _agents_of_seed(source: str | None, seed: int) -> str | None:
+    """The seeds take the runs of a sweep in turn."""
+    if source is None:
+        return None
+    try:
+        points = Path(source).glob(f"{POINTS}/*/")
+        runs = trained_runs(source) if is_trained(source) else sorted(points)
+    except (InputError, OSError):
+        return source  # Checking the job reports this, and a dry run goes on.
+    return str(runs[seed % len(runs)]) if runs else source
+
+
 def fingerprint(config: Config) -> str:
     """Of all that decides a run's result. Weights count by their content, wherever they lie."""
     values = config.to_dict()
@@ -94,9 +114,14 @@ def plan_trial(
     planner: Planner,
     condition: Condition,
     seed: int,
+    *,
+    agents: Path | None = None,
     **labels: Any,
 ) -> Trial:
-    """Raises `InputError` if the planner does not fit. Writes nothing."""
+    """Raises `InputError` if the planner does not fit. Writes nothing.
+
+    The test agents start from `agents`, or else as the bench says.
+    """
     try:
         config = _seated(bench, json.dumps(planner.changes), condition)
         weights = with_weights(planner, config).weights
@@ -108,7 +133,8 @@ def plan_trial(
             f"--planner {method}: {planner.source} does not fit this game{under}: "
             f"{str(error).rstrip('.')}. Choose its game with --config, or another planner."
         ) from error
-    config = varied(config, TEST_SEEDS + seed, method, copy)
+    start = agents or _agents_of_seed(config.general.restore_tf_weights_agents, seed)
+    config = varied(starting_from(config, agents=start), TEST_SEEDS + seed, method, copy)
     name = f"{safe_name(condition.name)}-seed={seed}-{digest(fingerprint(config), condition.name)}"
     row = {"method": method, "condition": condition.name, "seed": seed, **labels}
     row["planner"] = digest(copy and copy.path.name, planner.changes)
