@@ -1,0 +1,1 @@
+"""`--ray`: training batches of runs on the workers of a Ray cluster."""

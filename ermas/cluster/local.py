@@ -1,0 +1,109 @@
+"""A private Ray on this machine, which neither listens nor calls beyond loopback."""
+
+import logging
+import os
+import shutil
+import signal
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from ermas_envs.errors import InputError
+
+LAUNCHER_FILE = "ray_bootstrap_config.yaml"
+
+_PRIVATE = {
+    # Otherwise Ray finds its own address through a public DNS server, and listens there.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_USAGE_STATS_ENABLED": "0",
+}
+
+
+def import_ray(needed_by: str = "--ray") -> Any:
+    try:
+        import ray
+    except ImportError:
+        raise InputError(f'{needed_by} needs Ray. Run in the clone: pip install ".[ray]"') from None
+    return ray
+
+
+@contextmanager
+def local_ray(**settings: Any) -> Iterator[Any]:
+    """The `ray` module, connected. `settings` go to `ray.init`.
+
+    A connection that this process already has is used as it is, and stays open.
+    """
+    ray = import_ray()
+    if ray.is_initialized():
+        yield ray
+        return
+    from ray._private import ray_constants
+
+    _keep_token()
+    with ExitStack() as stack:
+        home = stack.enter_context(_stand_in_home())
+        # Ray read the variable when it was imported, which may have been long ago.
+        stack.callback(
+            setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER
+        )
+        ray_constants.ENABLE_RAY_CLUSTER = False
+        stack.enter_context(disconnecting(ray))
+        with _environment(_PRIVATE | {"HOME": home, "USERPROFILE": home}):
+            defaults = {"logging_level": logging.ERROR, "include_dashboard": False}
+            ray.init("local", _node_ip_address="127.0.0.1", **(defaults | settings))
+        yield ray
+
+
+@contextmanager
+def disconnecting(ray: Any) -> Iterator[None]:
+    """Afterwards, shut Ray down and take back the handler of SIGTERM that it installs."""
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        ray.shutdown()
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)
+
+
+def _keep_token() -> None:
+    """Let Ray make its token in the real home: this process goes on using it in later starts."""
+    with suppress(ImportError, RuntimeError):  # Older versions have none, and some homes no room.
+        from ray._private.authentication import authentication_token_setup
+
+        authentication_token_setup.ensure_token_if_auth_enabled()
+
+
+@contextmanager
+def _stand_in_home() -> Iterator[str]:
+    """A home for Ray's processes: links to all that is in the real one, and a launcher file.
+
+    Without that file Ray asks the clouds' metadata addresses where it runs, even if usage reports
+    are off.
+    """
+    with tempfile.TemporaryDirectory(prefix="ermas-ray-", ignore_cleanup_errors=True) as home:
+        Path(home, LAUNCHER_FILE).write_text("{}\n")
+        with suppress(OSError, RuntimeError):
+            for entry in Path.home().iterdir():
+                if entry.name == ".ray":  # Ray refuses a link to the folder of its token.
+                    shutil.copytree(entry, Path(home, entry.name))
+                elif entry.name != LAUNCHER_FILE:
+                    Path(home, entry.name).symlink_to(entry)
+        yield home
+
+
+@contextmanager
+def _environment(values: Mapping[str, str]) -> Iterator[None]:
+    earlier = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in earlier.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
