@@ -39,7 +39,10 @@ def _multiply_adds(run: Path) -> float:
 
 
 def measure(
-    config: str | dict[str, Any], overrides: dict[str, Any], seeds: int | None = None
+    config: str | dict[str, Any],
+    overrides: dict[str, Any],
+    seeds: int | None = None,
+    device: str = "cpu",
 ) -> dict[str, Any]:
     """Steps/s by the wall clock from the first row of metrics to the last, over all seeds."""
     from ermas.runs.directory import RunDirectory
@@ -52,7 +55,7 @@ def measure(
 
     RunDirectory.log = stamped
     with tempfile.TemporaryDirectory() as folder:
-        choices = {"overrides": overrides, "seed": 0, "seeds": seeds, "device": "cpu"}
+        choices = {"overrides": overrides, "seed": 0, "seeds": seeds, "device": device}
         runs = [run.path for run in ermas.train(folder, config, progress=False, **choices).runs]
         curves, work = [_rows(run) for run in runs], _multiply_adds(runs[0])
     first, count = curves[0][0], len(runs)

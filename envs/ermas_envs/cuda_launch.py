@@ -10,7 +10,7 @@ from numba import cuda
 warnings.filterwarnings("ignore", message=".*will likely result in GPU under-utilization")
 
 
-def cuda_kernel(body: Callable[..., None]) -> Any:
+def cuda_kernel(body: Callable[..., None], name: str) -> Any:
     """A kernel that takes a count and a tuple of arguments, and gives each index one thread."""
 
     def launch(count: int, args: Any) -> None:
@@ -18,4 +18,5 @@ def cuda_kernel(body: Callable[..., None]) -> Any:
         if index < count:
             body(index, *args)
 
-    return cuda.jit(launch)
+    launch.__qualname__ = name  # It files the kernel in the disk cache.
+    return cuda.jit(launch, cache=True)

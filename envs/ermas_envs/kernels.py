@@ -119,4 +119,4 @@ class Kernel:
         """The CUDA kernel, which takes the count and a tuple of the arguments."""
         from ermas_envs.cuda_launch import cuda_kernel
 
-        return cuda_kernel(self.body)
+        return cuda_kernel(self.body, _cache_name((self.body, *self._uses)))

@@ -193,6 +193,18 @@ class Game(ABC):
         """Whether the planner decides in the next step. Known without asking the device."""
         return True
 
+    @property
+    def steady_steps(self) -> int:
+        """How many of the coming steps a GPU may replay from a recording of any such step.
+
+        They all launch the same kernels with the same arguments, and no other step launches fewer.
+        A planner with a `period` decides in none of them.
+        """
+        return 0
+
+    def replayed(self, steps: int) -> None:  # noqa: B027
+        """Take note of steady steps that the device took without a call of `step`."""
+
     def follow(self, other: "Game", sources: NDArray[np.int64]) -> None:  # noqa: B027
         """Give member m what outlives episodes (counters, buffers) in `other`'s `sources[m]`."""
 

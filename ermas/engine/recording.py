@@ -80,4 +80,11 @@ def settle(
         ledger.fresh[env, 0] = ledger.fresh[env, 1] = 1
 
 
-settle_step = Kernel(settle)
+@rule
+def _settle_step(
+    env: int, planner: int, ledger: Ledger, agents: Rows, planners: Rows, filled: Array
+) -> None:
+    settle(env, planner, ledger, agents, filled[0] - 1, planners, filled[1] - 1)
+
+
+settle_step = Kernel(_settle_step)

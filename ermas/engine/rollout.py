@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ermas.engine.cohort import ROLES, Cohort
 from ermas.engine.recording import settle_step
+from ermas.engine.replay import record
 from ermas.engine.sampling import Choice, sample_actions
 from ermas.engine.seating import Block
 from ermas.engine.table_rollout import play_from_tables
@@ -19,7 +20,7 @@ from ermas_envs.protocol import Observation, RoleName
 class _Actor:
     """Plays one block for one rollout. Frozen policies run no critic and record nothing."""
 
-    def __init__(self, cohort: Cohort, role: RoleName, block: Block):
+    def __init__(self, cohort: Cohort, role: RoleName, block: Block, cursors: Array):
         game, side = cohort.game, cohort.sides[role]
         self.device, self.model, self.block = game.device, side.bank.model, block
         self.trajectory, self.memory = cohort.trajectories[role], cohort.memory[role]
@@ -32,6 +33,7 @@ class _Actor:
         self.indices = torch.eye(seats, device=seat.device)[seat] if side.sees_index else None
         self.fresh = self.device.tensor(cohort.ledger.fresh)[:, column]
         self.active = self.device.tensor(game.active)
+        self.cursor = self.device.tensor(cursors)[column : column + 1]
         self.no_masks = self.device.zeros((game.size, seats, 0), np.uint8)
         self.choice = Choice(
             self.device.array(self.lanes),
@@ -41,6 +43,7 @@ class _Actor:
             game.active,
             column * game.spec.n_agents,
             block.learns,
+            self.device.array(self.cursor),
         )
 
     def _own(self, array: Array) -> Tensor:
@@ -70,21 +73,26 @@ class _Actor:
             self.memory[self.lanes] = output.memory.flatten(0, 1)
         logits = self.device.array(output.logits.flatten(0, 2).contiguous())
         masks = self.no_masks if observation.mask is None else observation.mask
-        sample_actions(
-            self.device, len(self.lanes), self.choice, logits, masks, trajectory.rows, row
-        )
+        sample_actions(self.device, len(self.lanes), self.choice, logits, masks, trajectory.rows)
         if output.values is None:
             return
-        trajectory.features[:, row] = features
-        trajectory.tensors.values[:, row] = output.values.flatten(0, 2)
+        self._store(trajectory.features, features)
+        self._store(trajectory.tensors.values, output.values.flatten(0, 2))
         if observation.mask is not None:
-            trajectory.masks[:, row] = self._own(observation.mask)
+            self._store(trajectory.masks, self._own(observation.mask))
         if memory is not None:
             trajectory.starts[:, row] = self.fresh[self.envs]
             trajectory.latest_memory = memory
             if row % trajectory.sequence == 0:
                 trajectory.memories[:, row // trajectory.sequence] = memory
         trajectory.filled += 1
+        self.cursor += 1
+
+    def _store(self, rows: Tensor, values: Tensor) -> None:
+        if self.device.is_cuda:
+            rows.index_copy_(1, self.cursor, values[:, None])
+        else:
+            rows[:, self.trajectory.filled] = values
 
     def bootstrap(self, observation: Observation) -> None:
         """Close the trajectory with the value of the decision that comes next."""
@@ -99,34 +107,74 @@ def _decides(cohort: Cohort, role: RoleName) -> bool:
     return cohort.sides[role].every_step or cohort.game.planner_acts
 
 
+class _Rollout:
+    """Nothing between its start and its `finish` waits for the device."""
+
+    def __init__(self, cohort: Cohort):
+        self.cohort, self.game = cohort, cohort.game
+        self.trajectories = [cohort.trajectories[role] for role in ROLES]
+        for trajectory in self.trajectories:
+            trajectory.begin()
+        self.cursors = self.game.device.put(np.array([t.filled for t in self.trajectories]))
+        """Each trajectory's `filled`, on the device, where a replayed step can advance it."""
+        self.actors = {
+            role: [_Actor(cohort, role, block, self.cursors) for block in cohort.blocks[role]]
+            for role in ROLES
+        }
+        self.can_replay = all(side.can_replay for side in cohort.sides.values())
+        self._graph: torch.cuda.CUDAGraph | None = None
+
+    def step(self, after_step: Callable[[Array, Array], None] | None = None) -> None:
+        cohort, game = self.cohort, self.game
+        for role in ROLES:
+            if _decides(cohort, role):
+                observation = game.observe(role)
+                for actor in self.actors[role]:
+                    actor.act(observation)
+                self.actors[role][0].fresh.zero_()
+        game.step(cohort.actions["agent"], cohort.actions["planner"])
+        books = cohort.ledger, *(trajectory.rows for trajectory in self.trajectories)
+        settle_step(game.device, game.size, game.spec.n_agents, *books, self.cursors)
+        if after_step is not None:
+            after_step(cohort.actions["agent"], cohort.actions["planner"])
+        game.restart()
+
+    def replay(self, steps: int) -> None:
+        """Take this many of the game's `steady_steps`."""
+        unseen = steps
+        if self._graph is None:
+            self._graph, unseen = record(self.step), steps - 1
+        for _ in range(steps):
+            self._graph.replay()
+        for role, trajectory in zip(ROLES, self.trajectories, strict=True):
+            if trajectory.block is not None and self.cohort.sides[role].every_step:
+                trajectory.filled += unseen
+        self.game.replayed(unseen)
+
+    def finish(self) -> None:
+        for role in ROLES:
+            for actor in self.actors[role]:
+                if actor.block.learns and _decides(self.cohort, role):
+                    actor.bootstrap(self.game.observe(role))
+                elif actor.block.learns:  # Its last decision stays open, and bootstraps the others.
+                    actor.trajectory.complete = actor.trajectory.filled - 1
+
+
 @torch.no_grad()
 def play_stepwise(
     cohort: Cohort, steps: int, after_step: Callable[[Array, Array], None] | None = None
 ) -> None:
-    """Nothing in the loop over steps waits for the device."""
-    game, (agents, planners) = cohort.game, (cohort.trajectories[role] for role in ROLES)
-    actors = {role: [_Actor(cohort, role, b) for b in cohort.blocks[role]] for role in ROLES}
-    agents.begin()
-    planners.begin()
-    for _ in range(steps):
-        for role in ROLES:
-            if _decides(cohort, role):
-                observation = game.observe(role)
-                for actor in actors[role]:
-                    actor.act(observation)
-                actors[role][0].fresh.zero_()
-        game.step(cohort.actions["agent"], cohort.actions["planner"])
-        books = (cohort.ledger, agents.rows, agents.filled - 1, planners.rows, planners.filled - 1)
-        settle_step(game.device, game.size, game.spec.n_agents, *books)
-        if after_step is not None:
-            after_step(cohort.actions["agent"], cohort.actions["planner"])
-        game.restart()
-    for role in ROLES:
-        for actor in actors[role]:
-            if actor.block.learns and _decides(cohort, role):
-                actor.bootstrap(game.observe(role))
-            elif actor.block.learns:  # Its last decision stays open, and bootstraps the others.
-                actor.trajectory.complete = actor.trajectory.filled - 1
+    """On a GPU, and without `after_step`, most steps replay a graph."""
+    rollout, left = _Rollout(cohort), steps
+    while left:
+        steady = min(left, cohort.game.steady_steps)
+        if rollout.can_replay and after_step is None and steady > 1 and left < steps:
+            rollout.replay(steady)
+            left -= steady
+        else:
+            rollout.step(after_step)
+            left -= 1
+    rollout.finish()
 
 
 def play(cohort: Cohort, steps: int) -> None:

@@ -25,6 +25,8 @@ class Choice(NamedTuple):
     first: int
     """The player index of the role's first seat."""
     learns: bool
+    cursor: Array
+    """[1]: the row of the trajectory to fill."""
 
 
 @rule
@@ -43,8 +45,8 @@ def sample_head(logits: Array, mask: Array, draw: float) -> tuple[int, float]:
 
 
 @rule
-def _sample(lane: int, choice: Choice, logits: Array, masks: Array, rows: Rows, row: int) -> None:
-    seats = choice.actions.shape[1]
+def _sample(lane: int, choice: Choice, logits: Array, masks: Array, rows: Rows) -> None:
+    seats, row = choice.actions.shape[1], choice.cursor[0]
     env, seat = choice.lanes[lane] // seats, choice.lanes[lane] % seats
     player = choice.first + seat
     start, log_prob = 0, 0.0

@@ -29,12 +29,23 @@ class Side:
         """One PPO update of the policies that learned in `trajectory`."""
         if trajectory.block is None or not trajectory.complete or not self.bank.model.size:
             return
+        if self.can_replay:
+            trajectory.updates.run(trajectory.complete, lambda: self._update(trajectory))
+        else:
+            self._update(trajectory)
+        self.bank.changed[trajectory.block.policies] = True
+
+    @property
+    def can_replay(self) -> bool:
+        """Whether its work fits a CUDA graph. A recurrent model's differs from step to step."""
+        return self.bank.device.name == "cuda" and not self.bank.model.memory_size
+
+    def _update(self, trajectory: Trajectory) -> None:
         compute_advantages(trajectory)
         if self.tables is None:
             update(trajectory, self.plan)
         else:
             self.tables.update(trajectory, self.plan)
-        self.bank.changed[trajectory.block.policies] = True
         if self.plan.adapts_kl:
             adapt_kl(self.bank, self.bank.device.tensor(trajectory.slots))
 

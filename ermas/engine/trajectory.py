@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from ermas.engine.bank import Bank
+from ermas.engine.replay import Replays
 from ermas.engine.seating import Block
 from ermas_envs.device import Array
 from ermas_envs.protocol import State
@@ -57,6 +58,8 @@ class Trajectory:
         """Rows written so far."""
         self.complete = 0
         """Rows whose rewards are all known, and that the next update learns from."""
+        self.updates = Replays()
+        """On a GPU, the graphs of the updates that read these buffers."""
         policies, per_policy = block.lanes.shape if block else (0, 0)
         lanes, heads = policies * per_policy, model.value_heads
         shape = (lanes, self.capacity)

@@ -4,15 +4,19 @@ import numpy as np
 import pytest
 import torch
 from support.engines import outer_loop
-from support.engines_cuda import CASES, SMALLEST, assert_close_states, bases
-from support.runs import checkpoint, rows, train
+from support.engines_cuda import CASES, COMPACT, SMALLEST, assert_close_states, bases
+from support.runs import ECONOMY, checkpoint, rows, train
 
+from ermas.engine import rollout
 from ermas.engine.rollout import play_stepwise
+from ermas.engine.side import Side
 from ermas_envs.device import CPU, Device
 
-pytestmark = [pytest.mark.gpu, pytest.mark.slow, pytest.mark.parametrize("case", CASES)]
+pytestmark = [pytest.mark.gpu, pytest.mark.slow]
+every_game = pytest.mark.parametrize("case", CASES)
 
 
+@every_game
 def test_an_outer_iteration_on_the_gpu_agrees_with_the_cpu(case, tmp_path, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     for base in bases(case, tmp_path):
@@ -22,6 +26,7 @@ def test_an_outer_iteration_on_the_gpu_agrees_with_the_cpu(case, tmp_path, monke
         assert_close_states(*(loop.save()[0].state for loop in loops))
 
 
+@every_game
 def test_nothing_between_a_rollouts_steps_waits_for_the_gpu(case, tmp_path):
     """Torch raises at any synchronisation from the first step's end to the last's."""
     for base in bases(case, tmp_path):
@@ -39,6 +44,7 @@ def test_nothing_between_a_rollouts_steps_waits_for_the_gpu(case, tmp_path):
         assert not modes
 
 
+@every_game
 def test_a_run_moves_from_the_gpu_to_the_cpu_and_back(case, tmp_path):
     run = tmp_path / "run"
     for base in bases(case, tmp_path):
@@ -49,3 +55,25 @@ def test_a_run_moves_from_the_gpu_to_the_cpu_and_back(case, tmp_path):
         assert [row["iteration"] for row in rows(run)] == list(range(1, last.iteration + 1))
         assert last.episodes >= 30 and np.isfinite(last.state["agent_bank/weights"]).all()
         shutil.rmtree(run)
+
+
+@pytest.mark.parametrize("tax_model", ["model_wrapper", "saez"])
+def test_replayed_steps_and_updates_equal_launched_ones(tax_model, monkeypatch):
+    """Rollouts of 7 steps start at every place in the tax period, and episodes end inside one."""
+    tax = {"PeriodicBracketTax": {"period": 6, "tax_model": tax_model}}
+    components = {"env.components": [*ECONOMY["env.components"][:3], tax]}
+    base = ECONOMY | COMPACT | components | {"env.observations": "compact"}
+    base |= {"env.n_agents": 2}  # With all agents probed, the probes' updates recur too.
+
+    def final_state():
+        loop = outer_loop(SMALLEST | {"ermas.max_probes": 2}, base, Device("cuda"))
+        for _ in range(8):
+            loop.iterate()
+        return loop.save()[0].state
+
+    graphs, record = [], rollout.record
+    monkeypatch.setattr(rollout, "record", lambda step: graphs.append(step) or record(step))
+    replayed = final_state()
+    assert len(graphs) >= 16
+    monkeypatch.setattr(Side, "can_replay", False)
+    np.testing.assert_equal(replayed, final_state())

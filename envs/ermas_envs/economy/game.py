@@ -104,6 +104,18 @@ class EconomyGame(Game):
     def planner_acts(self) -> bool:
         return self.clock % self.spec.planner.period == 0
 
+    @property
+    def steady_steps(self) -> int:
+        """All but the first and the last of a tax period, and the last of an episode."""
+        period = self.economy.rules.period
+        if self.planner_acts or self.clock % period == 0:
+            return 0
+        ahead = min(period - self.clock % period, self.spec.episode_length - self.clock)
+        return int(ahead) - 1
+
+    def replayed(self, steps: int) -> None:
+        self.clock += steps
+
     def observe(self, role: RoleName) -> Observation:
         observation = self._observations[role]
         kernel, *arguments = self._observers[role]
