@@ -38,8 +38,8 @@ def batch_key(config: Config, start: Start) -> Hashable:
     return json.dumps(shared), config.env.batch_key(), fresh_agents, every_step
 
 
-def check_memory(config: Config, device: Device) -> None:
-    needed, present = run_bytes(config, device), device_bytes(device)
+def check_memory(config: Config, device: Device, copies: int = 1) -> None:
+    needed, present = copies * run_bytes(config, device), device_bytes(device)
     if needed > MEMORY_SHARE * present:
         raise SettingError(
             ("trainer", "train_batch_size"),
@@ -49,13 +49,14 @@ def check_memory(config: Config, device: Device) -> None:
         )
 
 
-def batch_size(config: Config, device: Device) -> int:
+def batch_size(config: Config, device: Device, engine: str = "native") -> int:
     """The most runs like this one to train at once.
 
     On the CPU, torch's sums depend on what else is in the batch, and large networks gain nothing
     from company. So there only fused runs share, and a run's result is the same alone or not.
+    RLlib gains nothing from company either.
     """
-    if not device.is_cuda and not is_fused(config):
+    if engine != "native" or not (device.is_cuda or is_fused(config)):
         return 1
     fitting = int(MEMORY_SHARE / 2 * device_bytes(device)) // run_bytes(config, device)
     return max(1, min(fitting, MAX_RUNS_ON_CUDA if device.is_cuda else MAX_RUNS_ON_CPU))

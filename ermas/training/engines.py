@@ -1,12 +1,77 @@
 """From `--engine` to an engine."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+
+from safetensors import SafetensorError, safe_open
 
 from ermas.config import Config
 from ermas.engine.interface import Engine, Start
 from ermas.engine.native import NativeEngine
+from ermas.runs.formats import STATE_FILE
+from ermas.runs.store import CHECKPOINTS, STAGES, step_folders
+from ermas.training.batching import check_memory
 from ermas.training.jobs import Options
+from ermas_envs.errors import InputError
+from ermas_envs.protocol import SettingError
+
+ENGINES = ("native", "rllib")
+RLLIB_VERSION_KEY = "rllib/format_version"
+"""The entry of a checkpoint's state that only the RLlib engine writes."""
+RLLIB_COPIES = 5
+"""RLlib copies a batch several times on its way from episodes to minibatches."""
+
+_RLLIB_NEEDS = ("ray", "tree")
+_NATIVE_ONLY = ("pbt", "curriculum")
+
+
+def device_name(engine: str, device: str) -> str:
+    """What `--device` means under this engine. RLlib's `auto` is the CPU."""
+    return "cpu" if (engine, device) == ("rllib", "auto") else device
+
+
+def check_engine(config: Config, options: Options, run_dir: Path | None = None) -> None:
+    """Refuse an engine that cannot train this config, or continue `run_dir`. Writes nothing."""
+    if options.engine not in ENGINES:
+        raise InputError(
+            f"--engine: there is no engine {options.engine!r}. Choose {' or '.join(ENGINES)}."
+        )
+    if run_dir is not None and (used := engine_of(run_dir)) not in (None, options.engine):
+        raise InputError(
+            f"{run_dir}: was trained by the {used} engine, so {options.engine} cannot continue it. "
+            f"Pass --engine {used}, or use a new directory: general.restore_tf_weights_agents and "
+            "general.restore_tf_weights_planner take the weights of either engine."
+        )
+    if options.engine == "rllib":
+        _check_rllib(config, options)
+
+
+def engine_of(run_dir: Path) -> str | None:
+    """The engine that wrote the run's checkpoints, or None if it has no readable one."""
+    for folder in (run_dir / CHECKPOINTS, *run_dir.glob(f"{STAGES}/*/{CHECKPOINTS}")):
+        for checkpoint in step_folders(folder).values():
+            path = checkpoint / STATE_FILE
+            with suppress(OSError, SafetensorError, UnicodeError), safe_open(path, "np") as state:
+                return "rllib" if RLLIB_VERSION_KEY in set(state.keys()) else "native"
+    return None
+
+
+def _check_rllib(config: Config, options: Options) -> None:
+    if not all(map(find_spec, _RLLIB_NEEDS)):
+        raise InputError('--engine rllib needs RLlib. In the clone, run: pip install ".[ray]"')
+    if options.device.is_cuda:
+        raise InputError("--engine rllib runs on the CPU. Pass --device cpu, or --engine native.")
+    for section in _NATIVE_ONLY:
+        if getattr(config, section, None):
+            raise SettingError(section, "needs --engine native. Use that, or remove this section.")
+    check_memory(config, options.device, RLLIB_COPIES)
 
 
 def build_engine(configs: Sequence[Config], starts: Sequence[Start], options: Options) -> Engine:
+    if options.engine == "rllib":
+        from ermas_rllib.engine import RllibEngine
+
+        return RllibEngine(configs, starts)
     return NativeEngine(configs, starts, options.device)
