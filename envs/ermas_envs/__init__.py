@@ -12,11 +12,12 @@ if TYPE_CHECKING:
     from ermas_envs.adapters.rllib import AIEnvWrapper as AIEnvWrapper
     from ermas_envs.adapters.rllib import BimatrixEnvWrapper as BimatrixEnvWrapper
     from ermas_envs.adapters.rllib import CoopBimatrixEnvWrapper3 as CoopBimatrixEnvWrapper3
+    from ermas_envs.adapters.rllib import RLlibEnvWrapper as RLlibEnvWrapper
 
 # The RLlib classes are left out, so that `import *` works without Ray.
 __all__ = ["parallel_env"]
 
-_RLLIB_CLASSES = ("AIEEnvWrapper", "AIEnvWrapper", "BimatrixEnvWrapper", "CoopBimatrixEnvWrapper3")
+_RLLIB_CLASSES = ("AIEEnvWrapper", "AIEnvWrapper", "BimatrixEnvWrapper", "CoopBimatrixEnvWrapper3", "RLlibEnvWrapper")
 
 
 def __getattr__(name: str) -> object:

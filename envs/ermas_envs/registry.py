@@ -11,14 +11,20 @@ _SETTINGS = {
     "cooptoy3": "ermas_envs.grid.settings:NMatrixSettings",
     "aie": "ermas_envs.economy.settings:EconomySettings",
     "normal_form": "ermas_envs.normal_form.settings:NormalFormSettings",
+    "custom": "ermas_envs.external.settings:CustomSettings",
 }
 ALIASES = {"bimatrix": "toy", "nmatrix": "cooptoy3"}
 GAME_NAMES = tuple(_SETTINGS)
 
 
 def game_name(section: Mapping[str, Any]) -> str:
-    """The canonical `env_name` of a section. Economy keys imply `aie`; the default is N-matrix."""
+    """The canonical `env_name` of a section.
+
+    A factory implies `custom`, and economy keys imply `aie`. The default is the N-matrix game.
+    """
     name = section.get("env_name")
+    if name is None and "factory" in section:
+        return "custom"
     if name is None:
         return "aie" if "scenario_name" in section or "components" in section else "cooptoy3"
     if not isinstance(name, str) or ALIASES.get(name, name) not in _SETTINGS:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from ermas.config.reading import read_text
-from ermas.config.spelling import respell
+from ermas.config.spelling import Unquoted, respell
 from ermas.config.tree import Tree, is_sweep, item_name, merge, nested, refusal
 from ermas_envs.protocol import SettingError
 from ermas_envs.registry import game_name, settings_class
@@ -36,7 +36,7 @@ def _parse(option: str) -> tuple[str, Any, str]:
         raise refusal(place, "write it as section.key=value.")
     # Only these need a parser, so a name or path with "#" or ": " in it stays whole.
     is_yaml = text.startswith(("[", "{", "'", '"', "SWEEP:"))
-    return key, read_text(text, lambda _: place) if is_yaml else text, place
+    return key, read_text(text, lambda _: place) if is_yaml else Unquoted(text), place
 
 
 def _with_components(tree: Tree) -> Tree:
@@ -47,6 +47,8 @@ def _with_components(tree: Tree) -> Tree:
     try:
         settings = settings_class(game_name({**env, "components": None}))
     except SettingError:
+        return tree
+    if "components" not in settings.model_fields:
         return tree
     components = settings().model_dump(mode="json").get("components")
     if components is None:

@@ -10,7 +10,7 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.reader import ReaderError
 
-from ermas.config.spelling import MAX_DEPTH
+from ermas.config.spelling import MAX_DEPTH, Unquoted
 from ermas.config.tree import Items, Key, KeyPath, Tree, dotted, key_in, place_of, refusal
 from ermas_envs.errors import InputError
 
@@ -119,7 +119,8 @@ class _Builder:
             return Items(items, places)
         if "\N{REPLACEMENT CHARACTER}" in event.value:
             raise refusal(self.at(event), f"{dotted(path)}: unreadable text. Save it as UTF-8.")
-        return event.value
+        is_text = event.style or str(event.tag) == f"{_STANDARD_TAG}str"
+        return event.value if is_text else Unquoted(event.value)
 
     def children(self) -> Iterator[Any]:
         while not isinstance(event := next(self.stream), events.CollectionEndEvent):

@@ -45,6 +45,7 @@ def resolve(tree: Tree, source: str = "", files: Files | None = None) -> Config:
     tree = _tidy(tree)
     env = _game_settings(tree, source)
     env = files.game(env, tree) if files else env
+    _check_sizes(env, tree, source)
     tree = merge(defaults_of(game_name(tree.get("env", {}))), tree)
     try:
         config = Config.model_validate({**for_validation(tree), "env": env})
@@ -121,6 +122,14 @@ def _game_settings(tree: Tree, source: str) -> GameSettings:
         raise explain(error, GameSettings, tree, ("env",), source) from None
     except ValidationError as error:
         raise explain(error, settings_class(game_name(section)), tree, ("env",), source) from None
+
+
+def _check_sizes(env: GameSettings, tree: Tree, source: str) -> None:
+    """A game may refuse a key only once it is asked for its sizes."""
+    try:
+        env.spec()
+    except SettingError as error:
+        raise explain(error, type(env), tree, ("env",), source) from error.__cause__
 
 
 def _checked_stage(

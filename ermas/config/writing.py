@@ -6,9 +6,18 @@ from io import StringIO
 from typing import Any
 
 from ruamel.yaml import YAML
+from ruamel.yaml.representer import SafeRepresenter
 
 from ermas.config.schema import Config
+from ermas.config.spelling import needs_quotes
 from ermas.config.tree import leaves
+
+
+class _Representer(SafeRepresenter):
+    def represent_scalar(self, tag: Any, value: Any, style: Any = None, anchor: Any = None) -> Any:
+        """Text such as `off` gets quotes, so that it is read back as text."""
+        is_ambiguous = str(tag).endswith(":str") and needs_quotes(value)
+        return super().represent_scalar(tag, value, "'" if is_ambiguous else style, anchor)
 
 
 def dump_yaml(config: Config) -> str:
@@ -19,6 +28,7 @@ def dump_yaml(config: Config) -> str:
 def dump_values(values: Mapping[str, Any]) -> str:
     """Values that YAML has no plain form for, such as paths and NumPy's, become text or lists."""
     yaml = YAML(typ="safe", pure=True)
+    yaml.Representer = _Representer
     yaml.default_flow_style = False
     yaml.width = 4096
     yaml.representer.sort_base_mapping_type_on_output = False

@@ -25,4 +25,12 @@ def split(state: State, parts: int) -> list[State]:
 
 
 def join(states: Sequence[State]) -> State:
-    return {name: np.concatenate([state[name] for state in states]) for name in states[0]}
+    return {name: np.concatenate(_padded([state[name] for state in states])) for name in states[0]}
+
+
+def _padded(arrays: list[NDArray[Any]]) -> list[NDArray[Any]]:
+    """Rows of bytes may differ in length from run to run. Shorter ones get zeros at their end."""
+    if arrays[0].dtype != np.uint8 or arrays[0].ndim != 2:
+        return arrays
+    width = max(array.shape[1] for array in arrays)
+    return [np.pad(array, ((0, 0), (0, width - array.shape[1]))) for array in arrays]

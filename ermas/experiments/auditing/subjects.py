@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ermas.config import Config, changed_keys, load_config
+from ermas.config.trained import is_trained, trained_runs
 from ermas.experiments.evaluation.bench import Changes, last_stage, load_bench
 from ermas.experiments.evaluation.conditions import parse_conditions
 from ermas.experiments.evaluation.games import NOMINAL_GAME, game_differences, values_of
@@ -72,7 +73,8 @@ def find_subject(
         "step": _step(file),
         "game": seated.to_dict()["env"],
     }
-    home = _home(Path(target).expanduser(), file) if file and planner.trained else None
+    has_home = planner.trained and not is_trained(target)
+    home = _home(Path(target).expanduser(), file) if file and has_home else None
     notes = _game_notes(planner, trained, seated)
     weights = _planner_weights(planner, seated)
     return Subject(seated, trained, weights, _agents(file, seated), home, description, notes)
@@ -82,7 +84,7 @@ def _planner(target: Location) -> tuple[Planner, Path | None]:
     """The planner, and the file of its weights."""
     if isinstance(target, str) and (target in BUILT_IN or target.startswith("constant:")):
         return find_planners(target)[0], None
-    path = Path(target).expanduser()
+    path = trained_runs(str(target))[0] if is_trained(target) else Path(target).expanduser()
     if not path.exists() and ".tf.weights." not in path.name:
         raise InputError(
             f"{target}: no such file or directory. Give a run, a checkpoint, a game file, a weight "

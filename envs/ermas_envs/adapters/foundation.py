@@ -1,0 +1,130 @@
+"""Any scenario of Foundation (the `ai-economist` package) as a PettingZoo parallel environment."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from pettingzoo import ParallelEnv
+
+from ermas_envs.errors import InputError
+
+PACKAGE, PLANNER, COLLATED = "ai_economist", "p", "a"
+INSTALL = "pip install --no-deps ai-economist==1.7.1 pycryptodome GPUtil"
+_COUNTERS = ("_completions", "_auto_warmup_integrator")
+"""What Foundation's annealing schedules read."""
+
+ByPlayer = dict[str, Any]
+
+
+def allow_new_numpy() -> None:
+    """Foundation uses `np.int`, which NumPy has dropped."""
+    vars(np).setdefault("int", int)
+
+
+def is_foundation(env: object) -> bool:
+    return any(base.__module__.startswith(f"{PACKAGE}.") for base in type(env).__mro__)
+
+
+def make_scenario(section: Mapping[str, Any]) -> Any:
+    """`make_env_instance(**section)`. A component without settings takes its defaults."""
+    allow_new_numpy()
+    try:
+        from ai_economist import foundation
+    except ModuleNotFoundError as error:
+        raise InputError(f"Foundation needs {error.name}. Run: {INSTALL}") from None
+    known, name = foundation.scenarios.entries, section.get("scenario_name")
+    if not isinstance(name, str) or not foundation.scenarios.has(name):
+        raise InputError(f"scenario_name is {name!r}. Choose from {', '.join(known)}.")
+    components = [
+        {key: value or {} for key, value in each.items()} if isinstance(each, Mapping) else each
+        for each in section.get("components") or []
+    ]
+    return foundation.make_env_instance(**{**section, "components": components})
+
+
+class FoundationEnv(ParallelEnv):  # type: ignore[misc]
+    """The players are "0", "1", … and "p". An `action_mask` holds all heads end to end."""
+
+    metadata = {"name": "foundation_v0", "render_modes": []}  # noqa: RUF012
+    render_mode = None
+
+    def __init__(self, scenario: Any):
+        self.scenario, self.episode_length = scenario, scenario.episode_length
+        scenario._flatten_masks = True
+        players = {str(player.idx): player for player in scenario.all_agents}
+        self.possible_agents = list(players)
+        self.action_spaces = {name: _action_space(player) for name, player in players.items()}
+        self.observation_spaces = {name: _space_of(seen) for name, seen in self.reset()[0].items()}
+
+    def observation_space(self, agent: str) -> spaces.Space[Any]:
+        return self.observation_spaces[agent]
+
+    def action_space(self, agent: str) -> spaces.Space[Any]:
+        return self.action_spaces[agent]
+
+    def reset(
+        self, seed: int | None = None, options: Mapping[str, Any] | None = None
+    ) -> tuple[ByPlayer, ByPlayer]:
+        """Foundation draws from the global generators, so a seed sets those."""
+        if seed is not None:
+            self.scenario.seed(int(seed) % (2**32 - 1) + 1)  # It refuses 0.
+        self.agents = list(self.possible_agents)
+        return self._observations(self.scenario.reset()), self._infos()
+
+    def step(self, actions: Mapping[str, Any]) -> tuple[ByPlayer, ...]:
+        observations, rewards, done, _ = self.scenario.step(dict(actions))
+        rewards = {name: float(reward) for name, reward in self._by_player(rewards).items()}
+        over, players = bool(done["__all__"]), self.possible_agents
+        self.agents = [] if over else self.agents
+        ended, truncated = dict.fromkeys(players, over), dict.fromkeys(players, False)
+        return self._observations(observations), rewards, ended, truncated, self._infos()
+
+    def metrics(self) -> dict[str, float]:
+        """The scenario's social figures for the latest finished episode."""
+        figures = self.scenario.previous_episode_metrics or {}
+        return {name: value for name, value in figures.items() if name.startswith("social")}
+
+    def save_state(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self.scenario).items() if name in _COUNTERS}
+
+    def load_state(self, state: Mapping[str, Any]) -> None:
+        vars(self.scenario).update({name: state[name] for name in _COUNTERS if name in state})
+
+    def _infos(self) -> ByPlayer:
+        return {player: {} for player in self.possible_agents}
+
+    def _observations(self, observations: ByPlayer) -> ByPlayer:
+        return {name: _arrays(seen) for name, seen in self._by_player(observations).items()}
+
+    def _by_player(self, values: ByPlayer) -> ByPlayer:
+        """Some scenarios collate their agents, along the last axis of each array."""
+        if COLLATED not in values:
+            return values
+        agents = enumerate(self.possible_agents[:-1])
+        return {name: _entry(values[COLLATED], k) for k, name in agents} | {
+            PLANNER: values[PLANNER]
+        }
+
+
+def _entry(collated: Any, agent: int) -> Any:
+    if isinstance(collated, Mapping):
+        return {key: _entry(part, agent) for key, part in collated.items()}
+    return np.asarray(collated)[..., agent]
+
+
+def _arrays(seen: Any) -> Any:
+    if isinstance(seen, Mapping):
+        return {key: _arrays(part) for key, part in seen.items()}
+    return np.array(seen, np.float32, ndmin=1)
+
+
+def _space_of(seen: Any) -> spaces.Space[Any]:
+    if isinstance(seen, Mapping):
+        return spaces.Dict({key: _space_of(part) for key, part in seen.items()})
+    return spaces.Box(-np.inf, np.inf, seen.shape, np.float32)
+
+
+def _action_space(player: Any) -> spaces.Space[Any]:
+    sizes = player.action_spaces
+    return spaces.MultiDiscrete(sizes) if player.multi_action_mode else spaces.Discrete(sizes)

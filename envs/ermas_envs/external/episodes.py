@@ -1,0 +1,225 @@
+"""One user's environment at play, with a record from which its episode can be played again."""
+
+import json
+import math
+import zlib
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ermas_envs.external.dialects import Dialect, Turn, info_of
+from ermas_envs.external.factories import Factory
+from ermas_envs.external.faults import UnsupportedError, blaming, listed, raised
+from ermas_envs.external.generators import GlobalGenerators
+from ermas_envs.external.seats import Player, Seat
+from ermas_envs.protocol import GameSpec
+
+RECORD_VERSION = 1
+MAX_SEED = 2**31 - 1
+
+Record = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that a process needs to build and play one environment. Picklable."""
+
+    factory: Factory
+    players: tuple[str, ...]
+    """The agents' names, then the planner's."""
+    spec: GameSpec
+
+
+class Frame(NamedTuple):
+    """What environments show after a call. The first axis of each array is the environment."""
+
+    agent_features: NDArray[np.float32]
+    agent_masks: NDArray[np.uint8]
+    planner_features: NDArray[np.float32]
+    planner_masks: NDArray[np.uint8]
+    active: NDArray[np.uint8]
+    rewards: NDArray[np.float64]
+    done: NDArray[np.uint8]
+    cut: NDArray[np.uint8]
+    """1 where the episode is done only because it has reached `episode_length`."""
+
+    @classmethod
+    def empty(cls, spec: GameSpec, size: int) -> "Frame":
+        agents, players = (size, spec.n_agents), (size, spec.n_agents + 1)
+        return cls(
+            np.zeros((*agents, spec.agent.features), np.float32),
+            np.zeros((*agents, spec.agent.logits), np.uint8),
+            np.zeros((size, 1, spec.planner.features), np.float32),
+            np.zeros((size, 1, spec.planner.logits), np.uint8),
+            np.zeros(players, np.uint8),
+            np.zeros(players, np.float64),
+            np.zeros(size, np.uint8),
+            np.zeros(size, np.uint8),
+        )
+
+
+def players_of(dialect: Dialect, names: tuple[str, ...]) -> list[Player]:
+    by_text = {str(name): name for name in dialect.players}
+    return [
+        Player(name, dialect.space("observation", name), dialect.space("action", name))
+        for name in (by_text[text] for text in names)
+    ]
+
+
+class Environment:
+    """Shows itself in one row of a frame. Call its methods within `sheltered`."""
+
+    def __init__(self, recipe: Recipe, frame: Frame, row: int):
+        self._frame, self._row, spec = frame, row, recipe.spec
+        self._limit = spec.episode_length
+        built = recipe.factory.build()
+        with GlobalGenerators(0), blaming("reading its spaces"):
+            self.dialect = Dialect(built)
+            *agents, planner = players_of(self.dialect, recipe.players)
+        places = zip(agents, frame.agent_features[row], frame.agent_masks[row], strict=True)
+        self._seats = [Seat(player, spec.agent, *arrays) for player, *arrays in places]
+        arrays = [frame.planner_features[row, 0], frame.planner_masks[row, 0]]
+        self._seats.append(Seat(planner, spec.planner, *arrays))
+        self._columns = {seat.name: column for column, seat in enumerate(self._seats)}
+        self._acting: list[int] = []
+        self._generators = GlobalGenerators(0)
+        self._seed = self._episode = 0
+        self._actions: list[list[list[int]]] = []
+        self.carried: str | None = None
+        """What `save_state` gave before this episode, as JSON."""
+        self.inherited: str | None = None
+        """What `load_state` is to be given before the next."""
+        self.metrics: dict[str, float] = {}
+
+    def begin(self, seed: int, episode: int = 0) -> None:
+        self._seed, self._episode, self._actions = seed, episode, []
+        own_seed = int(np.random.default_rng([seed % 2**64, episode]).integers(1, MAX_SEED))
+        self._generators = GlobalGenerators(own_seed)
+        with GlobalGenerators(own_seed):
+            self._carry()
+        with self._generators, blaming("reset"):
+            turn = self.dialect.reset(own_seed)
+        self._show(turn)
+
+    def begin_next(self) -> None:
+        self.begin(self._seed, self._episode + 1)
+
+    def step(self, choices: list[list[int]]) -> None:
+        """`choices` holds each player's index in each action head."""
+        self._actions.append(choices)
+        seats = self._seats
+        actions = {seats[k].name: seats[k].action(choices[k]) for k in self._acting}
+        try:
+            with self._generators:
+                turn = self.dialect.step(actions)
+        except UnsupportedError:
+            raise
+        except Exception as error:
+            raise raised("step", error) from error
+        self._show(turn)
+        if self._frame.done[self._row]:
+            self._measure()
+
+    def record(self) -> Record:
+        """Plain JSON values."""
+        return {
+            "version": RECORD_VERSION,
+            "seed": self._seed,
+            "episode": self._episode,
+            "actions": list(self._actions),
+            "carried": self.carried,
+            "inherited": self.inherited,
+            "metrics": self.metrics,
+            "checksum": self._checksum(),
+        }
+
+    def replay(self, record: Record) -> bool:
+        """Play the recorded episode again, as far as it goes. True if it came out the same."""
+        if record["version"] > RECORD_VERSION:
+            raise UnsupportedError("a newer version of ermas saved this run. Upgrade to resume it.")
+        self.inherited = record["carried"]
+        self.begin(record["seed"], record["episode"])
+        is_same = self._repeat(record["actions"]) and self._checksum() == record["checksum"]
+        if not is_same and self._frame.done[self._row]:
+            self.begin_next()
+        self.inherited, self.metrics = record["inherited"], record["metrics"]
+        return is_same
+
+    def _repeat(self, actions: list[list[list[int]]]) -> bool:
+        for choices in actions:
+            if self._frame.done[self._row]:
+                return False
+            try:
+                self.step(choices)
+            except UnsupportedError:  # An episode that went another way may forbid these actions.
+                self._frame.done[self._row] = 1
+                return False
+        return True
+
+    def _checksum(self) -> int:
+        return zlib.crc32(b"".join(array[self._row].tobytes() for array in self._frame))
+
+    def _carry(self) -> None:
+        save, load = map(self.dialect.attribute, ("save_state", "load_state"))
+        if not (callable(save) and callable(load)):
+            return
+        if self.inherited is not None:
+            with blaming("load_state"):
+                load(json.loads(self.inherited))
+        with blaming("save_state"):
+            self.carried, self.inherited = json.dumps(save(), default=_as_list), None
+
+    def _show(self, turn: Turn) -> None:
+        frame, row = self._frame, self._row
+        frame.cut[row] = cut = not turn.over and len(self._actions) >= self._limit
+        frame.done[row] = turn.over or cut
+        frame.rewards[row] = frame.active[row] = 0
+        for name, reward in turn.rewards.items():
+            frame.rewards[row, self._column(name)] = _number(name, reward)
+        self._acting = sorted(map(self._column, turn.observations))
+        for column, seat in enumerate(self._seats):
+            if seat.name in turn.observations:
+                seat.see(turn.observations[seat.name], info_of(turn.infos, seat.name))
+                frame.active[row, column] = 1
+            else:
+                seat.rest()
+
+    def _column(self, name: Hashable) -> int:
+        if name not in self._columns:
+            raise UnsupportedError(
+                f"{name!r} has appeared, but the players are {listed([*self._columns])}. "
+                "List every player in possible_agents."
+            )
+        return self._columns[name]
+
+    def _measure(self) -> None:
+        figures: Any = {}
+        if callable(ask := self.dialect.attribute("metrics")):
+            with self._generators, blaming("metrics"):
+                figures = ask()
+        items = figures.items() if isinstance(figures, Mapping) else ()
+        self.metrics = {str(key): float(value) for key, value in items if isinstance(value, Real)}
+        self.metrics["episode_length"] = len(self._actions)
+
+
+def _number(player: Hashable, reward: Any) -> float:
+    try:
+        value = float(reward.item() if isinstance(reward, np.ndarray) else reward)
+    except (TypeError, ValueError):
+        value = math.nan
+    if not math.isfinite(value):
+        raise UnsupportedError(f"the reward of {player} is {reward}. Return one finite number.")
+    return value
+
+
+def _as_list(value: Any) -> Any:
+    if not isinstance(value, np.ndarray | np.generic):
+        raise UnsupportedError(
+            f"save_state returned a {type(value).__name__}. Use numbers, text, lists, dicts and "
+            "NumPy arrays."
+        )
+    return value.tolist()

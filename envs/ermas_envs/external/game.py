@@ -1,0 +1,115 @@
+"""Users' Python environments as one batched game. They step on the CPU, whatever the device."""
+
+import json
+import logging
+import math
+import weakref
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ermas_envs.device import Array, Device
+from ermas_envs.errors import InputError
+from ermas_envs.external.episodes import Frame
+from ermas_envs.external.faults import UnsupportedError
+from ermas_envs.external.stepping import current_host
+from ermas_envs.protocol import Game, Observation, RoleName, State
+
+if TYPE_CHECKING:
+    from ermas_envs.external.settings import CustomSettings
+
+logger = logging.getLogger("ermas.envs")
+
+
+class PythonGame(Game):
+    """A player who is not asked to act is inactive, sees zeros, and still collects rewards."""
+
+    def __init__(self, settings: Sequence["CustomSettings"], envs: int, device: Device):
+        super().__init__(settings, envs, device)
+        self._factory = settings[0].factory
+        self._may_cut = settings[0].episode_length is not None
+        recipes = [recipe for each in settings for recipe in [each.recipe()] * envs]
+        self._host = current_host.get()(recipes)
+        weakref.finalize(self, self._host, "close").atexit = False
+        empty = Frame.empty(self.spec, self.size)
+        self._observations = {
+            "agent": Observation(*map(device.put, empty[0:2])),
+            "planner": Observation(*map(device.put, empty[2:4])),
+        }
+        self._any_done = False
+
+    def reset(self, seeds: NDArray[np.int64]) -> None:
+        self._show(self._call("reset", seeds))
+
+    def observe(self, role: RoleName) -> Observation:
+        return self._observations[role]
+
+    def step(self, agent_actions: Array, planner_actions: Array) -> None:
+        frame = self._call("step", *map(self.device.get, (agent_actions, planner_actions)))
+        self._show(frame)
+        self.device.write(self.rewards, frame.rewards)
+        if self._any_done and not self._may_cut and frame.cut.any():
+            self._may_cut = True
+            logger.warning(
+                "%s: episodes are cut after %d steps. If they should last longer, set "
+                "env.episode_length.",
+                self._factory,
+                self.spec.episode_length,
+            )
+
+    def restart(self) -> None:
+        if self._any_done:
+            self._show(self._call("restart"))
+
+    def state(self) -> State:
+        """Each environment's record, as a row of JSON that is padded with zeros."""
+        texts = np.array(
+            [json.dumps(r, separators=(",", ":")).encode() for r in self._call("state")]
+        )
+        return {"records": texts.view(np.uint8).reshape(self.size, -1)}
+
+    def load_state(self, state: Mapping[str, NDArray[Any]]) -> None:
+        records = [json.loads(row.tobytes().rstrip(b"\0")) for row in state["records"]]
+        if not all(self._call("load_state", records)):
+            logger.warning(
+                "%s: its episodes did not repeat from their seeds and actions, so this run will "
+                "differ from an uninterrupted one. No training is lost. To resume exactly, draw "
+                "from the seed that reset is given, and offer save_state and load_state.",
+                self._factory,
+            )
+        self._show(self._call("observe"))
+
+    def follow(self, other: Game, sources: NDArray[np.int64]) -> None:
+        """What `save_state` gave there is loaded here, before each environment's next episode."""
+        assert isinstance(other, PythonGame)
+        states = other._call("carried")
+        rows = sources[:, None] * other.envs + np.arange(self.envs) % other.envs
+        self._call("inherit", [states[row] for row in rows.ravel()])
+
+    def metrics(self) -> list[dict[str, float]]:
+        figures = self._call("metrics")
+        return [_means(figures[k : k + self.envs]) for k in range(0, self.size, self.envs)]
+
+    def _call(self, method: str, *arguments: Any) -> Any:
+        try:
+            return self._host(method, *arguments)
+        except UnsupportedError as error:
+            raise InputError(f"env.factory {self._factory}: {error}") from error
+
+    def _show(self, frame: Frame) -> None:
+        targets = (*self._observations["agent"], *self._observations["planner"], self.active)
+        for target, values in zip(targets, frame[:5], strict=True):
+            self.device.write(target, values)
+        self.device.write(self.done, frame.done)
+        self._any_done = bool(frame.done.any())
+
+
+def _means(figures: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    known: dict[str, list[float]] = {}
+    for name, value in (pair for each in figures for pair in each.items()):
+        if math.isfinite(value):
+            known.setdefault(f"game/{name}", []).append(value)
+    return {name: fmean(values) for name, values in known.items()}

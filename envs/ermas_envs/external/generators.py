@@ -1,0 +1,37 @@
+"""Many environments draw from NumPy's or Python's global generator. Each copy gets its own."""
+
+import random
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+
+import numpy as np
+
+
+class GlobalGenerators:
+    """Inside `with`, these stand in for the global ones. Enter it only within `sheltered`."""
+
+    def __init__(self, seed: int):
+        self._numpy = np.random.MT19937(seed)
+        self._python = random.Random(seed).getstate()
+
+    def __enter__(self) -> None:
+        np.random.set_bit_generator(self._numpy)
+        random.setstate(self._python)
+
+    def __exit__(self, *_: object) -> None:
+        self._python = random.getstate()
+
+
+@contextmanager
+def sheltered() -> Iterator[None]:
+    """Keep the caller's global generators as they are, and prints out of the standard output."""
+    generator, python_state = np.random.get_bit_generator(), random.getstate()
+    numpy_state = np.random.get_state(legacy=False)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        np.random.set_bit_generator(generator)
+        np.random.set_state(numpy_state)
+        random.setstate(python_state)

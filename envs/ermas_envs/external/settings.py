@@ -1,0 +1,140 @@
+"""The `env` section of a user's own game."""
+
+import json
+import re
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Self, cast
+
+from pydantic import Field as Key
+from pydantic import StrictInt, field_validator
+
+from ermas_envs.device import Device
+from ermas_envs.grid.settings import MAX_EPISODE_LENGTH
+from ermas_envs.markov import MarkovGame
+from ermas_envs.protocol import Game, GameSettings, GameSpec, SettingError
+
+if TYPE_CHECKING:
+    from ermas_envs.external.episodes import Recipe
+    from ermas_envs.external.factories import Factory
+
+_FACTORY = re.compile(r"(.+\.py|\w+(\.\w+)*):\w+(\.\w+)*")
+
+
+class CustomSettings(GameSettings):
+    """A game that a user's function builds. Asking for its sizes imports and runs that code."""
+
+    env_name: Literal["custom"] = "custom"
+    factory: str
+    """`module:callable`, which returns a PettingZoo parallel environment, an RLlib
+    `MultiAgentEnv`, or a batched game or its settings. This key implies `env_name`."""
+    kwargs: dict[str, Any] = {}  # noqa: RUF012
+    """The factory's keyword arguments. Quoted values stay text."""
+    planner: StrictInt | str | None = None
+    """The planner's name. Null is the player called `p` or `planner`. The others are the agents."""
+    episode_length: int | None = Key(None, ge=1, le=MAX_EPISODE_LENGTH)
+    """The most steps in an episode: longer ones are cut. Null takes it from the environment."""
+    factory_file: str | None = None
+    """The module's file. It is filled in when that lies beside the config or in the working
+    directory, so that the run can be used from anywhere."""
+
+    def __hash__(self) -> int:
+        return hash((self.factory, json.dumps(self.kwargs, sort_keys=True)))
+
+    @field_validator("factory")
+    @classmethod
+    def _names_a_callable(cls, text: str) -> str:
+        if not _FACTORY.fullmatch(text):
+            raise ValueError("write it as module:callable, as in my_game:parallel_env")
+        return text
+
+    @field_validator("kwargs", mode="before")
+    @classmethod
+    def _can_be_recorded(cls, arguments: Any) -> Any:
+        for key, value in arguments.items() if isinstance(arguments, dict) else ():
+            try:
+                json.dumps(value, allow_nan=False)
+            except (TypeError, ValueError):
+                problem = "must hold only finite numbers, text, booleans, lists and mappings."
+                raise SettingError(str(key), problem) from None
+        return {} if arguments is None else arguments
+
+    def spec(self) -> GameSpec:
+        found = self._surveyed()
+        return found.spec() if isinstance(found, GameSettings) else found.spec
+
+    def recipe(self) -> "Recipe":
+        found = self._surveyed()
+        assert not isinstance(found, GameSettings)
+        return found
+
+    def batched(self) -> GameSettings | None:
+        """The settings that the factory returned, if it builds a batched game."""
+        found = self._surveyed()
+        return found if isinstance(found, GameSettings) else None
+
+    def parameters(self) -> list[str]:
+        """The keys that `kwargs` may hold, as far as the factory's signature tells."""
+        return self._factory().parameters()
+
+    def game_class(self) -> type[Game]:
+        from ermas_envs.external.game import PythonGame
+
+        return _unwrapping(inner.game_class()) if (inner := self.batched()) else PythonGame
+
+    def locate_files(self, find: Callable[[str], Path | None]) -> Self:
+        from ermas_envs.external.factories import is_file_of, module_file
+
+        module = self.factory.rpartition(":")[0]
+        path = find(self.factory_file) if self.factory_file else None
+        path = path if path and is_file_of(module, path) else module_file(module, find)
+        located = self.model_copy(update={"factory_file": path and str(path)})
+        located.spec()
+        return located
+
+    def notices(self) -> list[str]:
+        return inner.notices() if (inner := self.batched()) else []
+
+    def stretched(self, factor: float) -> Self:
+        return self._varied(lambda inner: inner.stretched(factor))
+
+    def for_team(self, seed: int) -> Self:
+        return self._varied(lambda inner: inner.for_team(seed))
+
+    def markov_size(self) -> tuple[int, int] | None:
+        return inner.markov_size() if (inner := self.batched()) else None
+
+    def markov(self) -> MarkovGame:
+        return inner.markov() if (inner := self.batched()) else super().markov()
+
+    def _varied(self, vary: Callable[[GameSettings], GameSettings]) -> Self:
+        """A batched game's own settings stand in for these, once they differ from the factory's."""
+        inner = self.batched()
+        return self if inner is None or vary(inner) == inner else cast(Self, vary(inner))
+
+    def _factory(self) -> "Factory":
+        from ermas_envs.external.factories import Factory
+
+        return Factory(self.factory, self.factory_file, json.dumps(self.kwargs))
+
+    def _surveyed(self) -> "Recipe | GameSettings":
+        from ermas_envs.external.faults import UnsupportedError
+        from ermas_envs.external.survey import survey
+
+        planner = None if self.planner is None else str(self.planner)
+        try:
+            return survey(self._factory(), planner, self.episode_length)
+        except UnsupportedError as error:
+            raise SettingError(error.key, str(error)) from error
+
+
+@cache
+def _unwrapping(game_class: type[Game]) -> type[Game]:
+    """The same game, built from the settings that name its factory."""
+
+    def build(self: Game, settings: Sequence[Any], envs: int, device: Device) -> None:
+        own = [each.batched() if isinstance(each, CustomSettings) else each for each in settings]
+        game_class.__init__(self, own, envs, device)
+
+    return type(game_class.__name__, (game_class,), {"__init__": build})

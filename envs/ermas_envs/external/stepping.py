@@ -1,0 +1,110 @@
+"""Step a list of users' environments, in this process or spread over others.
+
+Every argument and result of `EnvironmentList` has one entry per environment along its first axis,
+and can be pickled. So a list may be cut into several: slice the arguments, and join the results.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ermas_envs.external.episodes import Environment, Frame, Recipe, Record
+from ermas_envs.external.faults import UnsupportedError
+from ermas_envs.external.generators import sheltered
+
+
+class EnvironmentList:
+    """The frame that a method returns is overwritten by the next call."""
+
+    def __init__(self, recipes: Sequence[Recipe]):
+        self._players = recipes[0].players
+        self._frame = Frame.empty(recipes[0].spec, len(recipes))
+        with sheltered():
+            self._all = [Environment(each, self._frame, row) for row, each in enumerate(recipes)]
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        """The way to call the methods below."""
+        with sheltered():
+            return getattr(self, method)(*arguments)
+
+    def reset(self, seeds: NDArray[np.int64]) -> Frame:
+        for environment, seed in zip(self._all, seeds.tolist(), strict=True):
+            environment.begin(seed)
+        return self.observe()
+
+    def observe(self) -> Frame:
+        frame, first_planner = self._frame, len(self._players) - 1
+        for first, features in [(0, frame.agent_features), (first_planner, frame.planner_features)]:
+            if not np.isfinite(features).all():
+                player = self._players[first + np.argwhere(~np.isfinite(features))[0, 1]]
+                raise UnsupportedError(f"the observation of {player} holds NaN or infinity.")
+        return frame
+
+    def step(self, agent_actions: NDArray[Any], planner_actions: NDArray[Any]) -> Frame:
+        choices = zip(agent_actions.tolist(), planner_actions.tolist(), strict=True)
+        for environment, (agents, planner) in zip(self._all, choices, strict=True):
+            environment.step(agents + planner)
+        return self.observe()
+
+    def restart(self) -> Frame:
+        for row in np.flatnonzero(self._frame.done):
+            self._all[row].begin_next()
+        return self.observe()
+
+    def state(self) -> list[Record]:
+        return [environment.record() for environment in self._all]
+
+    def load_state(self, records: Sequence[Record]) -> list[bool]:
+        """Whether each environment came back exactly."""
+        return [each.replay(record) for each, record in zip(self._all, records, strict=True)]
+
+    def carried(self) -> list[str | None]:
+        return [environment.carried for environment in self._all]
+
+    def inherit(self, states: Sequence[str | None]) -> list[None]:
+        for environment, state in zip(self._all, states, strict=True):
+            environment.inherited = state
+        return [None] * len(states)
+
+    def metrics(self) -> list[dict[str, float]]:
+        return [environment.metrics for environment in self._all]
+
+    def close(self) -> list[None]:
+        for environment in self._all:
+            with suppress(Exception):  # Many have no `close`, and no result depends on it.
+                environment.dialect.env.close()
+        return [None] * len(self._all)
+
+
+def joined(results: Sequence[Any]) -> Any:
+    """What one list would have returned, from what its consecutive parts returned."""
+    if isinstance(results[0], Frame):
+        return Frame(*map(np.concatenate, zip(*results, strict=True)))
+    return [entry for result in results for entry in result]
+
+
+Call = Callable[..., Any]
+"""Behaves as `EnvironmentList.call`. Its last call is `close`, once its game is dropped."""
+Host = Callable[[Sequence[Recipe]], Call]
+"""Builds the environments of one game, wherever it likes."""
+
+
+def in_this_process(recipes: Sequence[Recipe]) -> Call:
+    return EnvironmentList(recipes).call
+
+
+current_host: ContextVar[Host] = ContextVar("host", default=in_this_process)
+
+
+@contextmanager
+def hosted_by(host: Host) -> Iterator[None]:
+    """Games that are built inside this block get their environments from `host`."""
+    token = current_host.set(host)
+    try:
+        yield
+    finally:
+        current_host.reset(token)

@@ -1,0 +1,116 @@
+"""Build a user's environment once, to learn its sizes and to refuse it before any training."""
+
+import dataclasses
+from functools import lru_cache
+from numbers import Integral
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ermas_envs.external.dialects import Dialect
+from ermas_envs.external.episodes import Frame, Recipe, players_of
+from ermas_envs.external.factories import Factory
+from ermas_envs.external.faults import UnsupportedError, blaming, listed
+from ermas_envs.external.generators import GlobalGenerators, sheltered
+from ermas_envs.external.seats import role_of
+from ermas_envs.external.stepping import EnvironmentList
+from ermas_envs.protocol import Game, GameSettings, GameSpec
+
+USUAL_PLANNERS = ("p", "planner")
+LIMITS = ("max_cycles", "max_steps", "max_episode_steps", "max_time", "horizon")
+"""Attributes that usually hold the most steps of an episode, give or take one."""
+TRIAL_EPISODES, TRIAL_STEPS, ENDLESS = 16, 1000, 10_000
+BYTES_PER_ENV = 2**16
+
+
+@lru_cache(maxsize=256)
+def survey(factory: Factory, planner: str | None, length: int | None) -> Recipe | GameSettings:
+    """How to play the factory's environment, or the settings of its batched game."""
+    built = factory.build()
+    if isinstance(built, Game | GameSettings):
+        return _batched(built.settings[0] if isinstance(built, Game) else built, planner, length)
+    with sheltered(), GlobalGenerators(0), blaming("reading its players and spaces"):
+        dialect = Dialect(built)
+        names = _planner_last([str(name) for name in dialect.players], planner)
+        *agents, own = players_of(dialect, names)
+        length = length or _count(dialect, "episode_length")
+        limit = next(filter(None, (_count(dialect, name) for name in LIMITS)), None)
+        if callable(close := getattr(built, "close", None)):
+            close()
+    longest = length or max(ENDLESS, 2 * (limit or 0))
+    spec = GameSpec(len(agents), longest, role_of(agents), role_of([own]), BYTES_PER_ENV)
+    trial = EnvironmentList([Recipe(factory, names, spec)])
+    try:
+        if length:
+            _play_at_random(trial, spec, seed=0, steps=1)
+        length = length or _measured_length(trial, spec, limit)
+    finally:
+        trial.call("close")
+    return Recipe(factory, names, dataclasses.replace(spec, episode_length=length))
+
+
+def _batched(settings: GameSettings, planner: str | None, length: int | None) -> GameSettings:
+    if planner not in (None, *USUAL_PLANNERS):
+        raise UnsupportedError("a batched game has its own planner. Remove this key.", "planner")
+    with blaming("its spec"):
+        own = settings.spec().episode_length
+    if length not in (None, own):
+        problem = f"this batched game sets its own, {own}. Remove this key."
+        raise UnsupportedError(problem, "episode_length")
+    return settings
+
+
+def _planner_last(names: list[str], planner: str | None) -> tuple[str, ...]:
+    if len(set(names)) < max(len(names), 2):
+        raise UnsupportedError(
+            f"its players are {listed([*names]) or 'none'}, but training needs a planner and at "
+            "least one agent, each with its own name."
+        )
+    chosen = planner or next((name for name in USUAL_PLANNERS if name in names), None)
+    if chosen is None or chosen not in names:
+        problem = f"there is no player {planner}." if planner else "is missing."
+        raise UnsupportedError(f"{problem} Choose from {listed([*names])}.", "planner")
+    return (*(name for name in names if name != chosen), chosen)
+
+
+def _count(dialect: Dialect, attribute: str) -> int | None:
+    value = dialect.attribute(attribute)
+    return int(value) if isinstance(value, Integral) and int(value) > 0 else None
+
+
+def _measured_length(trial: EnvironmentList, spec: GameSpec, limit: int | None) -> int:
+    lengths: list[int] = []
+    while len(lengths) < TRIAL_EPISODES and (sum(lengths) < TRIAL_STEPS or len(lengths) < 2):
+        lengths.append(_play_at_random(trial, spec, len(lengths), spec.episode_length))
+        if lengths[-1] == spec.episode_length:
+            raise _unknown_length(f"an episode had not ended after {lengths[-1]:,} steps")
+    if min(lengths) < max(lengths) and (limit is None or max(lengths) > limit + 1):
+        raise _unknown_length(
+            f"episodes of random play took {min(lengths)} to {max(lengths)} steps"
+        )
+    return max(limit or 0, *lengths)
+
+
+def _unknown_length(cause: str) -> UnsupportedError:
+    advice = "Give the most steps that an episode may take."
+    return UnsupportedError(f"is missing, and {cause}. {advice}", "episode_length")
+
+
+def _play_at_random(trial: EnvironmentList, spec: GameSpec, seed: int, steps: int) -> int:
+    """The episode's length, or `steps` if it is longer."""
+    generator = np.random.default_rng(seed)
+    frame: Frame = trial.call("reset", np.array([seed]))
+    for step in range(1, steps + 1):
+        agents = _allowed_actions(frame.agent_masks, spec.agent.heads, generator)
+        planner = _allowed_actions(frame.planner_masks, spec.planner.heads, generator)
+        frame = trial.call("step", agents, planner)
+        if frame.done[0]:
+            return step
+    return steps
+
+
+def _allowed_actions(
+    masks: NDArray[np.uint8], heads: tuple[int, ...], generator: np.random.Generator
+) -> NDArray[np.intp]:
+    scores = np.split(masks + generator.random(masks.shape), np.cumsum(heads)[:-1], axis=-1)
+    return np.stack([head.argmax(axis=-1) for head in scores], axis=-1)
