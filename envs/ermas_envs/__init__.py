@@ -17,7 +17,13 @@ if TYPE_CHECKING:
 # The RLlib classes are left out, so that `import *` works without Ray.
 __all__ = ["parallel_env"]
 
-_RLLIB_CLASSES = ("AIEEnvWrapper", "AIEnvWrapper", "BimatrixEnvWrapper", "CoopBimatrixEnvWrapper3", "RLlibEnvWrapper")
+_RLLIB_CLASSES = (
+    "AIEEnvWrapper",
+    "AIEnvWrapper",
+    "BimatrixEnvWrapper",
+    "CoopBimatrixEnvWrapper3",
+    "RLlibEnvWrapper",
+)
 
 
 def __getattr__(name: str) -> object:

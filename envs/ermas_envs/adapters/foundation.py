@@ -33,6 +33,8 @@ def make_scenario(section: Mapping[str, Any]) -> Any:
         from ai_economist import foundation
     except ModuleNotFoundError as error:
         raise InputError(f"Foundation needs {error.name}. Run: {INSTALL}") from None
+    if not isinstance(section, Mapping):
+        raise InputError(f"env_config_dict is {section!r}. Give a mapping with a scenario_name.")
     known, name = foundation.scenarios.entries, section.get("scenario_name")
     if not isinstance(name, str) or not foundation.scenarios.has(name):
         raise InputError(f"scenario_name is {name!r}. Choose from {', '.join(known)}.")

@@ -33,6 +33,7 @@ class GameEnv(ParallelEnv):  # type: ignore[misc]
     def __init__(self, settings: GameSettings):
         self.settings = settings
         spec = settings.spec()
+        self.episode_length = spec.episode_length
         self._roles: dict[str, Role] = {str(agent): spec.agent for agent in range(spec.n_agents)}
         self._roles[PLANNER] = spec.planner
         self.possible_agents = list(self._roles)

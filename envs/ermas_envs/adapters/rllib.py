@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+from ermas_envs.adapters.foundation import FoundationEnv, make_scenario
 from ermas_envs.adapters.parallel import PLANNER, ByPlayer, GameEnv
 from ermas_envs.adapters.sections import checked_settings
 from ermas_envs.errors import InputError
@@ -28,7 +29,8 @@ class GameWrapper(MultiAgentEnv):  # type: ignore[misc]
                 'env_config has no "env_config_dict". '
                 f'Use {type(self).__name__}({{"env_config_dict": env_section}}).'
             )
-        self.env = GameEnv(checked_settings(env_config["env_config_dict"], self.game))
+        self.env = self._build(env_config["env_config_dict"])
+        self.episode_length = self.env.episode_length
         self.possible_agents = list(self.env.possible_agents)
         self.agents = list(self.possible_agents)
         self.observation_spaces = dict(self.env.observation_spaces)
@@ -39,6 +41,9 @@ class GameWrapper(MultiAgentEnv):  # type: ignore[misc]
         self.action_space_pl = self.action_spaces[PLANNER]
         super().__init__()
 
+    def _build(self, section: Any) -> GameEnv | FoundationEnv:
+        return GameEnv(checked_settings(section, self.game))
+
     def reset(
         self, *, seed: int | None = None, options: Mapping[str, Any] | None = None
     ) -> tuple[ByPlayer, ByPlayer]:
@@ -48,6 +53,10 @@ class GameWrapper(MultiAgentEnv):  # type: ignore[misc]
         observations, rewards, terminated, truncated, infos = self.env.step(action_dict)
         terminated["__all__"], truncated["__all__"] = not self.env.agents, False
         return observations, rewards, terminated, truncated, infos
+
+    def metrics(self) -> dict[str, float]:
+        """The game's own figures for the latest finished episode."""
+        return self.env.metrics()
 
 
 class BimatrixEnvWrapper(GameWrapper):
@@ -69,3 +78,18 @@ class AIEnvWrapper(GameWrapper):
 
 
 AIEEnvWrapper = AIEnvWrapper
+
+
+class RLlibEnvWrapper(GameWrapper):
+    """Foundation itself. `env_config_dict` holds the arguments of its `make_env_instance`."""
+
+    env: FoundationEnv
+
+    def _build(self, section: Any) -> FoundationEnv:
+        return FoundationEnv(make_scenario(section))
+
+    def save_state(self) -> dict[str, Any]:
+        return self.env.save_state()
+
+    def load_state(self, state: Mapping[str, Any]) -> None:
+        self.env.load_state(state)
