@@ -20,8 +20,9 @@ Planners = Annotated[
     typer.Option(
         "--planner",
         metavar="NAME=SOURCE",
-        help="A run, a sweep, a checkpoint, a weight file, or uniform, constant:K, free_market, "
-        "us_federal or saez. Repeatable: the same NAME again adds seeds.",
+        help="A run, a sweep, a checkpoint, a weight file, trained:NAME, trained:all, or "
+        "uniform, constant:K, free_market, us_federal or saez. Repeatable: the same NAME again "
+        "adds seeds.",
     ),
 ]
 Against = Annotated[
@@ -46,6 +47,10 @@ def evaluate(
     device: options.DeviceName = "auto",
     use_wandb: options.UseWandb = False,
     dry_run: DryRun = False,
+    ray: options.RayAddress = None,
+    ray_cpus: options.RayCpus = None,
+    ray_gpus: options.RayGpus = None,
+    ray_retries: options.RayRetries = None,
 ) -> None:
     """Freeze each planner, train unseen agents against it under each condition, and compare."""
     from ermas.experiments.evaluation import command
@@ -59,6 +64,7 @@ def evaluate(
         return
     if run_dir is None:
         raise InputError("Say where the results go, as in: ermas eval --run-dir comparison.")
+    choices["ray"] = options.ray_choice(ray, ray_cpus, ray_gpus, ray_retries)
     result = command.evaluate(run_dir, device=device, use_wandb=use_wandb, **choices)
     print_tables(result.tables)
     for caveat in result.caveats:

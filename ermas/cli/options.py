@@ -1,9 +1,13 @@
 """The options that several commands share."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
+
+from ermas.cluster.settings import LOCAL, RETRIES, RaySettings
+from ermas_envs.errors import InputError
 
 RunDir = Annotated[
     Path | None,
@@ -34,3 +38,52 @@ UseWandb = Annotated[
 UseTensorboard = Annotated[
     bool, Option("--use-tensorboard", help="Mirror the metrics to TensorBoard.")
 ]
+RayAddress = Annotated[
+    str | None,
+    Option(
+        "--ray",
+        metavar="[ADDRESS]",
+        help="Train on a Ray cluster: HOST:PORT, ray://HOST:PORT or auto. Without an address, on "
+        "a private Ray on this machine.",
+    ),
+]
+RayCpus = Annotated[
+    int | None, Option("--ray-cpus", metavar="N", help="The CPUs that each batch asks for.")
+]
+RayGpus = Annotated[
+    float | None,
+    Option("--ray-gpus", metavar="SHARE", help="The share of a GPU that it asks for. Default: 1."),
+]
+RayRetries = Annotated[
+    int | None,
+    Option(
+        "--ray-retries",
+        metavar="N",
+        help=f"How often in a row it may lose its worker. Default: {RETRIES}.",
+    ),
+]
+
+_ADDRESS = re.compile(r"auto|local|\w+://.*|(?!constant:)[^/\\]+:[0-9]+")
+_WITH_ARGUMENT = ("audit", "reproduce")
+
+
+def with_ray_address(arguments: list[str]) -> list[str]:
+    """Give a bare `--ray` its value, since Typer has no options whose value is optional."""
+    completed = list(arguments)
+    for index, word in enumerate(arguments):
+        following = arguments[index + 1] if index + 1 < len(arguments) else "-"
+        is_argument = arguments[0] in _WITH_ARGUMENT and not _ADDRESS.fullmatch(following)
+        if word == "--ray" and (following.startswith("-") or is_argument):
+            completed[index] = f"--ray={LOCAL}"
+    return completed
+
+
+def ray_choice(
+    address: str | None, cpus: int | None, gpus: float | None, retries: int | None
+) -> RaySettings | None:
+    if address is not None:
+        return RaySettings(address.strip(), cpus, gpus, RETRIES if retries is None else retries)
+    for name, value in {"--ray-cpus": cpus, "--ray-gpus": gpus, "--ray-retries": retries}.items():
+        if value is not None:
+            raise InputError(f"{name}: applies only with --ray. Add that, or leave this out.")
+    return None

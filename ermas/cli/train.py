@@ -28,6 +28,10 @@ def train(
     use_tensorboard: options.UseTensorboard = False,
     dry_run: DryRun = False,
     engine: options.EngineName = "native",
+    ray: options.RayAddress = None,
+    ray_cpus: options.RayCpus = None,
+    ray_gpus: options.RayGpus = None,
+    ray_retries: options.RayRetries = None,
 ) -> None:
     """Run DIR/config.yaml, or resume it. A new directory gets the built-in default."""
     from ermas.experiments import train as training
@@ -42,6 +46,7 @@ def train(
     if run_dir is None:
         raise InputError("Say where the results go, as in: ermas --run-dir run. See ermas --help.")
     choices |= {"device": device, "use_wandb": use_wandb, "use_tensorboard": use_tensorboard}
+    choices["ray"] = options.ray_choice(ray, ray_cpus, ray_gpus, ray_retries)
     result = training.train(run_dir, config, engine=engine, **choices)
     (_print_sweep if "points" in result.summary else _print_run)(result.run_dir, result.summary)
     if errors := [run.error for run in result.runs if run.error]:

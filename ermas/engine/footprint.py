@@ -1,6 +1,7 @@
 """How much memory a run needs, worked out before anything is allocated."""
 
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
@@ -18,6 +19,13 @@ ROW_BYTES = 64
 COPIES_OF_WEIGHTS = 8
 """Weights, Adam's moments, gradients and a checkpoint on its way to disk."""
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+@dataclass(frozen=True)
+class RemoteDevice(Device):
+    """The device of a cluster's workers, which this process cannot ask for its size."""
+
+    memory: int = 0
 
 
 def run_bytes(config: Config, device: Device) -> int:
@@ -43,6 +51,8 @@ def run_bytes(config: Config, device: Device) -> int:
 
 def device_bytes(device: Device) -> int:
     """All the memory that the device, or the container that we run in, has."""
+    if isinstance(device, RemoteDevice):
+        return device.memory
     if device.name == "cuda":
         return torch.cuda.mem_get_info()[1]
     limits = [int(psutil.virtual_memory().total)]

@@ -2,21 +2,21 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from ermas.cluster.settings import Ray
 from ermas.config import DEFAULT_PRESET, Loaded, find_config, load_config, preset_path
 from ermas.config.writing import dump_values
 from ermas.experiments.sweeps import POINTS, check_layout, write_sweep_summary
 from ermas.runs.files import locked_directory, write_atomically
 from ermas.runs.sources import RESOLVED_FILE
 from ermas.runs.store import has_checkpoint
+from ermas.training.jobs import Job, Options, Outcome
+from ermas.training.jobs import RunFailedError as RunFailedError
 from ermas_envs.errors import InputError
-
-if TYPE_CHECKING:
-    from ermas.training.jobs import Outcome
 
 Source = str | PathLike[str] | Mapping[str, Any]
 Changes = Sequence[str] | Mapping[str, Any]
@@ -24,16 +24,12 @@ Changes = Sequence[str] | Mapping[str, Any]
 logger = logging.getLogger("ermas")
 
 
-class RunFailedError(RuntimeError):
-    """Training started, but could not reach its budget."""
-
-
 @dataclass(frozen=True)
 class TrainResult:
     run_dir: Path
     summary: dict[str, Any]
     """What `summary.json` holds. For a sweep, its `points` give each one's values and figures."""
-    runs: "list[Outcome]"
+    runs: list[Outcome]
     """Each run's `path`, `summary` and `error`."""
 
 
@@ -98,13 +94,15 @@ def train(
     use_tensorboard: bool = False,
     progress: bool = True,
     engine: str = "native",
+    ray: Ray = None,
 ) -> TrainResult:
     """Run or resume `run_dir`, as `ermas train` does.
 
     `config` is a file, a preset's name or a mapping; by default `run_dir/config.yaml`. `overrides`
     maps dotted keys to values, and `bindings` placeholders to paths. Bad input raises `InputError`
     before anything is written. A run that diverges raises `RunFailedError`, unless it is a point of
-    a sweep: those carry their `error` in the result.
+    a sweep: those carry their `error` in the result. `ray` is True for a private Ray, a cluster's
+    address, or `ermas.cluster.RaySettings`.
     """
     run_dir = Path(run_dir).expanduser()
     source = config_source(run_dir, config)
@@ -115,23 +113,24 @@ def train(
     )
     check_layout(run_dir, loaded)
 
-    from ermas.engine.devices import choose_device
-    from ermas.training.jobs import Job, Options
+    from ermas.training.engines import device_name
+    from ermas.training.placement import placed
     from ermas.training.stages import check_any_job, run_any_jobs
 
     group = run_dir.resolve().name if loaded.is_sweep else None
-    mirrors = use_wandb, use_tensorboard
-    options = Options(choose_device(device), *mirrors, progress, group=group, engine=engine)
+    wishes = Options(use_wandb=use_wandb, use_tensorboard=use_tensorboard, progress=progress)
+    wishes = replace(wishes, group=group, engine=engine)
     paths = [run_dir / POINTS / p.name if loaded.is_sweep else run_dir for p in loaded.points]
     jobs = [Job(p.config, path, loaded.where) for p, path in zip(loaded.points, paths, strict=True)]
-    for job in jobs:
-        check_any_job(job, options)
-    with locked_directory(run_dir):
-        _keep_config(run_dir, source, is_default=config is None)
-        if loaded.is_sweep:
-            outcomes = run_any_jobs(jobs, options)
-            return TrainResult(run_dir, write_sweep_summary(run_dir, loaded, outcomes), outcomes)
-    outcomes = run_any_jobs(jobs, options)  # A single run takes that lock itself.
+    with placed(wishes, device_name(engine, device), ray) as options:
+        jobs = [check_any_job(job, options) for job in jobs]
+        with locked_directory(run_dir):
+            _keep_config(run_dir, source, is_default=config is None)
+            if loaded.is_sweep:
+                outcomes = run_any_jobs(jobs, options)
+                summary = write_sweep_summary(run_dir, loaded, outcomes)
+                return TrainResult(run_dir, summary, outcomes)
+        outcomes = run_any_jobs(jobs, options)  # A single run takes that lock itself.
     if outcomes[0].error:
         raise RunFailedError(outcomes[0].error)
     return TrainResult(run_dir, outcomes[0].summary, outcomes)

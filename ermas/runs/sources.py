@@ -7,6 +7,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
+from ermas.config.trained import is_trained, trained_runs
 from ermas.runs.formats import RECORD_FILE, WEIGHT_FILES, DamagedError, Role, read_weights
 from ermas.runs.store import CHECKPOINTS, STAGES, has_checkpoint, step_folders
 from ermas_envs.errors import InputError
@@ -17,7 +18,7 @@ PUBLISHED_NAME = re.compile(r"(agent|planner)\.tf\.weights\.global-step-([0-9]+|
 
 def find_weights(source: str | Path, role: Role) -> tuple[Path, list[str]]:
     """The file that `source` means, ours (`.safetensors`) or a published pickle, and warnings."""
-    path = Path(source)
+    path = trained_runs(str(source))[0] if is_trained(source) else Path(source)
     try:
         return _find(path.expanduser() if str(path).startswith("~/") else path, role)
     except OSError as error:

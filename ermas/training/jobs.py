@@ -1,12 +1,18 @@
 """A job is one run to train; an outcome is what became of it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ermas.cluster.resources import Cluster
 from ermas.config import Config
+from ermas.engine.interface import Start
 from ermas_envs.device import CPU, Device
+
+
+class RunFailedError(RuntimeError):
+    """Training started, but could not reach its budget."""
 
 
 @dataclass(frozen=True)
@@ -17,6 +23,8 @@ class Job:
     """From a dotted key to its `file:line`, for messages."""
     hands_on: bool = False
     """Whether it is a stage that another follows."""
+    checked: Mapping[Path, Start] = field(default_factory=dict, compare=False, repr=False)
+    """What checking it, or its stages, has loaded. These are not checked again."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +40,8 @@ class Options:
     group: str | None = None
     """The W&B group."""
     engine: str = "native"
+    cluster: Cluster | None = None
+    """With one, batches train on its workers, and `device` is theirs."""
 
 
 @dataclass(frozen=True)

@@ -1,95 +1,103 @@
 """Train any number of runs: check them all, then train those that fit together in batches."""
 
-import json
 import logging
+import math
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
-from contextlib import ExitStack, suppress
-from pathlib import Path
-from typing import Any
+from collections.abc import Generator, Hashable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 
+from ermas.cluster.dispatch import train_on_cluster
 from ermas.engine.interface import Start
-from ermas.runs.directory import SUMMARY_FILE, RunDirectory
+from ermas.runs.directory import RunDirectory
 from ermas.runs.store import has_checkpoint
 from ermas.runs.trackers import require_tensorboard
 from ermas.training.batching import batch_key, batch_size, check_memory
+from ermas.training.engines import check_engine
 from ermas.training.exact_regret import check_exact_regret
 from ermas.training.jobs import Job, Options, Outcome
-from ermas.training.session import OpenRun, Session
+from ermas.training.opening import Chunk, open_chunk
+from ermas.training.session import Session
 from ermas.training.starts import load_start
 from ermas_envs.errors import InputError
 from ermas_envs.protocol import SettingError
 
 MAX_WANDB_RUNS = 8
 
+Outcomes = Generator[list[Outcome], None, None]
+
 logger = logging.getLogger("ermas")
 
 
-def check_job(job: Job, options: Options) -> Start:
-    """Refuse a job that cannot run, and load the weights that it starts from. Writes nothing."""
-    if options.use_tensorboard:
-        require_tensorboard()
-    RunDirectory(job.path).check(job.config)
+@contextmanager
+def blaming(job: Job) -> Iterator[None]:
+    """Give a `SettingError` its place in the job's config."""
     try:
-        check_memory(job.config, options.device)
-        check_exact_regret(job.config)
-        return Start() if has_checkpoint(job.path) else load_start(job.config)
+        yield
     except SettingError as error:
         key = ".".join(map(str, error.key))
         raise InputError(f"{job.where(key) if job.where else job.path}: {key}: {error}") from error
 
 
+def check_job(job: Job, options: Options) -> Start:
+    """Refuse a job that cannot run, and load the weights that it starts from. Writes nothing."""
+    if job.path in job.checked:
+        return job.checked[job.path]
+    if options.use_tensorboard:
+        require_tensorboard()
+    RunDirectory(job.path).check(job.config)
+    with blaming(job):
+        check_engine(job.config, options, job.path)
+        check_memory(job.config, options.device)
+        check_exact_regret(job.config)
+        return Start() if has_checkpoint(job.path) else load_start(job.config)
+
+
 def run_jobs(jobs: Sequence[Job], options: Options) -> list[Outcome]:
     """Train or resume each job. Finished ones are skipped, and a failure stops no other batch."""
-    starts = [check_job(job, options) for job in jobs]
-    groups: dict[Hashable, list[int]] = defaultdict(list)
-    for index, (job, start) in enumerate(zip(jobs, starts, strict=True)):
-        groups[batch_key(job.config, start)].append(index)
-    outcomes: dict[Path, Outcome] = {}
-    for group in groups.values():
-        size = batch_size(jobs[group[0]].config, options.device)
-        size = min(size, MAX_WANDB_RUNS) if options.use_wandb else size
-        for first in range(0, len(group), size):
-            chunk = [(jobs[index], starts[index]) for index in group[first : first + size]]
-            outcomes |= {o.path: o for o in _run_chunk(chunk, options, alone=len(jobs) == 1)}
+    return in_order(jobs, train_batches(jobs, options, alone=len(jobs) == 1))
+
+
+def in_order(jobs: Sequence[Job], batches: Iterable[list[Outcome]]) -> list[Outcome]:
+    outcomes = {outcome.path: outcome for batch in batches for outcome in batch}
     return [outcomes[job.path] for job in jobs]
 
 
-def finished_summary(run: OpenRun) -> dict[str, Any] | None:
-    if run.checkpoint is None or run.checkpoint.episodes < run.config.general.episodes:
-        return None
-    with suppress(OSError, ValueError):
-        summary = json.loads((run.directory.path / SUMMARY_FILE).read_bytes())
-        if isinstance(summary, dict) and summary.get("iteration") == run.checkpoint.iteration:
-            return summary
-    return None
+def train_batches(jobs: Sequence[Job], options: Options, alone: bool) -> Outcomes:
+    """The outcomes of each batch, as it ends.
+
+    A run that is `alone` is all that the user asked for: it says that it resumes, and it raises.
+    """
+    chunks = _chunks(jobs, options)
+    if options.cluster and chunks:
+        yield from train_on_cluster(options.cluster, chunks, options, alone)
+    else:
+        yield from (_run_chunk(chunk, options, alone) for chunk in chunks)
 
 
-def _open(job: Job, start: Start, stack: ExitStack) -> OpenRun:
-    directory = stack.enter_context(RunDirectory(job.path))
-    config = directory.adopt(job.config)
-    if checkpoint := directory.resume():
-        start = Start(checkpoint.agents, checkpoint.planner)
-    return OpenRun(directory, config, start, checkpoint)
+def _chunks(jobs: Sequence[Job], options: Options) -> list[Chunk]:
+    groups: dict[Hashable, Chunk] = defaultdict(list)
+    for job in jobs:
+        start = check_job(job, options)
+        groups[batch_key(job.config, start)].append((job, start))
+    most, chunks = _most_runs(len(jobs), options), []
+    for group in groups.values():
+        size = min(batch_size(group[0][0].config, options.device, options.engine), most)
+        chunks += [group[first : first + size] for first in range(0, len(group), size)]
+    return chunks
 
 
-def _run_chunk(chunk: list[tuple[Job, Start]], options: Options, alone: bool) -> list[Outcome]:
-    outcomes = []
+def _most_runs(runs: int, options: Options) -> int:
+    """In one batch. On a cluster, few enough to give every worker some."""
+    if cluster := options.cluster:
+        places = cluster.places(cluster.least_needs(options.device.is_cuda))
+        runs = math.ceil(runs / max(places, 1))
+    return min(runs, MAX_WANDB_RUNS) if options.use_wandb else runs
+
+
+def _run_chunk(chunk: Chunk, options: Options, alone: bool) -> list[Outcome]:
     with ExitStack() as stack:
-        # A kill while a batch was being saved leaves its runs at different iterations.
-        together: dict[Hashable, list[OpenRun]] = defaultdict(list)
-        for job, start in chunk:
-            run = _open(job, start, stack)
-            if summary := finished_summary(run):
-                outcomes.append(Outcome(job.path, summary))
-                if alone and not job.hands_on:
-                    logger.info("%s is finished. Raise general.episodes to go on.", job.path)
-                continue
-            iteration = run.checkpoint.iteration if run.checkpoint else 0
-            if iteration and alone:
-                logger.info("Resuming %s after iteration %d.", job.path, iteration)
-            together[iteration, batch_key(run.config, run.start)].append(run)
-        for runs in together.values():
+        outcomes, groups = open_chunk(chunk, stack, alone)
+        for runs in groups:
             try:
                 outcomes += Session(runs, options).run()
             except Exception as error:

@@ -3,7 +3,7 @@
 import logging
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -13,8 +13,9 @@ from ermas.models.blueprint import Blueprint
 from ermas.runs.curves import plot_curves
 from ermas.runs.directory import BUDGET, RunDirectory
 from ermas.runs.store import STAGES, has_checkpoint
+from ermas.training.engines import check_engine
 from ermas.training.jobs import Job, Options, Outcome
-from ermas.training.runner import check_job, run_jobs
+from ermas.training.runner import Outcomes, blaming, check_job, in_order, train_batches
 from ermas.training.session import CURVES_FILE, target_regret
 from ermas.training.starts import RESTORE_KEYS
 from ermas_envs.errors import InputError
@@ -65,44 +66,85 @@ def _shapes(config: Config, role: RoleName) -> dict[str, tuple[int, ...]]:
     return {name: parameter.shape for name, parameter in parameters.items()}
 
 
-def check_any_job(job: Job, options: Options) -> None:
-    """`check_job`, also for a job with stages, whose later weights do not exist yet."""
+def check_any_job(job: Job, options: Options) -> Job:
+    """`check_job`, also for a job with stages, whose later weights do not exist yet.
+
+    The job that it returns carries the weights that were loaded.
+    """
     if not job.config.stages:
-        check_job(job, options)
-        return
+        return replace(job, checked={job.path: check_job(job, options)})
     stages = stage_jobs(replace(job, config=RunDirectory(job.path).check(job.config)))
-    own = {str(stage.path.absolute()) for stage in stages}
+    with blaming(job):
+        check_engine(job.config, options, job.path)
+    own, checked = {str(stage.path.absolute()) for stage in stages}, {}
     for stage in stages:
         if not has_checkpoint(stage.path):
             handed = [k for k in RESTORE_KEYS.values() if getattr(stage.config.general, k) in own]
             config = stage.config.updated({f"general.{key}": None for key in handed})
-            check_job(replace(stage, config=config), options)
+            start = check_job(replace(stage, config=config), options)
+            if not handed:
+                checked[stage.path] = start
+    return replace(job, checked=checked)
 
 
 def run_any_jobs(jobs: Sequence[Job], options: Options) -> list[Outcome]:
     """`run_jobs`, also for jobs with stages."""
-    plain = iter(run_jobs([job for job in jobs if not job.config.stages], options))
-    return [_run_stages(job, options) if job.config.stages else next(plain) for job in jobs]
+    return in_order(jobs, train_any_batches(jobs, options, alone=len(jobs) == 1))
 
 
-def _run_stages(job: Job, options: Options) -> Outcome:
-    with ExitStack() as stack:
-        directory = stack.enter_context(RunDirectory(job.path))
-        stages = stage_jobs(replace(job, config=directory.adopt(job.config)))
-        options = replace(options, group=options.group or job.path.resolve().name)
+def train_any_batches(jobs: Sequence[Job], options: Options, alone: bool) -> Outcomes:
+    """`train_batches`, also for jobs with stages. A batch of an early stage may end no job."""
+    yield from train_batches([job for job in jobs if not job.config.stages], options, alone)
+    if staged := [job for job in jobs if job.config.stages]:
+        options = replace(options, group=options.group or staged[0].path.resolve().name)
+        with ExitStack() as stack:
+            runs = [_StagedRun(job, stack if alone else None) for job in staged]
+            yield from _train_stages(runs, options, alone)
+
+
+class _StagedRun:
+    """With a `stack` it stays locked. Thousands could not, and their command locks their folder."""
+
+    def __init__(self, job: Job, stack: ExitStack | None):
+        self.path, self._is_locked = job.path, stack is not None
+        with ExitStack() as briefly:
+            directory = (stack or briefly).enter_context(RunDirectory(job.path))
+            self.stages = stage_jobs(replace(job, config=directory.adopt(job.config)))
         # A stage that has handed its weights on stays as it is, even if the budget has grown.
-        started = [index for index, stage in enumerate(stages) if has_checkpoint(stage.path)]
-        for index in range(max(started, default=0), len(stages)):
-            if options.progress:
-                logger.info("Stage %d of %d: %s", index + 1, len(stages), stages[index].path.name)
-            (outcome,) = run_jobs([_never_shortened(stages[index])], options)
-            if outcome.error:
-                return replace(outcome, path=job.path)
-        if options.plots:
-            epsilon, title = target_regret(stages[-1].config), job.path.resolve().name
-            plot_curves(staged_rows(stages), job.path / CURVES_FILE, epsilon, title)
-        summary = outcome.summary | _totals(stages) | {"stages": [s.path.name for s in stages]}
-        return Outcome(job.path, directory.write_summary(summary))
+        started = [index for index, stage in enumerate(self.stages) if has_checkpoint(stage.path)]
+        self.remaining = range(max(started, default=0), len(self.stages))
+
+    def after(self, outcome: Outcome, options: Options) -> Outcome | None:
+        """The whole run's outcome, if this stage was its last or has failed."""
+        if outcome.error:
+            self.remaining = range(0)
+            return replace(outcome, path=self.path)
+        if outcome.path != self.stages[-1].path:
+            return None
+        directory, names = RunDirectory(self.path), [stage.path.name for stage in self.stages]
+        with nullcontext() if self._is_locked else directory:
+            if options.plots:
+                epsilon, title = target_regret(self.stages[-1].config), self.path.resolve().name
+                plot_curves(staged_rows(self.stages), self.path / CURVES_FILE, epsilon, title)
+            summary = outcome.summary | _totals(self.stages) | {"stages": names}
+            return Outcome(self.path, directory.write_summary(summary))
+
+
+def _train_stages(
+    runs: Sequence[_StagedRun], options: Options, alone: bool
+) -> Iterator[list[Outcome]]:
+    """The same stage of all the runs trains together."""
+    count = max(len(run.stages) for run in runs)
+    for index in range(count):
+        due = {run.stages[index].path: run for run in runs if index in run.remaining}
+        if due and options.progress:
+            names = ", ".join(dict.fromkeys(path.name for path in due))
+            logger.info("Stage %d of %d: %s", index + 1, count, names)
+        jobs = [_never_shortened(run.stages[index]) for run in due.values()]
+        with closing(train_batches(jobs, options, alone)) as batches:
+            for outcomes in batches:
+                ends = (due[outcome.path].after(outcome, options) for outcome in outcomes)
+                yield [end for end in ends if end]
 
 
 def _never_shortened(stage: Job) -> Job:

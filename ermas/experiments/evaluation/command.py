@@ -2,20 +2,20 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
+from ermas.cluster.settings import Ray
 from ermas.config import Config, dump_yaml
 from ermas.config.sweep import MAX_POINTS
-from ermas.engine.devices import choose_device
 from ermas.experiments.evaluation.batches import Batches
 from ermas.experiments.evaluation.bench import Changes, give_other_agents, load_bench
 from ermas.experiments.evaluation.conditions import Against, parse_conditions
 from ermas.experiments.evaluation.games import game_differences
 from ermas.experiments.evaluation.measuring import measure
 from ermas.experiments.evaluation.mirror import log_comparison
-from ermas.experiments.evaluation.planners import Named, Planner, named_planners
+from ermas.experiments.evaluation.planners import Named, Planner, default_test, named_planners
 from ermas.experiments.evaluation.plots import PLOT_FILE, plot_results
 from ermas.experiments.evaluation.results import RESULTS_FILE, Row, write_results
 from ermas.experiments.evaluation.tables import Table, caveats, comparison_tables, markdown_text
@@ -25,6 +25,7 @@ from ermas.experiments.train import RunFailedError, Source, config_source
 from ermas.runs.files import locked_directory, write_atomically
 from ermas.runs.sources import RESOLVED_FILE
 from ermas.training.jobs import Job, Options
+from ermas.training.placement import placed
 from ermas.training.runner import check_job
 from ermas_envs.errors import InputError
 
@@ -57,6 +58,7 @@ def evaluate(
     device: str = "auto",
     use_wandb: bool = False,
     progress: bool = True,
+    ray: Ray = None,
 ) -> EvaluationResult:
     """Train fresh agents against each frozen planner under each condition, as `ermas eval` does.
 
@@ -66,9 +68,15 @@ def evaluate(
     run_dir = Path(run_dir).expanduser()
     _check_directory(run_dir)
     bench, trials = plan(run_dir, planners, against, config, overrides, bindings, seed, seeds)
-    options = Options(choose_device(device), use_wandb, False, progress)
-    options = replace(options, group=run_dir.resolve().name)
-    _check_trials(trials, options)
+    wishes = Options(use_wandb=use_wandb, progress=progress, group=run_dir.resolve().name)
+    with placed(wishes, device, ray) as options:
+        _check_trials(trials, options)
+        return _compare(run_dir, bench, trials, options)
+
+
+def _compare(
+    run_dir: Path, bench: Config, trials: Sequence[Trial], options: Options
+) -> EvaluationResult:
     batches = Batches(options)
     with locked_directory(run_dir):
         write_atomically(run_dir / BENCH_FILE, dump_yaml(bench))
@@ -79,7 +87,7 @@ def evaluate(
         parts = [table.markdown() for table in tables] + [f"{markdown_text(n)}\n" for n in notes]
         write_atomically(run_dir / TABLES_FILE, "\n".join(parts))
         plot_results(rows, run_dir / PLOT_FILE)
-        if use_wandb:
+        if options.use_wandb:
             log_comparison(run_dir, bench, options.group, rows, tables[0])
     return EvaluationResult(run_dir, rows, tables, notes, batches.errors)
 
@@ -97,6 +105,7 @@ def plan(
 ) -> tuple[Config, list[Trial]]:
     """The bench and the trials. Writes nothing."""
     methods = named_planners(planners)
+    config = default_test(methods) if config is None else config
     runs = [planner.trained for own in methods.values() for planner in own if planner.trained]
     if config is None and not runs:
         raise InputError("None of the planners is a run, so the game is unknown. Pass --config.")

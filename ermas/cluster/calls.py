@@ -1,0 +1,68 @@
+"""Call one of our functions on a worker, provided that the worker has the same code."""
+
+import hashlib
+import pickle
+from collections.abc import Callable
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from ermas_envs.errors import InputError
+
+PACKAGES = ("ermas", "ermas_envs", "ermas_rllib")
+
+
+@cache
+def code_digest() -> str:
+    """Changes with any edit to our modules. A version number would not, between releases."""
+    digest = hashlib.sha256()
+    for package in filter(None, map(find_spec, PACKAGES)):
+        folder = Path(package.origin or "").parent
+        for path in sorted(folder.rglob("*.py"), key=Path.as_posix):
+            digest.update(path.read_bytes().replace(b"\r\n", b"\n"))
+    return digest.hexdigest()[:12]
+
+
+def submit(
+    ray: Any, needs: dict[str, Any], function: Callable[..., Any], argument: Any, *handles: Any
+) -> Any:
+    """Start `function(argument, *handles)` as a task. `handles` are Ray's own objects."""
+    # A process that has used a GPU keeps it, so only those on the CPU serve a second task.
+    calls = 1 if needs.get("num_gpus") else 0
+    task = ray.remote(max_retries=0, max_calls=calls, **needs)(_entrance())
+    return task.remote(code_digest(), pickle.dumps((function, argument)), *handles)
+
+
+def result(ray: Any, task: Any) -> Any:
+    """The function's value. Raises its `InputError`, or Ray's error for any other failure."""
+    refusal, value = ray.get(task)
+    if refusal:
+        raise InputError(refusal)
+    return value
+
+
+@cache
+def _entrance() -> Callable[..., tuple[str | None, Any]]:
+    """Nested, so that Ray sends its code, and it runs even where nothing of ours is installed."""
+
+    def ermas_task(digest: str, call: bytes, *handles: Any) -> tuple[str | None, Any]:
+        import pickle
+        import socket
+
+        place = f"--ray: the worker on {socket.gethostname()}"
+        advice = 'Install this very version on every node: pip install ".[ray]" in its clone.'
+        try:
+            from ermas.cluster.calls import code_digest
+            from ermas_envs.errors import InputError
+        except ImportError as error:
+            return f"{place} lacks ermas, or has an old one ({error}). {advice}", None
+        if (own := code_digest()) != digest:
+            return f"{place} has other ermas code ({own}) than here ({digest}). {advice}", None
+        try:
+            function, argument = pickle.loads(call)
+            return None, function(argument, *handles)
+        except (InputError, ImportError) as error:
+            return f"{place}: {error}", None
+
+    return ermas_task

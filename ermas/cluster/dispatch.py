@@ -1,0 +1,207 @@
+"""Keep a cluster's workers supplied with batches, and start a batch again if its worker is lost."""
+
+import itertools
+import logging
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+from ermas.cluster.attempt import Attempt
+from ermas.cluster.calls import result, submit
+from ermas.cluster.parcels import pack
+from ermas.cluster.resources import Cluster, Needs, Waiting
+from ermas.cluster.sizing import batch_needs
+from ermas.cluster.worker import train_parcel
+from ermas.runs.metrics import Row
+from ermas.runs.progress import Progress
+from ermas.training.jobs import Options, Outcome, RunFailedError
+from ermas.training.opening import Chunk
+from ermas.training.session import target_regret
+
+MAILBOX_SIZE = 64
+"""Workers wait while this many messages are unread, which bounds the memory that they take."""
+BATCHES_PER_PLACE = 2
+"""The second starts without delay, and shows an autoscaler that there is more to do."""
+MOST_MIRRORED_RUNS = 64
+SECONDS_PER_POLL = 0.1
+SECONDS_TO_CANCEL = 3.0
+
+logger = logging.getLogger("ermas")
+
+
+def train_on_cluster(
+    cluster: Cluster, chunks: Sequence[Chunk], options: Options, alone: bool
+) -> Iterator[list[Outcome]]:
+    """The outcomes of each chunk, as it ends. Leaving early cancels the tasks."""
+    with ExitStack() as stack:
+        tally = _Tally(chunks, options.progress)
+        stack.enter_context(tally.progress)
+        try:
+            dispatcher = _Dispatcher(cluster, options, alone, tally.add)
+            stack.callback(dispatcher.close)
+            needs = batch_needs(cluster, chunks, options)
+            for outcomes in dispatcher.run(deque(zip(chunks, needs, strict=True))):
+                for outcome in outcomes:
+                    tally.finish(outcome.path)
+                yield outcomes
+        except (cluster.ray.exceptions.RayError, ConnectionError) as error:
+            raise RunFailedError(
+                f"--ray: lost the cluster: {_last_line(error)} "
+                "The same command continues from the last checkpoints."
+            ) from error
+
+
+def _last_line(error: BaseException) -> str:
+    return (str(error).strip() or repr(error)).splitlines()[-1]
+
+
+class _Tally:
+    """One display for all the runs: their episodes together, and the figures of one of them."""
+
+    def __init__(self, chunks: Sequence[Chunk], shown: bool):
+        jobs = [job for chunk in chunks for job, _ in chunk]
+        self._budgets = {job.path: job.config.general.episodes for job in jobs}
+        self._episodes = dict.fromkeys(self._budgets, 0)
+        self._total = 0
+        self._leader: Path | None = None
+        epsilons = {target_regret(job.config) for job in jobs}
+        self.progress = Progress(
+            sum(self._budgets.values()),
+            epsilons.pop() if len(epsilons) == 1 else None,
+            jobs[0].path.name if len(jobs) == 1 else f"one of {len(jobs)} runs",
+            shown,
+        )
+
+    def add(self, run: Path, row: Row) -> None:
+        self._count(run, row["episodes_total"])
+        self._leader = self._leader or run
+        figures = row if run == self._leader else {}
+        self.progress.update({**figures, "episodes_total": self._total})
+
+    def finish(self, run: Path) -> None:
+        self._count(run, self._budgets[run])
+        self._leader = None if run == self._leader else self._leader
+
+    def _count(self, run: Path, episodes: int) -> None:
+        episodes = min(episodes, self._budgets[run])
+        self._total += episodes - self._episodes[run]
+        self._episodes[run] = episodes
+
+
+class _Dispatcher:
+    def __init__(
+        self, cluster: Cluster, options: Options, alone: bool, on_row: Callable[[Path, Row], None]
+    ):
+        self._cluster, self._ray, self._options = cluster, cluster.ray, options
+        self._alone, self._on_row = alone, on_row
+        self._attempts: dict[int, Attempt] = {}
+        self._numbers = itertools.count()
+        self._mailbox: Any = None
+
+    def run(self, pending: deque[tuple[Chunk, Needs]]) -> Iterator[list[Outcome]]:
+        waiting = Waiting(self._cluster)
+        while pending or self._attempts:
+            while pending and self._has_room(*pending[0]):
+                yield from self._start(Attempt(*pending.popleft(), self._options, self._alone))
+            if not (tasks := [attempt.task for attempt in self._attempts.values()]):
+                continue
+            # A task sends everything before it ends, so this order loses no message.
+            ended, _ = self._ray.wait(tasks, timeout=SECONDS_PER_POLL)
+            self._read_mail()
+            if ended or any(attempt.has_started for attempt in self._attempts.values()):
+                waiting.reset()
+            else:
+                waiting.go_on(next(iter(self._attempts.values())).needs)
+            for number in [n for n, attempt in self._attempts.items() if attempt.task in ended]:
+                yield from self._end(self._attempts.pop(number))
+
+    def close(self) -> None:
+        with ExitStack() as stack:
+            for attempt in self._attempts.values():
+                stack.callback(attempt.close)
+            if self._mailbox is not None and self._ray.is_initialized():
+                with suppress(self._ray.exceptions.RayError, ConnectionError):
+                    self._cancel([attempt.task for attempt in self._attempts.values()])
+
+    def _cancel(self, tasks: list[Any]) -> None:
+        """Gently at first, so that the workers clear their scratch folders."""
+        for task in tasks:
+            self._ray.cancel(task)
+        if tasks:
+            for task in self._ray.wait(tasks, num_returns=len(tasks), timeout=SECONDS_TO_CANCEL)[1]:
+                self._ray.cancel(task, force=True)
+        self._mailbox.shutdown(force=True)
+
+    def _has_room(self, chunk: Chunk, needs: Needs) -> bool:
+        if not self._attempts:
+            return True
+        runs = len(chunk) + sum(len(attempt.chunk) for attempt in self._attempts.values())
+        if self._options.use_wandb and runs > MOST_MIRRORED_RUNS:
+            return False
+        return len(self._attempts) < BATCHES_PER_PLACE * self._cluster.places(needs)
+
+    def _start(self, attempt: Attempt) -> Iterator[list[Outcome]]:
+        with ExitStack() as stack:
+            stack.callback(attempt.close)
+            if attempt.groups:
+                if self._mailbox is None:
+                    self._mailbox = _open_mailbox(self._ray)
+                number, needs = next(self._numbers), attempt.needs
+                parcel = pack(number, attempt.groups, self._options, needs.cpus)
+                attempt.task = submit(
+                    self._ray, needs.options(), train_parcel, parcel, self._mailbox
+                )
+                self._attempts[number] = attempt
+                stack.pop_all()
+                return
+        yield attempt.outcomes({})
+
+    def _read_mail(self) -> None:
+        for number, entries in self._mailbox.get_nowait_batch(self._mailbox.size()):
+            # A worker that was given up for lost may still have a message on its way.
+            if attempt := self._attempts.get(number):
+                attempt.has_started = True
+                for entry in entries:
+                    attempt.write(entry)
+                    if entry.kind == "row":
+                        self._on_row(entry.run, entry.content)
+
+    def _end(self, attempt: Attempt) -> Iterator[list[Outcome]]:
+        attempt.close()
+        exceptions = self._ray.exceptions
+        try:
+            outcomes = attempt.outcomes(result(self._ray, attempt.task))
+        except exceptions.RayError as error:
+            cause = error.cause if isinstance(error, exceptions.RayTaskError) else error
+            if isinstance(cause, exceptions.RayError):
+                yield from self._retry(attempt, type(cause).__name__)
+                return
+            logger.error("%s failed on its worker.\n%s", attempt.name, error.traceback_str)
+            outcomes = attempt.outcomes({}, repr(cause))
+        yield outcomes
+
+    def _retry(self, lost: Attempt, cause: str) -> Iterator[list[Outcome]]:
+        losses, retries = lost.losses + 1, self._cluster.settings.retries
+        if losses > retries:
+            yield lost.outcomes(
+                {},
+                f"lost its worker ({cause}), and --ray-retries {retries} is used up. See Ray's "
+                "logs on the node. The same command continues from the last checkpoint.",
+            )
+            return
+        logger.warning(
+            "%s lost its worker (%s). Continuing from the last checkpoint: retry %d of %d.",
+            *(lost.name, cause, losses, retries),
+        )
+        yield from self._start(Attempt(lost.chunk, lost.needs, self._options, self._alone, losses))
+
+
+def _open_mailbox(ray: Any) -> Any:
+    """On the driver's node, so that it outlives any worker's."""
+    from ray.util.queue import Queue
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
+    return Queue(MAILBOX_SIZE, {"num_cpus": 0, "scheduling_strategy": here})

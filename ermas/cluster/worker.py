@@ -1,0 +1,102 @@
+"""Train a parcel's runs in a scratch folder, and send what they write to the driver."""
+
+import socket
+import tempfile
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numba
+import torch
+
+from ermas.cluster.parcels import PackedRun, Parcel, config_here, unpack_files
+from ermas.runs.checkpoints import Checkpoint
+from ermas.runs.directory import RunDirectory
+from ermas.runs.files import plain
+from ermas.runs.metrics import METRICS_FILE, Row
+from ermas.training.session import OpenRun, Session
+
+SECONDS_BETWEEN_MESSAGES = 0.5
+
+
+class Entry(NamedTuple):
+    """One write to a run directory."""
+
+    run: Path
+    kind: Literal["row", "file", "checkpoint", "summary"]
+    content: Any
+
+
+class Outbox:
+    """Entries arrive in order, so a checkpoint never overtakes its rows and files."""
+
+    def __init__(self, mailbox: Any, number: int):
+        self._mailbox, self._number = mailbox, number
+        self._entries: list[Entry] = []
+        self.send()
+
+    def add(self, entry: Entry) -> None:
+        self._entries.append(entry)
+        if entry.kind != "row" or time.monotonic() - self._sent_at >= SECONDS_BETWEEN_MESSAGES:
+            self.send()
+
+    def send(self) -> None:
+        self._mailbox.put((self._number, self._entries))
+        self._entries, self._sent_at = [], time.monotonic()
+
+
+class RelayedDirectory(RunDirectory):
+    """Stands in for the run directory. It keeps only the rows, which the summary needs."""
+
+    def __init__(self, folder: Path, run: PackedRun, outbox: Outbox):
+        super().__init__(folder / run.name)
+        self.origin, self._outbox = run.path, outbox
+        self.path.mkdir(parents=True)
+        (self.path / METRICS_FILE).write_bytes(run.rows)
+
+    def log(self, row: Row) -> None:
+        super().log(row)
+        self._outbox.add(Entry(self.origin, "row", plain(row)))
+
+    def save(self, checkpoint: Checkpoint, keep: bool = False) -> Path:
+        self._hand_over_files()
+        self._outbox.add(Entry(self.origin, "checkpoint", (checkpoint, keep)))
+        return self.path
+
+    def write_summary(self, summary: Mapping[str, Any]) -> dict[str, Any]:
+        self._hand_over_files()
+        complete = {**summary, "perf/host": socket.gethostname()}
+        self._outbox.add(Entry(self.origin, "summary", complete))
+        return complete
+
+    def _hand_over_files(self) -> None:
+        for path in sorted(self.path.rglob("*")):
+            if path.is_file() and path != self.path / METRICS_FILE:
+                name = path.relative_to(self.path).as_posix()
+                self._outbox.add(Entry(self.origin, "file", (name, path.read_bytes())))
+                path.unlink()
+
+
+def train_parcel(parcel: Parcel, mailbox: Any) -> dict[Path, str]:
+    """The error of each run that diverged."""
+    outbox, errors = Outbox(mailbox, parcel.number), {}
+    numba.set_num_threads(min(parcel.cpus, numba.config.NUMBA_NUM_THREADS))
+    torch.set_num_threads(parcel.cpus)
+    with tempfile.TemporaryDirectory(prefix="ermas-batch-") as scratch:
+        copies = unpack_files(parcel, Path(scratch, "inputs"))
+        for number, group in enumerate(parcel.groups):
+            runs = [
+                OpenRun(
+                    RelayedDirectory(Path(scratch, f"{number}-{index}"), run, outbox),
+                    config_here(run, copies),
+                    run.start,
+                    run.checkpoint,
+                )
+                for index, run in enumerate(group)
+            ]
+            for run, outcome in zip(group, Session(runs, parcel.options).run(), strict=True):
+                if outcome.error:
+                    errors[run.path] = outcome.error.replace(str(outcome.path), str(run.path))
+    outbox.send()
+    return errors

@@ -1,0 +1,37 @@
+"""From `--device` and `--ray` to the place where jobs train."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from ermas.cluster.connection import connected
+from ermas.cluster.devices import worker_device
+from ermas.cluster.resources import Cluster
+from ermas.cluster.settings import Ray, ray_settings
+from ermas.engine.devices import choose_device
+from ermas.training.jobs import Options
+from ermas_envs.device import CPU, Device
+from ermas_envs.errors import InputError
+
+
+@contextmanager
+def placed(options: Options, device: str, ray: Ray) -> Iterator[Options]:
+    """`options` with their device, and with a cluster that stays connected meanwhile."""
+    settings = ray_settings(ray)
+    if settings is None:
+        yield replace(options, device=choose_device(device))
+        return
+    if device not in ("auto", "cuda"):
+        choose_device(device)  # Refuses an unknown name before Ray starts.
+        if settings.gpus:
+            raise InputError("--ray-gpus: does not go with --device cpu. Leave one out.")
+    with connected(settings.address) as module:
+        cluster = Cluster(module, settings)
+        yield replace(options, device=worker_device(cluster, device), cluster=cluster)
+
+
+def own_device(options: Options) -> Device:
+    """For work that stays in this process, which may lack the workers' GPU."""
+    if options.cluster is None:
+        return options.device
+    return choose_device("auto") if options.device.is_cuda else CPU
