@@ -57,9 +57,7 @@ class Cluster:
         """The nodes that are large enough. Without one, Ray would wait for ever."""
         if fitting := self.nodes(needs):
             return fitting
-        sizes = {
-            f"{node.get('CPU', 0):g} CPU, {node.get('GPU', 0):g} GPU" for node in self.nodes()
-        }
+        sizes = {f"{node.get('CPU', 0):g} CPU, {node.get('GPU', 0):g} GPU" for node in self.nodes()}
         raise InputError(
             f"--ray: a batch needs {needs}, but no node has that much ({'; '.join(sorted(sizes))})"
             ". Add a node, or ask for less with --ray-cpus or --device cpu."
