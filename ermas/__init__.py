@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from ermas.experiments.auditing.command import AuditResult, audit
     from ermas.experiments.evaluation.command import EvaluationResult, evaluate
     from ermas.experiments.train import RunFailedError, TrainResult, train
+    from ermas.export.acting import TrainedPlanner, load_planner
 
 __all__ = [
     "AuditResult",
@@ -16,8 +17,10 @@ __all__ = [
     "InputError",
     "RunFailedError",
     "TrainResult",
+    "TrainedPlanner",
     "audit",
     "evaluate",
+    "load_planner",
     "train",
 ]
 
@@ -30,6 +33,8 @@ _HOMES = {
     "RunFailedError": "ermas.experiments.train",
     "TrainResult": "ermas.experiments.train",
     "train": "ermas.experiments.train",
+    "TrainedPlanner": "ermas.export.acting",
+    "load_planner": "ermas.export.acting",
 }
 
 

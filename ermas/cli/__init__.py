@@ -8,6 +8,7 @@ import typer
 
 from ermas.cli.audit import audit
 from ermas.cli.evaluate import evaluate
+from ermas.cli.export import export
 from ermas.cli.report import report
 from ermas.cli.reproduce import reproduce
 from ermas.cli.terminal import exit_status, messages_on_stderr
@@ -19,6 +20,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "audit": audit,
     "reproduce": reproduce,
     "report": report,
+    "export": export,
 }
 
 

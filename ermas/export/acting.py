@@ -1,0 +1,150 @@
+"""`ermas.load_planner`: a trained planner that acts on observations."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import softmax
+
+from ermas.experiments.evaluation.bench import Changes
+from ermas.experiments.evaluation.planners import Location
+from ermas.experiments.train import Source
+from ermas.export.in_torch import TorchNetwork
+from ermas.export.observations import Rows, read_observation
+from ermas.export.policy import Policy, find_policy
+from ermas_envs.errors import InputError
+
+Flags = NDArray[np.bool_]
+
+
+def load_planner(
+    source: Location,
+    *,
+    seed: int | None = None,
+    config: Source | None = None,
+    overrides: Changes = (),
+) -> "TrainedPlanner":
+    """The planner of a run, a checkpoint or a weight file, on the CPU. `seed` fixes its draws.
+
+    Published weight files, "uniform" and "constant:K" need `config`, which says what the game is.
+    """
+    return TrainedPlanner(find_policy(source, config, overrides), seed)
+
+
+class TrainedPlanner:
+    """Call `reset` when an episode starts, and `act` on each of its steps."""
+
+    def __init__(self, policy: Policy, seed: int | None = None):
+        self._policy, self._role, self._network = policy, policy.role, TorchNetwork(policy)
+        try:
+            self._generator = np.random.default_rng(seed)
+        except (TypeError, ValueError):
+            raise InputError(f"seed is {seed!r}. Give an integer, 0 or more, or None.") from None
+        self._memory: NDArray[np.float32] | None = None
+        self._just_decided: Flags = np.zeros(1, np.bool_)
+
+    def reset(self, finished: ArrayLike | None = None) -> None:
+        """Clear the memory: all of it, or that of the rows of a batch where `finished` is true."""
+        if finished is None:
+            self._memory, self._just_decided = None, np.zeros(1, np.bool_)
+        elif self._memory is not None:
+            going_on = ~_flags("finished", finished, len(self._memory))
+            self._memory = self._memory * going_on[:, None]
+            self._just_decided = self._just_decided & going_on
+
+    def act(
+        self,
+        observation: Any,
+        mask: Any = None,
+        *,
+        greedy: bool = False,
+        decides: ArrayLike | None = None,
+    ) -> Any:
+        """An `int`, or an array with one for each action head. A batch adds a leading axis.
+
+        `observation` is a dict of fields, a flat array, or a batch of either. Between decisions the
+        action is 0. `decides` says whether this step is one; by default the mask tells.
+        """
+        rows = read_observation(self._role, observation, mask)
+        heads, memory = self._think(rows)
+        deciding = self._deciding(heads, rows, decides)
+        if memory is not None:
+            self._remember(memory, deciding, is_known=rows.mask is not None or decides is not None)
+        actions = np.zeros((len(deciding), len(heads)), np.int64)
+        for head, logits in enumerate(heads):
+            scores = logits[deciding]
+            noise = 0.0 if greedy else self._generator.gumbel(size=scores.shape)
+            actions[deciding, head] = (scores + noise).argmax(axis=1)
+        chosen = actions[:, 0] if len(heads) == 1 else actions
+        if rows.features.ndim > 1:
+            return chosen
+        return int(chosen[0]) if len(heads) == 1 else chosen[0]
+
+    def probabilities(self, observation: Any, mask: Any = None) -> NDArray[np.float64]:
+        """What `act` would draw from, with the heads end to end. The memory does not advance."""
+        rows = read_observation(self._role, observation, mask)
+        joined = np.concatenate([softmax(head, axis=1) for head in self._think(rows)[0]], axis=1)
+        return joined.reshape(*rows.features.shape[:-1], self._role.logits)
+
+    def _think(self, rows: Rows) -> tuple[list[NDArray[np.float64]], NDArray[np.float32] | None]:
+        """Each head's masked logits, and the memory after this step."""
+        features = torch.tensor(np.atleast_2d(rows.features))
+        try:
+            if self._policy.memory_size:
+                logits, after = self._network(features, torch.tensor(self._recall(len(features))))
+                return self._by_head(logits.numpy(), rows.mask), after.numpy()
+            return self._by_head(self._network(features).numpy(), rows.mask), None
+        except IndexError as error:
+            raise InputError(
+                "observation: holds a state or an index that this planner does not know. "
+                "Use the game that it was trained on."
+            ) from error
+
+    def _by_head(self, logits: NDArray[Any], mask: Flags | None) -> list[NDArray[np.float64]]:
+        """As in training, a head whose mask allows nothing allows everything."""
+        ends = np.cumsum(self._role.heads)[:-1]
+        heads = np.split(logits.astype(np.float64), ends, axis=1)
+        if mask is not None:
+            for head, allowed in zip(heads, np.split(np.atleast_2d(mask), ends, 1), strict=True):
+                head[~allowed & allowed.any(axis=1, keepdims=True)] = -np.inf
+        return heads
+
+    def _deciding(self, heads: list[NDArray[Any]], rows: Rows, decides: ArrayLike | None) -> Flags:
+        """Between decisions, a game's mask allows only action 0."""
+        if decides is not None:
+            return _flags("decides", decides, len(heads[0]))
+        if self._role.period == 1 or rows.mask is None:
+            return np.ones(len(heads[0]), np.bool_)
+        return np.asarray(np.any([np.isfinite(head[:, 1:]).any(axis=1) for head in heads], axis=0))
+
+    def _recall(self, count: int) -> NDArray[np.float32]:
+        if self._memory is None:
+            return np.zeros((count, self._policy.memory_size), np.float32)
+        if len(self._memory) != count:
+            raise InputError(
+                f"observation: is a batch of {count}, but the planner remembers "
+                f"{len(self._memory)} episodes. Call reset() before changing the batch size."
+            )
+        return self._memory
+
+    def _remember(self, memory: NDArray[np.float32], deciding: Flags, is_known: bool) -> None:
+        every_step = self._policy.every_step
+        if every_step and self._role.period > 1 and (self._just_decided & deciding).any():
+            warnings.warn(
+                "This planner's memory advances on every step, as it did in training. "
+                "Call act() between its decisions too.",
+                stacklevel=3,
+            )
+        self._just_decided = deciding & is_known
+        self._memory = np.where(deciding[:, None] | every_step, memory, self._recall(len(memory)))
+
+
+def _flags(name: str, values: ArrayLike, count: int) -> Flags:
+    flags = np.asarray(values)
+    if flags.shape not in ((), (count,)) or flags.dtype not in (np.bool_, np.uint8):
+        raise InputError(
+            f"{name} is {values!r}. Give one boolean, or one for each of {count} rows."
+        )
+    return np.broadcast_to(flags.astype(np.bool_), count)

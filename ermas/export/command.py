@@ -1,0 +1,145 @@
+"""`ermas export`: write a planner and its description, without harming what is there."""
+
+import json
+import logging
+import os
+import tempfile
+from collections.abc import Callable, Mapping
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from ermas.experiments.evaluation.bench import Changes
+from ermas.experiments.evaluation.planners import Location
+from ermas.experiments.train import Source
+from ermas.export.description import describe
+from ermas.export.policy import Policy, find_policy, is_directory
+from ermas.runs.files import write_atomically, write_json, writing
+from ermas.runs.formats import sha256
+from ermas.runs.sources import RESOLVED_FILE
+from ermas_envs.errors import InputError
+
+DEFAULT_NAMES = {
+    "keras": "planner.keras",
+    "saved_model": "planner_saved_model",
+    "torch": "planner.pt2",
+}
+EXPORT_FOLDER = "export"
+GRAPH_FILE = "saved_model.pb"
+
+logger = logging.getLogger("ermas")
+
+
+def export_planner(
+    source: Location,
+    format_name: str | None = None,
+    output: Location | None = None,
+    *,
+    config: Source | None = None,
+    overrides: Changes = (),
+    force: bool = False,
+) -> Path:
+    """Returns the model's path. Reads one checkpoint and takes no lock, so the run may go on."""
+    format_name = format_name or ("keras" if str(output).endswith(".keras") else "torch")
+    _check_format(format_name)
+    policy = find_policy(source, config, overrides)
+    description, home = describe(policy, format_name), _home(source)
+    with writing(Path(output or home or ".")):
+        path = _destination(output, format_name) if output is not None else None
+        path = path or (home or Path()) / DEFAULT_NAMES[format_name]
+        replaces = _check_free(path, description, force, is_home=path.parent == home)
+        files = _render(_saver(format_name), policy, DEFAULT_NAMES[format_name])
+    for name, content in files.items():
+        write_atomically(path / name, content)
+    checksums = {name: sha256(content) for name, content in files.items()}
+    write_json(description_path(path), description | {"sha256": checksums})
+    if replaces:
+        logger.info("Replaced the earlier %s.", path)
+    return path
+
+
+def description_path(model: Path) -> Path:
+    return model.with_name(f"{model.name}.json")
+
+
+def _check_format(name: str) -> None:
+    if name not in DEFAULT_NAMES:
+        raise InputError(f"--format {name}: choose one of {', '.join(DEFAULT_NAMES)}.")
+    if name != "torch" and not (find_spec("tensorflow") and find_spec("keras")):
+        raise InputError(
+            f'--format {name} needs TensorFlow. In the clone, run: pip install ".[tf]"'
+        )
+
+
+def _saver(format_name: str) -> Callable[[Policy, Path], None]:
+    if format_name == "torch":
+        from ermas.export.in_torch import save_program
+
+        return save_program
+    os.environ["KERAS_BACKEND"] = "tensorflow"  # The `.keras` file still loads on any backend.
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # A run may be using the GPU.
+    from ermas.export.in_keras import save_keras, save_saved_model
+
+    return save_keras if format_name == "keras" else save_saved_model
+
+
+def _render(save: Callable[[Policy, Path], None], policy: Policy, name: str) -> dict[str, bytes]:
+    """The content of each file, by its path from the model. A model of one file is "."."""
+    with tempfile.TemporaryDirectory() as folder:
+        model = Path(folder, name)
+        save(policy, model)
+        files = sorted(filter(Path.is_file, [model, *model.rglob("*")]))
+        return {file.relative_to(model).as_posix(): file.read_bytes() for file in files}
+
+
+def _home(source: Location) -> Path | None:
+    """Only a run has a place for exports: old checkpoints are deleted with all that they hold."""
+    run = Path(source).expanduser() if is_directory(source) else None
+    return run / EXPORT_FOLDER if run and (run / RESOLVED_FILE).is_file() else None
+
+
+def _destination(output: Location, format_name: str) -> Path:
+    """A directory that exists receives the model, unless it can be the SavedModel itself."""
+    path, default = Path(os.path.expanduser(output)), Path(DEFAULT_NAMES[format_name])  # noqa: PTH111
+    if path.is_dir():
+        can_be_model = not default.suffix and path.name not in ("", "..")
+        is_model = can_be_model and ((path / GRAPH_FILE).exists() or not any(path.iterdir()))
+        return path if is_model else path / default
+    if default.suffix and path.suffix != default.suffix:
+        raise InputError(
+            f"--output {output}: give a name that ends in {default.suffix}, which loading needs, "
+            "or an existing directory."
+        )
+    return path
+
+
+def _check_free(path: Path, description: Mapping[str, Any], force: bool, is_home: bool) -> bool:
+    """Whether something is replaced. Without `force`, that may only be an untouched export: the
+    one in the run's own folder, or one of the same weights."""
+    is_folder, record = description["format"] == "saved_model", description_path(path)
+    for place, should_be_folder in ((path, is_folder), (record, False)):
+        if place.exists() and place.is_dir() != should_be_folder:
+            kind = "directory" if place.is_dir() else "file"
+            raise InputError(f"{place}: is a {kind}. Move it, or choose another --output.")
+    has_model = (path.is_dir() and any(path.iterdir())) if is_folder else os.path.lexists(path)
+    if not force and (has_model or os.path.lexists(record)):
+        earlier = _untouched_export(path)
+        if earlier is None or not (is_home or description.items() <= earlier.items()):
+            raise InputError(
+                f"{path if has_model else record}: already exists. "
+                "Choose another --output, or pass --force to replace it."
+            )
+    return has_model
+
+
+def _untouched_export(path: Path) -> dict[str, Any] | None:
+    """Its description, if none of the files that it lists has changed since."""
+    try:
+        earlier: dict[str, Any] = json.loads(description_path(path).read_bytes())
+        checksums = {path / name: checksum for name, checksum in earlier["sha256"].items()}
+        present = {file: sha256(file.read_bytes()) for file in checksums if file.exists()}
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        return None
+    is_ours = path in checksums or path / GRAPH_FILE in checksums
+    return earlier if is_ours and present.items() <= checksums.items() else None

@@ -1,0 +1,91 @@
+"""From the forms in which users hold observations to rows of features and masks."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ermas_envs.adapters.spaces import MASK
+from ermas_envs.errors import InputError
+from ermas_envs.protocol import Role
+
+
+class Rows(NamedTuple):
+    """One observation has no batch axis."""
+
+    features: NDArray[np.float32]
+    """[batch, role.features]"""
+    mask: NDArray[np.bool_] | None
+    """[batch, role.logits]"""
+
+
+def read_observation(role: Role, observation: Any, mask: Any = None) -> Rows:
+    """`mask` takes the place of the observation's own."""
+    if isinstance(observation, Mapping):
+        features = _from_fields(role, observation)
+        mask = observation.get(MASK) if mask is None else mask
+    elif _is_list_of_dicts(observation):
+        rows = [read_observation(role, each) for each in observation]
+        if any(row.features.ndim > 1 for row in rows):
+            raise InputError("observation: each dict in a list must be a single observation.")
+        features = np.stack([row.features for row in rows])
+        if mask is None and any(row.mask is not None for row in rows):
+            everything = np.ones(role.logits, np.bool_)
+            mask = np.stack([everything if row.mask is None else row.mask for row in rows])
+    else:
+        features = _flattened("observation", observation, (role.features,))
+    return Rows(features, None if mask is None else _read_mask(role, mask, features.shape[:-1]))
+
+
+def _is_list_of_dicts(value: Any) -> bool:
+    is_list = isinstance(value, list | tuple) and len(value) > 0
+    return is_list and all(isinstance(each, Mapping) for each in value)
+
+
+def _from_fields(role: Role, observation: Mapping[str, Any]) -> NDArray[np.float32]:
+    if missing := [field.name for field in role.fields if field.name not in observation]:
+        raise InputError(
+            f"observation: lacks {missing[0]!r}, and has {list(observation)}. Give the planner's "
+            "own observation, such as observations['p'], in the game that it was trained on."
+        )
+    parts = [
+        _flattened(f"observation[{field.name!r}]", observation[field.name], field.shape)
+        for field in role.fields
+    ]
+    if len({part.shape[:-1] for part in parts}) > 1:
+        raise InputError("observation: its fields differ in batch size. Give each the same.")
+    return np.concatenate(parts, axis=-1)
+
+
+def _flattened(name: str, values: Any, shape: tuple[int, ...]) -> NDArray[np.float32]:
+    """[*shape] → [size], or [batch, *shape] → [batch, size]."""
+    try:
+        with np.errstate(over="ignore"):
+            array = np.asarray(values).astype(np.float32)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"{name}: is not an array of numbers ({error}).") from error
+    if shape not in (array.shape, array.shape[1:]):
+        raise InputError(
+            f"{name}: has shape {array.shape}, but this planner takes {shape}, or a batch of "
+            "those. Use the game that it was trained on."
+        )
+    if not np.isfinite(array).all():
+        raise InputError(f"{name}: holds values that are not finite.")
+    return array.reshape(*array.shape[: array.ndim - len(shape)], int(np.prod(shape)))
+
+
+def _read_mask(role: Role, mask: Any, batch: tuple[int, ...]) -> NDArray[np.bool_]:
+    """The heads end to end, or a tuple with an array for each."""
+    is_split = isinstance(mask, tuple) or (isinstance(mask, list) and not batch)
+    if is_split and len(mask) == len(role.heads) and np.ndim(mask[0]):
+        pairs = zip(mask, role.heads, strict=True)
+        parts = [_flattened(MASK, part, (size,)) for part, size in pairs]
+    else:
+        parts = [_flattened(MASK, mask, (role.logits,))]
+    if any(part.shape[:-1] not in (batch, ()) for part in parts):
+        raise InputError(f"{MASK}: its batch size differs from the observation's. Give the same.")
+    joined = np.concatenate([np.broadcast_to(p, (*batch, p.shape[-1])) for p in parts], axis=-1)
+    if not np.isin(joined, (0, 1)).all():
+        raise InputError(f"{MASK}: must hold 1 where an action is allowed, and 0 elsewhere.")
+    return joined.astype(np.bool_)
