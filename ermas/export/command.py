@@ -13,7 +13,7 @@ from ermas.experiments.evaluation.bench import Changes
 from ermas.experiments.evaluation.planners import Location
 from ermas.experiments.train import Source
 from ermas.export.description import describe
-from ermas.export.policy import Policy, find_policy, is_directory
+from ermas.export.policy import Policy, expanded, find_policy, is_directory
 from ermas.runs.files import write_atomically, write_json, writing
 from ermas.runs.formats import sha256
 from ermas.runs.sources import RESOLVED_FILE
@@ -44,9 +44,10 @@ def export_planner(
     _check_format(format_name)
     policy = find_policy(source, config, overrides)
     description, home = describe(policy, format_name), _home(source)
-    with writing(Path(output or home or ".")):
-        path = _destination(output, format_name) if output is not None else None
-        path = path or (home or Path()) / DEFAULT_NAMES[format_name]
+    path = (home or Path()) / DEFAULT_NAMES[format_name]
+    with writing(Path(output or path)):
+        if output is not None:
+            path = _destination(output, format_name)
         replaces = _check_free(path, description, force, is_home=path.parent == home)
         files = _render(_saver(format_name), policy, DEFAULT_NAMES[format_name])
     for name, content in files.items():
@@ -95,13 +96,13 @@ def _render(save: Callable[[Policy, Path], None], policy: Policy, name: str) -> 
 
 def _home(source: Location) -> Path | None:
     """Only a run has a place for exports: old checkpoints are deleted with all that they hold."""
-    run = Path(source).expanduser() if is_directory(source) else None
-    return run / EXPORT_FOLDER if run and (run / RESOLVED_FILE).is_file() else None
+    run = expanded(source)
+    return run / EXPORT_FOLDER if is_directory(run) and (run / RESOLVED_FILE).is_file() else None
 
 
 def _destination(output: Location, format_name: str) -> Path:
     """A directory that exists receives the model, unless it can be the SavedModel itself."""
-    path, default = Path(os.path.expanduser(output)), Path(DEFAULT_NAMES[format_name])  # noqa: PTH111
+    path, default = expanded(output), Path(DEFAULT_NAMES[format_name])
     if path.is_dir():
         can_be_model = not default.suffix and path.name not in ("", "..")
         is_model = can_be_model and ((path / GRAPH_FILE).exists() or not any(path.iterdir()))

@@ -1,5 +1,6 @@
 """From what a user names as a planner to its network: the policy alone, without the critic."""
 
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,8 @@ from ermas.runs.checkpoints import Weights, find_weights
 from ermas.training.starts import fit_weights
 from ermas_envs.errors import InputError
 from ermas_envs.protocol import Role
+
+logger = logging.getLogger("ermas")
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,16 +83,18 @@ def _one_planner(source: Location) -> Planner:
         find_weights(Path(source), "planner")  # It refuses a sweep, and names some of its points.
     first, *others = find_planners(source)
     if others:
-        raise InputError(
-            f"{source}: stands for {1 + len(others)} planners. Name one, such as {first.source}."
-        )
+        logger.warning("%s has several seeds. Using the first. To choose, add /SEED.", source)
     return first
+
+
+def expanded(path: Location) -> Path:
+    return Path(path).expanduser() if Path(path).parts[:1] == ("~",) else Path(path)
 
 
 def is_directory(path: Location) -> bool:
     try:
-        return Path(path).expanduser().is_dir()
-    except (OSError, RuntimeError):
+        return expanded(path).is_dir()
+    except OSError:
         return False
 
 
