@@ -26,6 +26,11 @@ DEFAULT_NAMES = {
 }
 EXPORT_FOLDER = "export"
 GRAPH_FILE = "saved_model.pb"
+_QUIET_TENSORFLOW = {
+    "TF_CPP_MIN_LOG_LEVEL": "3",
+    "TF_ENABLE_ONEDNN_OPTS": "0",  # It announces itself at any log level.
+    "TF_FORCE_GPU_ALLOW_GROWTH": "true",  # A run may be using the GPU.
+}
 
 logger = logging.getLogger("ermas")
 
@@ -44,11 +49,11 @@ def export_planner(
     _check_format(format_name)
     policy = find_policy(source, config, overrides)
     description, home = describe(policy, format_name), _home(source)
-    path = (home or Path()) / DEFAULT_NAMES[format_name]
+    path = default = (home or Path()) / DEFAULT_NAMES[format_name]
     with writing(Path(output or path)):
         if output is not None:
             path = _destination(output, format_name)
-        replaces = _check_free(path, description, force, is_home=path.parent == home)
+        replaces = _check_free(path, description, force, is_home=bool(home) and path == default)
         files = _render(_saver(format_name), policy, DEFAULT_NAMES[format_name])
     for name, content in files.items():
         write_atomically(path / name, content)
@@ -78,8 +83,8 @@ def _saver(format_name: str) -> Callable[[Policy, Path], None]:
 
         return save_program
     os.environ["KERAS_BACKEND"] = "tensorflow"  # The `.keras` file still loads on any backend.
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # A run may be using the GPU.
+    for name, value in _QUIET_TENSORFLOW.items():
+        os.environ.setdefault(name, value)
     from ermas.export.in_keras import save_keras, save_saved_model
 
     return save_keras if format_name == "keras" else save_saved_model
@@ -117,7 +122,7 @@ def _destination(output: Location, format_name: str) -> Path:
 
 def _check_free(path: Path, description: Mapping[str, Any], force: bool, is_home: bool) -> bool:
     """Whether something is replaced. Without `force`, that may only be an untouched export: the
-    one in the run's own folder, or one of the same weights."""
+    one in its usual place in the run, or one of the same weights."""
     is_folder, record = description["format"] == "saved_model", description_path(path)
     for place, should_be_folder in ((path, is_folder), (record, False)):
         if place.exists() and place.is_dir() != should_be_folder:
