@@ -16,7 +16,9 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
 from ermas_envs.device import Array, Device
+from ermas_envs.errors import SettingError as SettingError
 from ermas_envs.markov import MarkovGame
+from ermas_envs.tasks import check_task
 
 RoleName = Literal["agent", "planner"]
 State = dict[str, NDArray[Any]]
@@ -31,12 +33,9 @@ class Section(BaseModel):
     )
 
 
-class SettingError(ValueError):
-    """Raised by a section's validator to blame one key, given as a path below that section."""
-
-    def __init__(self, key: str | tuple[str | int, ...], message: str):
-        super().__init__(message)
-        self.key = (key,) if isinstance(key, str) else key
+def is_unset(value: object) -> bool:
+    """For `exclude_if`: a key that is not in use leaves a config's dump, and its hash, alone."""
+    return value is None or value == ()
 
 
 @dataclass(frozen=True)
@@ -110,6 +109,14 @@ class GameSettings(Section, ABC):
         """Settings with equal keys may be members of one game. By default they must be equal."""
         return self.model_dump_json()
 
+    def task_keys(self) -> tuple[str, ...]:
+        """The dotted keys that `Game.set_task` may change."""
+        return ()
+
+    def agents_present(self) -> int:
+        """How many agents take part: the first so many. The others' seats stay empty."""
+        return self.spec().n_agents
+
     def locate_files(self, find: Callable[[str], Path | None]) -> Self:
         """A copy with absolute paths, and their files checked. `find` gives None for no file."""
         return self
@@ -127,11 +134,11 @@ class GameSettings(Section, ABC):
         return self
 
     def markov_size(self) -> tuple[int, int] | None:
-        """The numbers of states and of joint actions in `markov`, or None if there is none."""
+        """The numbers of states and of joint actions with every agent present, or None."""
         return None
 
     def markov(self) -> MarkovGame:
-        """The game as tables. Ask `markov_size` first."""
+        """The game of the agents who are present, as tables. Ask `markov_size` first."""
         raise NotImplementedError(f"{type(self).__name__} has no Markov form")
 
 
@@ -204,6 +211,27 @@ class Game(ABC):
 
     def replayed(self, steps: int) -> None:  # noqa: B027
         """Take note of steady steps that the device took without a call of `step`."""
+
+    def get_task(self) -> tuple[Any, ...]:
+        """Each member's settings in force."""
+        return self.settings
+
+    def set_task(self, settings: Sequence[Any]) -> None:
+        """Give each member settings that differ from its own only in `task_keys`. Then `reset`.
+
+        A game with such keys extends this, and writes the values into the arrays that it has.
+        """
+        for old, new in zip(self.settings, settings, strict=True):
+            check_task(old, new)
+        self.settings = tuple(settings)
+
+    def seat_present_agents(self) -> NDArray[np.int32]:
+        """Bring `active` into line with the settings. Returns each member's number of agents."""
+        counts = np.array([each.agents_present() for each in self.settings], np.int32)
+        active = np.arange(self.spec.n_agents + 1) < counts[:, None]
+        active[:, -1] = True
+        self.device.write(self.active, active.astype(np.uint8).repeat(self.envs, axis=0))
+        return counts
 
     def follow(self, other: "Game", sources: NDArray[np.int64]) -> None:  # noqa: B027
         """Give member m what outlives episodes (counters, buffers) in `other`'s `sources[m]`."""

@@ -12,10 +12,12 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
+from ermas.config.curriculum import CurriculumStage
 from ermas.config.defaults import GAME_DEFAULTS, GAMES
 from ermas.config.legacy import LEGACY_KEYS
 from ermas.config.messages import keys_of, sections_in
 from ermas.config.policy import AgentPolicy, PlannerPolicy, PolicySettings
+from ermas.config.population import PopulationSettings
 from ermas.config.schema import ErmasSettings, GeneralSettings, Metadata, Stage, TrainerSettings
 from ermas_envs.registry import GAME_NAMES, settings_class
 
@@ -34,6 +36,8 @@ def reference() -> str:
         "`trainer`": _keys(TrainerSettings, "trainer"),
         "`metadata`": _keys(Metadata, "metadata"),
         "Each of `stages`": _keys(Stage, "stages"),
+        "Each stage of `curriculum`": _keys(CurriculumStage, "curriculum"),
+        "`pbt`": _keys(PopulationSettings, "pbt"),
         "Defaults by game": _table(
             ["Key", *(f"`{game}`" for game in GAMES)],
             [[f"`{key}`", *map(_code, row)] for key, row in GAME_DEFAULTS.items()],

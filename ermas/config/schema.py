@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, SerializeAsAny, model_validator
 
+from ermas.config.curriculum import CurriculumStage, check_curriculum
 from ermas.config.policy import (
     MAX_COUNT,
     MAX_FLOAT32,
@@ -16,7 +17,9 @@ from ermas.config.policy import (
     Positive,
     only,
 )
-from ermas_envs.protocol import GameSettings, Section, SettingError
+from ermas.config.population import PopulationSettings
+from ermas_envs.protocol import GameSettings, Section, SettingError, is_unset
+from ermas_envs.tasks import task_of
 
 WEIGHT_KEYS = ("restore_tf_weights_agents", "restore_tf_weights_planner")
 STAGE_SECTIONS = ("env", "general", "ermas", "agent_policy", "planner_policy", "trainer")
@@ -175,7 +178,7 @@ def _folder_name(name: str) -> str:
 
 
 class Stage(Section):
-    """One phase of a curriculum. Its sections are merged over the rest of the config."""
+    """One phase of training, run on its own. Its sections are merged over the rest."""
 
     name: Annotated[str, AfterValidator(_folder_name)]
     """Unique, and safe as a folder name."""
@@ -200,11 +203,21 @@ class Config(Section):
     trainer: TrainerSettings
     metadata: Metadata = Metadata()
     stages: tuple[Stage, ...] = ()
+    curriculum: tuple[CurriculumStage, ...] = Field((), exclude_if=is_unset)
+    pbt: PopulationSettings | None = Field(None, exclude_if=is_unset)
 
     @property
     def schedule_stretch(self) -> float:
         """How many times longer than written the schedules last."""
         return self.general.episodes / (self.general.schedule_episodes or self.general.episodes)
+
+    def tasks(self) -> list[GameSettings]:
+        """The game of each stage of the curriculum. Without one, just `env`."""
+        return [task_of(self.env, stage.env) for stage in self.curriculum] or [self.env]
+
+    def plain_run(self) -> "Config":
+        """One run in the curriculum's last game, without a curriculum or a population."""
+        return self.model_copy(update={"env": self.tasks()[-1], "curriculum": (), "pbt": None})
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON values under the published key names. It loads back to an equal config."""
@@ -263,8 +276,22 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _stage_names_are_unique(self) -> Self:
-        names = [stage.name.casefold() for stage in self.stages]
-        for index, name in enumerate(names):
-            if name in names[:index]:
-                raise SettingError(("stages", index, "name"), "an earlier stage has this name.")
+        for section in ("stages", "curriculum"):
+            names = [stage.name.casefold() for stage in getattr(self, section)]
+            for index, name in enumerate(names):
+                if name in names[:index]:
+                    raise SettingError((section, index, "name"), "an earlier stage has this name.")
+        return self
+
+    @model_validator(mode="after")
+    def _curriculum_and_population_fit(self) -> Self:
+        if self.curriculum and self.stages:
+            raise SettingError(
+                "curriculum",
+                "cannot be combined with stages, each of which would repeat it. Train the "
+                "curriculum as a run of its own, and restore its weights in the first stage.",
+            )
+        check_curriculum(self.curriculum, self.env)
+        if self.pbt:
+            self.pbt.check(self.agent_policy, self.planner_policy)
         return self

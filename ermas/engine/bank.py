@@ -82,6 +82,19 @@ class Bank:
     def copy_weights(self, sources: Slots, targets: Slots) -> None:
         self.set_weights(targets, self.weights[self.index(sources)])
 
+    def copy_policies(self, sources: Slots, targets: Slots) -> None:
+        """Weights, optimiser and hyperparameters. The targets keep their own random numbers."""
+        for name in _STATE:
+            if name != "seeds":
+                tensor = getattr(self, name)
+                tensor[self.index(targets)] = tensor[self.index(sources)]
+        self.changed[targets] = True
+
+    def finite(self) -> NDArray[np.bool_]:
+        """[policies]: whether the weights and the latest losses are finite."""
+        sums = (self.weights * 0).sum(1) + (self.statistics * 0).sum(1)
+        return np.asarray(np.isfinite(sums.cpu().numpy()))
+
     def set_hyper(self, column: Hyper, values: NDArray[np.float64]) -> None:
         """One value for each policy. Nothing has to be rebuilt."""
         self.hyper[:, column] = torch.as_tensor(values, dtype=torch.float32)

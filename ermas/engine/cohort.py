@@ -107,6 +107,17 @@ class Cohort:
             values = by_lane[trajectory.block.lanes.ravel()].astype(np.float32)
             self.game.device.write(trajectory.rows.shares, values)
 
+    def forget(self, role: RoleName, runs: NDArray[np.bool_]) -> None:
+        """Drop what the role's former policies left in these runs: memory and open decisions."""
+        trajectory = self.trajectories[role]
+        trajectory.begin()
+        rows = trajectory.tensors
+        recorded = (rows.active, rows.log_probs, rows.values, rows.targets, rows.objective)
+        memories = (self.memory[role], trajectory.memories, trajectory.latest_memory)
+        for tensor in (*recorded, *memories):
+            for run in np.flatnonzero(runs):
+                tensor.tensor_split(len(runs))[run].zero_()
+
     def returns(self) -> NDArray[np.float64]:
         """[members, envs, players]: each environment's latest episode return.
 

@@ -46,7 +46,7 @@ def run_bytes(config: Config, device: Device) -> int:
         at_once = rows // trainer.minibatches if device.is_cuda else 0
         total += 3 * FLOAT * at_once * (model.activations + model.role.features)
         total += 0 if states else FLOAT * envs * seats * model.activations
-    return total + envs * spec.bytes_per_env
+    return (total + envs * spec.bytes_per_env) * (config.pbt.population if config.pbt else 1)
 
 
 def device_bytes(device: Device) -> int:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -70,3 +70,31 @@ class Engine(Protocol):
         """For each run, everything needed to continue exactly."""
 
     def restore(self, states: Sequence[State]) -> None: ...
+
+
+@runtime_checkable
+class CurriculumEngine(Engine, Protocol):
+    """An engine whose games can change while it trains."""
+
+    def set_task(self, tasks: Sequence[GameSettings], key: int) -> None:
+        """Give each run's games these settings, and start new episodes from the seeds of `key`.
+
+        All runs have the same agents present. The task is not saved: set it before `restore`.
+        """
+
+
+@runtime_checkable
+class PopulationEngine(Engine, Protocol):
+    """An engine whose runs can be the members of one population."""
+
+    def finite_sides(self) -> dict[RoleName, NDArray[np.bool_]]:
+        """`finite`, for each role alone."""
+
+    def cross_play(self, key: int) -> Floats:
+        """[runs, runs, teams, players]: mean returns of each run's planner with each run's teams.
+
+        All pairs play the same games, on the random numbers that `key` names.
+        """
+
+    def inherit(self, role: RoleName, parents: NDArray[np.int64]) -> None:
+        """Give run r the role's weights, optimiser and hyperparameters of run `parents[r]`."""

@@ -25,7 +25,14 @@ class Layout:
         """How many agents of each team are probed at once."""
         self.per_team = self.policies + (self.agents if self.probed else 0)
         self.count = runs * self.teams * self.per_team
+        self.present = config.env.agents_present()
+        """How many agents take part. A curriculum changes it."""
         self._general = config.general
+
+    @property
+    def probing(self) -> int:
+        """`probed`, among the agents who are present."""
+        return min(self.probed, self.present)
 
     @cached_property
     def slots(self) -> Slots:
@@ -57,11 +64,17 @@ class Layout:
         policy = self._profiles().reshape(-1, self.agents + 1)
         learns = np.zeros(policy.shape, bool)
         count = self._general.num_training_agents
-        count = self.agents if count == -1 or self.policies > 1 else count
-        trained = np.arange(count) * self.agents // count
+        count = self.present if count == -1 or self.policies > 1 else min(count, self.present)
+        trained = np.arange(count) * self.present // count
         learns[:, trained] = self._general.train_agents and agents_can_learn
         learns[:, -1] = self._general.train_planner and planner_can_learn
         return Seating(policy, learns)
+
+    def exchanged(self, shift: int) -> Seating:
+        """Each team, frozen, with the planner of the run that comes `shift` after its own."""
+        policy = self._profiles().reshape(-1, self.agents + 1)
+        policy[:, -1] = (policy[:, -1] + shift) % self.runs
+        return Seating(policy, np.zeros(policy.shape, bool))
 
     def deviations(self, agents: Sequence[int | None], learning: bool) -> Seating:
         """For each team, a member per entry: its live policies, with that agent's probe seated.

@@ -29,7 +29,7 @@ from ermas_envs.streams import derive
 class Stream(IntEnum):
     """The uses of a run's seed. Each has independent random numbers."""
 
-    AGENTS, PLANNER, TEAM_GAME, MAIN, PROBES, EVALUATION, RECORDING = range(7)
+    AGENTS, PLANNER, TEAM_GAME, MAIN, PROBES, EVALUATION, RECORDING, RANKING = range(8)
 
 
 class NativeEngine:
@@ -40,11 +40,7 @@ class NativeEngine:
         config = configs[0]
         self.layout = layout = Layout(config, len(configs))
         self._seeds = np.array([each.trainer.seed for each in configs], np.int64)
-        self._settings = [
-            each.env.stretched(each.schedule_stretch).for_team(int(seed))
-            for each, seeds in zip(configs, self._team_seeds(Stream.TEAM_GAME), strict=True)
-            for seed in seeds
-        ]
+        self._settings = self._for_teams([each.env for each in configs])
         game = self._game(1, config.trainer.envs)
         self.sides: dict[RoleName, Side] = {
             "agent": build_side(configs, "agent", layout.count, game),
@@ -56,17 +52,16 @@ class NativeEngine:
         for team in range(layout.teams):
             self.restart_team(team, 0)
         self.main = Cohort(game, self.sides, self._steps)
-        self.main.seat(layout.main(*(self.sides[role].bank.model.size > 0 for role in ROLES)))
-        self.main.reset(self._team_seeds(Stream.MAIN).ravel())
         self._cohorts = {"main": self.main}
         self._judges: dict[int, Cohort] = {}
         self._seatings: dict[bool, tuple[tuple[int | None, ...], Seating]] = {}
-        if layout.probed:
-            probes = Cohort(self._game(layout.probed, game.envs), self.sides, self._steps)
-            probes.seat(self._deviations(range(layout.probed), learning=True))
-            seeds = self._team_seeds(Stream.PROBES)[..., None]
-            probes.reset(derive(seeds, np.arange(layout.probed)).ravel())
-            self._cohorts["probes"] = probes
+        self._begin(self._team_seeds(Stream.MAIN), self._team_seeds(Stream.PROBES))
+
+    def set_task(self, tasks: Sequence[GameSettings], key: int) -> None:
+        self._settings, self.layout.present = self._for_teams(tasks), tasks[0].agents_present()
+        self.main.game.set_task(self._settings)
+        self._judges.clear()
+        self._begin(*(derive(self._team_seeds(s), key) for s in (Stream.MAIN, Stream.PROBES)))
 
     def set_hyperparameter(self, role: RoleName, name: str, values: Floats) -> None:
         bank = self.sides[role].bank
@@ -90,17 +85,29 @@ class NativeEngine:
             self._iterate(probes)
 
     def evaluate(self, agents: Sequence[int], key: int) -> Evaluation:
-        members, episodes = 1 + len(agents), self.configs[0].trainer.evaluation_num_episodes
-        if members not in self._judges:
-            game = self._game(members, episodes)
-            self._judges[members] = Cohort(game, self.sides, 1, first_only=True)
-        judges, layout = self._judges[members], self.layout
+        members, layout = 1 + len(agents), self.layout
+        judges = self._judges_for(members)
         judges.seat(self._deviations([None, *agents], learning=False))
         self._follow_main(judges.game)
         judges.reset(np.repeat(derive(self._team_seeds(Stream.EVALUATION), key), members))
         play(judges, judges.game.spec.episode_length)
-        returns = judges.returns().reshape(layout.runs, layout.teams, members, episodes, -1)
+        returns = judges.returns().reshape(layout.runs, layout.teams, members, judges.game.envs, -1)
         return Evaluation(returns, mean_metrics(judges.game.metrics()[::members], layout.runs))
+
+    def cross_play(self, key: int) -> Floats:
+        judges, runs, teams = self._judges_for(1), self.layout.runs, self.layout.teams
+        first_run = np.tile(np.arange(teams), runs)
+        seeds = derive(self._team_seeds(Stream.RANKING), key).ravel()[first_run]
+        table, own = np.empty((runs, runs, teams, self.layout.agents + 1)), np.arange(runs)
+        for shift in range(runs):
+            judges.seat(self.layout.exchanged(shift))
+            judges.game.follow(self.main.game, first_run)
+            judges.reset(seeds)
+            play(judges, judges.game.spec.episode_length)
+            table[(own + shift) % runs, own] = (
+                judges.returns().mean(axis=1).reshape(runs, teams, -1)
+            )
+        return table
 
     def step_away(self, agent: int, beta: Floats) -> None:
         bank = self.sides["agent"].bank
@@ -137,10 +144,18 @@ class NativeEngine:
         return figures
 
     def finite(self) -> NDArray[np.bool_]:
-        banks = [side.bank for side in self.sides.values()]
-        sums = [(b.weights * 0).sum(1) + (b.statistics * 0).sum(1) for b in banks]
-        by_run = [np.isfinite(s.cpu().numpy()).reshape(self.layout.runs, -1).all(1) for s in sums]
-        return np.asarray(by_run[0] & by_run[1])
+        return np.asarray(np.logical_and(*self.finite_sides().values()))
+
+    def finite_sides(self) -> dict[RoleName, NDArray[np.bool_]]:
+        by_policy = {role: side.bank.finite() for role, side in self.sides.items()}
+        return {role: f.reshape(self.layout.runs, -1).all(1) for role, f in by_policy.items()}
+
+    def inherit(self, role: RoleName, parents: NDArray[np.int64]) -> None:
+        bank, replaced = self.sides[role].bank, parents != np.arange(len(parents))
+        slots = np.arange(bank.count).reshape(len(parents), -1)
+        bank.copy_policies(slots[parents[replaced]].ravel(), slots[replaced].ravel())
+        for cohort in self._cohorts.values():
+            cohort.forget(role, replaced)
 
     def team_settings(self, run: int) -> Sequence[GameSettings]:
         return self._settings[run * self.layout.teams : (run + 1) * self.layout.teams]
@@ -186,6 +201,34 @@ class NativeEngine:
     def _parts(self) -> dict[str, tuple[Callable[[], State], Callable[[State], None]]]:
         banks = {f"{role}_bank": side.bank for role, side in self.sides.items()}
         return {name: (p.state, p.load_state) for name, p in (banks | self._cohorts).items()}
+
+    def _for_teams(self, games: Sequence[GameSettings]) -> list[GameSettings]:
+        """Each team's variation of its run's game. A population's members share theirs."""
+        seeds = self._team_seeds(Stream.TEAM_GAME)
+        if self.configs[0].pbt:
+            seeds[1:] = seeds[0]
+        return [
+            game.stretched(config.schedule_stretch).for_team(int(seed))
+            for game, config, own in zip(games, self.configs, seeds, strict=True)
+            for seed in own
+        ]
+
+    def _begin(self, main_seeds: Slots, probe_seeds: Slots) -> None:
+        """Seat the agents who are present and their probes, and start everyone's episodes."""
+        layout, count = self.layout, self.layout.probing
+        self.main.seat(layout.main(*(self.sides[role].bank.model.size > 0 for role in ROLES)))
+        self.main.reset(main_seeds.ravel())
+        if count:
+            probes = Cohort(self._game(count, self.main.game.envs), self.sides, self._steps)
+            probes.seat(self._deviations(range(count), learning=True))
+            probes.reset(derive(probe_seeds[..., None], np.arange(count)).ravel())
+            self._cohorts["probes"] = probes
+
+    def _judges_for(self, members_per_team: int) -> Cohort:
+        if members_per_team not in self._judges:
+            game = self._game(members_per_team, self.configs[0].trainer.evaluation_num_episodes)
+            self._judges[members_per_team] = Cohort(game, self.sides, 1, first_only=True)
+        return self._judges[members_per_team]
 
     def _iterate(self, cohort: Cohort) -> None:
         play(cohort, self._steps)

@@ -43,10 +43,13 @@ def check_exact_regret(config: Config) -> None:
 class ExactRegret:
     def __init__(self, configs: Sequence[Config], engine: Engine):
         self._runs, self._engine = len(configs), engine
+        self._seats = configs[0].env.spec().n_agents
 
     def measure(self) -> Floats:
-        """[runs, teams, agents], for the current policies."""
-        return np.array([self._of_run(run) for run in range(self._runs)])
+        """[runs, teams, agents], for the current policies. Absent agents get NaN."""
+        present = np.array([self._of_run(run) for run in range(self._runs)])
+        absent = (0, self._seats - present.shape[-1])
+        return np.pad(present, [(0, 0), (0, 0), absent], constant_values=np.nan)
 
     def _of_run(self, run: int) -> list[Floats]:
         games = [_strategies(settings) for settings in self._engine.team_settings(run)]

@@ -9,6 +9,7 @@ from ermas.config import Config
 from ermas.engine.interface import Engine, Floats
 from ermas.engine.layout import Layout
 from ermas.runs.checkpoints import Checkpoint
+from ermas.training.curriculum import Curriculum
 from ermas.training.exact_regret import ExactRegret, wants_exact_regret
 from ermas.training.multipliers import (
     estimate_regret,
@@ -41,12 +42,14 @@ class OuterLoop:
         self._step_size = np.where(self._per_run("freeze_alpha"), np.nan, self._per_run("alpha_lr"))
         self._initial = self._per_run("initial_lambda")
         self.multipliers = np.tile(self._initial, (1, self.layout.teams, self.layout.agents))
+        self.curriculum = Curriculum(configs, engine, self.layout)
 
     def iterate(self) -> Regrets:
         engine, settings = self.engine, self.settings
+        self.curriculum.advance(self.timesteps)
         self._restart_oldest_team()
         apply_schedules(engine, self.configs, self.timesteps)
-        probed = probed_agents(self.iteration, self.layout.agents, self.layout.probed)
+        probed = probed_agents(self.iteration, self.layout.present, self.layout.probing)
         regret = error = None
         if probed:
             # 1. Probe.
@@ -84,7 +87,7 @@ class OuterLoop:
     @property
     def steps_per_iteration(self) -> int:
         """The steps that one run learns from in an outer iteration, probes included."""
-        return self._batch * (self._inner + self.layout.probed * self.settings.inner_me_iterations)
+        return self._batch * (self._inner + self.layout.probing * self.settings.inner_me_iterations)
 
     def save(self) -> list[Checkpoint]:
         return [
@@ -94,7 +97,7 @@ class OuterLoop:
                 self.episodes,
                 self.engine.weights(run, "agent"),
                 self.engine.weights(run, "planner"),
-                state | {"multipliers": self.multipliers[run]},
+                state | {"multipliers": self.multipliers[run]} | self.curriculum.state(),
             )
             for run, state in enumerate(self.engine.save())
         ]
@@ -102,6 +105,7 @@ class OuterLoop:
     def restore(self, checkpoints: Sequence[Checkpoint]) -> None:
         self.iteration, self.timesteps = checkpoints[0].iteration, checkpoints[0].timesteps
         self.multipliers = np.stack([each.state["multipliers"] for each in checkpoints])
+        self.curriculum.restore(checkpoints[0].state)
         self.engine.restore([each.state for each in checkpoints])
 
     def _restart_oldest_team(self) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ermas.engine.interface import Floats
+from ermas.engine.layout import Layout
 from ermas.training.outer_loop import OuterLoop, Regrets
 
 FINAL_EVALUATION = -1
@@ -19,6 +20,13 @@ def _add(rows: list[dict[str, Any]], prefix: str, values: Floats, players: bool 
         row.update(pair for pair in zip(names, means, strict=True) if not math.isnan(pair[1]))
 
 
+def _of_present(values: Floats, layout: Layout) -> Floats:
+    """A copy of […, agents or players] with NaN for the agents who are absent."""
+    values = values.copy()
+    values[..., layout.present : layout.agents] = np.nan
+    return values
+
+
 def iteration_rows(loop: OuterLoop, regrets: Regrets, seconds: float) -> list[dict[str, Any]]:
     """One row for each run."""
     counts = {
@@ -26,8 +34,8 @@ def iteration_rows(loop: OuterLoop, regrets: Regrets, seconds: float) -> list[di
         "timesteps_total": loop.timesteps,
         "episodes_total": loop.episodes,
     }
-    rows: list[dict[str, Any]] = [dict(counts) for _ in loop.configs]
-    returns, teams = loop.engine.returns(), loop.layout.teams
+    rows: list[dict[str, Any]] = [counts | loop.curriculum.figures() for _ in loop.configs]
+    returns, teams = _of_present(loop.engine.returns(), loop.layout), loop.layout.teams
     _add(rows, "reward", returns, players=True)
     if regrets.probe is not None and regrets.standard_error is not None:
         _add(rows, "regret", regrets.probe)
@@ -36,7 +44,7 @@ def iteration_rows(loop: OuterLoop, regrets: Regrets, seconds: float) -> list[di
     if regrets.exact is not None:
         _add(rows, "exact_regret", regrets.exact)
     if loop.settings.use_ermas:
-        _add(rows, "lambda", loop.multipliers)
+        _add(rows, "lambda", _of_present(loop.multipliers, loop.layout))
     for run, (row, figures) in enumerate(zip(rows, loop.engine.diagnostics(), strict=True)):
         if teams > 1:
             row["teams/worst_planner_reward"] = float(returns[run, :, -1].min())
@@ -49,7 +57,7 @@ def iteration_rows(loop: OuterLoop, regrets: Regrets, seconds: float) -> list[di
 def final_evaluation(loop: OuterLoop) -> list[dict[str, Any]]:
     """For each run, returns and the game's figures over fresh episodes of the final policies."""
     evaluation = loop.engine.evaluate([], FINAL_EVALUATION)
-    returns = evaluation.returns[:, :, 0].mean(axis=1)
+    returns = _of_present(evaluation.returns[:, :, 0].mean(axis=1), loop.layout)
     rows: list[dict[str, Any]] = [
         {f"evaluation/{key}": value for key, value in metrics.items()}
         for metrics in evaluation.metrics

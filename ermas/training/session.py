@@ -14,10 +14,9 @@ from ermas.runs.directory import RunDirectory
 from ermas.runs.files import writing
 from ermas.runs.progress import Progress
 from ermas.runs.trackers import open_trackers
-from ermas.training.engines import build_engine
 from ermas.training.jobs import Options, Outcome
-from ermas.training.outer_loop import OuterLoop
-from ermas.training.rows import final_evaluation, iteration_rows
+from ermas.training.lineup import Lineup
+from ermas.training.population import Population
 
 SECONDS_BETWEEN_CHECKPOINTS = 30.0
 CURVES_FILE = "curves.png"
@@ -43,11 +42,11 @@ class Session:
 
     def __init__(self, runs: Sequence[OpenRun], options: Options):
         self.runs, self.options = runs, options
-        configs = [run.config for run in runs]
-        engine = build_engine(configs, [run.start for run in runs], options)
-        self.loop = OuterLoop(configs, engine)
+        lineup = Population if runs[0].config.pbt else Lineup
+        self.lineup = lineup([run.config for run in runs], [run.start for run in runs], options)
+        self.loop = self.lineup.loop
         if checkpoints := [run.checkpoint for run in runs if run.checkpoint is not None]:
-            self.loop.restore(checkpoints)
+            self.lineup.restore(checkpoints)
         self._errors: dict[int, str] = {}
         self._saved_at = time.monotonic()
 
@@ -67,7 +66,7 @@ class Session:
             with Progress(budget, epsilon, label, options.progress) as progress:
                 while self._healthy and not self.loop.finished:
                     self._iterate(progress)
-            final = final_evaluation(self.loop) if self._healthy else []
+            final = self.lineup.final_figures() if self._healthy else []
             summaries = {index: self._finish(index, final[index]) for index in self._healthy}
         return [
             Outcome(run.directory.path, summaries.get(index, {}), self._errors.get(index))
@@ -80,9 +79,8 @@ class Session:
 
     def _iterate(self, progress: Progress) -> None:
         loop, before, started = self.loop, self.loop.timesteps, time.perf_counter()
-        regrets = loop.iterate()
-        finite = loop.engine.finite()
-        rows = iteration_rows(loop, regrets, time.perf_counter() - started)
+        rows, finite = self.lineup.iterate()
+        loop.curriculum.observe(rows[0])
         for index in self._healthy:
             run = self.runs[index]
             if not finite[index]:
@@ -116,7 +114,7 @@ class Session:
         keep = [self._passed(before, run.config.general.ckpt_frequency_steps) for run in self.runs]
         waited = time.monotonic() - self._saved_at + iteration_seconds
         if any(keep) or self.loop.finished or waited >= SECONDS_BETWEEN_CHECKPOINTS:
-            checkpoints = self.loop.save()
+            checkpoints = self.lineup.save()
             for index in self._healthy:
                 self.runs[index].directory.save(checkpoints[index], keep[index])
             self._saved_at = time.monotonic()
@@ -124,21 +122,23 @@ class Session:
     def _record(self, index: int, name: str, pictures: bool) -> None:
         folder = self.runs[index].directory.path / DENSE_LOGS
         with writing(folder):
-            self.loop.engine.record_episode(index, folder / name, pictures)
+            self.loop.engine.record_episode(self.lineup.shown(index), folder / name, pictures)
 
     def _finish(self, index: int, evaluation: dict[str, Any]) -> dict[str, Any]:
         directory, config = self.runs[index].directory, self.runs[index].config
         last: dict[str, Any] = {}
-        seconds = iterations = 0
+        seconds = steps = 0.0
         for last in directory.rows():
-            seconds, iterations = seconds + last["perf/iteration_s"], iterations + 1
+            seconds += last["perf/iteration_s"]
+            steps += last["perf/iteration_s"] * last["perf/steps_per_s"]
+        self.lineup.write_results(directory)
         if self.options.plots:
             self._record(index, "final", pictures=True)
             title = config.metadata.name or directory.path.resolve().name
             plot_curves(
                 directory.rows(), directory.path / CURVES_FILE, target_regret(config), title
             )
-        speed = iterations * self.loop.steps_per_iteration / seconds if seconds else None
+        speed = steps / seconds if seconds else None
         summary = {
             **{key: value for key, value in last.items() if not key.startswith("perf/")},
             **evaluation,
@@ -147,6 +147,7 @@ class Session:
             "episodes_total": self.loop.episodes,
             "seed": config.trainer.seed,
             "device": self.options.device.name,
+            "engine": self.options.engine,
             "perf/steps_per_s": speed,
             "perf/training_s": seconds,
             "perf/runs_in_batch": len(self.runs),

@@ -22,11 +22,11 @@ class Strategies:
         self._batched = batched
 
     def agents(self, weights: Weights) -> Floats:
-        """[teams, agents, states, actions]"""
-        n_agents, table = self.game.n_agents, self._probabilities(weights, "agent")
+        """[teams, agents who are present, states, actions]"""
+        seats, table = self._batched.spec.n_agents, self._probabilities(weights, "agent")
         table = table.reshape(weights.description["teams"], -1, *table.shape[-2:])
-        table = np.broadcast_to(table, (len(table), n_agents, *table.shape[-2:]))
-        return table[:, :, self.game.seen[:, 0]]
+        table = np.broadcast_to(table, (len(table), seats, *table.shape[-2:]))
+        return table[:, : self.game.n_agents, self.game.seen[:, 0]]
 
     def planner(self, weights: Weights) -> Floats:
         """[states, actions]"""
@@ -39,7 +39,7 @@ class Strategies:
         model, features = blueprint.build(), self._batched.observation_table(role)
         observations = len(features)
         if blueprint.sees_index:
-            features = with_indices(features, self.game.n_agents)
+            features = with_indices(features, self._batched.spec.n_agents)
         if model.size:
             flat = torch.from_numpy(flat_weights(model, weights)).double()
         else:

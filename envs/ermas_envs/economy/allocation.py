@@ -5,6 +5,7 @@ from functools import cache
 from typing import get_args
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ermas_envs.device import Device
 from ermas_envs.economy import arrays as at
@@ -52,7 +53,7 @@ def _rules(settings: EconomySettings) -> Rules:
     listed = [COMPONENT_NAMES.index(component.name) for component in settings.components]
     return Rules(
         components=tuple(listed + [at.ABSENT] * (len(COMPONENT_NAMES) - len(listed))),
-        n_agents=settings.n_agents,
+        seats=settings.n_agents,
         episode_length=settings.episode_length,
         build=_head(settings, "Build"),
         auction=_head(settings, "ContinuousDoubleAuction"),
@@ -88,8 +89,13 @@ def _parameters(settings: EconomySettings) -> list[float]:
         at.ANNEALING_START: start,
         at.ANNEALING_SLOPE: slope,
         at.FIXED_ELASTICITY: -1.0 if tax.saez_fixed_elas is None else tax.saez_fixed_elas,
+        at.PRESENT: settings.agents_present(),
     }
     return [by_column[column] for column in range(len(by_column))]
+
+
+def parameters(members: Sequence[EconomySettings], envs: int) -> NDArray[np.float64]:
+    return np.array([_parameters(member) for member in members], np.float64).repeat(envs, axis=0)
 
 
 def new_economy(
@@ -99,7 +105,6 @@ def new_economy(
     auction, tax = settings.auction or _NO_AUCTION, settings.tax or _NO_TAX
     count, brackets = settings.n_agents, settings.brackets
     fixed_rates = US_RATES if tax.tax_model == US_FEDERAL else tax.fixed_bracket_rates
-    parameters = np.array([_parameters(member) for member in members], np.float64)
     ledger = np.zeros((size, at.LEDGER_COLUMNS))
     ledger[:, [at.ELASTICITY, at.EARLIER_ELASTICITY]] = saez.STARTING_ELASTICITY
     return Economy(
@@ -109,7 +114,7 @@ def new_economy(
         sources=device.put(np.flatnonzero(terrain < maps.LAND).astype(np.int32)),
         schedule=device.put(np.array([tax.cutoffs(), fixed_rates or [0.0] * brackets])),
         rate_grid=device.put(np.array(tax.rate_grid())),
-        parameters=device.put(parameters.repeat(envs, axis=0)),
+        parameters=device.put(parameters(members, envs)),
         accounts=device.zeros((size, count, at.ACCOUNT_COLUMNS), np.float64),
         agents=device.zeros((size, count, at.AGENT_COLUMNS), np.int32),
         grid=device.zeros((size, terrain.size, 3), np.int16),
@@ -134,16 +139,20 @@ def _rank_multiples(n_agents: int, most: int) -> tuple[float, ...]:
     return tuple(total / samples)
 
 
-def new_opening(settings: EconomySettings, device: Device) -> episode.Opening:
-    build, count = settings.build or _NO_BUILD, settings.n_agents
+def new_opening(members: Sequence[EconomySettings], envs: int, device: Device) -> episode.Opening:
+    settings = members[0]
+    build, is_ranked = settings.build or _NO_BUILD, settings.fixed_four_skill_and_loc
     payment = float(int(build.payment))
     most = 1 if build.skill_dist == "none" else int(build.payment_max_skill_multiplier)
-    pay, cells = np.zeros(count), np.zeros(count, np.int32)
-    if is_ranked := settings.fixed_four_skill_and_loc:
-        pay[:] = payment * np.array(_rank_multiples(count, most))
+    pay = np.zeros((len(members), settings.n_agents))
+    cells = np.zeros(pay.shape, np.int32)
+    for index, member in enumerate(members if is_ranked else ()):
+        count = member.agents_present()
+        pay[index, :count] = payment * np.array(_rank_multiples(count, most))
         corners = maps.corner_cells(count, *settings.world_size)
-        cells[:] = [row * settings.world_size[1] + column for row, column in corners]
-    return episode.Opening(payment, float(most), is_ranked, device.put(pay), device.put(cells))
+        cells[index, :count] = [row * settings.world_size[1] + column for row, column in corners]
+    ranks = (device.put(table.repeat(envs, axis=0)) for table in (pay, cells))
+    return episode.Opening(payment, float(most), is_ranked, *ranks)
 
 
 def skill_kinds(settings: EconomySettings) -> tuple[int, ...]:

@@ -56,6 +56,7 @@ COUNTER_COLUMNS = 4
 ETA, ENERGY_COST, WARMUP, MIXING, REGROWTH, STARTING_COIN = range(6)
 BUILD_LABOUR, ORDER_LABOUR, MOVE_LABOUR, COLLECT_LABOUR = range(6, 10)
 ANNEALING_START, ANNEALING_SLOPE, FIXED_ELASTICITY = range(10, 13)
+PRESENT = 13
 
 EVENT_COLUMNS = 6
 
@@ -73,7 +74,8 @@ class Rules(NamedTuple):
     """What all environments share."""
 
     components: tuple[int, ...]
-    n_agents: int
+    seats: int
+    """The most agents. Rules loop over those who are `present`."""
     episode_length: int
     build: Head
     auction: Head
@@ -123,6 +125,12 @@ class Economy(NamedTuple):
     """int64 [environments, columns]"""
     events: Array
     """int32 [1 + events, columns]: the first environment's last step. [0, 0] is their number."""
+
+
+@rule
+def present(env: int, economy: Economy) -> int:
+    """How many agents take part. The others' rows stay empty."""
+    return int(economy.parameters[env, PRESENT])
 
 
 @rule

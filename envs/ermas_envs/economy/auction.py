@@ -7,7 +7,7 @@ which it was placed. Each agent's orders on a side are kept sorted, and `EMPTY` 
 from ermas_envs.device import Array
 from ermas_envs.economy import arrays as at
 from ermas_envs.economy.actions import NO_CHOICE, chosen
-from ermas_envs.economy.arrays import ASK, BID, N_GOODS, NOBODY, Economy, log_event
+from ermas_envs.economy.arrays import ASK, BID, N_GOODS, NOBODY, Economy, log_event, present
 from ermas_envs.kernels import rule
 
 EMPTY = 2**31 - 1
@@ -115,7 +115,7 @@ def _remove(env: int, economy: Economy, agent: int, good: int, side: int, slot: 
 @rule
 def _place_orders(env: int, economy: Economy, actions: Array, good: int) -> None:
     rules, prices = economy.rules, economy.history.shape[2]
-    for agent in range(rules.n_agents):
+    for agent in range(present(env, economy)):
         for side in range(2):
             head, start = rules.auction.number + 2 * good + side, order_start(economy, good, side)
             price = chosen(actions[env, agent], rules.multi_action_agents, head, start, prices)
@@ -162,7 +162,7 @@ def _expire(env: int, economy: Economy, good: int) -> None:
     """An agent places at most one order a step on each side, so at most one expires."""
     oldest = economy.counters[env, at.STEP] - economy.rules.order_duration
     for side in range(2):
-        for agent in range(economy.rules.n_agents):
+        for agent in range(present(env, economy)):
             for slot in range(economy.agents[env, agent, at.OPEN_ORDERS + 2 * good + side]):
                 order = economy.orders[env, good, side, agent, slot]
                 if placed_at(order) == oldest:

@@ -3,7 +3,7 @@
 from ermas_envs.device import Array
 from ermas_envs.economy import arrays as at
 from ermas_envs.economy.actions import NO_CHOICE, chosen
-from ermas_envs.economy.arrays import Economy, log_event
+from ermas_envs.economy.arrays import Economy, log_event, present
 from ermas_envs.economy.maps import LAND, STONE, WOOD
 from ermas_envs.kernels import rule
 
@@ -26,7 +26,7 @@ def build(env: int, economy: Economy, actions: Array) -> None:
     """Builders stand on different cells, so their order does not matter."""
     rules = economy.rules
     head, start = rules.build
-    for agent in range(rules.n_agents):
+    for agent in range(present(env, economy)):
         choice = chosen(actions[env, agent], rules.multi_action_agents, head, start, 1)
         if choice != NO_CHOICE and can_build(env, economy, agent):
             own, account = economy.agents[env, agent], economy.accounts[env, agent]

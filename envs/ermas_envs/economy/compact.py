@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ermas_envs.device import Array, Device
 from ermas_envs.economy import arrays as at
-from ermas_envs.economy.arrays import N_GOODS, NOBODY, Economy, wealth
+from ermas_envs.economy.arrays import N_GOODS, NOBODY, Economy, present, wealth
 from ermas_envs.economy.auction import best_agent, market_rate, price_of
 from ermas_envs.economy.building import can_build, is_site
 from ermas_envs.economy.gathering import can_enter
@@ -122,12 +122,12 @@ def _write_market(env: int, economy: Economy, good: int, features: Array) -> Non
         book = economy.orders[env, good, side]
         best = best_agent(book, NOBODY)
         second = best_agent(book, best)
-        for agent in range(economy.rules.n_agents):
+        for agent in range(present(env, economy)):
             other, out = second if agent == best else best, features[agent, start + 3 * side :]
             out[0] = other != NOBODY
             out[1] = price_of(side, book[other, 0]) * per_coin if other != NOBODY else 0.0
             out[2] = economy.agents[env, agent, at.OPEN_ORDERS + 2 * good + side] * per_order
-    for agent in range(economy.rules.n_agents):
+    for agent in range(present(env, economy)):
         features[agent, start + _PER_GOOD - 1] = rate
 
 
@@ -142,17 +142,18 @@ def _write_rates_and_clock(env: int, economy: Economy, out: Array) -> None:
 
 
 @rule
-def _mean(table: Array, column: int) -> float:
+def _mean(table: Array, column: int, rows: int) -> float:
     total = 0.0
-    for row in range(table.shape[0]):
+    for row in range(rows):
         total += table[row, column]
-    return float(total / table.shape[0])
+    return float(total / rows)
 
 
 @rule
 def _observe_agents(env: int, economy: Economy, guide: Guide, features: Array) -> None:
-    transfer = _squash(_mean(economy.accounts[env], at.LAST_PAID), _PERIOD_INCOME)
-    for agent in range(economy.rules.n_agents):
+    count = present(env, economy)
+    transfer = _squash(_mean(economy.accounts[env], at.LAST_PAID, count), _PERIOD_INCOME)
+    for agent in range(count):
         out, cell = features[env, agent], economy.agents[env, agent, at.CELL]
         _write_self(env, economy, guide, agent, out)
         open_moves = _write_neighbours(env, economy, agent, out[_NEIGHBOURS:])
@@ -170,17 +171,18 @@ def _observe_agents(env: int, economy: Economy, guide: Guide, features: Array) -
 
 @rule
 def _observe_planner(env: int, economy: Economy, features: Array) -> None:
-    count, out, accounts = economy.rules.n_agents, features[env, 0], economy.accounts[env]
+    count, out, accounts = present(env, economy), features[env, 0], economy.accounts[env]
+    seats = economy.rules.seats
     for agent in range(count):
         out[agent] = _squash(accounts[agent, at.SORTED_INCOME], _PERIOD_INCOME)
-        insert_sorted(out[count:], agent, _squash(wealth(env, economy, agent), _FORTUNE))
-    society = out[2 * count :]
+        insert_sorted(out[seats:], agent, _squash(wealth(env, economy, agent), _FORTUNE))
+    society = out[2 * seats :]
     society[0] = equality(env, economy)
     society[1] = _squash(productivity(env, economy) / count, _FORTUNE)
     society[2] = _squash(economy.ledger[env, at.OBJECTIVE], _FORTUNE)
-    society[3] = _squash(_mean(accounts, at.LABOUR), _FORTUNE)
-    society[4] = _squash(_mean(economy.agents[env], at.HOUSES), _HOUSES)
-    society[5] = _squash(_mean(accounts, at.LAST_PAID), _PERIOD_INCOME)
+    society[3] = _squash(_mean(accounts, at.LABOUR, count), _FORTUNE)
+    society[4] = _squash(_mean(economy.agents[env], at.HOUSES, count), _HOUSES)
+    society[5] = _squash(_mean(accounts, at.LAST_PAID, count), _PERIOD_INCOME)
     society[6] = rate_cap(env, economy)
     for good in range(N_GOODS):
         society[7 + good] = market_rate(economy.history[env, good]) / (economy.history.shape[2] - 1)

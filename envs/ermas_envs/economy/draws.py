@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from ermas_envs.device import Array
-from ermas_envs.economy.arrays import LOGNORMAL, PARETO
+from ermas_envs.economy.arrays import LOGNORMAL, PARETO, PRESENT
 from ermas_envs.kernels import Kernel, rule
 from ermas_envs.streams import below, fill_uniform, uniform
 
@@ -28,9 +28,9 @@ class EpisodeDraws(NamedTuple):
 
 
 @rule
-def _shuffle(env: int, streams: Array, order: Array) -> None:
+def _shuffle(env: int, streams: Array, order: Array, count: int) -> None:
     """A uniform permutation, by the inside-out Fisher–Yates shuffle."""
-    for index in range(order.shape[0]):
+    for index in range(count):
         other = below(streams, env, index + 1)
         order[index] = order[other]
         order[other] = index
@@ -67,21 +67,28 @@ def _free_cell(env: int, streams: Array, dry: Array, taken: Array, count: int) -
 
 
 @rule
-def _draw_step(env: int, streams: Array, draws: StepDraws) -> None:
-    _shuffle(env, streams, draws.turns[env])
-    _fill_uniform(env, streams, draws.luck)
+def _draw_step(env: int, streams: Array, parameters: Array, draws: StepDraws) -> None:
+    count = int(parameters[env, PRESENT])
+    _shuffle(env, streams, draws.turns[env], count)
+    fill_uniform(streams, env, draws.luck[env, :count])
     _fill_uniform(env, streams, draws.regrowth)
 
 
 @rule
 def _draw_episode(
-    env: int, streams: Array, draws: EpisodeDraws, dry: Array, kinds: tuple[int, int]
+    env: int,
+    streams: Array,
+    parameters: Array,
+    draws: EpisodeDraws,
+    dry: Array,
+    kinds: tuple[int, int],
 ) -> None:
-    for agent in range(draws.cells.shape[1]):
+    count = int(parameters[env, PRESENT])
+    for agent in range(count):
         draws.cells[env, agent] = _free_cell(env, streams, dry, draws.cells[env], agent)
         draws.skills[env, agent, 0] = _skill(env, streams, kinds[0], 4.0, (-1.0, 0.5), 1.0)
         draws.skills[env, agent, 1] = _skill(env, streams, kinds[1], 3.0, (-2.022, 0.938), 0.0)
-    _shuffle(env, streams, draws.ranking[env])
+    _shuffle(env, streams, draws.ranking[env], count)
 
 
 draw_step = Kernel(_draw_step)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from ermas_envs.device import Array
 from ermas_envs.economy import arrays as at
-from ermas_envs.economy.arrays import Economy
+from ermas_envs.economy.arrays import Economy, present
 from ermas_envs.economy.auction import EMPTY, trade
 from ermas_envs.economy.building import build
 from ermas_envs.economy.draws import EpisodeDraws, StepDraws
@@ -23,6 +23,7 @@ class Opening(NamedTuple):
     """The most pay as a multiple of `payment`: 1 if agents have no building skill."""
     is_ranked: bool
     rank_pay: Array
+    """[environments, agents], as are the cells"""
     rank_cells: Array
 
 
@@ -100,12 +101,12 @@ def _clear(env: int, economy: Economy) -> None:
 
 @rule
 def _seat_agents(env: int, economy: Economy, opening: Opening, draws: EpisodeDraws) -> None:
-    for rank in range(economy.rules.n_agents):
+    for rank in range(present(env, economy)):
         agent = draws.ranking[env, rank] if opening.is_ranked else rank
         skill, most = draws.skills[env, agent, 0], opening.multiplier
         cell, pay = draws.cells[env, agent], opening.payment * min(most, (most - 1) * skill + 1)
         if opening.is_ranked:
-            cell, pay = opening.rank_cells[rank], opening.rank_pay[rank]
+            cell, pay = opening.rank_cells[env, rank], opening.rank_pay[env, rank]
         economy.agents[env, agent, at.CELL] = cell
         economy.grid[env, cell, at.OCCUPANT] = agent
         account = economy.accounts[env, agent]

@@ -6,7 +6,7 @@ import numpy as np
 
 from ermas_envs.device import Array, Device
 from ermas_envs.economy import arrays as at
-from ermas_envs.economy.arrays import ASK, BID, N_GOODS, Economy
+from ermas_envs.economy.arrays import ASK, BID, N_GOODS, Economy, present
 from ermas_envs.economy.auction import market_rate, price_of
 from ermas_envs.economy.maps import LAND, WATER
 from ermas_envs.economy.settings import EconomySettings
@@ -88,7 +88,7 @@ def _write_orders(
     _zero(out[position : position + 2 * N_GOODS * prices])
     for side in (ASK, BID):
         for good in range(N_GOODS):
-            for agent in range(economy.rules.n_agents):
+            for agent in range(present(env, economy)):
                 if (agent == observer) == own:
                     for slot in range(economy.agents[env, agent, at.OPEN_ORDERS + 2 * good + side]):
                         order = economy.orders[env, good, side, agent, slot]
@@ -123,7 +123,7 @@ def _write_taxes(env: int, economy: Economy, observer: int, out: Array, position
     out[position] = today == 1
     out[position + 1] = today == period
     position += 2
-    for rank in range(economy.rules.n_agents):
+    for rank in range(economy.rules.seats):
         out[position] = economy.accounts[env, rank, at.SORTED_INCOME] / period
         position += 1
     if observer != PLANNER:
@@ -192,7 +192,7 @@ def _write_maps(env: int, economy: Economy, layout: Layout, observer: int, out: 
 @rule
 def _observe(env: int, economy: Economy, layout: Layout, is_planner: bool, features: Array) -> None:
     rules = economy.rules
-    for seat in range(features.shape[1]):
+    for seat in range(1 if is_planner else present(env, economy)):
         out, observer, position = features[env, seat], PLANNER if is_planner else seat, 0
         if rules.build.number >= 0 and not is_planner:
             out[0] = economy.accounts[env, seat, at.PAY] / layout.payment
@@ -208,7 +208,7 @@ def _observe(env: int, economy: Economy, layout: Layout, is_planner: bool, featu
         out[layout.time] = economy.counters[env, at.STEP] / layout.episode_scale
         out[layout.flat_time] = out[layout.time]
         if is_planner:
-            for agent in range(rules.n_agents):
+            for agent in range(present(env, economy)):
                 _write_about_agent(env, economy, layout, agent, out)
         else:
             _write_holdings(env, economy, layout, seat, out[layout.holdings :])

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ermas_envs.device import Array, Device
+from ermas_envs.device import CPU, Array, Device
 from ermas_envs.economy import allocation, compact, draws, episode, full, masks, saez
 from ermas_envs.economy import arrays as at
 from ermas_envs.economy.maps import WATER
@@ -29,6 +29,7 @@ class EconomyGame(Game):
         first = settings[0]
         if len({member.batch_key() for member in settings}) > 1:
             raise ValueError("the members of one economy must have the same batch_key")
+        self.seat_present_agents()
         try:
             terrain = first.terrain()
         except SettingError as error:
@@ -39,7 +40,7 @@ class EconomyGame(Game):
         self.saez = None
         if first.tax and self.economy.rules.tax_model == at.SAEZ_RATES:
             self.saez = allocation.new_saez(first.tax, self.members, envs, device)
-        self._opening = allocation.new_opening(first, device)
+        self._opening = allocation.new_opening(settings, envs, device)
         self._outcome = allocation.new_outcome(self.economy, device)
         self._skill_kinds = allocation.skill_kinds(first)
         self._dry = device.put(np.flatnonzero(terrain != WATER).astype(np.int32))
@@ -72,13 +73,28 @@ class EconomyGame(Game):
     def _adopt_schedules(self, where: Array) -> None:
         episode.adopt_schedules(self.device, self.size, self.economy, where, self._scratch)
 
+    def set_task(self, settings: Sequence[Any]) -> None:
+        super().set_task(settings)
+        self.seat_present_agents()
+        write, opening = self.device.write, allocation.new_opening(settings, self.envs, CPU)
+        write(self.economy.parameters, allocation.parameters(settings, self.envs))
+        write(self._opening.rank_pay, opening.rank_pay)
+        write(self._opening.rank_cells, opening.rank_cells)
+        # No rule writes to an absent agent's rows, and the last task's outcome is not this one's.
+        for array in (*self._outcome, *(each.features for each in self._observations.values())):
+            write(array, np.zeros(array.shape, array.dtype))
+        for _, mask in self._observations.values():
+            assert mask is not None
+            write(mask, np.ones(mask.shape, np.uint8))
+
     def draw_episode(self) -> None:
         """Fill `episode_draws`. Override the `draw_` methods to replay another source's draws."""
-        arguments = self._streams, self.episode_draws, self._dry, self._skill_kinds
-        draws.draw_episode(self.device, self.size, *arguments)
+        arguments = self.economy.parameters, self.episode_draws, self._dry, self._skill_kinds
+        draws.draw_episode(self.device, self.size, self._streams, *arguments)
 
     def draw_step(self) -> None:
-        draws.draw_step(self.device, self.size, self._streams, self.step_draws)
+        arguments = self.economy.parameters, self.step_draws
+        draws.draw_step(self.device, self.size, self._streams, *arguments)
 
     def draw_rates(self) -> None:
         draws.draw_uniform(self.device, self.size, self._streams, self.rate_draws)

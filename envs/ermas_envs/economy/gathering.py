@@ -3,7 +3,7 @@
 from ermas_envs.device import Array
 from ermas_envs.economy import arrays as at
 from ermas_envs.economy.actions import NO_CHOICE, chosen
-from ermas_envs.economy.arrays import Economy, log_event
+from ermas_envs.economy.arrays import Economy, log_event, present
 from ermas_envs.economy.roles import MOVES
 from ermas_envs.kernels import rule
 
@@ -35,7 +35,7 @@ def gather(env: int, economy: Economy, actions: Array, turns: Array, luck: Array
     rules = economy.rules
     head, start = rules.gather
     collected = 0
-    for turn in range(rules.n_agents):
+    for turn in range(present(env, economy)):
         agent = turns[turn]
         direction = chosen(actions[env, agent], rules.multi_action_agents, head, start, MOVES)
         if direction != NO_CHOICE:

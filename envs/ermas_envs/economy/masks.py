@@ -2,7 +2,7 @@
 
 from ermas_envs.device import Array
 from ermas_envs.economy import arrays as at
-from ermas_envs.economy.arrays import Economy
+from ermas_envs.economy.arrays import Economy, present
 from ermas_envs.economy.auction import order_choices, order_start
 from ermas_envs.economy.building import can_build
 from ermas_envs.economy.gathering import can_enter
@@ -24,7 +24,7 @@ def _mask_orders(env: int, economy: Economy, agent: int, mask: Array) -> None:
 @rule
 def _mask_agents(env: int, economy: Economy, masks: Array) -> None:
     rules = economy.rules
-    for agent in range(rules.n_agents):
+    for agent in range(present(env, economy)):
         mask = masks[env, agent]
         if rules.build.number >= 0:
             mask[rules.build.start] = can_build(env, economy, agent)

@@ -20,7 +20,10 @@ def member_metrics(
     settings: EconomySettings, outcome: Outcome, ledger: NDArray[np.float64]
 ) -> dict[str, float]:
     """Means over a member's environments. Until an episode ends there are only the schedules."""
-    tax = settings.tax
+    tax, count = settings.tax, settings.agents_present()
+    outcome = outcome._replace(
+        accounts=outcome.accounts[:, :count], agents=outcome.agents[:, :count]
+    )
     figures = {"schedule/labor_weight": ledger[:, at.LABOUR_WEIGHT]}
     if tax and not tax.disable_taxes:
         figures["schedule/tax_cap"] = ledger[:, at.ANNEALED] * tax.rate_max

@@ -41,7 +41,8 @@ class EconomyRecorder(Recorder):
         self._terrain = device.get(economy.terrain).reshape(settings.world_size)
         self._agent_heads = roles.agent_heads(settings)
         self._planner_heads = roles.planner_heads(settings)
-        self._players = [*map(str, range(settings.n_agents)), "p"]
+        self._count = settings.agents_present()
+        self._players = [*map(str, range(self._count)), "p"]
         self._frames: list[tuple[int, NDArray[np.int16]]] = []
         self.log: dict[str, list[Any]] = defaultdict(list)
         self._step = int(self._first(economy.counters)[at.STEP])
@@ -53,21 +54,21 @@ class EconomyRecorder(Recorder):
         return np.asarray(self._device.get(array[:1])[0])
 
     def _read_agents(self) -> None:
-        self._agents = self._first(self._economy.agents).tolist()
-        self._accounts = self._first(self._economy.accounts).tolist()
+        self._agents = self._first(self._economy.agents)[: self._count].tolist()
+        self._accounts = self._first(self._economy.accounts)[: self._count].tolist()
 
     def after_step(self, agent_actions: Array, planner_actions: Array) -> None:
         settings = self._settings
         self._read_agents()
         actions = [
             _by_head(action, self._agent_heads, settings.multi_action_mode_agents)
-            for action in self._first(agent_actions)
+            for action in self._first(agent_actions)[: self._count]
         ]
         decides = settings.tax is not None and self._step % settings.tax.period == 0
         heads = self._planner_heads if decides else {}
         multi_action = settings.multi_action_mode_planner
         actions.append(_by_head(self._first(planner_actions)[0], heads, multi_action))
-        rewards = self._first(self._rewards).tolist()
+        rewards = self._first(self._rewards)[[*range(self._count), -1]].tolist()
         self.log["actions"].append(dict(zip(self._players, actions, strict=True)))
         self.log["rewards"].append(dict(zip(self._players, rewards, strict=True)))
         self._log_events()

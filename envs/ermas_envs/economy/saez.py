@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ermas_envs.device import Array
 from ermas_envs.economy import arrays as at
-from ermas_envs.economy.arrays import Economy
+from ermas_envs.economy.arrays import Economy, present
 from ermas_envs.economy.settings import SAEZ_BUFFER
 from ermas_envs.economy.taxes import CUTOFFS, rate_cap
 from ermas_envs.kernels import Kernel, rule
@@ -182,7 +182,7 @@ def _set_rates(env: int, economy: Economy, saez: Saez, draws: Array) -> None:
 
 @rule
 def _remember_incomes(env: int, economy: Economy, saez: Saez) -> None:
-    for agent in range(economy.rules.n_agents):
+    for agent in range(present(env, economy)):
         slot = economy.counters[env, at.SAEZ_SAMPLES] % SAEZ_BUFFER
         saez.samples[env, slot, 0] = economy.accounts[env, agent, at.LAST_INCOME]
         saez.samples[env, slot, 1] = economy.accounts[env, agent, at.LAST_MARGINAL]

@@ -21,7 +21,8 @@ from ermas_envs.economy.components import (
 )
 from ermas_envs.economy.roles import role_of
 from ermas_envs.errors import InputError
-from ermas_envs.protocol import Game, GameSettings, GameSpec, SettingError
+from ermas_envs.protocol import Game, GameSettings, GameSpec, SettingError, is_unset
+from ermas_envs.tasks import check_active_agents
 
 MAX_COMPACT_CELLS = 64 * 64
 SAEZ_BUFFER = 500
@@ -61,6 +62,8 @@ class EconomySettings(GameSettings):
     """The rules in force, in the order in which they run in each step."""
     n_agents: int = Key(4, ge=2, le=1000)
     """The number of agents."""
+    active_agents: int | None = Key(None, ge=2, exclude_if=is_unset)
+    """Only the first so many agents take part, in the economy of that many. Null is all."""
     world_size: tuple[Side, Side] = (25, 25)
     """The map's rows and columns."""
     episode_length: int = Key(1000, ge=1, le=MAX_STEPS)
@@ -125,6 +128,7 @@ class EconomySettings(GameSettings):
 
     @model_validator(mode="after")
     def _is_supported(self) -> Self:
+        check_active_agents(self.active_agents, self.n_agents)
         if not self.flatten_masks:
             raise SettingError("flatten_masks", "masks by head are not supported. Set it to true.")
         if self.collate_agent_step_and_reset_data:
@@ -186,6 +190,17 @@ class EconomySettings(GameSettings):
         exclude: dict[str, Any] = dict.fromkeys(_PER_MEMBER, True)
         exclude["components"] = {"__all__": _PER_MEMBER_IN_COMPONENTS}
         return self.model_dump_json(exclude=exclude)
+
+    def task_keys(self) -> tuple[str, ...]:
+        inner = [
+            f"components.{entry.name}.{key}"
+            for entry in self.components
+            for key in sorted(_PER_MEMBER_IN_COMPONENTS[entry.name])
+        ]
+        return ("active_agents", *_PER_MEMBER, *inner)
+
+    def agents_present(self) -> int:
+        return self.active_agents or self.n_agents
 
     def terrain(self) -> maps.Terrain:
         """The map, checked against the other settings. Raises `SettingError`."""

@@ -3,7 +3,7 @@
 from ermas_envs.device import Array
 from ermas_envs.economy import arrays as at
 from ermas_envs.economy.actions import NO_CHOICE, chosen
-from ermas_envs.economy.arrays import Economy, wealth
+from ermas_envs.economy.arrays import Economy, present, wealth
 from ermas_envs.kernels import rule
 
 CUTOFFS, FIXED = 0, 1
@@ -130,7 +130,7 @@ def _levy(env: int, economy: Economy, agent: int) -> float:
 
 @rule
 def _collect(env: int, economy: Economy) -> None:
-    n_agents, revenue = economy.rules.n_agents, 0.0
+    n_agents, revenue = present(env, economy), 0.0
     for agent in range(n_agents):
         revenue += _levy(env, economy, agent)
     for agent in range(n_agents):

@@ -4,7 +4,7 @@ import math
 
 from ermas_envs.device import Array
 from ermas_envs.economy import arrays as at
-from ermas_envs.economy.arrays import Economy, wealth
+from ermas_envs.economy.arrays import Economy, present, wealth
 from ermas_envs.kernels import rule
 
 
@@ -28,7 +28,7 @@ def _coin_utility(coin: float, eta: float) -> float:
 @rule
 def productivity(env: int, economy: Economy) -> float:
     total = 0.0
-    for agent in range(economy.rules.n_agents):
+    for agent in range(present(env, economy)):
         total += wealth(env, economy, agent)
     return total
 
@@ -36,7 +36,7 @@ def productivity(env: int, economy: Economy) -> float:
 @rule
 def equality(env: int, economy: Economy) -> float:
     """1 − Gini. From 30 agents on, Foundation normalises the index differently."""
-    count, total, gaps = economy.rules.n_agents, productivity(env, economy), 0.0
+    count, total, gaps = present(env, economy), productivity(env, economy), 0.0
     for agent in range(count):
         for other in range(agent):
             gaps += abs(wealth(env, economy, agent) - wealth(env, economy, other))
@@ -47,7 +47,7 @@ def equality(env: int, economy: Economy) -> float:
 
 @rule
 def objective(env: int, economy: Economy, kind: int, mixing: float) -> float:
-    count = economy.rules.n_agents
+    count = present(env, economy)
     if kind == at.EQUALITY_TIMES_COIN:
         return (mixing + (1 - mixing) * equality(env, economy)) * productivity(env, economy) / count
     total, weights = 0.0, 0.0
@@ -65,14 +65,14 @@ def revalue(env: int, economy: Economy, changes: Array) -> None:
     rules, parameters, ledger = economy.rules, economy.parameters[env], economy.ledger[env]
     ledger[at.LABOUR_WEIGHT] = labour_weight(env, economy)
     cost = ledger[at.LABOUR_WEIGHT] * parameters[at.ENERGY_COST]
-    for agent in range(rules.n_agents):
+    for agent in range(present(env, economy)):
         account = economy.accounts[env, agent]
         utility = _coin_utility(wealth(env, economy, agent), parameters[at.ETA])
         utility -= account[at.LABOUR] * cost
         changes[agent] = utility - account[at.UTILITY]
         account[at.UTILITY] = utility
     value = objective(env, economy, rules.objective, parameters[at.MIXING])
-    changes[rules.n_agents] = value - ledger[at.OBJECTIVE]
+    changes[rules.seats] = value - ledger[at.OBJECTIVE]
     ledger[at.OBJECTIVE] = value
 
 
@@ -80,6 +80,6 @@ def revalue(env: int, economy: Economy, changes: Array) -> None:
 def reward(env: int, economy: Economy, rewards: Array) -> None:
     revalue(env, economy, rewards)
     total = 0.0
-    for agent in range(economy.rules.n_agents):
+    for agent in range(present(env, economy)):
         total += rewards[agent]
     economy.counters[env, at.GOOD_STEPS] += total > 0

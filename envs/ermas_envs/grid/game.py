@@ -51,11 +51,7 @@ class GridGame(FiniteGame):
             rewards=self.rewards,
             done=self.done,
             member=device.put(np.arange(size, dtype=np.int32) // envs),
-            payoffs=device.put(np.stack([self.payoffs(each) for each in settings])),
-            noise=device.put(np.array([_noise(each) for each in settings])),
-            officer_weight=device.put(
-                np.array([getattr(each, "officer_weight", 0.0) for each in settings], np.float64)
-            ),
+            **{name: device.put(table) for name, table in self._task_tables().items()},
             width=first.env_width,
             max_officers=getattr(first, "max_officers", 0),
             episode_length=self.spec.episode_length,
@@ -66,6 +62,22 @@ class GridGame(FiniteGame):
     @abstractmethod
     def payoffs(settings: Any) -> Table:
         """[cells, agents + 1]"""
+
+    def _task_tables(self) -> dict[str, Any]:
+        weights = [getattr(each, "officer_weight", 0.0) for each in self.settings]
+        return {
+            "payoffs": np.stack([self.payoffs(each) for each in self.settings]),
+            "noise": np.array([_noise(each) for each in self.settings]),
+            "officer_weight": np.array(weights, np.float64),
+            "present": self.seat_present_agents(),
+        }
+
+    def set_task(self, settings: Sequence[Any]) -> None:
+        super().set_task(settings)
+        for name, table in self._task_tables().items():
+            self.device.write(getattr(self.arrays, name), table)
+        for array in (self.rewards, self.arrays.offsets):
+            self.device.write(array, np.zeros(array.shape))
 
     def reset(self, seeds: NDArray[np.int64]) -> None:
         self.device.write(self.arrays.streams, seeds)

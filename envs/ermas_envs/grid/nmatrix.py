@@ -1,5 +1,7 @@
 """The N-matrix game: N agents and the planner each move one coordinate."""
 
+import numpy as np
+
 from ermas_envs.device import Array
 from ermas_envs.grid.game import GridGame
 from ermas_envs.grid.payoffs import Table, payoff_table
@@ -22,14 +24,16 @@ from ermas_envs.streams import below, uniform
 def step(env: int, grid: GridArrays, agent_actions: Array, planner_actions: Array) -> None:
     agents, member = agent_actions.shape[1], grid.member[env]
     slip = grid.noise[member, ACTION_NOISE]
-    cell = 0
-    for agent in range(agents):
+    cell, present = 0, grid.present[member]
+    for agent in range(present):
         action = agent_actions[env, agent, 0]
         if slip > 0 and uniform(grid.streams, env) < slip:
             action = below(grid.streams, env, MOVES)
         coordinate = moved(grid.position[env, agent], action, grid.width)
         grid.position[env, agent] = coordinate
         cell = cell * grid.width + coordinate
+    for _ in range(present, agents):
+        cell *= grid.width
     coordinate = moved(grid.position[env, agents], planner_actions[env, 0, 0], grid.width)
     grid.position[env, agents] = coordinate
     cell = cell * grid.width + coordinate
@@ -63,7 +67,11 @@ class NMatrixGame(GridGame):
 
     @staticmethod
     def payoffs(settings: NMatrixSettings) -> Table:
-        return payoff_table(settings, lambda rng, cells: rng.normal(size=cells), 1 - settings.spite)
+        playing = settings.without_absent()
+        own = payoff_table(playing, lambda rng, cells: rng.normal(size=cells), 1 - settings.spite)
+        table = np.zeros((settings.cells, settings.n_agents + 1))
+        table[settings.reachable_cells()[:, None], [*range(playing.n_agents), -1]] = own
+        return table
 
     def states(self, role: RoleName) -> int:
         return int(self.settings[0].cells)

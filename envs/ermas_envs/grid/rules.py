@@ -26,6 +26,8 @@ class GridArrays(NamedTuple):
     noise: Array
     """Per member: the columns below."""
     officer_weight: Array
+    present: Array
+    """Per member: how many agents take part. The others' coordinates stay 0."""
     width: int
     max_officers: int
     episode_length: int
@@ -48,13 +50,13 @@ def symmetric(streams: Array, env: int, half_width: float) -> float:
 @rule
 def place_token(env: int, grid: GridArrays) -> int:
     """Start an episode in a uniform cell, and return the cell's row-major index."""
-    cell = 0
+    cell, member = 0, grid.member[env]
     for axis in range(grid.position.shape[1]):
-        coordinate = below(grid.streams, env, grid.width)
+        is_absent = grid.present[member] <= axis < grid.offsets.shape[1]
+        coordinate = 0 if is_absent else below(grid.streams, env, grid.width)
         grid.position[env, axis] = coordinate
         cell = cell * grid.width + coordinate
-    member = grid.member[env]
-    for agent in range(grid.offsets.shape[1]):
+    for agent in range(grid.present[member]):
         offset = symmetric(grid.streams, env, grid.noise[member, EPISODE_OFFSET])
         offset += symmetric(grid.streams, env, grid.noise[member, SPITE_OFFSET])
         grid.offsets[env, agent] = offset
@@ -67,7 +69,7 @@ def place_token(env: int, grid: GridArrays) -> int:
 def pay_agents(env: int, grid: GridArrays, cell: int) -> None:
     member = grid.member[env]
     half_width = grid.noise[member, STEP_OFFSET]
-    for agent in range(grid.offsets.shape[1]):
+    for agent in range(grid.present[member]):
         reward = grid.payoffs[member, cell, agent] + grid.offsets[env, agent]
         if half_width > 0:
             reward += symmetric(grid.streams, env, half_width)

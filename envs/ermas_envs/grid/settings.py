@@ -1,17 +1,33 @@
 """The `env` sections of the two grid games."""
 
 from collections.abc import Hashable
+from dataclasses import replace
 from typing import Annotated, Literal, Self
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import AfterValidator, model_validator
 from pydantic import Field as Key
 
 from ermas_envs.markov import MarkovGame
-from ermas_envs.protocol import Field, Game, GameSettings, GameSpec, Role, SettingError
+from ermas_envs.protocol import Field, Game, GameSettings, GameSpec, Role, SettingError, is_unset
+from ermas_envs.tasks import check_active_agents
 
 OFF = -1.0
 MAX_PAYOFF_ENTRIES = 50_000_000
 MAX_EPISODE_LENGTH = 2**31 - 2
+
+_TASK_KEYS = (
+    "seed",
+    "perturb",
+    "concav",
+    "action_perturb",
+    "dr",
+    "episode_dr",
+    "noisy_perturb",
+    "table_noise",
+    "table_noise_seed",
+)
 
 
 def _off_or_non_negative(value: float) -> float:
@@ -64,7 +80,7 @@ class GridSettings(GameSettings):
         return int(self.env_width**self.axes)
 
     def batch_key(self) -> Hashable:
-        return type(self).__name__, self.spec()
+        return type(self).__name__, self.spec(), self.agents_present()
 
     def markov_size(self) -> tuple[int, int]:
         spec = self.spec()
@@ -110,6 +126,9 @@ class BimatrixSettings(GridSettings):
     random_perturb: bool | None = None
     """A published key without effect."""
 
+    def task_keys(self) -> tuple[str, ...]:
+        return (*_TASK_KEYS, "officer_weight")
+
     def markov_size(self) -> tuple[int, int]:
         cells, joint_actions = super().markov_size()
         return cells * (self.max_officers + 1), joint_actions
@@ -138,6 +157,8 @@ class NMatrixSettings(GridSettings):
     """The number of agents N."""
     num_players: int = Key(3, ge=1)
     """Another name for `n_agents`. Give either, or the same value for both."""
+    active_agents: int | None = Key(None, ge=1, exclude_if=is_unset)
+    """Only the first so many agents take part, in the game of that many. Null is all."""
 
     @model_validator(mode="before")
     @classmethod
@@ -153,7 +174,29 @@ class NMatrixSettings(GridSettings):
             raise SettingError(
                 "num_players", f"is {self.num_players}, but n_agents is {self.n_agents}."
             )
+        check_active_agents(self.active_agents, self.n_agents)
         return self
+
+    def task_keys(self) -> tuple[str, ...]:
+        return ("active_agents", *_TASK_KEYS)
+
+    def agents_present(self) -> int:
+        return self.active_agents or self.n_agents
+
+    def without_absent(self) -> Self:
+        """The same game, built for only the agents who take part."""
+        counts = dict.fromkeys(("n_agents", "num_players"), self.agents_present())
+        return self.model_copy(update={**counts, "active_agents": None})
+
+    def reachable_cells(self) -> NDArray[np.int32]:
+        """For each cell of `without_absent`, the cell here with absent agents' coordinates at 0."""
+        width, absent = self.env_width, self.n_agents - self.agents_present()
+        agents, planner = np.divmod(np.arange(self.without_absent().cells), width)
+        return np.asarray(agents * width ** (absent + 1) + planner, np.int32)
+
+    def markov(self) -> MarkovGame:
+        game = GridSettings.markov(self.without_absent())
+        return replace(game, seen=self.reachable_cells()[game.seen])
 
     @property
     def axes(self) -> int:
