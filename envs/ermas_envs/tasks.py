@@ -67,6 +67,13 @@ def task_of(settings: "GameSettings", changes: Mapping[str, Any]) -> "GameSettin
     return settings.model_validate(values)
 
 
+def task_values(settings: "GameSettings") -> dict[str, Any]:
+    """The value of each key that a task may change, in a form that `task_of` accepts."""
+    values = {".".join(path): value for path, value in _leaves(settings.model_dump(mode="json"))}
+    values["active_agents"] = settings.agents_present()
+    return {key: values[key] for key in settings.task_keys()}
+
+
 def check_active_agents(active_agents: int | None, n_agents: int) -> None:
     if active_agents is not None and active_agents > n_agents:
         raise SettingError(
