@@ -9,6 +9,7 @@ import typer
 from ermas.cli.audit import audit
 from ermas.cli.evaluate import evaluate
 from ermas.cli.export import export
+from ermas.cli.options import with_ray_address
 from ermas.cli.report import report
 from ermas.cli.reproduce import reproduce
 from ermas.cli.terminal import exit_status, messages_on_stderr
@@ -46,5 +47,5 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     if not arguments or (arguments[0].startswith("-") and arguments[0] not in ("-h", "--help")):
         arguments.insert(0, "train")
     with messages_on_stderr():
-        _application()(arguments, prog_name="ermas")
+        _application()(with_ray_address(arguments), prog_name="ermas")
     sys.exit(0)
