@@ -79,6 +79,10 @@ def audit(
     bindings: options.Bindings = None,
     seed: options.Seed = None,
     device: options.DeviceName = "auto",
+    ray: options.RayAddress = None,
+    ray_cpus: options.RayCpus = None,
+    ray_gpus: options.RayGpus = None,
+    ray_retries: options.RayRetries = None,
 ) -> None:
     """Find a planner's worst case when each agent's regret is at most ε."""
     from ermas.experiments.auditing import command
@@ -98,6 +102,7 @@ def audit(
         probe_iterations=probe_iterations,
         seed=seed or 0,
         device=device,
+        ray=options.ray_choice(ray, ray_cpus, ray_gpus, ray_retries),
     )
     (_print_json if as_json else _print_text)(result)
     exit_on(result.errors)

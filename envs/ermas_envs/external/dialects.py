@@ -1,6 +1,7 @@
 """PettingZoo's parallel API, RLlib's and RLlib's older one, behind one interface."""
 
 import inspect
+import warnings
 from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
@@ -47,9 +48,10 @@ class Dialect:
 
     def space(self, kind: str, player: Hashable) -> Any:
         """`kind` is "observation" or "action"."""
-        one, many, planners = (
-            getattr(self.env, f"{kind}_space{ending}", None) for ending in ("", "s", "_pl")
-        )
+        with warnings.catch_warnings(action="ignore"):  # PettingZoo deprecates the plural.
+            one, many, planners = (
+                getattr(self.env, f"{kind}_space{ending}", None) for ending in ("", "s", "_pl")
+            )
         if isinstance(many, Mapping) and player in many:
             return many[player]
         if callable(one):

@@ -77,7 +77,8 @@ class Environment:
         self._frame, self._row, spec = frame, row, recipe.spec
         self._limit = spec.episode_length
         built = recipe.factory.build()
-        with GlobalGenerators(0), blaming("reading its spaces"):
+        self._generators = GlobalGenerators()
+        with self._generators, blaming("reading its spaces"):
             self.dialect = Dialect(built)
             *agents, planner = players_of(self.dialect, recipe.players)
         places = zip(agents, frame.agent_features[row], frame.agent_masks[row], strict=True)
@@ -85,9 +86,9 @@ class Environment:
         arrays = [frame.planner_features[row, 0], frame.planner_masks[row, 0]]
         self._seats.append(Seat(planner, spec.planner, *arrays))
         self._columns = {seat.name: column for column, seat in enumerate(self._seats)}
+        self._checked = [frame.rewards[row].data, frame.agent_features[row].data, arrays[0].data]
         self._acting: list[int] = []
-        self._generators = GlobalGenerators(0)
-        self._seed = self._episode = 0
+        self._seed = self._episode = self._checksum = 0
         self._actions: list[list[list[int]]] = []
         self.carried: str | None = None
         """What `save_state` gave before this episode, as JSON."""
@@ -98,10 +99,10 @@ class Environment:
     def begin(self, seed: int, episode: int = 0) -> None:
         self._seed, self._episode, self._actions = seed, episode, []
         own_seed = int(np.random.default_rng([seed % 2**64, episode]).integers(1, MAX_SEED))
-        self._generators = GlobalGenerators(own_seed)
-        with GlobalGenerators(own_seed):
-            self._carry()
+        self._checksum = 0
+        self._generators.seed(own_seed)
         with self._generators, blaming("reset"):
+            self._carry()
             turn = self.dialect.reset(own_seed)
         self._show(turn)
 
@@ -134,7 +135,7 @@ class Environment:
             "carried": self.carried,
             "inherited": self.inherited,
             "metrics": self.metrics,
-            "checksum": self._checksum(),
+            "checksum": self._checksum,
         }
 
     def replay(self, record: Record) -> bool:
@@ -143,7 +144,7 @@ class Environment:
             raise UnsupportedError("a newer version of ermas saved this run. Upgrade to resume it.")
         self.inherited = record["carried"]
         self.begin(record["seed"], record["episode"])
-        is_same = self._repeat(record["actions"]) and self._checksum() == record["checksum"]
+        is_same = self._repeat(record["actions"]) and self._checksum == record["checksum"]
         if not is_same and self._frame.done[self._row]:
             self.begin_next()
         self.inherited, self.metrics = record["inherited"], record["metrics"]
@@ -159,9 +160,6 @@ class Environment:
                 self._frame.done[self._row] = 1
                 return False
         return True
-
-    def _checksum(self) -> int:
-        return zlib.crc32(b"".join(array[self._row].tobytes() for array in self._frame))
 
     def _carry(self) -> None:
         save, load = map(self.dialect.attribute, ("save_state", "load_state"))
@@ -187,6 +185,8 @@ class Environment:
                 frame.active[row, column] = 1
             else:
                 seat.rest()
+        for shown in self._checked:
+            self._checksum = zlib.crc32(shown, self._checksum)
 
     def _column(self, name: Hashable) -> int:
         if name not in self._columns:

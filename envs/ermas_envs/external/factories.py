@@ -3,6 +3,7 @@
 import hashlib
 import inspect
 import json
+import os
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -37,12 +38,23 @@ class Factory:
     def build(self) -> Any:
         """Every copy is built from the same random numbers, so that all are the same game."""
         function = self._function()
-        with sheltered(), GlobalGenerators(0), blaming(f"calling {self.name}"):
+        with sheltered(), GlobalGenerators(), blaming(f"calling {self.name}"):
             return _call(function, json.loads(self.arguments))
 
     def parameters(self) -> list[str]:
         """The keyword arguments that its signature names."""
         return [name for name in _parameters(self._function()) if name not in CONFIG_PARAMETERS]
+
+    def source_files(self) -> list[Path]:
+        """The module's file, and those that have been imported from the same folder tree."""
+        if self.file is None:
+            return []
+        root, files = _root(self.name.rpartition(":")[0], Path(self.file)), {Path(self.file)}
+        for name, module in list(sys.modules.items()):
+            file = inspect.getattr_static(module, "__file__", None)
+            if file in [str(root / each) for each in _file_names(name)]:
+                files.add(Path(file))
+        return sorted(files)
 
     def _function(self) -> Callable[..., Any]:
         module_name, _, attribute = self.name.rpartition(":")
@@ -76,17 +88,22 @@ def _file_names(module: str) -> list[str]:
     return [module] if module.endswith(".py") else [f"{stem}/__init__.py", f"{stem}.py"]
 
 
-def _in_working_directory(name: str) -> Path | None:
-    return Path(name).absolute() if Path(name).is_file() else None
+def within(folder: Path) -> Callable[[str], Path | None]:
+    """Finds files from `folder`. A name that no file can have gives None too."""
+    return lambda name: folder / name if os.path.isfile(folder / name) else None  # noqa: PTH113
+
+
+def _root(module: str, path: Path) -> Path:
+    """The folder from which `path` is imported as `module`."""
+    depth = 0 if module.endswith(".py") else module.count(".") + (path.name == "__init__.py")
+    return path.parents[min(depth, len(path.parents) - 1)]
 
 
 @lru_cache(maxsize=64)
 def _import_file(module: str, path: Path) -> ModuleType:
     """Its folder joins the end of `sys.path`, so it finds its neighbours and hides nothing."""
     name = path.stem if module.endswith(".py") else module
-    depth = name.count(".") + (path.name == "__init__.py")
-    root = str(path.parents[min(depth, len(path.parents) - 1)])
-    if root not in sys.path:
+    if (root := str(_root(module, path))) not in sys.path:
         sys.path.append(root)
     invalidate_caches()
     if _is_importable_as(name, path):
@@ -108,10 +125,11 @@ def _is_importable_as(name: str, path: Path) -> bool:
 
 
 def _import(module: str, file: str | None) -> ModuleType:
-    path = (file and _in_working_directory(file)) or module_file(module, _in_working_directory)
+    find = within(Path.cwd())
+    path = (file and find(file)) or module_file(module, find)
     if module.partition(".")[0] == foundation.PACKAGE:
         foundation.allow_new_numpy()
-    with sheltered(), GlobalGenerators(0), blaming(f"importing {module}"):
+    with sheltered(), GlobalGenerators(), blaming(f"importing {module}"):
         try:
             return _import_file(module, path) if path else import_module(module)
         except ModuleNotFoundError as error:

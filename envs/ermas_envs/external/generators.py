@@ -11,9 +11,14 @@ import numpy as np
 class GlobalGenerators:
     """Inside `with`, these stand in for the global ones. Enter it only within `sheltered`."""
 
-    def __init__(self, seed: int):
-        self._numpy = np.random.MT19937(seed)
-        self._python = random.Random(seed).getstate()
+    def __init__(self) -> None:
+        self._numpy = np.random.MT19937(0)
+        self._python = random.Random(0).getstate()
+
+    def seed(self, seed: int) -> None:
+        with self:
+            np.random.seed(seed)
+            random.seed(seed)
 
     def __enter__(self) -> None:
         np.random.set_bit_generator(self._numpy)
@@ -27,11 +32,9 @@ class GlobalGenerators:
 def sheltered() -> Iterator[None]:
     """Keep the caller's global generators as they are, and prints out of the standard output."""
     generator, python_state = np.random.get_bit_generator(), random.getstate()
-    numpy_state = np.random.get_state(legacy=False)
     try:
         with redirect_stdout(sys.stderr):
             yield
     finally:
         np.random.set_bit_generator(generator)
-        np.random.set_state(numpy_state)
         random.setstate(python_state)

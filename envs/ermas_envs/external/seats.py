@@ -23,6 +23,8 @@ class Leaf(NamedTuple):
     path: tuple[Hashable, ...]
     space: Any
     field: Field
+    ranges: tuple[range, ...] = ()
+    """The choices of each discrete value."""
 
 
 class Player:
@@ -49,7 +51,9 @@ class Player:
         elif isinstance(space, spaces.Box | spaces.MultiBinary):
             yield Leaf(path, space, Field(name, tuple(map(int, space.shape)) or (1,)))
         elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-            yield Leaf(path, space, Field(name, (int(_choices(space).sum()),)))
+            starts = np.ravel(space.start)
+            ranges = tuple(map(range, starts, starts + _choices(space)))
+            yield Leaf(path, space, Field(name, (sum(map(len, ranges)),)), ranges)
         else:
             raise UnsupportedError(
                 f"the space of {self.name}'s {name} is {_kind(space)}, which is not supported. Use "
@@ -145,17 +149,18 @@ def _flattened(mask: Any) -> NDArray[Any]:
 
 
 def _encode(leaf: Leaf, observation: Any, target: NDArray[Any]) -> None:
-    value, space = observation, leaf.space
+    value = observation
     for key in leaf.path:
         value = value[key]
     values = np.asarray(value).ravel()
-    if isinstance(space, spaces.Box | spaces.MultiBinary):
-        if values.size != target.size:
-            raise ValueError(f"it has {values.size} values")
+    if values.size != (len(leaf.ranges) or target.size):
+        raise ValueError(f"it has {values.size} values")
+    if not leaf.ranges:
         target[:] = values
         return
-    sizes, indices = _choices(space), values - np.ravel(space.start)
-    if values.size != sizes.size or not ((indices >= 0) & (indices < sizes)).all():
-        raise ValueError(f"it is {value!r}")
-    target[:] = 0
-    target[sizes.cumsum() - sizes + indices.astype(np.int64)] = 1
+    target[:], first = 0, 0
+    for choice, choices in zip(values.tolist(), leaf.ranges, strict=True):
+        if choice not in choices:
+            raise ValueError(f"it holds {choice!r}")
+        target[first + choices.index(choice)] = 1
+        first += len(choices)

@@ -78,6 +78,11 @@ class CustomSettings(GameSettings):
         """The keys that `kwargs` may hold, as far as the factory's signature tells."""
         return self._factory().parameters()
 
+    def source_files(self) -> list[Path]:
+        """The user's own modules, which another machine needs in the same relative places."""
+        self.spec()
+        return self._factory().source_files()
+
     def game_class(self) -> type[Game]:
         from ermas_envs.external.game import PythonGame
 

@@ -29,7 +29,7 @@ def survey(factory: Factory, planner: str | None, length: int | None) -> Recipe 
     built = factory.build()
     if isinstance(built, Game | GameSettings):
         return _batched(built.settings[0] if isinstance(built, Game) else built, planner, length)
-    with sheltered(), GlobalGenerators(0), blaming("reading its players and spaces"):
+    with sheltered(), GlobalGenerators(), blaming("reading its players and spaces"):
         dialect = Dialect(built)
         names = _planner_last([str(name) for name in dialect.players], planner)
         *agents, own = players_of(dialect, names)

@@ -1,11 +1,13 @@
 """`ermas audit`: from a target to the method that suits it, and to a curve."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from ermas.cluster.settings import Ray
 from ermas.experiments.auditing.findings import Plan, Point
 from ermas.experiments.auditing.folder import choose_folder, save_audit, working_in
 from ermas.experiments.auditing.normal_forms import plan_game_file
@@ -13,6 +15,8 @@ from ermas.experiments.auditing.request import Numbers, checked_request
 from ermas.experiments.train import Changes, Source
 from ermas_envs.errors import InputError
 from ermas_envs.normal_form.files import GAME_SUFFIXES
+
+logger = logging.getLogger("ermas")
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,7 @@ def audit(
     seed: int = 0,
     device: str = "auto",
     progress: bool = True,
+    ray: Ray = None,
 ) -> AuditResult:
     """The worst case of a planner at each ε, as `ermas audit` gives it.
 
@@ -52,22 +57,27 @@ def audit(
     `strategy` belong to game files. Bad input raises `InputError` before anything is written.
     """
     request = checked_request(epsilon, method, effort, episodes, probe_iterations, seed)
-    path = Path(target).expanduser()
+    path, folder = Path(target).expanduser(), None if out is None else Path(out).expanduser()
     if path.suffix.lower() in GAME_SUFFIXES and not path.is_dir():
         given: dict[str, object] = {"--config": config is not None, "--set": overrides}
         given |= {"--bind": bindings, "--episodes": episodes, "--method teams": method == "teams"}
-        _refuse(given | {"--probe-iterations": probe_iterations}, f"{target} is a game file")
-        plan = plan_game_file(path, request, planner, strategy)
-    else:
-        # Imported here, so that a game file is audited without loading torch.
-        from ermas.experiments.auditing.methods import plan_subject
-        from ermas.experiments.auditing.subjects import find_subject
+        given |= {"--probe-iterations": probe_iterations, "--ray": ray}
+        _refuse(given, f"{target} is a game file")
+        return _carry_out(plan_game_file(path, request, planner, strategy), folder)
+    # Imported here, so that a game file is audited without loading torch.
+    from ermas.experiments.auditing.methods import is_exact, plan_subject
+    from ermas.experiments.auditing.subjects import find_subject
+    from ermas.training.jobs import Options
+    from ermas.training.placement import placed
 
-        given = {"--planner": planner is not None, "--strategy": strategy is not None}
-        _refuse(given, f"{target} is not a game file")
-        subject = find_subject(target, config, overrides, bindings, seed)
-        plan = plan_subject(subject, request, device, progress)
-    return _carry_out(plan, None if out is None else Path(out).expanduser())
+    given = {"--planner": planner is not None, "--strategy": strategy is not None}
+    _refuse(given, f"{target} is not a game file")
+    subject = find_subject(target, config, overrides, bindings, seed)
+    if ray and is_exact(subject, request):
+        logger.warning("This audit is exact, so --ray is not used.")
+        ray = None
+    with placed(Options(progress=progress), device, ray) as options:
+        return _carry_out(plan_subject(subject, request, device, progress, options), folder)
 
 
 def _refuse(options: Mapping[str, object], cause: str) -> None:

@@ -15,6 +15,7 @@ from ermas.experiments.evaluation.measuring import has_exact_regret
 from ermas.experiments.train import RunFailedError
 from ermas.training.batching import check_memory
 from ermas.training.jobs import Job, Options
+from ermas.training.placement import own_device
 from ermas_envs.errors import InputError
 from ermas_envs.protocol import SettingError
 
@@ -32,7 +33,7 @@ class Estimation:
             self._budget = self._budget._replace(probe_factor=0, least_probe_iterations=iterations)
         self._checking = checking_config(self._teams.configs[SELFISH], self._budget)
         try:
-            check_memory(self._checking, options.device)
+            check_memory(self._checking, own_device(options))
         except SettingError as error:
             raise InputError(
                 f"{subject.description['target']}: to check a team, {error}"
@@ -65,7 +66,7 @@ class Estimation:
 
     def _checks(self, name: str, job: Job, folder: Path) -> list[Check]:
         checks, run = (
-            check_teams(job, self._budget, self._options.device),
+            check_teams(job, self._budget, own_device(self._options)),
             job.path.relative_to(folder),
         )
         return [

@@ -16,12 +16,13 @@ from ermas_envs.normal_form.settings import NormalFormSettings
 logger = logging.getLogger("ermas")
 
 
-def plan_subject(subject: Subject, request: Request, device: str, progress: bool) -> Plan:
+def plan_subject(
+    subject: Subject, request: Request, device: str, progress: bool, options: Options | None = None
+) -> Plan:
+    """`options`, which may hold a cluster, stand in for `device` and `progress`."""
+    options = options or Options(choose_device(device), progress=progress)
     game, audited, home = subject.config.env, subject.description, subject.home
-    options, obstacle = (
-        Options(choose_device(device), progress=progress),
-        _obstacle(subject, request),
-    )
+    obstacle = _obstacle(subject, request)
     repeated = isinstance(game, NormalFormSettings)
     if request.method in ("program", "sampler") and (obstacle or not repeated):
         raise InputError(
@@ -40,6 +41,10 @@ def plan_subject(subject: Subject, request: Request, device: str, progress: bool
             audited, lambda _: audit_repeated(game, subject.planner, request), home, subject.notes
         )
     return Plan(audited, lambda _: audit_grid(subject, request), home, subject.notes)
+
+
+def is_exact(subject: Subject, request: Request) -> bool:
+    return _obstacle(subject, request) is None
 
 
 def _obstacle(subject: Subject, request: Request) -> str | None:

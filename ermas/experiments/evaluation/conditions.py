@@ -9,7 +9,7 @@ from typing import Any
 
 from ermas.config import Config, load_config
 from ermas.experiments.evaluation.bench import is_fixed
-from ermas.experiments.evaluation.games import values_of
+from ermas.experiments.evaluation.games import ARGUMENTS, unset_keys, values_of
 from ermas.runs.files import plain
 from ermas_envs.errors import InputError
 
@@ -41,7 +41,7 @@ def parse_conditions(against: Against, bench: Config) -> list[Condition]:
     known = values_of(bench)
     found = {Condition(): bench}
     for key, values in _assignments(against):
-        dotted = _dotted_key(key, list(known))
+        dotted = _dotted_key(key, [*known, *unset_keys(bench)])
         # A schedule replaces the value that it belongs to.
         unscheduled = [f"{dotted}_schedule=null"] if known.get(f"{dotted}_schedule") else []
         for value in values:
@@ -69,6 +69,8 @@ def _listed(values: Any) -> str:
 
 
 def _dotted_key(key: str, known: list[str]) -> str:
+    if "env.factory" in known and (full := f"env.{key.removeprefix('env.')}").startswith(ARGUMENTS):
+        return full  # Only the factory knows all that it takes.
     allowed = [name for name in known if name.startswith(_SECTIONS) and not is_fixed(name)]
     for section in _SECTIONS:
         matches = [n for n in allowed if n.startswith(section) and f".{n}".endswith(f".{key}")]
@@ -81,4 +83,6 @@ def _dotted_key(key: str, known: list[str]) -> str:
     names = allowed if "." in key else [name.rpartition(".")[2] for name in allowed]
     close = get_close_matches(key, names, n=1)
     advice = f"Did you mean {close[0]}?" if close else "Use a key of env or of agent_policy."
+    if "env.factory" in known and not close:
+        advice += f" For an argument of the factory, write kwargs.{key}."
     raise InputError(f"--against {key}: unknown condition key in this game. {advice}")

@@ -4,12 +4,15 @@ from typing import Any
 
 from ermas.config import Config
 from ermas.config.tree import leaves
+from ermas_envs.external.settings import CustomSettings
 
 TAX = "env.components.PeriodicBracketTax"
 
 FRESH_AGENTS = {"agent_policy.sharing": "separate", "general.restore_tf_weights_agents": None}
 """For games that `is_tabular` accepts. Agents that share a policy are weak opponents there."""
 GAME_FILE = "env.game_file"
+ARGUMENTS = "env.kwargs."
+"""The start of the keys that go to a user's factory."""
 
 NOMINAL_GAME: dict[str, Any] = {
     "env.perturb": 0.0,
@@ -48,6 +51,13 @@ def values_of(config: Config) -> dict[str, Any]:
     return dict(leaves(config.to_dict()))
 
 
+def unset_keys(config: Config) -> list[str]:
+    """The dotted keys of a user's factory that the config leaves at their defaults."""
+    if not isinstance(config.env, CustomSettings):
+        return []
+    return [ARGUMENTS + name for name in config.env.parameters() if name not in config.env.kwargs]
+
+
 def is_tabular(config: Config) -> bool:
     """Whether the game is a table of states or of payoffs."""
     return config.env.markov_size() is not None or GAME_FILE in values_of(config)
@@ -62,4 +72,6 @@ def game_differences(first: Config, second: Config) -> list[str]:
     """The `env` keys that differ, aside from the planner's own and those for training only."""
     old, new = values_of(first), values_of(second)
     keys = [key for key in old if key.startswith("env.") and old[key] != new.get(key)]
-    return [key for key in keys if key not in NOMINAL_GAME and key not in LEARNED_POLICY]
+    keys += [key for key in new if key.startswith(ARGUMENTS) and key not in old]
+    ignored = {*NOMINAL_GAME, *LEARNED_POLICY, "env.factory_file"}
+    return [key for key in keys if key not in ignored]
