@@ -12,7 +12,7 @@ from ermas.engine.interface import Floats
 from ermas.exact.regret import independent_regret
 from ermas.experiments.evaluation.batches import Batches
 from ermas.experiments.evaluation.results import Row
-from ermas.experiments.evaluation.trials import Trial
+from ermas.experiments.evaluation.trials import Trial, write_copies
 from ermas.runs.files import write_json
 from ermas.training.exact_regret import check_exact_regret
 from ermas.training.jobs import Job, Outcome
@@ -27,8 +27,7 @@ strategies_of = lru_cache(maxsize=16)(Strategies)
 
 def measure(trials: Sequence[Trial], batches: Batches, label: str) -> list[Row]:
     """A row for each trial that did not fail."""
-    for copy in {trial.copy.path: trial.copy for trial in trials if trial.copy}.values():
-        copy.write()
+    write_copies(trials)
     figures = final_figures([trial.job for trial in trials], batches, label)
     asked = [trial.job for trial in trials if trial.with_regret]
     regrets = exact_regrets(asked, batches, label)

@@ -67,14 +67,21 @@ def draw_seeds(axes: "Axes", x: float, width: float, values: BySeed, colour: int
     axes.errorbar(x, mean, margin, **_look(colour), markersize=4.5, elinewidth=1.3)
 
 
-def draw_comparison(axes: "Axes", rows: Sequence[Row], lines: Lines, colours: Colours) -> None:
+def draw_comparison(
+    axes: "Axes",
+    rows: Sequence[Row],
+    lines: Lines,
+    colours: Colours,
+    column: str = "planner_return",
+) -> None:
     """One group of methods for each of `lines`."""
     methods = distinct(rows, "method")
     width = 0.8 / len(methods)
     for place, method in enumerate(methods):
         own, offset = where(rows, method=method), (place + 0.5) * width - 0.4
         for x, conditions in enumerate(lines.values()):
-            draw_seeds(axes, x + offset, width, worst_by_seed(own, conditions), colours[method])
+            values = worst_by_seed(own, conditions, column)
+            draw_seeds(axes, x + offset, width, values, colours[method])
     for x in range(1, len(lines), 2):
         axes.axvspan(x - 0.5, x + 0.5, color="black", alpha=0.04, lw=0)
     letters = 22 if len(lines) <= 6 else 15

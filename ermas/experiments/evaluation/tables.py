@@ -45,9 +45,13 @@ def comparison_tables(rows: Sequence[Row]) -> list[Table]:
     return [table for table in tables if table]
 
 
-def mean_table(rows: Sequence[Row], lines: Lines) -> Table:
-    title = "The planner's return: mean over seeds ± 95% t-interval"
-    return _table(title, _values(rows, lines, "planner_return"))
+def mean_table(
+    rows: Sequence[Row],
+    lines: Lines,
+    column: str = "planner_return",
+    name: str = "The planner's return",
+) -> Table:
+    return _table(f"{name}: mean over seeds ± 95% t-interval", _values(rows, lines, column))
 
 
 def difference_table(rows: Sequence[Row], lines: Lines) -> Table | None:
@@ -96,12 +100,13 @@ def _values(rows: Sequence[Row], lines: Lines, column: str) -> dict[str, dict[st
     }
 
 
-def _table(title: str, values: dict[str, dict[str, BySeed]], sign: str = "") -> Table:
-    def cell(by_seed: BySeed) -> str:
-        return estimate(by_seed.values()).text(sign) if by_seed else "-"
+def mean_text(values: BySeed, sign: str = "") -> str:
+    return estimate(values.values()).text(sign) if values else "-"
 
+
+def _table(title: str, values: dict[str, dict[str, BySeed]], sign: str = "") -> Table:
     lines = next(iter(values.values()))
-    body = [[line, *(cell(own[line]) for own in values.values())] for line in lines]
+    body = [[line, *(mean_text(own[line], sign) for own in values.values())] for line in lines]
     counts = [sorted({len(seeds) for seeds in own.values() if seeds}) for own in values.values()]
     spans = [" to ".join(map(str, dict.fromkeys(each[:1] + each[-1:]))) or "0" for each in counts]
     return Table(title, ["condition", *values], [*body, ["seeds", *spans]])

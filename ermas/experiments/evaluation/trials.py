@@ -1,7 +1,7 @@
 """A trial trains fresh agents against one frozen planner under one condition."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -47,6 +47,11 @@ class Trial:
     copy: FrozenCopy | None
     with_regret: bool = True
     """Exact regret can cost more than the trial's training."""
+
+
+def write_copies(trials: Iterable[Trial]) -> None:
+    for copy in {trial.copy.path: trial.copy for trial in trials if trial.copy}.values():
+        copy.write()
 
 
 def frozen_copy(folder: Path, weights: Weights, config: Config) -> FrozenCopy:

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 from ermas.config import Config
 from ermas.exact.markov_audit import SIZE_LIMIT, audit_markov, fits_exactly
-from ermas.experiments.evaluation.intervals import BySeed, differences, estimate
+from ermas.experiments.evaluation.intervals import BySeed, differences
 from ermas.experiments.evaluation.measuring import FIGURES_FILE, policies_of, strategies_of
 from ermas.experiments.evaluation.names import digest, safe_name
 from ermas.experiments.evaluation.results import Row, distinct, where, write_results
-from ermas.experiments.evaluation.tables import BASELINE, Table
+from ermas.experiments.evaluation.tables import BASELINE, Table, mean_text
 from ermas.experiments.figures.preset import Audit
 from ermas.experiments.figures.workspace import Workspace
 from ermas.runs.files import write_json
@@ -91,15 +91,11 @@ def audit_table(rows: Sequence[Row]) -> Table:
         for method in distinct(rows, "method"):
             own = where(rows, method=method, epsilon=epsilon)
             bounds, witnesses = ends(own, "lower_bound"), ends(own, "worst_case")
-            line = [method, f"{epsilon:g}", _mean(bounds), _mean(witnesses)]
-            line += [_mean(ends(own, "without_threats")), str(len(own))]
+            line = [method, f"{epsilon:g}", mean_text(bounds), mean_text(witnesses)]
+            line += [mean_text(ends(own, "without_threats")), str(len(own))]
             gaps = differences(bounds, baseline).values()
             proven = f"{sum(gap > 0 for gap in gaps)} of {len(gaps)}"
             body.append(line + ["" if method == BASELINE else proven] * compared)
     header = ["method", "ε", "bound", "witness", "witness without threats", "planners"]
     title = "Audit: each planner's worst case is proven to lie in [bound, witness]. Mean ± 95%"
     return Table(title, header + [f"proven better than {BASELINE}"] * compared, body)
-
-
-def _mean(values: BySeed) -> str:
-    return estimate(values.values()).text() if values else "-"

@@ -9,7 +9,7 @@ from ermas.config.spelling import respell
 from ermas.config.tree import leaves, merge
 from ermas.experiments.evaluation.names import safe_name
 from ermas.experiments.evaluation.trials import FrozenCopy, fingerprint, varied
-from ermas.experiments.figures.preset import Preset, Sections
+from ermas.experiments.figures.preset import Family, Preset, Sections
 from ermas.training.jobs import Job
 from ermas_envs.errors import InputError
 
@@ -31,26 +31,33 @@ class Candidate:
 
 
 def base_config(preset: Preset) -> Config:
-    (_, config), *others = _points(preset.config, "config")
+    return one_config(preset.config, "config")
+
+
+def one_config(sections: Sections, place: str) -> Config:
+    (_, config), *others = _points(sections, place)
     if others:
-        raise InputError("config: a SWEEP belongs among a method's candidates.")
+        raise InputError(f"{place}: a SWEEP belongs among a method's candidates.")
     return config
+
+
+def family_candidates(name: str, family: Family, base: Sections, place: str) -> list[Candidate]:
+    own = [
+        Candidate(name, _setting(sections, swept), config)
+        for sections in family.candidates
+        for swept, config in _points(merge(merge(base, family.config), sections), place)
+    ]
+    if len({candidate.setting for candidate in own}) < len(own):
+        raise InputError(f"{place}: lists a candidate twice.")
+    return own
 
 
 def candidates_of(preset: Preset) -> dict[str, list[Candidate]]:
     episodes, found = base_config(preset).general.episodes, {}
     for name, method in preset.chosen.items():
-        own = [
-            Candidate(name, _setting(sections, swept), config)
-            for sections in method.candidates
-            for swept, config in _points(
-                merge(merge(preset.config, method.config), sections), f"methods.{name}"
-            )
-        ]
+        own = family_candidates(name, method, preset.config, f"methods.{name}")
         if any(candidate.config.general.episodes != episodes for candidate in own):
             raise InputError(f"methods.{name}: all methods share config.general.episodes.")
-        if len({candidate.setting for candidate in own}) < len(own):
-            raise InputError(f"methods.{name}: lists a candidate twice.")
         found[name] = own[: preset.most_candidates]
     return found
 

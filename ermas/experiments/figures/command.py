@@ -19,6 +19,8 @@ from ermas.experiments.figures.curves import Curves
 from ermas.experiments.figures.method import duration, write_method
 from ermas.experiments.figures.outline import Figure, Work
 from ermas.experiments.figures.preset import ComparisonPreset, CurvesPreset, Preset, load_preset
+from ermas.experiments.figures.taxes.figure import Taxes
+from ermas.experiments.figures.taxes.preset import TaxPreset
 from ermas.experiments.figures.workspace import Workspace
 from ermas.runs.files import locked_directory, plain, write_atomically
 from ermas.training.jobs import Job, Options
@@ -30,6 +32,7 @@ PRESET_FILE = "preset.yaml"
 KINDS: dict[str, tuple[type[Preset], Callable[[Any], Figure]]] = {
     "comparison": (ComparisonPreset, Comparison),
     "curves": (CurvesPreset, Curves),
+    "taxes": (TaxPreset, Taxes),
 }
 """Each `kind` of preset: its schema, and what makes its figure."""
 
@@ -61,7 +64,9 @@ def reproduce(
     planned = []
     for name, (preset, maker) in _load(figure, budget, overrides).items():
         folder = run_dir / name if figure == ALL else run_dir
-        workspace = Workspace(folder, name, budget, replace(options, group=f"{name}-{budget}"))
+        command = _command(name if figure == ALL else Path(figure).name, budget, overrides, device)
+        grouped = replace(options, group=f"{name}-{budget}")
+        workspace = Workspace(folder, name, budget, grouped, command)
         for config, method in {work.config: work.method for work in maker.work()}.items():
             check_any_job(Job(config, folder / "unused", _place(name, method)), options)
         planned.append((preset, maker, workspace))
@@ -72,9 +77,7 @@ def reproduce(
             findings = maker.make(workspace)
             values = respell(preset.model_dump(mode="json")) | {"budgets": {budget: {}}}
             write_atomically(workspace.folder / PRESET_FILE, dump_values(values))
-            name = workspace.figure if figure == ALL else Path(figure).name
-            command = _command(name, budget, overrides, device)
-            write_method(workspace, preset.title, command, findings, options.device)
+            write_method(workspace, preset.title, workspace.command, findings, options.device)
             workspace.save()
         results.append(FigureResult(workspace.folder, findings.headline, workspace.batches.errors))
     return results

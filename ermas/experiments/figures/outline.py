@@ -1,7 +1,7 @@
 """What every kind of figure offers, and rough costs for `--list`."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from ermas.config import Config
 from ermas.engine.layout import Layout
@@ -9,10 +9,19 @@ from ermas.experiments.evaluation.tables import Table
 from ermas.experiments.figures.workspace import Workspace
 from ermas.training.exact_regret import wants_exact_regret
 
-MAIN_STEPS_PER_SECOND, PROBE_STEPS_PER_SECOND = 3.5e6, 8e6
-SECONDS_PER_RUN = 0.08
 SECONDS_PER_CALCULATION = {"regret": 0.3, "quick": 12.0, "standard": 40.0, "thorough": 120.0}
 """One exact regret, or one audit at each effort. All are for the N-matrix game on 2 cores."""
+
+
+class Pace(NamedTuple):
+    """How fast a game trains on 2 cores."""
+
+    main_steps_per_second: float
+    probe_steps_per_second: float
+    seconds_per_run: float
+
+
+GRID_PACE = Pace(3.5e6, 8e6, 0.08)
 
 
 @dataclass(frozen=True)
@@ -24,6 +33,7 @@ class Work:
     count: int
     config: Config
     calculation: str | None = None
+    pace: Pace = GRID_PACE
 
     @property
     def steps(self) -> int:
@@ -33,11 +43,11 @@ class Work:
     def seconds(self) -> float:
         if self.calculation:
             return self.count * SECONDS_PER_CALCULATION[self.calculation]
-        config = self.config
-        each = SECONDS_PER_RUN + self.steps / MAIN_STEPS_PER_SECOND
-        each += probe_steps(config) / PROBE_STEPS_PER_SECOND
+        config, pace = self.config, self.pace
+        each = pace.seconds_per_run + self.steps / pace.main_steps_per_second
+        each += probe_steps(config) / pace.probe_steps_per_second
         if wants_exact_regret(config):
-            passes = self.steps // _iteration_steps(config) * config.ermas.teams
+            passes = self.steps // iteration_steps(config) * config.ermas.teams
             each += passes * SECONDS_PER_CALCULATION["regret"]
         return self.count * each
 
@@ -59,7 +69,7 @@ class Figure(Protocol):
         """Run what is not finished, and write the CSV files and the plots."""
 
 
-def _iteration_steps(config: Config) -> int:
+def iteration_steps(config: Config) -> int:
     inner = config.ermas.inner_main_iterations if config.ermas.use_ermas else 1
     return inner * config.ermas.teams * config.trainer.envs * config.trainer.steps_per_env
 
@@ -68,7 +78,7 @@ def planner_steps(config: Config) -> int:
     """The budget, rounded up to whole outer iterations and summed over teams."""
     steps, unit = (
         config.general.episodes * config.env.spec().episode_length,
-        _iteration_steps(config),
+        iteration_steps(config),
     )
     return -(-steps // unit) * unit
 

@@ -1,5 +1,6 @@
 """The files in `yamls/figures/`: what a figure trains, chooses, tests and audits."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -19,13 +20,22 @@ Sections = dict[str, Any]
 """Part of a training config."""
 Index = Annotated[int, Field(ge=0, lt=2**31)]
 Few = Annotated[int, Field(ge=1, le=1000)]
+Values = dict[str, tuple[float, ...]]
+"""Conditions: each key, and its values."""
 
 
-class Method(Section):
+def assignments(conditions: Values) -> list[str]:
+    return [f"{key}={value:.12g}" for key, values in conditions.items() for value in values]
+
+
+class Family(Section):
     config: Sections = {}  # noqa: RUF012
     """Laid over the figure's config."""
     candidates: tuple[Sections, ...] = Field(({},), min_length=1)
     """Settings to choose among, each laid over `config`. A `SWEEP` makes several of one."""
+
+
+class Method(Family):
     main: bool = False
     """Whether it is also compared on the further tables, and against shared-policy agents."""
     oracle: bool = False
@@ -34,27 +44,32 @@ class Method(Section):
     """Train a planner under each test condition, and test it only there."""
 
 
-class Seeds(Section):
+class SeedRange(Section):
     seeds: Few
     first_seed: Index = 0
-    regret_seeds: Index = 0
-    """On how many of the seeds exact regret is computed: on the first table, or over training."""
 
     @property
     def seed_range(self) -> range:
         return range(self.first_seed, self.first_seed + self.seeds)
 
 
-class Cells(Seeds):
-    tables: tuple[Index, ...] = Field(min_length=1)
-    """Values of `env.seed`."""
-    conditions: dict[str, tuple[float, ...]]
+class Seeds(SeedRange):
+    regret_seeds: Index = 0
+    """On how many of the seeds exact regret is computed: on the first table, or over training."""
+
+
+class Conditions(SeedRange):
+    conditions: Values
     """As for `--against`. An empty list leaves a key out."""
 
     @property
     def against(self) -> list[str]:
-        pairs = self.conditions.items()
-        return [f"{key}={value:.12g}" for key, values in pairs for value in values]
+        return assignments(self.conditions)
+
+
+class Cells(Conditions, Seeds):
+    tables: tuple[Index, ...] = Field(min_length=1)
+    """Values of `env.seed`."""
 
 
 class Audit(Section):
@@ -76,14 +91,14 @@ class Preset(Section):
     title: str
     config: Sections
     """The game, and the training budget of every method."""
-    methods: dict[str, Method] = Field(min_length=1)
+    methods: Mapping[str, Family]
     only: tuple[str, ...] | None = None
     """The methods to run. Null is all."""
     most_candidates: Few | None = None
     """Take only the first so many of each method's candidates."""
 
     @property
-    def chosen(self) -> dict[str, Method]:
+    def chosen(self) -> dict[str, Family]:
         return {n: m for n, m in self.methods.items() if self.only is None or n in self.only}
 
     def _require_methods(self, key: tuple[str, ...], names: tuple[str, ...]) -> None:
@@ -100,6 +115,7 @@ class Preset(Section):
 
 
 class ComparisonPreset(Preset):
+    methods: dict[str, Method] = Field(min_length=1)
     test_agents: Sections = {}  # noqa: RUF012
     """The test agents' budget and learner, where they differ from `config`."""
     validation: Cells
@@ -134,6 +150,7 @@ class ComparisonPreset(Preset):
 class CurvesPreset(Preset, Seeds):
     """Every candidate is a curve, and none is chosen."""
 
+    methods: dict[str, Method] = Field(min_length=1)
     planner_seed: Index = 0
     """Names the one frozen planner's random weights."""
     audit: Audit = Audit()

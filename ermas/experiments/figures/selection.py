@@ -9,7 +9,7 @@ from ermas.experiments.evaluation.intervals import worst_by_seed
 from ermas.experiments.evaluation.results import Row, distinct, where
 from ermas.experiments.evaluation.tables import Lines, Table
 from ermas.experiments.figures.candidates import Candidate
-from ermas.experiments.figures.preset import Cells
+from ermas.experiments.figures.preset import Cells, Conditions
 
 Groups = Mapping[str, Sequence[str]]
 Scores = dict[str, dict[str, float]]
@@ -25,19 +25,19 @@ def group_conditions(conditions: Sequence[str], groups: Groups) -> Lines:
     return {group: [NOMINAL, *names] for group, names in found.items() if names}
 
 
-def score(rows: Sequence[Row], groups: Lines, cells: Cells) -> float:
+def score(rows: Sequence[Row], groups: Lines, cells: Conditions) -> float:
     """The mean, over groups, tables and seeds, of the worst case. A failed run scores −∞."""
     worst = [
         worst_by_seed(where(rows, table=table), conditions).get(seed, -math.inf)
         for conditions in (groups or {NOMINAL: [NOMINAL]}).values()
-        for table in cells.tables
+        for table in (cells.tables if isinstance(cells, Cells) else [None])
         for seed in cells.seed_range
     ]
     return statistics.fmean(worst)
 
 
 def scores_of(
-    rows: Sequence[Row], candidates: Sequence[Candidate], groups: Groups, cells: Cells
+    rows: Sequence[Row], candidates: Sequence[Candidate], groups: Groups, cells: Conditions
 ) -> Scores:
     lines = group_conditions(distinct(rows, "condition"), groups)
     scores: Scores = {}

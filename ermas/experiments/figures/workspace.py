@@ -20,8 +20,9 @@ QUICK_WARNING = "Quick budget: this only shows that the pipeline works. Do not q
 class Workspace:
     """Creating one writes nothing."""
 
-    def __init__(self, folder: Path, figure: str, budget: str, options: Options):
+    def __init__(self, folder: Path, figure: str, budget: str, options: Options, command: str = ""):
         self.folder, self.figure, self.budget = folder, figure, budget
+        self.options, self.command = options, command
         self.batches = Batches(options, self.save)
         record = self._record()
         if record and (record.get("figure"), record.get("budget")) != (figure, budget):

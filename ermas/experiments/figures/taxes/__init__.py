@@ -1,0 +1,1 @@
+"""The figure that compares tax policies in the economy."""

@@ -1,0 +1,189 @@
+kind: taxes
+title: "Figure 4: tax policies against unseen taxpayers in the Gather-Trade-Build economy"
+
+# What all stages share. A stage changes a component by its name: `components: {NAME: {…}}`.
+config:
+  env:
+    env_name: aie
+    observations: compact
+    dense_log_frequency: null
+    components: [Build: {}, ContinuousDoubleAuction: {}, Gather: {}, PeriodicBracketTax: {}]
+  general: {ckpt_frequency_steps: 1000000000}
+  agent_policy:
+    lr: 0.0005
+    gamma: 0.99
+    lambda: 0.95
+    entropy_coeff: 0.025
+    reward_scale: 0.5
+    model:
+      custom_model: ppo_fc
+      custom_model_config: {shared_n: [64, 64], pre_logits_n: null, pre_values_n: null}
+  planner_policy:
+    lr: 0.001
+    gamma: 0.998
+    lambda: 0.8
+    entropy_coeff: 0.02
+    reward_scale: 0.05
+    minibatches: 2
+    model:
+      custom_model: ppo_fc
+      custom_model_config: {pre_logits_n: [64], pre_values_n: [64, 64]}
+  # 128 environments, and 200 steps of each in a PPO iteration.
+  trainer:
+    num_workers: 32
+    num_envs_per_worker: 4
+    train_batch_size: 25600
+    sgd_minibatch_size: 2048
+    evaluation_num_episodes: 16
+
+# Schedules stretch by episodes over schedule_episodes. Annealing and warm-up count the episodes of
+# one environment.
+phase_one:
+  general: {episodes: 12800, schedule_episodes: 12800}
+  env: {energy_warmup_constant: 8}
+  agent_policy: {lr_schedule: [[0, 0.002], [12800000, 0.0005]]}
+adaptation:
+  general: {episodes: 5120}
+planner:
+  config:
+    general: {episodes: 25600, schedule_episodes: 25600}
+    # The cap on rates rises from 10% to 100% over the first third of the stage.
+    env: {components: {PeriodicBracketTax: {tax_annealing_schedule: [-7, 0.0143]}}}
+    planner_policy: {entropy_coeff_schedule: [[0, 0.2], [12800000, 0.02]]}
+fine_tuning:
+  # A whole number of outer iterations for every method.
+  general: {episodes: 6144}
+test_agents:
+  general: {episodes: 2560}
+  trainer: {evaluation_num_episodes: 64}
+
+methods:
+  free_market: {}
+  us_federal: {}
+  saez: {}
+  ppo:
+    candidates:
+      - planner_policy: {entropy_coeff: {SWEEP: [0.02, 0.05]}}
+  ermas_paper:
+    config:
+      ermas: &loop
+        use_ermas: true
+        teams: 1
+        initial_lambda: 20
+        alpha_lr: 0.1
+        inner_main_iterations: 4
+        inner_me_iterations: 1
+    candidates:
+      - ermas: {epsilon: {SWEEP: [-10, 0]}}
+  ermas:
+    config:
+      ermas: {<<: *loop, teams: 2, alpha_lr: 0.05, epsilon: 10}
+    candidates:
+      - ermas: {initial_lambda: {SWEEP: [8, 3]}}
+  oracle:
+    oracle_for: {isoelastic_eta: [0.35], entropy_coeff: [0.25]}
+
+# The nominal condition has isoelastic_eta 0.23 and entropy_coeff 0.025.
+unseen_offset: 1000
+validation:
+  first_seed: 100
+  seeds: 1
+  conditions: {isoelastic_eta: [0.15, 0.31], entropy_coeff: [1]}
+test:
+  seeds: 3
+  conditions:
+    isoelastic_eta: [0.11, 0.19, 0.27, 0.35]
+    entropy_coeff: [0.25, 2.5]
+audit:
+  methods: [ppo, ermas]
+  seeds: 3
+  shares: [0, 0.05, 0.2]
+  adversaries:
+    general: {episodes: 2560}
+    ermas: {initial_lambda: 2, alpha_lr: 0.01, inner_main_iterations: 5, inner_me_iterations: 1}
+    trainer: {evaluation_num_episodes: 16}
+  probe_iterations: 20
+  check_episodes: 64
+trained:
+  methods: [ppo, ermas_paper, ermas]
+  seeds: 8
+
+budgets:
+  quick:
+    config:
+      env: {episode_length: 400}
+      trainer: {num_workers: 16, train_batch_size: 6400, evaluation_num_episodes: 8}
+    phase_one: {general: {episodes: 960}}
+    adaptation: {general: {episodes: 128}}
+    planner: {config: {general: {episodes: 512}}}
+    fine_tuning: {general: {episodes: 128}}
+    test_agents: {general: {episodes: 64}, trainer: {evaluation_num_episodes: 8}}
+    most_candidates: 1
+    methods: {oracle: {oracle_for: {isoelastic_eta: [0.35], entropy_coeff: []}}}
+    test:
+      seeds: 2
+      conditions: {isoelastic_eta: [0.35], entropy_coeff: [0.25]}
+    audit:
+      seeds: 1
+      shares: [0.05]
+      adversaries: {general: {episodes: 64}, ermas: {inner_main_iterations: 4}}
+      probe_iterations: 1
+      check_episodes: 8
+  standard: {}
+  paper:
+    config:
+      env: {observations: full, planner_gets_spatial_info: false}
+      agent_policy:
+        lr: 0.0003
+        gamma: 0.998
+        lambda: 0.98
+        reward_scale: 1
+        model: {custom_model: keras_conv_lstm}
+      planner_policy:
+        lr: 0.0001
+        lambda: 0.98
+        entropy_coeff: 0.125
+        reward_scale: 1
+        minibatches: null
+        model:
+          custom_model: keras_conv_lstm
+          custom_model_config: {fc_dim: 256, lstm_cell_size: 256}
+      trainer:
+        num_workers: 15
+        train_batch_size: 12000
+        sgd_minibatch_size: 3000
+        evaluation_num_episodes: 5
+    phase_one:
+      general: {episodes: 25000, schedule_episodes: null}
+      env: {energy_warmup_constant: 10000, energy_warmup_method: auto}
+      agent_policy: {lr_schedule: null}
+      trainer: &curriculum {num_envs_per_worker: 2, train_batch_size: 6000, sgd_minibatch_size: 1500}
+    adaptation: &phase_two
+      general: {episodes: 4000000, schedule_episodes: null}
+      env: {components: {PeriodicBracketTax: {tax_annealing_schedule: [-100, 0.001]}}}
+      trainer: *curriculum
+    planner:
+      config:
+        <<: *phase_two
+        planner_policy: {entropy_coeff_schedule: [[0, 2], [50000000, 0.125]]}
+    fine_tuning: {general: {episodes: 50000}}
+    test_agents: {general: {episodes: 20000}}
+    methods:
+      ppo:
+        candidates:
+          - planner_policy: {entropy_coeff: {SWEEP: [0.05, 0.125]}}
+      ermas_paper:
+        config:
+          ermas: &published_loop {inner_main_iterations: 2, inner_me_iterations: 5}
+        candidates:
+          - ermas: {epsilon: {SWEEP: [-40, -30, -20, -10, 0]}, alpha_lr: {SWEEP: [0.01, 0.1]}}
+      ermas: {config: {ermas: *published_loop}}
+      oracle:
+        oracle_for: {isoelastic_eta: [0.11, 0.19, 0.27, 0.35], entropy_coeff: [0.25, 2.5]}
+    validation: {seeds: 2}
+    test: {seeds: 8}
+    audit:
+      seeds: 8
+      adversaries: {general: {episodes: 20000}, ermas: *published_loop}
+      probe_iterations: 100
+      check_episodes: 128
