@@ -1,0 +1,339 @@
+import json
+import shutil
+import signal
+import statistics
+import subprocess
+import sys
+from collections import Counter
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import ermas
+from ermas import InputError
+from ermas.config import load_config, trained
+from ermas.engine.interface import Start
+from ermas.experiments.evaluation.command import plan
+from ermas.experiments.evaluation.results import distinct, read_results, where
+from ermas.experiments.figures.command import _load, list_work, reproduce
+from ermas.experiments.figures.outline import planner_steps
+from ermas.experiments.figures.taxes import probing, settling, tables
+from ermas.experiments.train import RunFailedError
+from ermas.runs.checkpoints import find_weights, read_checkpoint
+from ermas.training.batching import batch_key
+from ermas.training.jobs import Job
+from ermas.training.starts import load_start, load_weights
+from ermas_envs.device import CPU
+from ermas_envs.economy import saez
+
+ONE_ITERATION = {"inner_main_iterations": 1, "inner_me_iterations": 1}
+TINY = {
+    "config.env.episode_length": 20,
+    "config.env.starting_agent_coin": 20,
+    "config.env.components.PeriodicBracketTax.period": 5,
+    "config.trainer": {
+        "num_workers": 8,
+        "train_batch_size": 640,
+        "sgd_minibatch_size": 640,
+        "evaluation_num_episodes": 4,
+    },
+    "phase_one.general.episodes": 64,
+    "phase_one.env.energy_warmup_constant": 1,
+    "adaptation.general.episodes": 32,
+    "planner.config.general.episodes": 96,
+    "fine_tuning.general.episodes": 64,
+    "test_agents.general.episodes": 32,
+    "only": ["free_market", "saez", "ppo", "ermas", "oracle"],
+    "most_candidates": 2,
+    "planner.candidates": [{"planner_policy": {"lr": {"SWEEP": [0.001, 0.3]}}}],
+    "methods.ppo.candidates": [{}],
+    "methods.ermas.config.ermas": ONE_ITERATION,
+    "methods.ermas.candidates": [{"planner_policy": {"lr": {"SWEEP": [0.001, 0.3]}}}],
+    "validation.conditions": {"isoelastic_eta": [0.15], "entropy_coeff": []},
+    "test.conditions.entropy_coeff": [],
+    "audit.methods": ["saez", "ppo"],
+    "audit.shares": [5],
+    "audit.adversaries": {"general": {"episodes": 32}, "ermas": ONE_ITERATION},
+}
+CONDITIONS = ("nominal", "isoelastic_eta=0.35")
+
+
+@pytest.fixture(scope="module")
+def fig4(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("fig4")
+    (result,) = reproduce("fig4", folder, "quick", overrides=TINY, device="cpu", progress=False)
+    assert not result.errors
+    return folder
+
+
+@pytest.fixture
+def shipped(fig4, monkeypatch):
+    monkeypatch.setattr(trained, "FOLDER", fig4 / "trained")
+    return fig4 / "trained"
+
+
+def runs(folder, pattern):
+    paths = sorted(folder.glob(f"{pattern}/resolved.yaml"))
+    return [Job(load_config(path).points[0].config, path.parent) for path in paths]
+
+
+def seed_of(source):
+    return json.loads((find_weights(source, "agent")[0].parents[2] / "summary.json").read_text())[
+        "seed"
+    ]
+
+
+def same_weights(first, second, role):
+    old, new = (load_weights(str(source), role).tensors for source in (first, second))
+    return old.keys() == new.keys() and all(np.array_equal(old[k], new[k]) for k in old)
+
+
+@pytest.mark.slow
+def test_each_policy_has_a_row_for_each_condition_and_an_oracle_only_for_its_own(fig4):
+    rows = read_results(fig4 / "results.csv")
+    cells = [(m, c) for m in ("free_market", "saez", "ppo", "ermas") for c in CONDITIONS]
+    assert sorted((row["method"], row["condition"], row["seed"]) for row in rows) == sorted(
+        (*cell, seed) for cell in [*cells, ("oracle", CONDITIONS[1])] for seed in (0, 1)
+    )
+    assert {job.config.env.isoelastic_eta for job in runs(fig4, "training/oracle/*")} == {0.35}
+    learned = [row for row in rows if row["planner_entropy"] is not None]
+    assert distinct(learned, "method") == ["ppo", "ermas", "oracle"]
+    assert distinct(learned, "planner_steps") == [(96 + 64) * 20]
+    assert all(0 <= row["planner_entropy"] <= row["uniform_entropy"] for row in learned)
+    assert distinct(where(rows, method="free_market"), "tax_rate/000") == [0]
+    for row in rows:  # All start equal, with 20 coins.
+        assert row["equality_x_productivity"] == pytest.approx(4 * (row["planner_return"] + 20))
+
+
+@pytest.mark.slow
+def test_every_method_of_a_seed_meets_the_same_agents_whom_no_planner_trained_with(fig4):
+    met = {
+        (job.config.trainer.seed % 2**40, job.config.general.restore_tf_weights_agents)
+        for job in runs(fig4, "trials/*/*")
+    }
+    assert sorted((seed, seed_of(source)) for seed, source in met) == [
+        (0, 1000),
+        (1, 1001),
+        (100, 1100),
+    ]
+    for job in runs(fig4, "training/*/*"):
+        if source := job.config.general.restore_tf_weights_agents:
+            assert seed_of(source) == job.config.trainer.seed < 1000
+
+
+@pytest.mark.slow
+def test_winners_have_the_best_worst_case_on_other_conditions_and_seeds(fig4):
+    validation = read_results(fig4 / "validation.csv")
+    assert distinct(validation, "seed") == [100]
+    assert distinct(validation, "condition") == ["nominal", "isoelastic_eta=0.15"]
+    for method in ("planner", "ermas"):
+        own = where(validation, method=method)
+        scores = {
+            setting: min(row["planner_return"] for row in where(own, setting=setting))
+            for setting in distinct(own, "setting")
+        }
+        assert len(set(scores.values())) == 2
+        tested = runs(fig4, f"training/{method}/*-seed=[01]-*")
+        assert [f"lr={job.config.planner_policy.lr}" for job in tested] == [
+            max(scores, key=scores.get)
+        ] * 2
+
+
+@pytest.mark.slow
+def test_predicted_saez_samples_are_those_that_the_game_pooled(fig4):
+    for job in runs(fig4, "trials/method-saez/*"):
+        state = read_checkpoint(find_weights(job.path, "agent")[0].parent).state
+        assert state["main/game/saez_shared"][0, saez._SIZE] == settling.saez_samples(job.config)
+
+
+@pytest.mark.slow
+def test_teams_checked_together_get_the_checks_that_each_gets_alone(fig4):
+    ((_, maker),) = _load("fig4", "quick", TINY).values()
+    (adversaries,) = runs(fig4, "audits/saez/*")
+    selfish, other = runs(fig4, "trials/method-saez/nominal-*")
+    checking = maker.audit.checking(adversaries.config)
+    pairs = [(job, checking) for job in (selfish, adversaries, other)]
+    together = probing._check(pairs, CPU)
+    rows = where(read_results(fig4 / "audit_teams.csv"), method="saez")
+    for pair, (check,) in zip(pairs, together, strict=True):
+        ((alone,),) = probing._check([pair], CPU)
+        assert alone["planner_return"] == pytest.approx(check["planner_return"])
+        assert alone["max_regret"] == pytest.approx(check["max_regret"])
+    (point,) = where(read_results(fig4 / "audit.csv"), method="saez")
+    assert distinct(rows, "team") == ["selfish", "epsilon=100"]
+    assert point["worst_case"] == pytest.approx(min(c["planner_return"] for (c,) in together[:2]))
+
+
+@pytest.mark.slow
+def test_list_counts_the_runs_that_were_made(fig4):
+    (table,) = list_work(str(fig4 / "preset.yaml"), "quick")
+    listed = sum(int(row[2]) for row in table.rows[:-1] if row[0] != "audit: checks")
+    assert listed == len(list(fig4.rglob("summary.json")))
+
+
+# Dies, with no chance to tidy up, when the second run is about to record its figures.
+KILLED = """
+import json, os, signal, sys
+from ermas.experiments.evaluation import measuring
+from ermas.experiments.figures.command import reproduce
+write, written = measuring.write_json, []
+def dying(*arguments):
+    if written:
+        os.kill(os.getpid(), signal.SIGKILL)
+    written.append(write(*arguments))
+measuring.write_json = dying
+reproduce("fig4", sys.argv[1], "quick", overrides=json.loads(sys.argv[2]), device="cpu")
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
+def test_moved_and_killed_figure_resumes_to_the_same_results(fig4, tmp_path):
+    moved = shutil.copytree(fig4, tmp_path / "moved")
+    for name in ("training/ppo", "trials/method-ppo", "audits/ppo"):
+        shutil.rmtree(moved / name)
+    process = subprocess.run([sys.executable, "-c", KILLED, moved, json.dumps(TINY)])
+    assert process.returncode == -signal.SIGKILL
+    finished = {path: path.stat().st_mtime_ns for path in moved.rglob("summary.json")}
+    reproduce("fig4", moved, "quick", overrides=TINY, device="cpu", progress=False)
+    assert all(path.stat().st_mtime_ns == time for path, time in finished.items())
+    for name in ("results.csv", "validation.csv", "audit.csv", "audit_teams.csv"):
+        assert (moved / name).read_bytes() == (fig4 / name).read_bytes()
+
+
+@pytest.mark.slow
+def test_trained_folder_has_the_final_weights_and_no_path_of_this_machine(fig4, shipped):
+    assert trained.trained_names() == dict.fromkeys(
+        ["ermas", "phase_one", "ppo", "test_agents"], [0, 1]
+    )
+    (ppo,) = fig4.glob("training/ppo/*-seed=1-*")
+    (unseen,) = fig4.glob("training/phase_one/*-seed=1001-*")
+    assert same_weights("trained:ppo/1", ppo, "planner")
+    assert not same_weights("trained:ppo/0", ppo, "planner")
+    assert same_weights("trained:test_agents/1", unseen, "agent")
+    origin = json.loads((shipped / "ermas/points/seed=0/origin.json").read_text())
+    assert origin["command"].startswith("ermas reproduce fig4 --run-dir DIR --budget quick")
+    assert [stage["name"] for stage in origin["stages"]] == ["phase_one", "planner", "ermas"]
+    for path in filter(lambda path: path.is_file(), shipped.rglob("*")):
+        assert fig4.name.encode() not in path.read_bytes()
+
+
+@pytest.mark.slow
+def test_eval_of_all_trained_planners_repeats_the_figures_test(fig4, shipped, tmp_path):
+    rows = ermas.evaluate(tmp_path, ["trained:all"], device="cpu", progress=False).rows
+    names = ["trained:ermas", "trained:ppo", "free_market", "us_federal", "saez"]
+    assert distinct(rows, "method") == names
+    figure = where(read_results(fig4 / "results.csv"), condition="nominal")
+    for name in set(names) - {"us_federal"}:
+        own, other = where(rows, method=name), where(figure, method=name.removeprefix("trained:"))
+        assert [row["planner_return"] for row in own] == [row["planner_return"] for row in other]
+
+
+@pytest.mark.slow
+def test_trained_names_start_a_run_and_an_audit_writes_nothing_beside_them(shipped):
+    restore = {"general.restore_tf_weights_agents": "trained:phase_one/1"}
+    restore["general.restore_tf_weights_planner"] = "trained:ermas"
+    config = load_config(shipped / "ppo/points/seed=0/resolved.yaml", overrides=restore)
+    start = load_start(config.points[0].config)
+    for weights, source, role in [
+        (start.agents, "phase_one/points/seed=1", "agent"),
+        (start.planner, "ermas/points/seed=0", "planner"),
+    ]:
+        stored = load_weights(str(shipped / source), role).tensors
+        assert all(np.array_equal(weights.tensors[name], stored[name]) for name in stored)
+    before = set(shipped.rglob("*"))
+    cheap = {"effort": "quick", "probe_iterations": 1, "device": "cpu", "progress": False}
+    result = ermas.audit("trained:ppo/1", 100, **cheap)
+    assert result.curve[0]["worst_case"] is not None and set(shipped.rglob("*")) == before
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [("trained:pop", "Choose from trained:ermas, "), ("trained:ppo/7", "trained:ppo are 0, 1")],
+)
+def test_unknown_trained_name_is_refused_with_the_choices(shipped, tmp_path, source, cause):
+    with pytest.raises(InputError, match=cause):
+        ermas.evaluate(tmp_path, {"mine": source})
+    with pytest.raises(InputError, match=cause):
+        load_config("aie/phase1", overrides={"general.restore_tf_weights_agents": source})
+
+
+@pytest.mark.skipif(not trained.trained_names(), reason="this copy has no trained weights")
+def test_weights_in_the_package_are_small_and_fit_their_test(tmp_path):
+    files = [path for path in trained.FOLDER.rglob("*") if path.is_file()]
+    assert sum(path.stat().st_size for path in files) <= 5 * 10**6
+    for name in trained.trained_names():
+        for run in trained.trained_runs(f"trained:{name}"):
+            (checkpoint,) = run.glob("ckpts/*")
+            assert read_checkpoint(checkpoint).agents.tensors
+            assert json.loads((run / "origin.json").read_text("utf-8"))["command"]
+    _, trials = plan(tmp_path, ["trained:all"], (), None, (), (), None, None)
+    for trial in trials:
+        if trial.copy:
+            trial.copy.write()
+        assert load_start(trial.job.config).agents
+
+
+def test_gain_in_the_worst_case_is_paired_by_seed_and_given_in_per_cent():
+    welfare = {
+        "ppo": [(1000, 800), (900, 950), (1100, 700)],
+        "ermas": [(990, 900), (1000, 1100), (1050, 840)],
+    }
+    rows = [
+        {"method": method, "condition": condition, "seed": seed, "oracle": 0}
+        | {"equality_x_productivity": value}
+        for method, seeds in welfare.items()
+        for seed, values in enumerate(seeds)
+        for condition, value in zip(CONDITIONS, values, strict=True)
+    ]
+    *_, robust = tables.headline_tables(rows)
+    *names, gain, percent, ahead = robust.rows[1]
+    assert names == ["ermas", "ppo", "worst case"] and ahead == "3 of 3"
+    for text, values in [(gain, [100, 100, 140]), (percent, [12.5, 100 / 9, 20])]:
+        mean, margin = map(float, text.split(" ± "))
+        assert mean == pytest.approx(statistics.fmean(values), abs=0.5)
+        assert margin == pytest.approx(stats.t.ppf(0.975, 2) * stats.sem(values), abs=0.5)
+
+
+def test_a_capped_tax_in_the_measured_episodes_stops_the_figure():
+    config = load_config("aie/ermas").points[0].config
+    row = {"method": "ppo", "condition": "nominal", "seed": 0, "labor/weighted_cost": 0.21}
+    settling.check_measured(row | {"schedule/tax_cap": 1.0}, config)
+    with pytest.raises(RunFailedError, match="taxes were capped"):
+        settling.check_measured(row | {"schedule/tax_cap": 0.9}, config)
+    with pytest.raises(RunFailedError, match="labour did not cost full"):
+        settling.check_measured(row | {"labor/weighted_cost": 0.2}, config)
+
+
+@pytest.mark.parametrize("budget", ["quick", "standard", "paper"])
+def test_learned_methods_get_the_same_steps_and_a_step_needs_few_engines(budget):
+    ((_, maker),) = _load("fig4", budget, ()).values()
+    steps = [planner_steps(work.config) for work in maker.work() if work.stage == "fine-tune"]
+    assert len(steps) == 4 and max(steps) <= 1.001 * min(steps)
+    keys = {(work.stage, batch_key(work.config, Start())) for work in maker.work()}
+    assert max(Counter(stage for stage, _ in keys).values()) <= 4
+    assert len({batch_key(c.applied(maker.plan.bench), Start()) for c in maker.plan.test}) == 1
+
+
+@pytest.mark.parametrize(
+    ("overrides", "cause"),
+    [
+        (["unseen_offset=1"], "a planner trains with seed 1, which would test seed 0"),
+        (["validation.first_seed=1"], "overlap"),
+        (["validation.conditions.isoelastic_eta=[0.35]"], "is a test condition"),
+        (["methods.oracle.oracle_for.isoelastic_eta=[0.5]"], "not among test.conditions"),
+        (["planner.config.general.schedule_episodes=5000"], "planner: tax rates are still capped"),
+        (["phase_one.env.energy_warmup_constant=80"], "phase_one: labour still costs only"),
+        (["test_agents.env.energy_warmup_constant=1"], "labour costs full throughout a test"),
+        (["config.env.components.PeriodicBracketTax.period=400"], "would still be random"),
+        (["methods.ermas.config.ermas.teams=3"], "methods.ermas: would get 76,800 steps"),
+        (["fine_tuning.agent_policy.model.custom_model=ppo_linear"], "cannot be handed on"),
+        (["trained.methods=[saez]"], "saez has no weights"),
+    ],
+)
+def test_preset_that_would_spoil_the_figure_is_refused_before_any_run(tmp_path, overrides, cause):
+    with pytest.raises(InputError, match=cause):
+        reproduce("fig4", tmp_path / "out", "quick", overrides=overrides)
+    assert not (tmp_path / "out").exists()
