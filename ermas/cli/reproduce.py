@@ -31,6 +31,10 @@ def reproduce(
     overrides: Overrides = None,
     device: options.DeviceName = "auto",
     use_wandb: options.UseWandb = False,
+    ray: options.RayAddress = None,
+    ray_cpus: options.RayCpus = None,
+    ray_gpus: options.RayGpus = None,
+    ray_retries: options.RayRetries = None,
 ) -> None:
     """Make every run behind a figure of the paper, and then the figure."""
     from ermas.experiments.figures import command
@@ -41,7 +45,13 @@ def reproduce(
     if run_dir is None:
         raise InputError("Say where the results go, as in: ermas reproduce fig3 --run-dir fig3.")
     results = command.reproduce(
-        figure, run_dir, budget, overrides=overrides or (), device=device, use_wandb=use_wandb
+        figure,
+        run_dir,
+        budget,
+        overrides=overrides or (),
+        device=device,
+        use_wandb=use_wandb,
+        ray=options.ray_choice(ray, ray_cpus, ray_gpus, ray_retries),
     )
     for result in results:
         print_tables(result.tables)

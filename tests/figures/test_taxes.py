@@ -204,9 +204,9 @@ def test_moved_and_killed_figure_resumes_to_the_same_results(fig4, tmp_path):
 
 @pytest.mark.slow
 def test_trained_folder_has_the_final_weights_and_no_path_of_this_machine(fig4, shipped):
-    assert trained.trained_names() == dict.fromkeys(
-        ["ermas", "phase_one", "ppo", "test_agents"], [0, 1]
-    )
+    assert trained.trained_names() == {
+        name: [0, 1] for name in ("ermas", "phase_one", "ppo", "test_agents")
+    }
     (ppo,) = fig4.glob("training/ppo/*-seed=1-*")
     (unseen,) = fig4.glob("training/phase_one/*-seed=1001-*")
     assert same_weights("trained:ppo/1", ppo, "planner")

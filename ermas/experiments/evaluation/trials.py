@@ -100,8 +100,9 @@ def fingerprint(config: Config) -> str:
         general["restore_tf_weights_planner"] = Path(planner).name
     if agents := general["restore_tf_weights_agents"]:
         general["restore_tf_weights_agents"] = _agents_checksum(agents)
-    if game_file := values["env"].get("game_file"):
-        values["env"]["game_file"] = [game_file, sha256(Path(game_file).read_bytes())]
+    for key in ("game_file", "factory_file"):
+        if file := values["env"].get(key):
+            values["env"][key] = [file, sha256(Path(file).read_bytes())]
     return digest(values)
 
 

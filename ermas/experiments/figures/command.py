@@ -8,10 +8,10 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from ermas.cluster.settings import Ray
 from ermas.config.presets import figure_presets
 from ermas.config.spelling import respell
 from ermas.config.writing import dump_values
-from ermas.engine.devices import choose_device
 from ermas.experiments.evaluation.bench import Changes
 from ermas.experiments.evaluation.tables import Table
 from ermas.experiments.figures.comparison import Comparison
@@ -24,6 +24,7 @@ from ermas.experiments.figures.taxes.preset import TaxPreset
 from ermas.experiments.figures.workspace import Workspace
 from ermas.runs.files import locked_directory, plain, write_atomically
 from ermas.training.jobs import Job, Options
+from ermas.training.placement import placed
 from ermas.training.stages import check_any_job
 from ermas_envs.errors import InputError
 
@@ -54,33 +55,37 @@ def reproduce(
     device: str = "auto",
     use_wandb: bool = False,
     progress: bool = True,
+    ray: Ray = None,
 ) -> list[FigureResult]:
     """Make a figure in `run_dir`, or `all` of them in a folder each. Finished runs are skipped.
 
     `figure` may also be a preset's file. `overrides` change keys of the preset.
     """
-    run_dir = Path(run_dir).expanduser()
-    options = Options(choose_device(device), use_wandb, False, progress)
-    planned = []
-    for name, (preset, maker) in _load(figure, budget, overrides).items():
-        folder = run_dir / name if figure == ALL else run_dir
-        command = _command(name if figure == ALL else Path(figure).name, budget, overrides, device)
-        grouped = replace(options, group=f"{name}-{budget}")
-        workspace = Workspace(folder, name, budget, grouped, command)
-        for config, method in {work.config: work.method for work in maker.work()}.items():
-            check_any_job(Job(config, folder / "unused", _place(name, method)), options)
-        planned.append((preset, maker, workspace))
-    results = []
-    for preset, maker, workspace in planned:
-        with locked_directory(workspace.folder):
-            workspace.save()
-            findings = maker.make(workspace)
-            values = respell(preset.model_dump(mode="json")) | {"budgets": {budget: {}}}
-            write_atomically(workspace.folder / PRESET_FILE, dump_values(values))
-            write_method(workspace, preset.title, workspace.command, findings, options.device)
-            workspace.save()
-        results.append(FigureResult(workspace.folder, findings.headline, workspace.batches.errors))
-    return results
+    run_dir, loaded = Path(run_dir).expanduser(), _load(figure, budget, overrides)
+    with placed(Options(use_wandb=use_wandb, progress=progress), device, ray) as options:
+        planned = []
+        for name, (preset, maker) in loaded.items():
+            folder, given = (
+                (run_dir / name, name) if figure == ALL else (run_dir, Path(figure).name)
+            )
+            command = _command(given, budget, overrides, device)
+            grouped = replace(options, group=f"{name}-{budget}")
+            workspace = Workspace(folder, name, budget, grouped, command)
+            for config, method in {work.config: work.method for work in maker.work()}.items():
+                check_any_job(Job(config, folder / "unused", _place(name, method)), options)
+            planned.append((preset, maker, workspace))
+        return [_make(*each) for each in planned]
+
+
+def _make(preset: Preset, maker: Figure, workspace: Workspace) -> FigureResult:
+    with locked_directory(workspace.folder):
+        workspace.save()
+        findings = maker.make(workspace)
+        values = respell(preset.model_dump(mode="json")) | {"budgets": {workspace.budget: {}}}
+        write_atomically(workspace.folder / PRESET_FILE, dump_values(values))
+        write_method(workspace, preset.title, workspace.command, findings, workspace.options.device)
+        workspace.save()
+    return FigureResult(workspace.folder, findings.headline, workspace.batches.errors)
 
 
 def list_work(figure: str, budget: str, overrides: Changes = ()) -> list[Table]:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from ermas.engine.footprint import RemoteDevice
 from ermas.experiments.evaluation.tables import Table, markdown_text
 from ermas.experiments.figures.candidates import Candidate
 from ermas.experiments.figures.outline import Findings, planner_steps, probe_steps
@@ -47,6 +48,8 @@ def cost_table(candidates: Sequence[Candidate]) -> Table:
 
 
 def hardware(device: Device) -> str:
+    if isinstance(device, RemoteDevice):
+        return f"the {'GPUs' if device.is_cuda else 'CPUs'} of a Ray cluster"
     name = platform.processor() or platform.machine()
     with suppress(OSError, StopIteration):
         lines = Path("/proc/cpuinfo").read_text().splitlines()

@@ -165,7 +165,10 @@ def load_preset(
     budgets = tree.pop("budgets", None)
     if not isinstance(budgets, dict) or not isinstance(budgets.get(budget, ""), dict | None):
         raise InputError(f"{path}: needs a section budgets.{budget}, even an empty one.")
-    tree = apply_overrides(merge(tree, budgets[budget]), overrides)
+    written, tree = tree.get("methods"), apply_overrides(merge(tree, budgets[budget]), overrides)
+    if isinstance(written, dict) and isinstance(tree["methods"], dict):
+        # Merging moves what it changes to the end, but the order gives each method its colour.
+        tree["methods"] = dict.fromkeys(written) | tree["methods"]
     if (schema := kinds.get(str(tree.get("kind")))) is None:
         raise InputError(f"{path}: kind must be one of {', '.join(kinds)}.")
     try:

@@ -22,6 +22,7 @@ from ermas.runs.store import CHECKPOINTS, CheckpointStore
 from ermas.training.batching import batch_key, batch_size
 from ermas.training.jobs import Job
 from ermas.training.multipliers import probed_agents
+from ermas.training.placement import own_device
 from ermas_envs.device import Device
 
 Pair = tuple[Job, Config]
@@ -34,7 +35,7 @@ def check_together(pairs: Sequence[Pair], workspace: Workspace) -> list[list[Che
     for job, config in pairs:
         if _recorded(job, config) is None:
             groups[batch_key(config, Start()), _clock(job.config)].append((job, config))
-    device, batches = workspace.options.device, []
+    device, batches = own_device(workspace.options), []
     for group in groups.values():
         size = batch_size(group[0][1], device)
         batches += [group[first : first + size] for first in range(0, len(group), size)]
