@@ -12,7 +12,7 @@ from ermas.experiments.evaluation.bench import Changes
 from ermas.experiments.evaluation.planners import Location
 from ermas.experiments.train import Source
 from ermas.export.in_torch import TorchNetwork
-from ermas.export.observations import Rows, read_observation
+from ermas.export.observations import OwnSpaces, Rows, read_observation
 from ermas.export.policy import Policy, find_policy
 from ermas_envs.errors import InputError
 
@@ -23,21 +23,26 @@ def load_planner(
     source: Location,
     *,
     seed: int | None = None,
+    spaces: tuple[Any, Any] | None = None,
     config: Source | None = None,
     overrides: Changes = (),
 ) -> "TrainedPlanner":
     """The planner of a run, a checkpoint or a weight file, on the CPU. `seed` fixes its draws.
 
+    With `spaces`, the planner's observation and action spaces in a user's own environment, it
+    takes and gives that environment's values, one at a time.
+
     Published weight files, "uniform" and "constant:K" need `config`, which says what the game is.
     """
-    return TrainedPlanner(find_policy(source, config, overrides), seed)
+    return TrainedPlanner(find_policy(source, config, overrides), seed, spaces)
 
 
 class TrainedPlanner:
     """Call `reset` when an episode starts, and `act` on each of its steps."""
 
-    def __init__(self, policy: Policy, seed: int | None = None):
+    def __init__(self, policy: Policy, seed: int | None = None, spaces: Any = None):
         self._policy, self._role, self._network = policy, policy.role, TorchNetwork(policy)
+        self._spaces = None if spaces is None else OwnSpaces(policy.role, spaces)
         try:
             self._generator = np.random.default_rng(seed)
         except (TypeError, ValueError):
@@ -67,7 +72,7 @@ class TrainedPlanner:
         `observation` is a dict of fields, a flat array, or a batch of either. Between decisions the
         action is 0. `decides` says whether this step is one; by default the mask tells.
         """
-        rows = read_observation(self._role, observation, mask)
+        rows = self._read(observation, mask)
         heads, memory = self._think(rows)
         deciding = self._deciding(heads, rows, decides)
         if memory is not None:
@@ -77,6 +82,8 @@ class TrainedPlanner:
             scores = logits[deciding]
             noise = 0.0 if greedy else self._generator.gumbel(size=scores.shape)
             actions[deciding, head] = (scores + noise).argmax(axis=1)
+        if self._spaces is not None:
+            return self._spaces.action(actions[0].tolist())
         chosen = actions[:, 0] if len(heads) == 1 else actions
         if rows.features.ndim > 1:
             return chosen
@@ -84,9 +91,14 @@ class TrainedPlanner:
 
     def probabilities(self, observation: Any, mask: Any = None) -> NDArray[np.float64]:
         """What `act` would draw from, with the heads end to end. The memory does not advance."""
-        rows = read_observation(self._role, observation, mask)
+        rows = self._read(observation, mask)
         joined = np.concatenate([softmax(head, axis=1) for head in self._think(rows)[0]], axis=1)
         return joined.reshape(*rows.features.shape[:-1], self._role.logits)
+
+    def _read(self, observation: Any, mask: Any) -> Rows:
+        if self._spaces is not None:
+            observation, mask = self._spaces.translate(observation, mask)
+        return read_observation(self._role, observation, mask)
 
     def _think(self, rows: Rows) -> tuple[list[NDArray[np.float64]], NDArray[np.float32] | None]:
         """Each head's masked logits, and the memory after this step."""

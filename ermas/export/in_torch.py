@@ -54,7 +54,7 @@ class TorchNetwork(torch.nn.Module):
         return inputs.new_zeros(inputs.shape[0], width)
 
     def reshape(self, inputs: Tensor, shape: Sequence[int]) -> Tensor:
-        return inputs.flatten(1).unflatten(1, shape)
+        return torch.unflatten(inputs.flatten(1), 1, shape)
 
     def channels_last(self, images: Tensor) -> Tensor:
         return images.movedim(1, 3)

@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 from ermas_envs.adapters.spaces import MASK
 from ermas_envs.errors import InputError
+from ermas_envs.external.faults import UnsupportedError
+from ermas_envs.external.seats import Player, Seat, role_of
 from ermas_envs.protocol import Role
 
 
@@ -18,6 +20,40 @@ class Rows(NamedTuple):
     """[batch, role.features]"""
     mask: NDArray[np.bool_] | None
     """[batch, role.logits]"""
+
+
+class OwnSpaces:
+    """Translates for a user's own environment, with the code that did so in training."""
+
+    def __init__(self, role: Role, spaces: Any):
+        if not isinstance(spaces, tuple | list) or len(spaces) != 2:
+            raise InputError("spaces: give the planner's (observation_space, action_space).")
+        try:
+            player = Player("the planner", *spaces)
+        except UnsupportedError as error:
+            raise InputError(f"spaces: {error}") from error
+        given, needed = (
+            ({field.name: field.shape for field in each.fields}, each.heads)
+            for each in (role_of([player]), role)
+        )
+        if given != needed:
+            raise InputError(
+                f"spaces: they have the fields and action heads {given}, but this planner has "
+                f"{needed}. Give the planner's spaces in the game that it was trained on."
+            )
+        self._arrays = np.zeros(role.features, np.float32), np.zeros(role.logits, np.uint8)
+        self._seat = Seat(player, role, *self._arrays)
+
+    def translate(self, observation: Any, mask: Any) -> tuple[NDArray[Any], NDArray[Any]]:
+        """The flat features and mask."""
+        try:
+            self._seat.see(observation, {MASK: mask})
+        except UnsupportedError as error:
+            raise InputError(f"observation: {error}") from error
+        return self._arrays
+
+    def action(self, choices: list[int]) -> Any:
+        return self._seat.action(choices)
 
 
 def read_observation(role: Role, observation: Any, mask: Any = None) -> Rows:

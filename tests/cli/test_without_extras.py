@@ -40,6 +40,8 @@ HINTS = {
     "export run --format keras": '".[tf]"',
     "export run --format saved_model": '".[tf]"',
     "train --run-dir other --use-tensorboard": "tensorboard",
+    "train --run-dir other --engine rllib": '".[ray]"',
+    "train --run-dir other --ray": '".[ray]"',
 }
 
 

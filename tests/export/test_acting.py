@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
+from gymnasium import spaces
 from scipy.special import softmax
-from support.exported_planners import CASES, PERIOD, random_features, save_planner
+from support.exported_planners import CASES, PERIOD, network, random_features, save_planner
 from support.runs import values
 
 import ermas
@@ -165,3 +166,45 @@ def test_a_planner_that_comes_with_the_package_loads_by_name(tmp_path, monkeypat
         found = ermas.load_planner(name).probabilities([0, 0, 0, 0])
         np.testing.assert_allclose(found, expected, atol=1e-6)
     assert caplog.text.count("Using the first") == 1
+
+
+OWN_GAME = """
+from gymnasium import spaces
+from pettingzoo import ParallelEnv
+
+class Shop(ParallelEnv):
+    possible_agents = agents = ["buyer", "p"]
+
+    def observation_space(self, agent):
+        stock = spaces.Dict({"level": spaces.Box(0, 9, (2,))})
+        return spaces.Dict({"day": spaces.Discrete(3, start=1), "stock": stock})
+
+    def action_space(self, agent):
+        return spaces.Discrete(3, start=5)
+
+    def reset(self, seed=None, options=None):
+        seen = {"day": 1, "stock": {"level": [0.0, 0.0]}}
+        return dict.fromkeys(self.agents, seen), {agent: {} for agent in self.agents}
+
+    def step(self, actions):
+        results = (dict.fromkeys(self.agents, value) for value in (0.0, True, False, {}))
+        return self.reset()[0], *results
+"""
+
+
+def test_with_its_spaces_a_planner_takes_and_gives_a_users_own_values(tmp_path):
+    (tmp_path / "export_shop.py").write_text(OWN_GAME)
+    game = {"env.factory": f"{tmp_path / 'export_shop.py'}:Shop", "env.episode_length": 1}
+    saved = save_planner(tmp_path, game | network("ppo_linear"))
+    stock = spaces.Dict({"level": spaces.Box(0, 9, (2,))})
+    seen = spaces.Dict({"day": spaces.Discrete(3, start=1), "stock": stock})
+    planner = ermas.load_planner(saved.path, spaces=(seen, spaces.Discrete(3, start=5)))
+    observation = {"day": 2, "stock": {"level": [0.5, 1.5]}}
+    logits = saved.logits(np.array([[[0, 1, 0, 0.5, 1.5]]], np.float32))[0, 0]
+    np.testing.assert_allclose(planner.probabilities(observation), softmax(logits), atol=1e-6)
+    assert planner.act(observation, greedy=True) == 5 + logits.argmax()
+    assert planner.act(observation, logits == logits.min()) == 5 + logits.argmin()
+    with pytest.raises(ermas.InputError, match="day does not fit its space"):
+        planner.act(observation | {"day": 0})
+    with pytest.raises(ermas.InputError, match="game that it was trained on"):
+        ermas.load_planner(saved.path, spaces=(stock, spaces.Discrete(3)))
