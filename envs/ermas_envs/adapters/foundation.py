@@ -10,6 +10,7 @@ from pettingzoo import ParallelEnv
 from ermas_envs.errors import InputError
 
 PACKAGE, PLANNER, COLLATED = "ai_economist", "p", "a"
+FACTORY = f"{PACKAGE}.foundation:make_env_instance"
 INSTALL = "pip install --no-deps ai-economist==1.7.1 pycryptodome GPUtil"
 _COUNTERS = ("_completions", "_auto_warmup_integrator")
 """What Foundation's annealing schedules read."""

@@ -57,6 +57,8 @@ class Factory:
         return sorted(files)
 
     def _function(self) -> Callable[..., Any]:
+        if self.name == foundation.FACTORY:
+            return lambda **section: foundation.make_scenario(section)
         module_name, _, attribute = self.name.rpartition(":")
         module = _import(module_name, self.file)
         with sheltered(), blaming(f"importing {self.name}"):
@@ -127,8 +129,6 @@ def _is_importable_as(name: str, path: Path) -> bool:
 def _import(module: str, file: str | None) -> ModuleType:
     find = within(Path.cwd())
     path = (file and find(file)) or module_file(module, find)
-    if module.partition(".")[0] == foundation.PACKAGE:
-        foundation.allow_new_numpy()
     with sheltered(), GlobalGenerators(), blaming(f"importing {module}"):
         try:
             return _import_file(module, path) if path else import_module(module)

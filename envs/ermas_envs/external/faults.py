@@ -31,10 +31,12 @@ def blaming(action: str) -> Iterator[None]:
 
 
 def raised(action: str, error: BaseException) -> UnsupportedError:
+    if isinstance(error, InputError):
+        return UnsupportedError(str(error))
     last = traceback.extract_tb(error.__traceback__)[-1]
     is_theirs = not last.filename.startswith((_OURS, "<frozen"))
     place = f" at {last.filename}:{last.lineno}" if is_theirs else ""
-    text = " ".join(str(error).split()).rstrip(".")
+    text = " ".join((str(error) or last.line or "").split()).rstrip(".")
     return UnsupportedError(f"{action} raised {type(error).__name__}{place}{text and ': '}{text}.")
 
 
