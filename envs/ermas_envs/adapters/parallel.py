@@ -9,10 +9,11 @@ from gymnasium.spaces import Space
 from pettingzoo import ParallelEnv
 
 from ermas_envs.adapters import spaces
-from ermas_envs.adapters.sections import checked_settings
+from ermas_envs.adapters.sections import checked_settings, checked_task
 from ermas_envs.device import CPU
 from ermas_envs.errors import InputError
 from ermas_envs.protocol import GameSettings, Role
+from ermas_envs.tasks import task_values
 
 PLANNER = "p"
 
@@ -25,13 +26,13 @@ def parallel_env(env_section: Mapping[str, Any]) -> "GameEnv":
 
 
 class GameEnv(ParallelEnv):  # type: ignore[misc]
-    """One environment. Every player stays until the episode ends, and then all terminate."""
+    """One environment. Every player who is present stays until the episode ends."""
 
     metadata = {"name": "ermas_v0", "render_modes": [], "is_parallelizable": True}  # noqa: RUF012
     render_mode = None
 
     def __init__(self, settings: GameSettings):
-        self.settings = settings
+        self.settings = self._task = settings
         spec = settings.spec()
         self.episode_length = spec.episode_length
         self._roles: dict[str, Role] = {str(agent): spec.agent for agent in range(spec.n_agents)}
@@ -53,6 +54,14 @@ class GameEnv(ParallelEnv):  # type: ignore[misc]
     def action_space(self, agent: str) -> Space[Any]:
         return self.action_spaces[agent]
 
+    def set_task(self, task: Mapping[str, Any]) -> None:
+        """From the next `reset` on, play with these changes to the section that built the game."""
+        self._task = checked_task(self.settings, task)
+
+    def get_task(self) -> dict[str, Any]:
+        """Each key that a task may change, with its value in the next episode."""
+        return task_values(self._task)
+
     def reset(
         self, seed: int | None = None, options: Mapping[str, Any] | None = None
     ) -> tuple[ByPlayer, ByPlayer]:
@@ -62,12 +71,15 @@ class GameEnv(ParallelEnv):  # type: ignore[misc]
                 raise InputError(f"seed is {seed!r}. Give an integer, 0 or more, or None.")
             self._seeds = np.random.default_rng(seed)
             self._game.load_state(self._first_state)
+        if self._game.get_task() != (self._task,):
+            self._game.set_task([self._task])
+            self._finished = False
         if seed is None and self._finished:
             self._game.restart()
             self._finished = False
         else:
             self._begin()
-        self.agents = list(self.possible_agents)
+        self.agents = self._present()
         return self._observations(), self._infos()
 
     def step(
@@ -79,8 +91,9 @@ class GameEnv(ParallelEnv):  # type: ignore[misc]
         *agents, planner = self._choices(actions)
         self._game.step(np.array([agents], np.int32), np.array([[planner]], np.int32))
         self._finished = bool(self._game.done[0])
-        players = self.possible_agents
-        rewards = dict(zip(players, self._game.rewards[0].tolist(), strict=True))
+        players = self._present()
+        paid = dict(zip(self.possible_agents, self._game.rewards[0].tolist(), strict=True))
+        rewards = {player: paid[player] for player in players}
         if self._finished:
             self.agents = []
         ended, truncated = dict.fromkeys(players, self._finished), dict.fromkeys(players, False)
@@ -94,13 +107,17 @@ class GameEnv(ParallelEnv):  # type: ignore[misc]
         self._game.reset(self._seeds.integers(2**63, size=1))
         self._finished = False
 
+    def _present(self) -> list[str]:
+        return [*self.possible_agents[: self._game.get_task()[0].agents_present()], PLANNER]
+
     def _deciding(self) -> dict[str, bool]:
         deciding = dict(zip(self._roles, map(bool, self._game.active[0]), strict=True))
         deciding[PLANNER] &= bool(self._game.planner_acts)
         return deciding
 
     def _infos(self) -> ByPlayer:
-        return {player: {"decides": decides} for player, decides in self._deciding().items()}
+        deciding = self._deciding()
+        return {player: {"decides": deciding[player]} for player in self._present()}
 
     def _choices(self, actions: Mapping[str, Any]) -> list[list[int]]:
         """Every player's checked action, with zeros for those who need none."""
@@ -125,14 +142,15 @@ class GameEnv(ParallelEnv):  # type: ignore[misc]
             for observed in (self._game.observe("agent"), self._game.observe("planner"))
             for seat, features in enumerate(observed.features[0])
         ]
-        pairs = zip(self._roles.items(), seats, strict=True)
-        return {player: spaces.by_field(role, *seat) for (player, role), seat in pairs}
+        seen = dict(zip(self._roles, seats, strict=True))
+        return {name: spaces.by_field(self._roles[name], *seen[name]) for name in self._present()}
 
     def __getstate__(self) -> dict[str, Any]:
         """A game's arrays may be views of each other, so copies go through its state."""
-        return self.__dict__ | {"_game": self._game.state()}
+        return self.__dict__ | {"_game": (self._game.get_task(), self._game.state())}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
-        self._game = self.settings.game_class()([self.settings], 1, CPU)
-        self._game.load_state(state["_game"])
+        task, arrays = state["_game"]
+        self._game = self.settings.game_class()(task, 1, CPU)
+        self._game.load_state(arrays)

@@ -47,12 +47,26 @@ class GameWrapper(MultiAgentEnv):  # type: ignore[misc]
     def reset(
         self, *, seed: int | None = None, options: Mapping[str, Any] | None = None
     ) -> tuple[ByPlayer, ByPlayer]:
-        return self.env.reset(seed, options)
+        observations, infos = self.env.reset(seed, options)
+        self.agents = list(observations)
+        return observations, infos
 
     def step(self, action_dict: Mapping[str, Any]) -> tuple[ByPlayer, ...]:
         observations, rewards, terminated, truncated, infos = self.env.step(action_dict)
         terminated["__all__"], truncated["__all__"] = not self.env.agents, False
         return observations, rewards, terminated, truncated, infos
+
+    def set_task(self, task: Mapping[str, Any]) -> None:
+        """From the next `reset` on, play with these changes to `env_config_dict`."""
+        self._own_game().set_task(task)
+
+    def get_task(self) -> dict[str, Any]:
+        return self._own_game().get_task()
+
+    def _own_game(self) -> GameEnv:
+        if not isinstance(self.env, GameEnv):
+            raise InputError("Foundation cannot change its task. Use AIEnvWrapper.")
+        return self.env
 
     def metrics(self) -> dict[str, float]:
         """The game's own figures for the latest finished episode."""

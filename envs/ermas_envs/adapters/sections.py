@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from ermas_envs.errors import InputError
 from ermas_envs.protocol import GameSettings, SettingError
 from ermas_envs.registry import game_name, parse_settings, settings_class
+from ermas_envs.tasks import task_of
 
 
 def checked_settings(section: object, implied_game: str | None = None) -> GameSettings:
@@ -35,6 +36,18 @@ def checked_settings(section: object, implied_game: str | None = None) -> GameSe
     for notice in settings.notices():
         warnings.warn(notice, stacklevel=3)
     return settings
+
+
+def checked_task(settings: GameSettings, changes: object) -> GameSettings:
+    """`settings` with changes that a game which is already built can take up."""
+    if not isinstance(changes, Mapping):
+        raise InputError(f"task: expected a mapping of keys of env, not {changes!r}.")
+    try:
+        return task_of(settings, changes)
+    except SettingError as error:
+        raise InputError(f"{_dotted(error.key)}: {error}") from None
+    except ValidationError as error:
+        raise InputError(_first_problem(error, type(settings).model_fields)) from None
 
 
 def _existing_file(name: str) -> Path | None:

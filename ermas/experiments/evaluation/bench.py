@@ -26,7 +26,7 @@ Changes = Sequence[str] | Mapping[str, Any]
 
 
 def last_stage(config: Config) -> Config:
-    return stage_configs(config)[-1][1] if config.stages else config
+    return (stage_configs(config)[-1][1] if config.stages else config).plain_run()
 
 
 def bench_of(config: Config, keep_agents: bool = False) -> Config:
@@ -78,7 +78,8 @@ def give_other_agents(first: Config, second: Config) -> bool:
 
 
 def is_fixed(key: str) -> bool:
-    return key in FIXED or key in LEARNED_POLICY or key.startswith(("planner_policy.", "stages."))
+    sections = ("planner_policy.", "stages.", "curriculum", "pbt.")
+    return key in FIXED or key in LEARNED_POLICY or key.startswith(sections)
 
 
 def _switched_off(given: Loaded, bench: Config) -> list[str]:

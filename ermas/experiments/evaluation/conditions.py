@@ -38,7 +38,7 @@ class Condition:
 
 def parse_conditions(against: Against, bench: Config) -> list[Condition]:
     """Nominal, and then each value once, in the order given."""
-    known = values_of(bench)
+    known = dict.fromkeys(f"env.{key}" for key in bench.env.task_keys()) | values_of(bench)
     found = {Condition(): bench}
     for key, values in _assignments(against):
         dotted = _dotted_key(key, [*known, *unset_keys(bench)])
