@@ -291,7 +291,7 @@ def test_gain_in_the_worst_case_is_paired_by_seed_and_given_in_per_cent():
     *_, robust = tables.headline_tables(rows)
     *names, gain, percent, ahead = robust.rows[1]
     assert names == ["ermas", "ppo", "worst case"] and ahead == "3 of 3"
-    for text, values in [(gain, [100, 100, 140]), (percent, [12.5, 100 / 9, 20])]:
+    for text, values in [(gain, [100, 100, 140]), (percent, [100 / 8, 100 / 8, 140 / 8])]:
         mean, margin = map(float, text.split(" ± "))
         assert mean == pytest.approx(statistics.fmean(values), abs=0.5)
         assert margin == pytest.approx(stats.t.ppf(0.975, 2) * stats.sem(values), abs=0.5)

@@ -113,7 +113,7 @@ budgets:
     config:
       env: {episode_length: 400}
       trainer: {num_workers: 16, train_batch_size: 6400, evaluation_num_episodes: 8}
-    phase_one: {general: {episodes: 960}}
+    phase_one: {general: {episodes: 960}, env: {energy_warmup_constant: 30}}
     adaptation: {general: {episodes: 128}}
     planner: {config: {general: {episodes: 512}}}
     fine_tuning: {general: {episodes: 128}}

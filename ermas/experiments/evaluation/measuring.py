@@ -76,7 +76,7 @@ def _figures(job: Job, outcome: Outcome) -> Row:
         for key, value in outcome.summary.items()
         if key.startswith("evaluation/")
     }
-    returns = [final.pop(f"agent_{agent}") for agent in range(job.config.env.spec().n_agents)]
+    returns = [final.pop(f"agent_{agent}") for agent in range(job.config.env.agents_present())]
     figures: dict[str, Any] = {"planner_return": final.pop("planner")}
     figures["agent_return"] = sum(returns) / len(returns)
     return figures | {"steps": outcome.summary["timesteps_total"]} | final

@@ -70,7 +70,7 @@ def procedure(plan: Plan, audit: EstimatedAudit, winners: Mapping[str, Candidate
         f"for every method. A result is the mean of {bench.trainer.evaluation_num_episodes} "
         "further episodes, with uncapped taxes, labour at full cost and Saez past its warm-up.",
         "Productivity is the sum of the agents' coin. A worst case is one seed's lowest result "
-        "over the nominal and the test conditions. Per cents are means of each seed's ratio.",
+        "over the nominal and the test conditions. A gain in % is relative to the other's mean.",
     ]
     if plan.validation_seeds:
         sentences.append(
@@ -82,7 +82,7 @@ def procedure(plan: Plan, audit: EstimatedAudit, winners: Mapping[str, Candidate
         sentences.append(f"These train on test conditions, and do not compete: {listed(oracles)}.")
     if audit.methods:
         sentences.append(
-            f"The audit takes seeds {span(audit.seeds)}. From the nominal test agents, adversaries "
+            f"Audited seeds: {span(audit.seeds)}. From the nominal test agents, adversaries "
             f"train for {planner_steps(audit.example):,} steps at each ε. Each team is checked by "
             f"probes of {preset.audit.probe_iterations} iterations and by "
             f"{preset.audit.check_episodes} episodes, and counts if its regret's whole interval is "

@@ -1,6 +1,7 @@
 """The tables of the tax figure, from the rows of its CSV files."""
 
 from collections.abc import Sequence
+from statistics import fmean
 
 from ermas.experiments.evaluation.conditions import NOMINAL
 from ermas.experiments.evaluation.games import FORMULAS
@@ -76,11 +77,13 @@ def _means(rows: Sequence[Row], lines: Lines, column: str) -> Table:
 
 
 def _paired(own: BySeed, other: BySeed) -> list[str]:
-    """The difference, that as a share of each seed's `other`, and how many seeds are ahead."""
-    gaps = differences(own, other)
-    shares = {seed: 100 * gap / abs(other[seed]) for seed, gap in gaps.items() if other[seed]}
+    """The difference, that as a share of the mean of `other`, and how many seeds are ahead."""
+    if not (gaps := differences(own, other)):
+        return []
+    scale = abs(fmean(other[seed] for seed in gaps))
+    shares = {seed: 100 * gap / scale for seed, gap in gaps.items() if scale}
     ahead = f"{sum(gap > 0 for gap in gaps.values())} of {len(gaps)}"
-    return [mean_text(gaps, "+"), mean_text(shares, "+"), ahead] if gaps else []
+    return [mean_text(gaps, "+"), mean_text(shares, "+"), ahead]
 
 
 def _compared(
