@@ -8,6 +8,7 @@ from ermas.config.schema import WEIGHT_KEYS
 from ermas.engine.assembly import is_fused
 from ermas.engine.footprint import device_bytes, run_bytes
 from ermas.engine.interface import Start
+from ermas.training.curriculum import follows_a_metric
 from ermas_envs.device import Device
 from ermas_envs.protocol import SettingError
 
@@ -33,6 +34,7 @@ def batch_key(config: Config, start: Start) -> Hashable:
     }
     for section in ("agent_policy", "planner_policy"):
         shared[section] = {key: values[section].get(key) for key in _POLICY_SHAPE}
+    shared |= {section: values.get(section) for section in ("curriculum", "pbt")}
     every_step = start.planner is not None and start.planner.description["every_step"]
     fresh_agents = config.general.restore_tf_weights_agents is None, start.agents is None
     return json.dumps(shared), config.env.batch_key(), fresh_agents, every_step
@@ -54,8 +56,10 @@ def batch_size(config: Config, device: Device, engine: str = "native") -> int:
 
     On the CPU, torch's sums depend on what else is in the batch, and large networks gain nothing
     from company. So there only fused runs share, and a run's result is the same alone or not.
-    RLlib gains nothing from company either.
+    RLlib gains nothing from company either. A population fills an engine by itself.
     """
+    if config.pbt or follows_a_metric(config):
+        return 1
     if engine != "native" or not (device.is_cuda or is_fused(config)):
         return 1
     fitting = int(MEMORY_SHARE / 2 * device_bytes(device)) // run_bytes(config, device)

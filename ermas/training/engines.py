@@ -24,7 +24,6 @@ RLLIB_COPIES = 5
 """RLlib copies a batch several times on its way from episodes to minibatches."""
 
 _RLLIB_NEEDS = ("ray", "tree")
-_NATIVE_ONLY = ("pbt", "curriculum")
 
 
 def device_name(engine: str, device: str) -> str:
@@ -63,9 +62,8 @@ def _check_rllib(config: Config, options: Options) -> None:
         raise InputError('--engine rllib needs RLlib. In the clone, run: pip install ".[ray]"')
     if options.device.is_cuda:
         raise InputError("--engine rllib runs on the CPU. Pass --device cpu, or --engine native.")
-    for section in _NATIVE_ONLY:
-        if getattr(config, section, None):
-            raise SettingError(section, "needs --engine native. Use that, or remove this section.")
+    if config.pbt:
+        raise SettingError("pbt", "needs --engine native. Use that, or remove this section.")
     check_memory(config, options.device, RLLIB_COPIES)
 
 

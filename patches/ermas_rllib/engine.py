@@ -34,16 +34,16 @@ _LOGGED = ("lr", "entropy_coeff", "kl_coeff")
 
 
 class RllibEngine:
-    """See `Engine` for the methods. It trains one run, with a module for each policy and probe.
+    """See `CurriculumEngine` for the methods. It trains one run.
 
-    A seed gives the same games, first weights and random draws as on the native engine.
+    Each policy and probe is a module. A seed gives the same games, first weights and random
+    draws as on the native engine.
     """
 
     def __init__(self, configs: Sequence[Config], starts: Sequence[Start]):
         (self.config,), (start,) = configs, starts
         self.layout = layout = Layout(self.config, 1)
-        env = self.config.env.stretched(self.config.schedule_stretch)
-        self._settings = [env.for_team(int(seed)) for seed in self._team_seeds(Stream.TEAM_GAME)]
+        self._settings = self._for_teams(self.config.env)
         every_step = start.planner is not None and start.planner.description["every_step"]
         self.algorithm = build_algorithm(self.config, every_step)
         self.learner = self.algorithm.learner
@@ -55,14 +55,16 @@ class RllibEngine:
         for team in range(layout.teams):
             self.restart_team(team, 0)
         self.main = self._match(1, self.config.trainer.envs)
-        self.main.seat(layout.main(*(self._models[role].size > 0 for role in ROLES)))
-        self.main.reset(self._team_seeds(Stream.MAIN))
         self._matches = {"main": self.main}
         self._judges: dict[int, Match] = {}
-        if layout.probed:
-            self._matches["probes"] = probes = self._match(layout.probed, self.main.game.envs)
-            seeds = self._team_seeds(Stream.PROBES)[:, None]
-            probes.reset(derive(seeds, np.arange(layout.probed)).ravel())
+        self._begin(self._team_seeds(Stream.MAIN), self._team_seeds(Stream.PROBES))
+
+    def set_task(self, tasks: Sequence[GameSettings], key: int) -> None:
+        (task,) = tasks
+        self._settings, self._judges = self._for_teams(task), {}
+        self.layout.present = task.agents_present()
+        self.main.game.set_task(self._settings)
+        self._begin(*(derive(self._team_seeds(use), key) for use in (Stream.MAIN, Stream.PROBES)))
 
     def set_hyperparameter(self, role: RoleName, name: str, values: Floats) -> None:
         for slot in range(self.layout.count if role == "agent" else 1):
@@ -178,6 +180,18 @@ class RllibEngine:
         for name, match in self._matches.items():
             match.load_state(below(name, state))
         self._restored = state.get("restored_agents")
+
+    def _for_teams(self, game: GameSettings) -> list[GameSettings]:
+        stretched = game.stretched(self.config.schedule_stretch)
+        return [stretched.for_team(int(seed)) for seed in self._team_seeds(Stream.TEAM_GAME)]
+
+    def _begin(self, main_seeds: Integers, probe_seeds: Integers) -> None:
+        """Start new episodes, for the agents who are present and for their probes."""
+        self.main.seat(self.layout.main(*(model.size > 0 for model in self._models.values())))
+        self.main.reset(main_seeds)
+        if count := self.layout.probing:
+            self._matches["probes"] = probes = self._match(count, self.main.game.envs)
+            probes.reset(derive(probe_seeds[:, None], np.arange(count)).ravel())
 
     def _flat(self, role: RoleName, slot: int) -> torch.Tensor:
         """A module's weights, to read or to change in place."""
