@@ -28,9 +28,7 @@ def submit(
     ray: Any, needs: dict[str, Any], function: Callable[..., Any], argument: Any, *handles: Any
 ) -> Any:
     """Start `function(argument, *handles)` as a task. `handles` are Ray's own objects."""
-    # A process that has used a GPU keeps it, so only those on the CPU serve a second task.
-    calls = 1 if needs.get("num_gpus") else 0
-    task = ray.remote(max_retries=0, max_calls=calls, **needs)(_entrance())
+    task = ray.remote(max_retries=0, **needs)(_entrance())
     return task.remote(code_digest(), pickle.dumps((function, argument)), *handles)
 
 
@@ -55,6 +53,7 @@ def _entrance() -> Callable[..., tuple[str | None, Any]]:
         try:
             from ermas.cluster.calls import code_digest
             from ermas_envs.errors import InputError
+            from ermas_envs.protocol import SettingError
         except ImportError as error:
             return f"{place} lacks ermas, or has an old one ({error}). {advice}", None
         if (own := code_digest()) != digest:
@@ -62,7 +61,7 @@ def _entrance() -> Callable[..., tuple[str | None, Any]]:
         try:
             function, argument = pickle.loads(call)
             return None, function(argument, *handles)
-        except (InputError, ImportError) as error:
+        except (InputError, SettingError, ImportError) as error:
             return f"{place}: {error}", None
 
     return ermas_task

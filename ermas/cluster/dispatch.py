@@ -149,10 +149,10 @@ class _Dispatcher:
                 if self._mailbox is None:
                     self._mailbox = _open_mailbox(self._ray)
                 number, needs = next(self._numbers), attempt.needs
-                parcel = pack(number, attempt.groups, self._options, needs.cpus)
-                attempt.task = submit(
-                    self._ray, needs.options(), train_parcel, parcel, self._mailbox
-                )
+                parcel = pack(number, attempt.groups, self._options, needs)
+                # A user's modules cannot be unloaded, so their process serves no other batch.
+                asked = needs.options(reusable=not parcel.imports_users_code)
+                attempt.task = submit(self._ray, asked, train_parcel, parcel, self._mailbox)
                 self._attempts[number] = attempt
                 stack.pop_all()
                 return

@@ -21,14 +21,17 @@ class Needs:
     cpus: int = 1
     gpus: float = 0.0
     memory: int = 0
+    threads: int = 1
+    """For torch and Numba. Environments that step in actors may use more of the CPUs."""
 
     def __str__(self) -> str:
-        return f"{self.cpus} CPU{'s' * (self.cpus != 1)}" + f" and {self.gpus:g} GPU" * bool(
-            self.gpus
-        )
+        cpus = "1 CPU" if self.cpus == 1 else f"{self.cpus} CPUs"
+        return f"{cpus} and {self.gpus:g} GPU" if self.gpus else cpus
 
-    def options(self) -> dict[str, Any]:
-        return {"num_cpus": self.cpus, "num_gpus": self.gpus, "memory": self.memory or None}
+    def options(self, reusable: bool = True) -> dict[str, Any]:
+        """For `ray.remote`. A process that has used a GPU keeps it, so it is never reused."""
+        asked = {"num_cpus": self.cpus, "num_gpus": self.gpus, "memory": self.memory or None}
+        return asked | {"max_calls": 0 if reusable and not self.gpus else 1}
 
     def times_in(self, node: Node) -> int:
         asked = {"CPU": self.cpus, "GPU": self.gpus, "memory": self.memory}
@@ -40,6 +43,8 @@ class Cluster:
     ray: Any
     """The module, connected."""
     settings: RaySettings
+    is_private: bool = False
+    """Whether we started it, so that its workers see this machine's files."""
 
     def nodes(self, needs: Needs | None = None) -> list[Node]:
         """The resources of each living node, or of each that is large enough for `needs`."""

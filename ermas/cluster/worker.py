@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 import numba
 import torch
 
+from ermas.cluster.environments import environments_in_actors
 from ermas.cluster.parcels import PackedRun, Parcel, config_here, unpack_files
 from ermas.runs.checkpoints import Checkpoint
 from ermas.runs.directory import RunDirectory
@@ -81,10 +82,14 @@ class RelayedDirectory(RunDirectory):
 def train_parcel(parcel: Parcel, mailbox: Any) -> dict[Path, str]:
     """The error of each run that diverged."""
     outbox, errors = Outbox(mailbox, parcel.number), {}
-    numba.set_num_threads(min(parcel.cpus, numba.config.NUMBA_NUM_THREADS))
-    torch.set_num_threads(parcel.cpus)
-    with tempfile.TemporaryDirectory(prefix="ermas-batch-") as scratch:
-        copies = unpack_files(parcel, Path(scratch, "inputs"))
+    numba.set_num_threads(min(parcel.needs.threads, numba.config.NUMBA_NUM_THREADS))
+    torch.set_num_threads(parcel.needs.threads)
+    with (
+        tempfile.TemporaryDirectory(prefix="ermas-batch-") as scratch,
+        environments_in_actors(parcel.needs.cpus),
+    ):
+        inputs = Path(scratch, "inputs")
+        copies = None if parcel.files is None else unpack_files(parcel.files, inputs)
         for number, group in enumerate(parcel.groups):
             runs = [
                 OpenRun(

@@ -6,8 +6,9 @@ from dataclasses import replace
 
 from ermas.cluster.connection import connected
 from ermas.cluster.devices import worker_device
+from ermas.cluster.local import import_ray
 from ermas.cluster.resources import Cluster
-from ermas.cluster.settings import Ray, ray_settings
+from ermas.cluster.settings import LOCAL, Ray, ray_settings
 from ermas.engine.devices import choose_device
 from ermas.training.jobs import Options
 from ermas_envs.device import CPU, Device
@@ -25,8 +26,9 @@ def placed(options: Options, device: str, ray: Ray) -> Iterator[Options]:
         choose_device(device)  # Refuses an unknown name before Ray starts.
         if settings.gpus:
             raise InputError("--ray-gpus: does not go with --device cpu. Leave one out.")
+    is_private = settings.address == LOCAL and not import_ray().is_initialized()
     with connected(settings.address) as module:
-        cluster = Cluster(module, settings)
+        cluster = Cluster(module, settings, is_private)
         yield replace(options, device=worker_device(cluster, device), cluster=cluster)
 
 

@@ -1,0 +1,125 @@
+"""Step slow Python environments in Ray actors, beside the task that trains on them."""
+
+import itertools
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ermas.cluster.local import import_ray
+from ermas_envs.errors import InputError
+from ermas_envs.external.episodes import Recipe
+from ermas_envs.external.stepping import Call, EnvironmentList, hosted_by, in_this_process, joined
+
+SLOW_SECONDS = 0.004
+"""A game whose environments all step in less than this gains nothing from a call to actors."""
+TIMED_STEPS = 4
+
+
+class EnvironmentActor:
+    """Holds its part of each game's environments."""
+
+    def __init__(self) -> None:
+        self._lists: dict[int, EnvironmentList] = {}
+
+    def build(self, game: int, recipes: Sequence[Recipe]) -> None:
+        self._lists[game] = EnvironmentList(recipes)
+
+    def call(self, game: int, method: str, *arguments: Any) -> Any:
+        return self._lists[game].call(method, *arguments)
+
+    def keep_only(self, games: list[int]) -> None:
+        for game in self._lists.keys() - games:
+            self._lists.pop(game).call("close")
+
+
+class _Pool:
+    """The actors use the CPUs that their task holds, so they never wait for a place."""
+
+    def __init__(self, size: int):
+        self._ray, self._size = import_ray(), size
+        self._actors: list[Any] = []
+        self._parts: dict[int, list[slice]] = {}
+        self._numbers = itertools.count()
+        self._seconds: dict[Any, float] = {}
+
+    def host(self, recipes: Sequence[Recipe]) -> Call:
+        count, factory = min(self._size, len(recipes)), recipes[0].factory
+        if count > 1 and factory not in self._seconds:
+            self._seconds[factory] = seconds_per_step(recipes[0])
+        if count < 2 or len(recipes) * self._seconds[factory] < SLOW_SECONDS:
+            return in_this_process(recipes)
+        self._close_dropped()
+        self._actors += [self._new_actor() for _ in range(count - len(self._actors))]
+        game, ends = next(self._numbers), [len(recipes) * k // count for k in range(count + 1)]
+        self._parts[game] = [slice(*pair) for pair in itertools.pairwise(ends)]
+        self._get([actor.build.remote(game, recipes[part]) for actor, part in self._shares(game)])
+        return partial(self._call, game)
+
+    def close(self) -> None:
+        self._parts.clear()
+        with suppress(self._ray.exceptions.RayError):
+            self._close_dropped(timeout=5.0)
+        for actor in self._actors:
+            self._ray.kill(actor)
+
+    def _call(self, game: int, method: str, *arguments: Any) -> Any:
+        if method == "close":  # From the garbage collector, which may be inside a call to Ray.
+            return self._parts.pop(game, None)
+        calls = [
+            actor.call.remote(game, method, *(argument[part] for argument in arguments))
+            for actor, part in self._shares(game)
+        ]
+        return joined(self._get(calls))
+
+    def _shares(self, game: int) -> Iterator[tuple[Any, slice]]:
+        return zip(self._actors, self._parts[game], strict=False)
+
+    def _close_dropped(self, timeout: float | None = None) -> None:
+        calls = [actor.keep_only.remote(list(self._parts)) for actor in self._actors]
+        self._ray.get(calls, timeout=timeout)
+
+    def _get(self, calls: list[Any]) -> Any:
+        try:
+            return self._ray.get(calls)
+        except self._ray.exceptions.RayTaskError as error:
+            raise error.cause if isinstance(error.cause, InputError) else error from None
+
+    def _new_actor(self) -> Any:
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+        node = self._ray.get_runtime_context().get_node_id()
+        here = NodeAffinitySchedulingStrategy(node, soft=False)
+        return self._ray.remote(num_cpus=0, scheduling_strategy=here)(EnvironmentActor).remote()
+
+
+def seconds_per_step(recipe: Recipe) -> float:
+    """Timed on a spare environment. One that refuses the first action counts as slow."""
+    spec, spare = recipe.spec, EnvironmentList([recipe])
+    agents = np.zeros((1, spec.n_agents, len(spec.agent.heads)), np.int64)
+    planner = np.zeros((1, 1, len(spec.planner.heads)), np.int64)
+    try:
+        spare.call("reset", np.zeros(1, np.int64))
+        started = time.perf_counter()
+        for _ in range(TIMED_STEPS):
+            spare.call("step", agents, planner)
+            spare.call("restart")
+        return (time.perf_counter() - started) / TIMED_STEPS
+    except InputError:
+        return SLOW_SECONDS
+    finally:
+        spare.call("close")
+
+
+@contextmanager
+def environments_in_actors(actors: int) -> Iterator[None]:
+    """For the games that are built inside this block. Where they step changes no result."""
+    pool = _Pool(actors)
+    try:
+        with hosted_by(pool.host):
+            yield
+    finally:
+        pool.close()

@@ -1,0 +1,144 @@
+"""`--ray` on the command line. The only servers are this file's own, on loopback."""
+
+import ipaddress
+import os
+import socket
+import sys
+import threading
+from pathlib import Path
+
+import psutil
+import pytest
+from support.runs import write_config
+
+from ermas import InputError
+from ermas.cli import main
+from ermas.cli.options import with_ray_address
+from ermas.cluster import calls, connection, resources
+from ermas.cluster.local import LAUNCHER_FILE, local_ray
+from ermas.training.jobs import Options
+from ermas.training.placement import placed
+
+
+@pytest.fixture
+def refusal(tmp_path, capsys):
+    def run(*arguments):
+        folder = write_config(tmp_path / "run")
+        with pytest.raises(SystemExit) as stop:
+            main(["--run-dir", str(folder), *arguments])
+        assert stop.value.code == 2
+        assert [path.name for path in folder.iterdir()] == ["config.yaml"]
+        (line,) = capsys.readouterr().err.splitlines()
+        return line
+
+    return run
+
+
+@pytest.fixture
+def port():
+    """Bound, so that nobody else takes it. It is closed until a test listens."""
+    with socket.socket() as server:
+        server.bind(("127.0.0.1", 0))
+        yield server, f"127.0.0.1:{server.getsockname()[1]}"
+
+
+@pytest.mark.parametrize(
+    ("given", "meant"),
+    [
+        ("train --ray", "train --ray=local"),
+        ("train --ray --seeds 2", "train --ray=local --seeds 2"),
+        ("train --ray head", "train --ray head"),
+        ("reproduce --ray fig3", "reproduce --ray=local fig3"),
+        ("reproduce --ray head:6379 fig3", "reproduce --ray head:6379 fig3"),
+        ("audit --ray constant:2", "audit --ray=local constant:2"),
+        ("audit --ray auto run", "audit --ray auto run"),
+    ],
+)
+def test_the_address_is_optional(given, meant):
+    assert with_ray_address(given.split()) == meant.split()
+
+
+@pytest.mark.parametrize("scheme", ["", "ray://"])
+def test_a_closed_port_is_refused(refusal, port, scheme):
+    message = refusal("--ray", scheme + port[1])
+    assert message.startswith(f"--ray {scheme}{port[1]}: cannot reach a Ray cluster there")
+    assert "connection refused" in message
+
+
+def test_a_server_that_never_answers_is_given_up(refusal, port, monkeypatch):
+    assert connection.SECONDS_TO_ANSWER <= 15
+    monkeypatch.setattr(connection, "SECONDS_TO_ANSWER", 0.3)
+    port[0].listen()
+    assert "cannot reach a Ray cluster there" in refusal("--ray", port[1])
+
+
+def test_a_web_server_is_not_taken_for_a_cluster(refusal, port):
+    def answer():
+        with port[0].accept()[0] as client:
+            client.recv(100)
+            client.sendall(b"HTTP/1.1 400 Bad Request\r\n\r\n")
+
+    port[0].listen()
+    threading.Thread(target=answer, daemon=True).start()
+    assert "another service answers" in refusal("--ray", port[1])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--ray", "127.0.0.1"], "is not an address"),
+        (["--ray", "127.0.0.1:99999"], "is not an address"),
+        (["--ray", "http://127.0.0.1:9"], "is not an address"),
+        (["--ray="], "is not an address"),
+        (["--ray-cpus", "2"], "applies only with --ray"),
+        (["--ray", "--ray-cpus", "0"], "1 or more"),
+        (["--ray", "--ray-gpus", "2"], "from 0.01 to 1"),
+        (["--ray", "--ray-gpus", "nan"], "from 0.01 to 1"),
+        (["--ray", "--ray-retries", "-1"], "0 or more"),
+        (["--ray", "--ray-gpus", "1", "--device", "cpu"], "does not go with --device cpu"),
+        (["--ray", "--device", "tpu"], "there is no device"),
+    ],
+)
+def test_bad_options_are_refused_before_ray_starts(refusal, arguments, message):
+    assert message in refusal(*arguments)
+
+
+def test_without_ray_one_line_says_how_to_install_it(refusal, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    assert 'pip install ".[ray]"' in refusal("--ray")
+
+
+def test_a_worker_without_ermas_says_so(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ermas.cluster.calls", None)
+    refused, _ = calls._entrance()("digest", b"")
+    assert "lacks ermas" in refused
+
+
+@pytest.mark.slow
+def test_a_private_ray_listens_only_on_loopback_and_ends_with_its_block(
+    tmp_path, monkeypatch, caplog
+):
+    before, home = set(psutil.Process().children(recursive=True)), os.environ["HOME"]
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    with local_ray(num_cpus=1, num_gpus=0, object_store_memory=80 * 2**20) as ray:
+        started = set(psutil.Process().children(recursive=True)) - before
+        ends = [end for each in started for c in each.net_connections() for end in c[3:5] if end]
+        addresses = {ipaddress.ip_address(end.ip.removeprefix("::ffff:")) for end in ends}
+        assert addresses and all(address.is_loopback for address in addresses)
+        (raylet,) = (process for process in started if process.name() == "raylet")
+        assert raylet.environ()["HOME"] != home == os.environ["HOME"]
+        assert Path(raylet.environ()["HOME"], LAUNCHER_FILE).exists()
+
+        with placed(Options(), "auto", True) as options:
+            assert options.device.name == "cpu"
+            # As when the only node that was large enough has left.
+            monkeypatch.setattr(resources, "SECONDS_BETWEEN_NOTICES", 0)
+            waiting = resources.Waiting(options.cluster)
+            with caplog.at_level("INFO", "ermas"):
+                waiting.go_on(resources.Needs(cpus=2))
+            assert "No node with 2 CPUs is left" in caplog.text
+            monkeypatch.setattr(resources, "SECONDS_WITHOUT_A_NODE", 0)
+            with pytest.raises(InputError, match="needs 2 CPUs"):
+                waiting.go_on(resources.Needs(cpus=2))
+    assert not ray.is_initialized()
+    assert not psutil.wait_procs(started, timeout=60)[1]
