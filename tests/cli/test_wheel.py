@@ -30,6 +30,9 @@ def test_the_wheel_has_the_presets_and_templates_and_trains_outside_the_checkout
     templates = [root / "ermas/experiments/report/templates" for root in (CHECKOUT, site)]
     ours, packed = ({path.name for path in folder.iterdir()} for folder in templates)
     assert ours == packed != set()
+    weights = [root / "ermas/trained" for root in (CHECKOUT, site)]
+    ours, packed = ({p.relative_to(folder) for p in folder.rglob("*")} for folder in weights)
+    assert ours == packed
     done = subprocess.run(
         [sys.executable, "-c", RUN_THE_COMMAND, site],
         cwd=tmp_path,

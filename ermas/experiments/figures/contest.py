@@ -96,7 +96,7 @@ class Contest:
                 continue
             planner, method = stored_planner(job.path, job.config), entry.candidate.method
             for bench in entry.benches:
-                labels = {"table": entry.table, "test_agents": _sharing(bench)}
+                labels: Row = {"table": entry.table, "test_agents": _sharing(bench)}
                 labels["setting"] = entry.candidate.setting
                 labels["oracle"] = int(self.preset.methods[method].oracle)
                 labels["planner_steps"] = figures["steps"]

@@ -41,7 +41,7 @@ class TeamAudit(Section):
     """Their budget and outer loop, laid over the test agents' config."""
     probe_iterations: Count = 20
     """How long the probes that check a team train."""
-    check_episodes: int = Field(32, ge=2)
+    check_episodes: int = Field(default=32, ge=2)
 
 
 class Shipped(Section):

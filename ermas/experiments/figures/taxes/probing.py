@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from ermas.config import Config
-from ermas.engine.interface import Start
+from ermas.engine.interface import Floats, Start
 from ermas.engine.native import NativeEngine
 from ermas.engine.states import below, join
 from ermas.experiments.auditing.checks import Check, summarise
@@ -78,7 +78,8 @@ def _engine(batch: Sequence[Pair], device: Device) -> NativeEngine:
 
 def _check(batch: Sequence[Pair], device: Device) -> list[list[Check]]:
     engine = _engine(batch, device)
-    layout, gains = engine.layout, {}
+    layout = engine.layout
+    gains: dict[int, Floats] = {}
     for turn in range(math.ceil(layout.agents / layout.probed)):
         agents = probed_agents(turn, layout.agents, layout.probed)
         engine.probe(agents, batch[0][1].ermas.inner_me_iterations)

@@ -67,7 +67,7 @@ def _trials(
     workspace: Workspace,
 ) -> list[Trial]:
     order, planner = run.order, stored_planner(run.job.path, run.job.config)
-    labels = {"setting": order.candidate.setting, "oracle": int(order.condition is not None)}
+    labels: Row = {"setting": order.candidate.setting, "oracle": int(order.condition is not None)}
     labels["test_agents_seed"] = agents.order.seed
     seated = workspace.folder, bench, order.candidate.method, planner
     return [
