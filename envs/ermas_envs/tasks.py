@@ -32,7 +32,7 @@ def _leaves(value: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
 def _assign(values: Any, path: KeyPath, value: Any) -> None:
     for step in path:
         holder = next(item for item in values if step in item) if _is_components(values) else values
-        values = holder.get(step)
+        values = holder.setdefault(step, {})
     holder[path[-1]] = value
 
 
@@ -71,7 +71,7 @@ def task_values(settings: "GameSettings") -> dict[str, Any]:
     """The value of each key that a task may change, in a form that `task_of` accepts."""
     values = {".".join(path): value for path, value in _leaves(settings.model_dump(mode="json"))}
     values["active_agents"] = settings.agents_present()
-    return {key: values[key] for key in settings.task_keys()}
+    return {key: values[key] for key in settings.task_keys() if key in values}
 
 
 def check_active_agents(active_agents: int | None, n_agents: int) -> None:
