@@ -83,18 +83,19 @@ class Population(Lineup):
         return [row | {"pbt/best_member": self._leader} | figures], [can_go_on]
 
     def shown(self, directory: int) -> int:
-        return self._winner if self.loop.finished else self._leader
+        return int(self._final[self._deciding].argmax()) if self.loop.finished else self._leader
 
     @cached_property
-    def _winner(self) -> int:
+    def _final(self) -> dict[RoleName, Floats]:
         """At the budget the members are ranked once more, which a longer run does not notice."""
-        return int(self.fitness(FINAL_RANKING)[self._deciding].argmax())
+        return self.fitness(FINAL_RANKING)
 
     def final_figures(self) -> Rows:
         best = self.shown(0)
         figures = super().final_figures()[best] | {"pbt/best_member": best}
         for role, values in self.values.items():
-            figures |= {f"pbt/best/{role}/{key}": float(own[best]) for key, own in values.items()}
+            for key, own in (values | {"fitness": self._final[role]}).items():
+                figures[f"pbt/best/{role}/{key}"] = float(own[best])
         return [figures]
 
     def write_results(self, directory: RunDirectory) -> None:
