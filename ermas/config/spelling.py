@@ -15,8 +15,8 @@ _NOT_FINITE = re.compile(r"[-+]?\.?(nan|inf|infinity)", re.IGNORECASE)
 _NULLS = {"", "~", "null", "Null", "NULL", "None"}
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _TEXT_KEYS = {"name", "tag", "basedir", "model_ckpt_filepath", *WEIGHT_KEYS}
-ARGUMENTS = "kwargs"
-"""The key of `env` that holds a user's own values. No schema says which of them are text."""
+ARGUMENTS = frozenset({"kwargs", "task"})
+"""The keys of `env` that hold a user's own values. No schema says which of them are text."""
 
 
 class Unquoted(str):
@@ -36,7 +36,7 @@ def respell(value: Any, path: KeyPath = ()) -> Any:
         return Items(items, value.places) if isinstance(value, Items) else items
     if isinstance(value, PathLike):
         return str(value)
-    if ARGUMENTS in path:
+    if not ARGUMENTS.isdisjoint(path):
         return _read_scalar(value.strip(), path) if isinstance(value, Unquoted) else value
     if _holds_text(path):
         return None if value is None or value in _NULLS else str(value)
@@ -52,7 +52,7 @@ def _respell_mapping(mapping: Mapping[Any, Any], path: KeyPath) -> dict[str, Any
     tree = {}
     for key, child in mapping.items():
         name = key if isinstance(key, str) else str(key)
-        if name == "custom_options" and ARGUMENTS not in path:
+        if name == "custom_options" and ARGUMENTS.isdisjoint(path):
             if "custom_model_config" in mapping:
                 message = "is another name for custom_model_config. Keep one of them."
                 raise refusal(place_of(key), f"{dotted((*path, name))} {message}")
@@ -85,7 +85,7 @@ def for_validation(value: Any) -> Any:
     """Plain values with booleans as text, which pydantic reads as booleans and never as numbers."""
     if isinstance(value, dict):
         return {
-            str(key): plain(child) if key == ARGUMENTS else for_validation(child)
+            str(key): plain(child) if key in ARGUMENTS else for_validation(child)
             for key, child in value.items()
         }
     if isinstance(value, list):

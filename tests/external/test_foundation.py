@@ -28,8 +28,7 @@ QUADRANT = {
 }
 
 
-def test_ermas_trains_on_foundation_and_resumes_exactly(tmp_path, monkeypatch):
-    monkeypatch.setattr("ermas.training.session.plot_curves", lambda *_: None)
+def test_ermas_trains_on_foundation_and_resumes_exactly(tmp_path):
     game = base(WRAPPER, env_config_dict=QUADRANT)
     summary = train(tmp_path / "whole", base=game).summary
     assert np.isfinite([summary["regret/agent_1"], summary["game/social/equality"]]).all()

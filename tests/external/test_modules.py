@@ -22,7 +22,6 @@ def make(**arguments):
 
 @pytest.fixture(autouse=True)
 def elsewhere(tmp_path, monkeypatch):
-    monkeypatch.setattr("ermas.training.session.plot_curves", lambda *_: None)
     monkeypatch.setattr(sys, "path", list(sys.path))
     (tmp_path / "elsewhere").mkdir()
     monkeypatch.chdir(tmp_path / "elsewhere")

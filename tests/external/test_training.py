@@ -27,12 +27,6 @@ EXAMPLE = Path(__file__).parents[2] / "examples" / "marketplace"
 QUIET = {"device": "cpu", "progress": False}
 
 
-@pytest.fixture(autouse=True)
-def without_curves(monkeypatch):
-    """Drawing them takes longer than these runs."""
-    monkeypatch.setattr("ermas.training.session.plot_curves", lambda *_: None)
-
-
 def interrupted(run, game):
     train(run, {"general.episodes": 4}, game)
     return train(run, base=game)

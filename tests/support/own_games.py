@@ -104,6 +104,39 @@ class Saved(Inflating):
         self.prize = state["prize"]
 
 
+class Staged(Guess):
+    """Everyone is paid `prize` on every step, or half of it if `thrifty`."""
+
+    def __init__(self):
+        super().__init__()
+        self.set_task({"prize": 1, "thrifty": False, "active_agents": 2})
+
+    def get_task(self):
+        return self.task
+
+    def set_task(self, task):
+        self.task, self.wage = task, task["prize"] / (1 + task["thrifty"])
+
+    def reset(self, seed=None, options=None):
+        result = super().reset(seed)
+        self.agents = self.agents[: 1 + self.task["active_agents"]]
+        return result
+
+    def step(self, actions):
+        seen, rewards, *rest = super().step(actions)
+        return seen, dict.fromkeys(rewards, self.wage), *rest
+
+
+class Levelled(Guess):
+    """Its task is one number, as is usual in RLlib."""
+
+    def get_task(self):
+        return self.prize
+
+    def set_task(self, task):
+        self.prize = task
+
+
 class Uneven(Guess):
     """Episodes take 2 to 6 steps. Every player earns 1 at the end."""
 

@@ -32,6 +32,8 @@ class Recipe:
     players: tuple[str, ...]
     """The agents' names, then the planner's."""
     spec: GameSpec
+    task: str | None = None
+    """What its `set_task` is given, as JSON. None for an environment without tasks."""
 
 
 class Frame(NamedTuple):
@@ -95,6 +97,16 @@ class Environment:
         self.inherited: str | None = None
         """What `load_state` is to be given before the next."""
         self.metrics: dict[str, float] = {}
+        self._task: str | None = None
+        self.set_task(recipe.task)
+
+    def set_task(self, task: str | None) -> None:
+        """Like the factory, it draws the same random numbers in every copy."""
+        if task is not None and task != self._task:
+            self._generators.seed(0)
+            with self._generators, blaming(f"set_task({task})"):
+                self.dialect.attribute("set_task")(json.loads(task))
+            self._task = task
 
     def begin(self, seed: int, episode: int = 0) -> None:
         self._seed, self._episode, self._actions = seed, episode, []
@@ -169,7 +181,7 @@ class Environment:
             with blaming("load_state"):
                 load(json.loads(self.inherited))
         with blaming("save_state"):
-            self.carried, self.inherited = json.dumps(save(), default=_as_list), None
+            self.carried, self.inherited = as_json(save()), None
 
     def _show(self, turn: Turn) -> None:
         frame, row = self._frame, self._row
@@ -216,10 +228,12 @@ def _number(player: Hashable, reward: Any) -> float:
     return value
 
 
+def as_json(value: Any) -> str:
+    return json.dumps(value, default=_as_list)
+
+
 def _as_list(value: Any) -> Any:
     if not isinstance(value, np.ndarray | np.generic):
-        raise UnsupportedError(
-            f"save_state returned a {type(value).__name__}. Use numbers, text, lists, dicts and "
-            "NumPy arrays."
-        )
+        kinds = "numbers, text, lists, dicts and NumPy arrays"
+        raise TypeError(f"a {type(value).__name__} cannot be saved. Return only {kinds}")
     return value.tolist()

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ermas_envs.errors import InputError
+from ermas_envs.errors import InputError, SettingError
 
 _OURS = str(Path(__file__).parent)
 _MOST_NAMES = 12
@@ -28,6 +28,14 @@ def blaming(action: str) -> Iterator[None]:
         raise
     except (Exception, SystemExit) as error:
         raise raised(action, error) from error
+
+
+@contextmanager
+def as_setting_error() -> Iterator[None]:
+    try:
+        yield
+    except UnsupportedError as error:
+        raise SettingError(error.key, str(error)) from error
 
 
 def raised(action: str, error: BaseException) -> UnsupportedError:

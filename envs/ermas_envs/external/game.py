@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from ermas_envs.device import Array, Device
 from ermas_envs.errors import InputError
-from ermas_envs.external.episodes import Frame
+from ermas_envs.external.episodes import Frame, Recipe
 from ermas_envs.external.faults import UnsupportedError
 from ermas_envs.external.stepping import current_host
 from ermas_envs.protocol import Game, Observation, RoleName, State
@@ -31,8 +31,7 @@ class PythonGame(Game):
         super().__init__(settings, envs, device)
         self._factory = settings[0].factory
         self._may_cut = settings[0].episode_length is not None
-        recipes = [recipe for each in settings for recipe in [each.recipe()] * envs]
-        self._host = current_host.get()(recipes)
+        self._host = current_host.get()(self._recipes())
         weakref.finalize(self, self._host, "close").atexit = False
         empty = Frame.empty(self.spec, self.size)
         self._observations = {
@@ -82,6 +81,10 @@ class PythonGame(Game):
             )
         self._show(self._call("observe"))
 
+    def set_task(self, settings: Sequence["CustomSettings"]) -> None:
+        super().set_task(settings)
+        self._call("set_task", [recipe.task for recipe in self._recipes()])
+
     def follow(self, other: Game, sources: NDArray[np.int64]) -> None:
         """What `save_state` gave there is loaded here, before each environment's next episode."""
         assert isinstance(other, PythonGame)
@@ -92,6 +95,9 @@ class PythonGame(Game):
     def metrics(self) -> list[dict[str, float]]:
         figures = self._call("metrics")
         return [_means(figures[k : k + self.envs]) for k in range(0, self.size, self.envs)]
+
+    def _recipes(self) -> list[Recipe]:
+        return [recipe for each in self.settings for recipe in [each.recipe()] * self.envs]
 
     def _call(self, method: str, *arguments: Any) -> Any:
         try:

@@ -11,6 +11,8 @@ from pydantic import Field as Key
 from pydantic import StrictInt, field_validator
 
 from ermas_envs.device import Device
+from ermas_envs.external import tasks
+from ermas_envs.external.faults import as_setting_error
 from ermas_envs.grid.settings import MAX_EPISODE_LENGTH
 from ermas_envs.markov import MarkovGame
 from ermas_envs.protocol import Game, GameSettings, GameSpec, SettingError
@@ -35,6 +37,9 @@ class CustomSettings(GameSettings):
     """The planner's name. Null is the player called `p` or `planner`. The others are the agents."""
     episode_length: int | None = Key(None, ge=1, le=MAX_EPISODE_LENGTH)
     """The most steps in an episode: longer ones are cut. Null takes it from the environment."""
+    task: Any = {}  # noqa: RUF012
+    """Changes to what the environment's `get_task` gives, which are passed to its `set_task`.
+    A curriculum may change these."""
     factory_file: str | None = None
     """The module's file. It is filled in when that lies beside the config or in the working
     directory, so that the run can be used from anywhere."""
@@ -49,7 +54,7 @@ class CustomSettings(GameSettings):
             raise ValueError("write it as module:callable, as in my_game:parallel_env")
         return text
 
-    @field_validator("kwargs", mode="before")
+    @field_validator("kwargs", "task", mode="before")
     @classmethod
     def _can_be_recorded(cls, arguments: Any) -> Any:
         for key, value in arguments.items() if isinstance(arguments, dict) else ():
@@ -61,18 +66,25 @@ class CustomSettings(GameSettings):
         return {} if arguments is None else arguments
 
     def spec(self) -> GameSpec:
-        found = self._surveyed()
+        found = self._tasked()
         return found.spec() if isinstance(found, GameSettings) else found.spec
 
     def recipe(self) -> "Recipe":
-        found = self._surveyed()
+        found = self._tasked()
         assert not isinstance(found, GameSettings)
         return found
 
     def batched(self) -> GameSettings | None:
         """The settings that the factory returned, if it builds a batched game."""
-        found = self._surveyed()
+        found = self._tasked()
         return found if isinstance(found, GameSettings) else None
+
+    def task_keys(self) -> tuple[str, ...]:
+        return tasks.keys_of(self._surveyed())
+
+    def agents_present(self) -> int:
+        found = self._tasked()
+        return found.agents_present() if isinstance(found, GameSettings) else tasks.present(found)
 
     def parameters(self) -> list[str]:
         """The keys that `kwargs` may hold, as far as the factory's signature tells."""
@@ -124,22 +136,29 @@ class CustomSettings(GameSettings):
         return Factory(self.factory, self.factory_file, json.dumps(self.kwargs))
 
     def _surveyed(self) -> "Recipe | GameSettings":
-        from ermas_envs.external.faults import UnsupportedError
         from ermas_envs.external.survey import survey
 
         planner = None if self.planner is None else str(self.planner)
-        try:
+        with as_setting_error():
             return survey(self._factory(), planner, self.episode_length)
-        except UnsupportedError as error:
-            raise SettingError(error.key, str(error)) from error
+
+    def _tasked(self) -> "Recipe | GameSettings":
+        found = self._surveyed()
+        with as_setting_error():
+            return found if self.task == {} else tasks.with_task(found, self.task)
 
 
 @cache
 def _unwrapping(game_class: type[Game]) -> type[Game]:
     """The same game, built from the settings that name its factory."""
 
-    def build(self: Game, settings: Sequence[Any], envs: int, device: Device) -> None:
-        own = [each.batched() if isinstance(each, CustomSettings) else each for each in settings]
-        game_class.__init__(self, own, envs, device)
+    def own(settings: Sequence[Any]) -> list[Any]:
+        return [each.batched() if isinstance(each, CustomSettings) else each for each in settings]
 
-    return type(game_class.__name__, (game_class,), {"__init__": build})
+    def build(self: Game, settings: Sequence[Any], envs: int, device: Device) -> None:
+        game_class.__init__(self, own(settings), envs, device)
+
+    def set_task(self: Game, settings: Sequence[Any]) -> None:
+        game_class.set_task(self, own(settings))
+
+    return type(game_class.__name__, (game_class,), {"__init__": build, "set_task": set_task})

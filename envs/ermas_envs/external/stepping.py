@@ -62,6 +62,11 @@ class EnvironmentList:
         """Whether each environment came back exactly."""
         return [each.replay(record) for each, record in zip(self._all, records, strict=True)]
 
+    def set_task(self, tasks: Sequence[str | None]) -> list[None]:
+        for environment, task in zip(self._all, tasks, strict=True):
+            environment.set_task(task)
+        return [None] * len(tasks)
+
     def carried(self) -> list[str | None]:
         return [environment.carried for environment in self._all]
 

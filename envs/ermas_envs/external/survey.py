@@ -1,6 +1,8 @@
 """Build a user's environment once, to learn its sizes and to refuse it before any training."""
 
 import dataclasses
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from numbers import Integral
 
@@ -8,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ermas_envs.external.dialects import Dialect
-from ermas_envs.external.episodes import Frame, Recipe, players_of
+from ermas_envs.external.episodes import Frame, Recipe, as_json, players_of
 from ermas_envs.external.factories import Factory
 from ermas_envs.external.faults import UnsupportedError, blaming, listed
 from ermas_envs.external.generators import GlobalGenerators, sheltered
@@ -35,18 +37,45 @@ def survey(factory: Factory, planner: str | None, length: int | None) -> Recipe 
         *agents, own = players_of(dialect, names)
         length = length or _count(dialect, "episode_length")
         limit = next(filter(None, (_count(dialect, name) for name in LIMITS)), None)
+        task = _first_task(dialect)
         if callable(close := getattr(built, "close", None)):
             close()
     longest = length or max(ENDLESS, 2 * (limit or 0))
     spec = GameSpec(len(agents), longest, role_of(agents), role_of([own]), BYTES_PER_ENV)
-    trial = EnvironmentList([Recipe(factory, names, spec)])
-    try:
+    with _trial(Recipe(factory, names, spec)) as trial:
         if length:
             _play_at_random(trial, spec, seed=0, steps=1)
         length = length or _measured_length(trial, spec, limit)
+    return Recipe(factory, names, dataclasses.replace(spec, episode_length=length), task)
+
+
+@lru_cache(maxsize=256)
+def try_task(recipe: Recipe) -> None:
+    """A stage of a curriculum is refused now, not when the run reaches it."""
+    try:
+        with _trial(recipe) as trial:
+            _play_at_random(trial, recipe.spec, seed=0, steps=1)
+    except UnsupportedError as error:
+        raise UnsupportedError(str(error), "task") from error
+
+
+@contextmanager
+def _trial(recipe: Recipe) -> Iterator[EnvironmentList]:
+    trial = EnvironmentList([recipe])
+    try:
+        yield trial
     finally:
         trial.call("close")
-    return Recipe(factory, names, dataclasses.replace(spec, episode_length=length))
+
+
+def _first_task(dialect: Dialect) -> str | None:
+    get_task, set_task = map(dialect.attribute, ("get_task", "set_task"))
+    if not (callable(get_task) and callable(set_task)):
+        return None
+    try:
+        return as_json(get_task())
+    except Exception:  # It may be a base class's stub. Training does not depend on it.
+        return None
 
 
 def _batched(settings: GameSettings, planner: str | None, length: int | None) -> GameSettings:

@@ -76,8 +76,8 @@ def _solve(engine: NativeEngine, job: Job) -> list[Check]:
 def _probe(engine: NativeEngine, config: Config) -> list[Check]:
     layout = engine.layout
     gains: dict[int, Floats] = {}
-    for turn in range(math.ceil(layout.agents / layout.probed)):
-        agents = probed_agents(turn, layout.agents, layout.probed)
+    for turn in range(math.ceil(layout.present / layout.probing)):
+        agents = probed_agents(turn, layout.present, layout.probing)
         engine.probe(agents, config.ermas.inner_me_iterations)
         returns = engine.evaluate(agents, turn).returns[0]
         for member, agent in enumerate(agents, start=1):

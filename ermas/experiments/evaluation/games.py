@@ -72,6 +72,6 @@ def game_differences(first: Config, second: Config) -> list[str]:
     """The `env` keys that differ, aside from the planner's own and those for training only."""
     old, new = values_of(first), values_of(second)
     keys = [key for key in old if key.startswith("env.") and old[key] != new.get(key)]
-    keys += [key for key in new if key.startswith(ARGUMENTS) and key not in old]
+    keys += [key for key in new if key.startswith((ARGUMENTS, "env.task")) and key not in old]
     ignored = {*NOMINAL_GAME, *LEARNED_POLICY, "env.factory_file"}
     return [key for key in keys if key not in ignored]
