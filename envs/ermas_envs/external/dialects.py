@@ -31,7 +31,8 @@ class Dialect:
     """One environment. Who acts next, and when an episode ends, follow its own library's rules."""
 
     def __init__(self, env: Any):
-        self.env = env = FoundationEnv(env) if is_foundation(env) else env
+        env = FoundationEnv(env) if is_foundation(env) else env
+        self.env: Any = env
         _check_kind(env)
         self._is_pettingzoo = isinstance(env, ParallelEnv) or callable(
             getattr(env, "observation_space", None)

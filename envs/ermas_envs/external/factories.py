@@ -9,12 +9,12 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
-from functools import lru_cache, reduce
+from functools import lru_cache
 from importlib import import_module, invalidate_caches
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 from ermas_envs.adapters import foundation
 from ermas_envs.external.faults import UnsupportedError, blaming, listed, raised
@@ -61,16 +61,16 @@ class Factory:
             return lambda **section: foundation.make_scenario(section)
         module_name, _, attribute = self.name.rpartition(":")
         module = _import(module_name, self.file)
+        found: Any = module
         with sheltered(), blaming(f"importing {self.name}"):
-            found = reduce(
-                lambda each, name: getattr(each, name, None), attribute.split("."), module
-            )
+            for name in attribute.split("."):
+                found = getattr(found, name, None)
         if not callable(found):
             public = [name for name in dir(module) if not name.startswith("_")]
             close = get_close_matches(attribute, set(public) - {attribute}, n=1)
             advice = f"Did you mean {close[0]}?" if close else "Name one that builds the game."
             raise UnsupportedError(f"{module_name} has no function or class {attribute}. {advice}")
-        return found
+        return cast(Callable[..., Any], found)
 
 
 def module_file(module: str, find: Callable[[str], Path | None]) -> Path | None:

@@ -35,8 +35,10 @@ class PythonGame(Game):
         weakref.finalize(self, self._host, "close").atexit = False
         empty = Frame.empty(self.spec, self.size)
         self._observations = {
-            "agent": Observation(*map(device.put, empty[0:2])),
-            "planner": Observation(*map(device.put, empty[2:4])),
+            "agent": Observation(device.put(empty.agent_features), device.put(empty.agent_masks)),
+            "planner": Observation(
+                device.put(empty.planner_features), device.put(empty.planner_masks)
+            ),
         }
         self._any_done = False
 
@@ -106,9 +108,12 @@ class PythonGame(Game):
             raise InputError(f"env.factory {self._factory}: {error}") from error
 
     def _show(self, frame: Frame) -> None:
-        targets = (*self._observations["agent"], *self._observations["planner"], self.active)
-        for target, values in zip(targets, frame[:5], strict=True):
-            self.device.write(target, values)
+        agents, planner = self._observations["agent"], self._observations["planner"]
+        self.device.write(agents.features, frame.agent_features)
+        self.device.write(agents.mask, frame.agent_masks)
+        self.device.write(planner.features, frame.planner_features)
+        self.device.write(planner.mask, frame.planner_masks)
+        self.device.write(self.active, frame.active)
         self.device.write(self.done, frame.done)
         self._any_done = bool(frame.done.any())
 

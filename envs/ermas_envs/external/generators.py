@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 
 import numpy as np
+from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 
 class GlobalGenerators:
@@ -21,7 +22,7 @@ class GlobalGenerators:
             random.seed(seed)
 
     def __enter__(self) -> None:
-        np.random.set_bit_generator(self._numpy)
+        set_bit_generator(self._numpy)
         random.setstate(self._python)
 
     def __exit__(self, *_: object) -> None:
@@ -31,10 +32,10 @@ class GlobalGenerators:
 @contextmanager
 def sheltered() -> Iterator[None]:
     """Keep the caller's global generators as they are, and prints out of the standard output."""
-    generator, python_state = np.random.get_bit_generator(), random.getstate()
+    generator, python_state = get_bit_generator(), random.getstate()
     try:
         with redirect_stdout(sys.stderr):
             yield
     finally:
-        np.random.set_bit_generator(generator)
+        set_bit_generator(generator)
         random.setstate(python_state)

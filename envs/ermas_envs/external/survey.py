@@ -16,6 +16,7 @@ from ermas_envs.external.faults import UnsupportedError, blaming, listed
 from ermas_envs.external.generators import GlobalGenerators, sheltered
 from ermas_envs.external.seats import role_of
 from ermas_envs.external.stepping import EnvironmentList
+from ermas_envs.grid.settings import MAX_EPISODE_LENGTH
 from ermas_envs.protocol import Game, GameSettings, GameSpec
 
 USUAL_PLANNERS = ("p", "planner")
@@ -104,7 +105,9 @@ def _planner_last(names: list[str], planner: str | None) -> tuple[str, ...]:
 
 def _count(dialect: Dialect, attribute: str) -> int | None:
     value = dialect.attribute(attribute)
-    return int(value) if isinstance(value, Integral) and int(value) > 0 else None
+    return (
+        int(value) if isinstance(value, Integral) and 0 < int(value) <= MAX_EPISODE_LENGTH else None
+    )
 
 
 def _measured_length(trial: EnvironmentList, spec: GameSpec, limit: int | None) -> int:
