@@ -16,13 +16,14 @@ from ermas_envs.external.faults import UnsupportedError, blaming, listed
 from ermas_envs.external.generators import GlobalGenerators, sheltered
 from ermas_envs.external.seats import role_of
 from ermas_envs.external.stepping import EnvironmentList
-from ermas_envs.grid.settings import MAX_EPISODE_LENGTH
 from ermas_envs.protocol import Game, GameSettings, GameSpec
 
 USUAL_PLANNERS = ("p", "planner")
 LIMITS = ("max_cycles", "max_steps", "max_episode_steps", "max_time", "horizon")
 """Attributes that usually hold the most steps of an episode, give or take one."""
 TRIAL_EPISODES, TRIAL_STEPS, ENDLESS = 16, 1000, 10_000
+LONGEST = 10**6
+"""A larger limit is a way to say that there is none."""
 BYTES_PER_ENV = 2**16
 
 
@@ -106,7 +107,7 @@ def _planner_last(names: list[str], planner: str | None) -> tuple[str, ...]:
 def _count(dialect: Dialect, attribute: str) -> int | None:
     value = dialect.attribute(attribute)
     return (
-        int(value) if isinstance(value, Integral) and 0 < int(value) <= MAX_EPISODE_LENGTH else None
+        int(value) if isinstance(value, Integral) and 0 < int(value) <= LONGEST else None
     )
 
 
