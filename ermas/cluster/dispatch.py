@@ -3,9 +3,8 @@
 import itertools
 import logging
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
-from pathlib import Path
 from typing import Any
 
 from ermas.cluster.attempt import Attempt
@@ -13,12 +12,10 @@ from ermas.cluster.calls import result, submit
 from ermas.cluster.parcels import pack
 from ermas.cluster.resources import Cluster, Needs, Waiting
 from ermas.cluster.sizing import batch_needs
+from ermas.cluster.tally import Tally
 from ermas.cluster.worker import train_parcel
-from ermas.runs.metrics import Row
-from ermas.runs.progress import Progress
 from ermas.training.jobs import Options, Outcome, RunFailedError
 from ermas.training.opening import Chunk
-from ermas.training.session import target_regret
 
 MAILBOX_SIZE = 64
 """Workers wait while this many messages are unread, which bounds the memory that they take."""
@@ -36,10 +33,10 @@ def train_on_cluster(
 ) -> Iterator[list[Outcome]]:
     """The outcomes of each chunk, as it ends. Leaving early cancels the tasks."""
     with ExitStack() as stack:
-        tally = _Tally(chunks, options.progress)
+        tally = Tally(chunks, options.progress)
         stack.enter_context(tally.progress)
         try:
-            dispatcher = _Dispatcher(cluster, options, alone, tally.add)
+            dispatcher = _Dispatcher(cluster, options, alone, tally)
             stack.callback(dispatcher.close)
             needs = batch_needs(cluster, chunks, options)
             for outcomes in dispatcher.run(deque(zip(chunks, needs, strict=True))):
@@ -57,45 +54,10 @@ def _last_line(error: BaseException) -> str:
     return (str(error).strip() or repr(error)).splitlines()[-1]
 
 
-class _Tally:
-    """One display for all the runs: their episodes together, and the figures of one of them."""
-
-    def __init__(self, chunks: Sequence[Chunk], shown: bool):
-        jobs = [job for chunk in chunks for job, _ in chunk]
-        self._budgets = {job.path: job.config.general.episodes for job in jobs}
-        self._episodes = dict.fromkeys(self._budgets, 0)
-        self._total = 0
-        self._leader: Path | None = None
-        epsilons = {target_regret(job.config) for job in jobs}
-        self.progress = Progress(
-            sum(self._budgets.values()),
-            epsilons.pop() if len(epsilons) == 1 else None,
-            jobs[0].path.name if len(jobs) == 1 else f"one of {len(jobs)} runs",
-            shown,
-        )
-
-    def add(self, run: Path, row: Row) -> None:
-        self._count(run, row["episodes_total"])
-        self._leader = self._leader or run
-        figures = row if run == self._leader else {}
-        self.progress.update({**figures, "episodes_total": self._total})
-
-    def finish(self, run: Path) -> None:
-        self._count(run, self._budgets[run])
-        self._leader = None if run == self._leader else self._leader
-
-    def _count(self, run: Path, episodes: int) -> None:
-        episodes = min(episodes, self._budgets[run])
-        self._total += episodes - self._episodes[run]
-        self._episodes[run] = episodes
-
-
 class _Dispatcher:
-    def __init__(
-        self, cluster: Cluster, options: Options, alone: bool, on_row: Callable[[Path, Row], None]
-    ):
+    def __init__(self, cluster: Cluster, options: Options, alone: bool, tally: Tally):
         self._cluster, self._ray, self._options = cluster, cluster.ray, options
-        self._alone, self._on_row = alone, on_row
+        self._alone, self._tally = alone, tally
         self._attempts: dict[int, Attempt] = {}
         self._numbers = itertools.count()
         self._mailbox: Any = None
@@ -145,6 +107,10 @@ class _Dispatcher:
     def _start(self, attempt: Attempt) -> Iterator[list[Outcome]]:
         with ExitStack() as stack:
             stack.callback(attempt.close)
+            for run in itertools.chain.from_iterable(attempt.groups):
+                self._tally.count(
+                    run.directory.path, run.checkpoint.episodes if run.checkpoint else 0
+                )
             if attempt.groups:
                 if self._mailbox is None:
                     self._mailbox = _open_mailbox(self._ray)
@@ -166,7 +132,7 @@ class _Dispatcher:
                 for entry in entries:
                     attempt.write(entry)
                     if entry.kind == "row":
-                        self._on_row(entry.run, entry.content)
+                        self._tally.add(entry.run, entry.content)
 
     def _end(self, attempt: Attempt) -> Iterator[list[Outcome]]:
         attempt.close()

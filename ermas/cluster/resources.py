@@ -86,7 +86,7 @@ class Waiting:
         self._noticed_at = now
         if self._cluster.nodes(needs):
             self._possible_at = now
-            logger.info("Waiting for a worker with %s. The cluster may be busy.", needs)
+            logger.info("Waiting for a worker with %s to start.", needs)
         elif now - self._possible_at < SECONDS_WITHOUT_A_NODE:
             logger.info("No node with %s is left. Waiting for one to join.", needs)
         else:
