@@ -108,9 +108,8 @@ class _Dispatcher:
         with ExitStack() as stack:
             stack.callback(attempt.close)
             for run in itertools.chain.from_iterable(attempt.groups):
-                self._tally.count(
-                    run.directory.path, run.checkpoint.episodes if run.checkpoint else 0
-                )
+                if run.checkpoint:
+                    self._tally.count(run.directory.path, run.checkpoint.episodes)
             if attempt.groups:
                 if self._mailbox is None:
                     self._mailbox = _open_mailbox(self._ray)
@@ -169,5 +168,5 @@ def _open_mailbox(ray: Any) -> Any:
     from ray.util.queue import Queue
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
+    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     return Queue(MAILBOX_SIZE, {"num_cpus": 0, "scheduling_strategy": here})
