@@ -22,7 +22,7 @@ config:
     lr: 0.001
     gamma: 0.998
     lambda: 0.8
-    entropy_coeff: 0.02
+    entropy_coeff: 0.03
     reward_scale: 0.05
     minibatches: 2
     model:
@@ -39,23 +39,25 @@ config:
 # Schedules stretch by episodes over schedule_episodes. Annealing and warm-up count the episodes of
 # one environment.
 phase_one:
-  general: {episodes: 12800, schedule_episodes: 12800}
-  env: {energy_warmup_constant: 8}
-  agent_policy: {lr_schedule: [[0, 0.002], [12800000, 0.0005]]}
+  general: {episodes: 5120, schedule_episodes: 5120}
+  env: {energy_warmup_constant: 4}
+  agent_policy: {lr_schedule: [[0, 0.0025], [5120000, 0.0003]]}
 adaptation:
-  general: {episodes: 5120}
+  general: {episodes: 1280}
 planner:
   config:
-    general: {episodes: 25600, schedule_episodes: 25600}
-    # The cap on rates rises from 10% to 100% over the first third of the stage.
-    env: {components: {PeriodicBracketTax: {tax_annealing_schedule: [-7, 0.0143]}}}
-    planner_policy: {entropy_coeff_schedule: [[0, 0.2], [12800000, 0.02]]}
+    general: {episodes: 7680, schedule_episodes: 7680}
+    # The cap on rates rises from 20% to 100% over the first third of the stage.
+    env: {components: {PeriodicBracketTax: {tax_annealing_schedule: [-5, 0.04]}}}
+    planner_policy: {entropy_coeff_schedule: [[0, 0.1], [5120000, 0.03]]}
 fine_tuning:
   # A whole number of outer iterations for every method.
-  general: {episodes: 6144}
+  general: {episodes: 3072}
 test_agents:
-  general: {episodes: 2560}
-  trainer: {evaluation_num_episodes: 64}
+  general: {episodes: 1024, schedule_episodes: 1024}
+  # They adapt quickly, and come to rest before they are measured.
+  agent_policy: {lr_schedule: [[0, 0.002], [1024000, 0]]}
+  trainer: {sgd_minibatch_size: 1024, evaluation_num_episodes: 64}
 
 methods:
   free_market: {}
@@ -63,7 +65,8 @@ methods:
   saez: {}
   ppo:
     candidates:
-      - planner_policy: {entropy_coeff: {SWEEP: [0.02, 0.05]}}
+      - planner_policy: {entropy_coeff: {SWEEP: [0.03, 0.15]}}
+        agent_policy: {lr: {SWEEP: [0.0005, 0.002]}}
   ermas_paper:
     config:
       ermas: &loop
@@ -71,24 +74,28 @@ methods:
         teams: 1
         initial_lambda: 20
         alpha_lr: 0.1
-        inner_main_iterations: 4
+        epsilon: -10
+        inner_main_iterations: 6
         inner_me_iterations: 1
-    candidates:
-      - ermas: {epsilon: {SWEEP: [-10, 0]}}
   ermas:
     config:
-      ermas: {<<: *loop, teams: 2, alpha_lr: 0.05, epsilon: 10}
+      # Probes keep what they have learned, since one iteration finds almost no regret.
+      ermas: {<<: *loop, initial_lambda: 2, alpha_lr: 0.02, epsilon: 10, use_me_weight_sync: false}
     candidates:
-      - ermas: {initial_lambda: {SWEEP: [8, 3]}}
+      - ermas: {epsilon: 10}
+      - ermas: {epsilon: 25, initial_lambda: 1}
+      - planner_policy: {entropy_coeff: 0.15}
+        agent_policy: {lr: 0.002}
+      - ermas: {teams: 2, team_restart_iterations: 4}
   oracle:
-    oracle_for: {isoelastic_eta: [0.35], entropy_coeff: [0.25]}
+    oracle_for: {isoelastic_eta: [0.35]}
 
 # The nominal condition has isoelastic_eta 0.23 and entropy_coeff 0.025.
 unseen_offset: 1000
 validation:
   first_seed: 100
   seeds: 1
-  conditions: {isoelastic_eta: [0.15, 0.31], entropy_coeff: [1]}
+  conditions: {isoelastic_eta: [0.32], entropy_coeff: [1.5]}
 test:
   seeds: 3
   conditions:
@@ -96,13 +103,13 @@ test:
     entropy_coeff: [0.25, 2.5]
 audit:
   methods: [ppo, ermas]
-  seeds: 3
+  seeds: 1
   shares: [0, 0.05, 0.2]
   adversaries:
-    general: {episodes: 2560}
+    general: {episodes: 1024}
     ermas: {initial_lambda: 2, alpha_lr: 0.01, inner_main_iterations: 5, inner_me_iterations: 1}
     trainer: {evaluation_num_episodes: 16}
-  probe_iterations: 20
+  probe_iterations: 10
   check_episodes: 64
 trained:
   methods: [ppo, ermas_paper, ermas]
@@ -116,7 +123,7 @@ budgets:
     phase_one: {general: {episodes: 960}, env: {energy_warmup_constant: 30}}
     adaptation: {general: {episodes: 128}}
     planner: {config: {general: {episodes: 512}}}
-    fine_tuning: {general: {episodes: 128}}
+    fine_tuning: {general: {episodes: 192}}
     test_agents: {general: {episodes: 64}, trainer: {evaluation_num_episodes: 8}}
     most_candidates: 1
     methods: {oracle: {oracle_for: {isoelastic_eta: [0.35], entropy_coeff: []}}}
