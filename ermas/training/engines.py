@@ -23,7 +23,7 @@ RLLIB_VERSION_KEY = "rllib/format_version"
 RLLIB_COPIES = 5
 """RLlib copies a batch several times on its way from episodes to minibatches."""
 
-_RLLIB_NEEDS = ("ray", "tree")
+_RLLIB_NEEDS = ("ray", "tree")  # Ray installs the second only with its rllib extra.
 
 
 def device_name(engine: str, device: str) -> str:

@@ -73,7 +73,8 @@ class RllibEngine:
     def set_multipliers(self, multipliers: Floats) -> None:
         by_module: dict[str, dict[str, float]] = defaultdict(dict)
         for (_, team, agent), slot in np.ndenumerate(self.layout.agent_slots):
-            by_module[module_id("agent", slot)][str(agent)] = float(multipliers[0, team, agent])
+            own = by_module[module_id("agent", int(slot))]
+            own[str(agent)] = float(multipliers[0, team, agent])
         self.learner.set_multipliers(by_module)
 
     def train(self) -> None:
@@ -110,11 +111,11 @@ class RllibEngine:
         policies, slots = self.layout.policies, self.layout.slots[0, team]
         seeds = derive(derive(self._team_seeds(Stream.AGENTS)[team], key), np.arange(len(slots)))
         for index, slot in enumerate(slots):
+            weights = None
             if index >= policies:  # Probes start as copies of their agents.
                 weights = self._flat("agent", slots[index % policies]).numpy()
-            else:
-                given = self._restored
-                weights = None if given is None else given[team * policies + index]
+            elif self._restored is not None:
+                weights = self._restored[team * policies + index]
             self._start("agent", slot, int(seeds[index]), weights)
 
     def returns(self) -> Floats:

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import torch
-import tree
 from ray.rllib.algorithms.ppo.torch.ppo_torch_learner import PPOTorchLearner
 from ray.rllib.connectors.learner import GeneralAdvantageEstimation
 from ray.rllib.core.columns import Columns
@@ -25,9 +24,12 @@ OWN_STATE = "cost_sharing"
 """The entry of `get_state` that holds what the stock learner would forget."""
 
 
-def _select(rows: Batch, index: Tensor) -> Any:
+def _select(rows: Batch, index: Tensor) -> Batch:
     """Some rows of a module's batch, or some sequences if it is recurrent."""
-    return SampleBatch(tree.map_structure(lambda column: column[index], dict(rows.items())))
+    return {
+        name: _select(column, index) if isinstance(column, dict) else column[index]
+        for name, column in rows.items()
+    }
 
 
 class CostSharingLearner(PPOTorchLearner):  # type: ignore[misc]
@@ -90,7 +92,7 @@ class CostSharingLearner(PPOTorchLearner):  # type: ignore[misc]
         old, targets = batch[Columns.VF_PREDS][counted], batch[Columns.VALUE_TARGETS][counted]
         new, limit = fwd_out[Columns.VF_PREDS][counted], hyper["vf_clip_param"]
         errors = torch.stack([new, old + (new - old).clamp(-limit, limit)]) - targets
-        value_loss = errors.square().amax(0).sum(-1).mean()
+        value_loss: Tensor = errors.square().amax(0).sum(-1).mean()
         logits = fwd_out[Columns.ACTION_DIST_INPUTS][counted]
         policy = self.module[module_id].get_train_action_dist_cls().from_logits(logits)
         log_prob = policy.logp(batch[Columns.ACTIONS][counted])
@@ -140,7 +142,7 @@ class CostSharingLearner(PPOTorchLearner):  # type: ignore[misc]
             parts = {name: self._shuffled(name, rows) for name, rows in by_module.items()}
             for step in range(max(map(len, parts.values()))):
                 chosen = {
-                    name: _select(by_module[name], own[step])
+                    name: SampleBatch(_select(by_module[name], own[step]))
                     for name, own in parts.items()
                     if step < len(own)
                 }

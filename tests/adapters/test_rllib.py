@@ -59,13 +59,21 @@ def test_without_ray_the_error_gives_the_install_command():
     assert result.stderr.splitlines()[-1].endswith('need Ray: pip install "ray[rllib]"')
 
 
-def test_stock_ppo_trains_the_agents_and_the_planner(ray_session):
+@pytest.mark.parametrize(
+    ("name", "game"),
+    [
+        ("BimatrixEnvWrapper", {"max_time": 9}),
+        ("CoopBimatrixEnvWrapper3", {"max_time": 9}),
+        ("AIEnvWrapper", {"episode_length": 10}),
+    ],
+)
+def test_stock_ppo_trains_the_agents_and_the_planner(ray_session, name, game):
     from ray.rllib.algorithms.ppo import PPOConfig
     from ray.rllib.connectors.env_to_module import FlattenObservations
 
     algorithm = (
         PPOConfig()
-        .environment(ermas_envs.BimatrixEnvWrapper, env_config={"env_config_dict": {"max_time": 9}})
+        .environment(getattr(ermas_envs, name), env_config={"env_config_dict": game})
         .env_runners(
             num_env_runners=0,
             env_to_module_connector=lambda *_, **__: FlattenObservations(multi_agent=True),
