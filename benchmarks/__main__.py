@@ -1,4 +1,4 @@
-"""`python -m benchmarks [grid|peers|learning|economy|scaling …]` prints Markdown tables."""
+"""`python -m benchmarks [grid|peers|learning|economy|scaling|cuda …]` prints Markdown tables."""
 
 import argparse
 import statistics
@@ -22,8 +22,10 @@ def table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> N
         print(f"| {' | '.join(row)} |", flush=True)
 
 
-def ours(config: Any, episodes: int, changes: Any = (), seeds: int | None = None) -> dict[str, Any]:
-    return isolated(TRAIN, config, {"general.episodes": episodes, **dict(changes)}, seeds)
+def ours(
+    config: Any, episodes: int, changes: Any = (), seeds: int | None = None, device: str = "cpu"
+) -> dict[str, Any]:
+    return isolated(TRAIN, config, {"general.episodes": episodes, **dict(changes)}, seeds, device)
 
 
 def cost(result: dict[str, Any]) -> list[str]:
@@ -150,8 +152,29 @@ def scaling() -> None:
     table("Scaling", header, (row(*each) for each in work))
 
 
+def cuda() -> None:
+    import torch
+
+    if not torch.cuda.is_available():
+        print("\nThere is no GPU, so the part cuda is left out.")
+        return
+
+    def row(name: str, preset: str, episodes: int, changes: Any, seeds: int) -> list[str]:
+        result = ours(preset, episodes, changes, seeds, "cuda")
+        return [name, cost(result)[0], f"{result['seconds_per_iteration']:.3g}"]
+
+    work = [
+        ("N-matrix PPO, 256 seeds", "coop_bimatrix_3/ppo", 600, {}, 256),
+        ("N-matrix ERMAS, 64 seeds: 256 members", "coop_bimatrix_3/ermas_paper", 900, {}, 64),
+        ("Economy PPO, compact model, 1 seed", "aie/ermas", 768, COMPACT_ECONOMY, 1),
+        ("Economy PPO, compact model, 64 seeds", "aie/ermas", 512, COMPACT_ECONOMY, 64),
+    ]
+    header = ["Work", "Steps/s", "Seconds per outer iteration"]
+    table(torch.cuda.get_device_name(), header, (row(*each) for each in work))
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (grid, peers, learning, economy, scaling)}
+    parts = {part.__name__: part for part in (grid, peers, learning, economy, scaling, cuda)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="|".join(parts))
     chosen = parser.parse_args().parts or list(parts)

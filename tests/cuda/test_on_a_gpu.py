@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 from support.engines import outer_loop
-from support.engines_cuda import CASES, COMPACT, SMALLEST, assert_close_states, bases
-from support.runs import ECONOMY, checkpoint, rows, train
+from support.engines_cuda import CASES, SMALLEST, assert_close_states, bases, taxed_economy
+from support.runs import checkpoint, rows, train
 
 from ermas.engine import rollout
 from ermas.engine.rollout import play_stepwise
@@ -59,11 +59,8 @@ def test_a_run_moves_from_the_gpu_to_the_cpu_and_back(case, tmp_path):
 
 @pytest.mark.parametrize("tax_model", ["model_wrapper", "saez"])
 def test_replayed_steps_and_updates_equal_launched_ones(tax_model, monkeypatch):
-    """Rollouts of 7 steps start at every place in the tax period, and episodes end inside one."""
-    tax = {"PeriodicBracketTax": {"period": 6, "tax_model": tax_model}}
-    components = {"env.components": [*ECONOMY["env.components"][:3], tax]}
-    base = ECONOMY | COMPACT | components | {"env.observations": "compact"}
-    base |= {"env.n_agents": 2}  # With all agents probed, the probes' updates recur too.
+    # With all agents probed, the probes' updates recur too.
+    base = taxed_economy(tax_model) | {"env.n_agents": 2}
 
     def final_state():
         loop = outer_loop(SMALLEST | {"ermas.max_probes": 2}, base, Device("cuda"))

@@ -43,6 +43,13 @@ def bases(case, folder):
     return [NOISY, NOISY | {"env.env_name": "bimatrix"}, NOISY | large]
 
 
+def taxed_economy(tax_model):
+    """Rollouts of 7 steps start at every place in the tax period, and episodes end inside one."""
+    tax = {"PeriodicBracketTax": {"period": 6, "tax_model": tax_model}}
+    components = [*ECONOMY["env.components"][:3], tax]
+    return ECONOMY | COMPACT | {"env.components": components, "env.observations": "compact"}
+
+
 def assert_close_states(found, expected):
     assert found.keys() == expected.keys()
     for name, array in expected.items():
