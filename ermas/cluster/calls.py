@@ -11,6 +11,7 @@ from typing import Any
 from ermas_envs.errors import InputError
 
 PACKAGES = ("ermas", "ermas_envs", "ermas_rllib")
+SECONDS_TO_CANCEL = 3.0
 
 
 @cache
@@ -38,6 +39,18 @@ def result(ray: Any, task: Any) -> Any:
     if refusal:
         raise InputError(refusal)
     return value
+
+
+def cancel(ray: Any, tasks: list[Any]) -> None:
+    """Gently at first, so that workers clear their scratch folders.
+
+    Tasks that have ended are left alone: Ray can crash if it cancels one that is just ending.
+    """
+    for force, patience in [(False, 0.0), (True, SECONDS_TO_CANCEL)]:
+        if tasks:
+            tasks = ray.wait(tasks, num_returns=len(tasks), timeout=patience, fetch_local=False)[1]
+        for task in tasks:
+            ray.cancel(task, force=force)
 
 
 @cache

@@ -2,7 +2,7 @@
 
 import logging
 
-from ermas.cluster.calls import result, submit
+from ermas.cluster.calls import cancel, result, submit
 from ermas.cluster.resources import Cluster, Needs, Waiting
 from ermas.engine.devices import choose_device
 from ermas.engine.footprint import RemoteDevice, device_bytes
@@ -37,7 +37,7 @@ def _ask_a_worker(cluster: Cluster, needs: Needs) -> tuple[str | None, float]:
     except ray.exceptions.RayError as error:
         return f"the worker failed: {str(error).strip().splitlines()[-1]}", 0
     finally:
-        ray.cancel(task)
+        cancel(ray, [task])
     return problem, memory
 
 

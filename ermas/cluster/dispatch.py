@@ -8,7 +8,7 @@ from contextlib import ExitStack, suppress
 from typing import Any
 
 from ermas.cluster.attempt import Attempt
-from ermas.cluster.calls import result, submit
+from ermas.cluster.calls import cancel, result, submit
 from ermas.cluster.parcels import pack
 from ermas.cluster.resources import Cluster, Needs, Waiting
 from ermas.cluster.sizing import batch_needs
@@ -23,7 +23,6 @@ BATCHES_PER_PLACE = 2
 """The second starts without delay, and shows an autoscaler that there is more to do."""
 MOST_MIRRORED_RUNS = 64
 SECONDS_PER_POLL = 0.1
-SECONDS_TO_CANCEL = 3.0
 
 logger = logging.getLogger("ermas")
 
@@ -85,16 +84,8 @@ class _Dispatcher:
                 stack.callback(attempt.close)
             if self._mailbox is not None and self._ray.is_initialized():
                 with suppress(self._ray.exceptions.RayError, ConnectionError):
-                    self._cancel([attempt.task for attempt in self._attempts.values()])
-
-    def _cancel(self, tasks: list[Any]) -> None:
-        """Gently at first, so that the workers clear their scratch folders."""
-        for task in tasks:
-            self._ray.cancel(task)
-        if tasks:
-            for task in self._ray.wait(tasks, num_returns=len(tasks), timeout=SECONDS_TO_CANCEL)[1]:
-                self._ray.cancel(task, force=True)
-        self._mailbox.shutdown(force=True)
+                    cancel(self._ray, [attempt.task for attempt in self._attempts.values()])
+                    self._mailbox.shutdown(force=True)
 
     def _has_room(self, chunk: Chunk, needs: Needs) -> bool:
         if not self._attempts:
