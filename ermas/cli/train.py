@@ -71,8 +71,10 @@ def _print_run(run_dir: Path, summary: Mapping[str, Any]) -> None:
         f"{'the last stage ' if 'stages' in summary else ''}"
         f"at {number(summary['perf/steps_per_s'])} steps/s. Seed {summary['seed']}."
     )
-    print(f"Curves: {run_dir / 'curves.png'}")
     last = run_dir / "stages" / summary["stages"][-1] if "stages" in summary else run_dir
+    if (best := summary.get("pbt/best_member")) is not None:
+        print(f"The best member is {best}. Its descent: {last / 'lineage.json'}")
+    print(f"Curves: {run_dir / 'curves.png'}")
     if pictures := sorted(last.glob("dense_logs/final-*")):
         print("Pictures:", ", ".join(map(str, pictures)))
 

@@ -71,6 +71,8 @@ def _running_cluster() -> str:
 def _check_reachable(address: str) -> None:
     """Ray itself would go on trying for many minutes."""
     host, port = _host_and_port(address)
+    if port == CLIENT_PORT and not address.startswith(CLIENT):
+        raise InputError(f"--ray {address}: that is Ray Client's port. Write {CLIENT}{address}.")
     problems: list[str | None] = []
     # In a thread, since no timeout applies to looking a name up.
     asking = threading.Thread(target=lambda: problems.append(_greet(host, port)), daemon=True)

@@ -19,8 +19,6 @@ from ermas.training.opening import Chunk
 
 MAILBOX_SIZE = 64
 """Workers wait while this many messages are unread, which bounds the memory that they take."""
-BATCHES_PER_PLACE = 2
-"""The second starts without delay, and shows an autoscaler that there is more to do."""
 MOST_MIRRORED_RUNS = 64
 SECONDS_PER_POLL = 0.1
 
@@ -93,7 +91,7 @@ class _Dispatcher:
         runs = len(chunk) + sum(len(attempt.chunk) for attempt in self._attempts.values())
         if self._options.use_wandb and runs > MOST_MIRRORED_RUNS:
             return False
-        return len(self._attempts) < BATCHES_PER_PLACE * self._cluster.places(needs)
+        return len(self._attempts) < self._cluster.places(needs)
 
     def _start(self, attempt: Attempt) -> Iterator[list[Outcome]]:
         with ExitStack() as stack:

@@ -83,8 +83,9 @@ class _Pool:
         self._ray.get(calls, timeout=timeout)
 
     def _get(self, calls: list[Any]) -> Any:
+        """A task that waited in `ray.get` would lend out the CPUs that the actors are using."""
         try:
-            return self._ray.get(calls)
+            return [call.future().result() for call in calls]
         except self._ray.exceptions.RayTaskError as error:
             raise error.cause if isinstance(error.cause, InputError) else error from None
 

@@ -43,7 +43,8 @@ class Outbox:
             self.send()
 
     def send(self) -> None:
-        self._mailbox.put((self._number, self._entries))
+        # Not the queue's own `put`: a task that waits in `ray.get` lends its CPUs to others.
+        self._mailbox.actor.put.remote((self._number, self._entries)).future().result()
         self._entries, self._sent_at = [], time.monotonic()
 
 

@@ -113,6 +113,8 @@ class Progress:
         """A cell for each agent, and how many did not fit. The largest regrets always do."""
         regrets, multipliers = per_agent(self._latest, "regret"), per_agent(self._latest, "lambda")
         agents = sorted(regrets | multipliers, key=lambda agent: -regrets.get(agent, 0.0))
+        if (active := self._latest.get("curriculum/active_agents")) is not None:
+            agents = [agent for agent in agents if agent < active]
         cells = []
         for agent in sorted(agents[:MOST_AGENTS_SHOWN]):
             cell = Text(f"{agent}: ").append(self._regret(regrets.get(agent)))
