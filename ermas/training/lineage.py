@@ -36,6 +36,7 @@ def ancestry(
 def write_lineage(
     directory: RunDirectory, size: int, best: int, keys: Mapping[RoleName, Sequence[str]]
 ) -> None:
-    lines = {role: ancestry(directory.rows(), size, role, keys[role])[best] for role in keys}
-    record = {"format_version": LINEAGE_VERSION, "best_member": best, **lines}
+    record: dict[str, Any] = {"format_version": LINEAGE_VERSION, "best_member": best}
+    for role, mutated in keys.items():
+        record[role] = ancestry(directory.rows(), size, role, mutated)[best]
     write_json(directory.path / LINEAGE_FILE, record)
