@@ -18,15 +18,23 @@ def _is_components(value: Any) -> bool:
     return bool(items) and all(isinstance(item, Mapping) and len(item) == 1 for item in items)
 
 
-def _leaves(value: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
-    if _is_components(value):
+def _leaves(value: Any, free: tuple[str, ...], path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
+    """The value of a key in `free` is one leaf, whatever it holds."""
+    if ".".join(path) in free:
+        yield path, value
+    elif _is_components(value):
         for item in value:
-            yield from _leaves({name: keys or {} for name, keys in item.items()}, path)
+            yield from _leaves({name: keys or {} for name, keys in item.items()}, free, path)
     elif isinstance(value, Mapping):
         for key, child in value.items():
-            yield from _leaves(child, (*path, str(key)))
+            yield from _leaves(child, free, (*path, str(key)))
     else:
         yield path, value
+
+
+def _by_key(settings: "GameSettings") -> dict[str, Any]:
+    leaves = _leaves(settings.model_dump(mode="json"), settings.task_keys())
+    return {".".join(path): value for path, value in leaves}
 
 
 def _assign(values: Any, path: KeyPath, value: Any) -> None:
@@ -56,10 +64,10 @@ def task_of(settings: "GameSettings", changes: Mapping[str, Any]) -> "GameSettin
 
     Raises `SettingError` for a key that is fixed, and pydantic's `ValidationError` for a bad value.
     """
-    values = settings.model_dump(mode="json")
-    present = dict(_leaves(values))
-    for path, value in _leaves(changes):
-        if ".".join(path) in settings.task_keys():
+    values, free = settings.model_dump(mode="json"), settings.task_keys()
+    present = dict(_leaves(values, free))
+    for path, value in _leaves(changes, free):
+        if ".".join(path) in free:
             _assign(values, tuple(".".join(path).split(".")), value)
         elif path not in present or not _same(present[path], value):
             known = [".".join(each) for each in present]
@@ -69,8 +77,7 @@ def task_of(settings: "GameSettings", changes: Mapping[str, Any]) -> "GameSettin
 
 def task_values(settings: "GameSettings") -> dict[str, Any]:
     """The value of each key that a task may change, in a form that `task_of` accepts."""
-    values = {".".join(path): value for path, value in _leaves(settings.model_dump(mode="json"))}
-    values["active_agents"] = settings.agents_present()
+    values = _by_key(settings) | {"active_agents": settings.agents_present()}
     return {key: values[key] for key in settings.task_keys() if key in values}
 
 
@@ -87,7 +94,7 @@ def check_task(settings: "GameSettings", task: "GameSettings") -> None:
     """Refuse a task that a game built from `settings` cannot take up."""
     if task is settings:
         return
-    old, new = ({".".join(k): v for k, v in _leaves(s.model_dump())} for s in (settings, task))
+    old, new = _by_key(settings), _by_key(task)
     for key in old | new:
         if old.get(key) != new.get(key) and key not in settings.task_keys():
             raise InputError(f"env.{key} {_refusal(settings, key, [key])}")

@@ -1,7 +1,7 @@
 """Curricula on users' environments that offer `get_task` and `set_task`."""
 
 import pytest
-from support.own_games import advance, base, section, started
+from support.own_games import Seasonal, advance, base, section, started
 from support.runs import assert_same_run, configure, rows, train
 
 from ermas_envs.errors import InputError
@@ -30,6 +30,29 @@ def test_a_task_may_be_one_value():
     game.set_task(configure(curriculum(7, 2), base("Levelled")).tasks()[1:])
     game.reset(first.done.astype(int))
     assert advance(game, numbers)[0, 0] == 2
+
+
+def test_an_environment_whose_task_nobody_changes_is_never_given_one(monkeypatch):
+    monkeypatch.setattr(Seasonal, "tasks", [])
+    advance(started(section("Seasonal")))
+    assert Seasonal.tasks == []
+
+
+def test_a_stage_sets_nested_entries_and_the_task_keeps_its_kinds_of_values():
+    changes = {"storms": {3: 0.25}, "goal": [4, 5], "bids": [{"high": 2}]}
+    game = started(section("Seasonal"))
+    game.set_task(configure(curriculum({}, changes), base("Seasonal")).tasks()[1:])
+    task = Seasonal.tasks[-1]
+    assert task.pop("costs").tolist() == [1, 1]
+    assert task == {"storms": {3: 0.25}, "goal": (4, 5), "bids": [{"high": 2}]}
+
+
+def test_a_new_task_does_not_report_the_figures_of_the_last():
+    game = started(section("Levelled", episode_length=1))
+    advance(game)
+    assert game.metrics()[0]["game/episode_length"] == 1
+    game.set_task([game.settings[0].model_copy(update={"task": 7})])
+    assert game.metrics() == [{}]
 
 
 def test_a_batched_game_takes_its_own_tasks(tmp_path):

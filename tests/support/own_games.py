@@ -137,6 +137,18 @@ class Levelled(Guess):
         self.prize = task
 
 
+class Seasonal(Guess):
+    """Its task has parts that JSON lacks. `tasks` lists what any copy's `set_task` was given."""
+
+    tasks = []  # noqa: RUF012
+
+    def get_task(self):
+        return {"storms": {3: 0.5}, "goal": (1, 2), "costs": np.ones(2), "bids": [{"low": 1}]}
+
+    def set_task(self, task):
+        self.tasks.append(task)
+
+
 class Uneven(Guess):
     """Episodes take 2 to 6 steps. Every player earns 1 at the end."""
 

@@ -4,6 +4,7 @@ import json
 import math
 import zlib
 from collections.abc import Hashable, Mapping
+from copy import deepcopy
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from ermas_envs.external.factories import Factory
 from ermas_envs.external.faults import UnsupportedError, blaming, listed, raised
 from ermas_envs.external.generators import GlobalGenerators
 from ermas_envs.external.seats import Player, Seat
+from ermas_envs.external.values import as_json, shaped_like
 from ermas_envs.protocol import GameSpec
 
 RECORD_VERSION = 1
@@ -33,7 +35,7 @@ class Recipe:
     """The agents' names, then the planner's."""
     spec: GameSpec
     task: str | None = None
-    """What its `set_task` is given, as JSON. None for an environment without tasks."""
+    """Its task, as JSON. None for an environment without tasks."""
 
 
 class Frame(NamedTuple):
@@ -97,15 +99,18 @@ class Environment:
         self.inherited: str | None = None
         """What `load_state` is to be given before the next."""
         self.metrics: dict[str, float] = {}
-        self._task: str | None = None
+        with self._generators, blaming("get_task"):
+            self._first_task = recipe.task and deepcopy(self.dialect.attribute("get_task")())
+            self._task = as_json(self._first_task)
         self.set_task(recipe.task)
 
     def set_task(self, task: str | None) -> None:
         """Like the factory, it draws the same random numbers in every copy."""
+        self.metrics = {}  # They were another task's.
         if task is not None and task != self._task:
             self._generators.seed(0)
             with self._generators, blaming(f"set_task({task})"):
-                self.dialect.attribute("set_task")(json.loads(task))
+                self.dialect.attribute("set_task")(shaped_like(self._first_task, json.loads(task)))
             self._task = task
 
     def begin(self, seed: int, episode: int = 0) -> None:
@@ -226,14 +231,3 @@ def _number(player: Hashable, reward: Any) -> float:
     if not math.isfinite(value):
         raise UnsupportedError(f"the reward of {player} is {reward}. Return one finite number.")
     return value
-
-
-def as_json(value: Any) -> str:
-    return json.dumps(value, default=_as_list)
-
-
-def _as_list(value: Any) -> Any:
-    if not isinstance(value, np.ndarray | np.generic):
-        kinds = "numbers, text, lists, dicts and NumPy arrays"
-        raise TypeError(f"a {type(value).__name__} cannot be saved. Return only {kinds}")
-    return value.tolist()

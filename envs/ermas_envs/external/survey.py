@@ -10,12 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ermas_envs.external.dialects import Dialect
-from ermas_envs.external.episodes import Frame, Recipe, as_json, players_of
+from ermas_envs.external.episodes import Frame, Recipe, players_of
 from ermas_envs.external.factories import Factory
 from ermas_envs.external.faults import UnsupportedError, blaming, listed
 from ermas_envs.external.generators import GlobalGenerators, sheltered
 from ermas_envs.external.seats import role_of
 from ermas_envs.external.stepping import EnvironmentList
+from ermas_envs.external.values import as_json
 from ermas_envs.protocol import Game, GameSettings, GameSpec
 
 USUAL_PLANNERS = ("p", "planner")
@@ -106,9 +107,7 @@ def _planner_last(names: list[str], planner: str | None) -> tuple[str, ...]:
 
 def _count(dialect: Dialect, attribute: str) -> int | None:
     value = dialect.attribute(attribute)
-    return (
-        int(value) if isinstance(value, Integral) and 0 < int(value) <= LONGEST else None
-    )
+    return int(value) if isinstance(value, Integral) and 0 < int(value) <= LONGEST else None
 
 
 def _measured_length(trial: EnvironmentList, spec: GameSpec, limit: int | None) -> int:
