@@ -12,8 +12,10 @@ import numpy as np
 
 from ermas.config import Config
 from ermas.config.curriculum import Trigger
+from ermas.engine.cohort import ROLES
 from ermas.engine.interface import CurriculumEngine, Engine
 from ermas.engine.layout import Layout
+from ermas.training.lineage import member_key
 from ermas_envs.errors import InputError
 from ermas_envs.protocol import State
 
@@ -60,6 +62,15 @@ class Curriculum:
             if value is not None and math.isfinite(value):
                 self._recent = [*self._recent, value][-until.window :]
 
+    def warn_if_unfinished(self) -> None:
+        if self._until:
+            logger.warning(
+                "The budget ended in the curriculum's stage %s, but eval and audit use the game of "
+                "its last stage, %s. Raise general.episodes to go on.",
+                self._stages[self.stage].name,
+                self._stages[-1].name,
+            )
+
     def figures(self) -> dict[str, int]:
         figures = {"curriculum/stage": self.stage, "curriculum/active_agents": self._layout.present}
         return figures if self._stages else {}
@@ -101,9 +112,11 @@ class Curriculum:
     def _check_metrics(self, logged: Iterable[str]) -> None:
         """Refuse a metric that will never come, while the directory still takes another config."""
         known = set(logged)
+        if self._has_population:  # These come only in a round.
+            known.update(member_key(0, role, "fitness") for role in ROLES)
         for stage in self._stages:
             metric = stage.until and stage.until.metric
-            if not metric or (self._has_population and metric.endswith("/fitness")):
+            if not metric:
                 continue
             if _kind(metric) not in map(_kind, known):  # Some come only after a whole episode.
                 known.update(self._engine.evaluate([], 0).metrics[0])

@@ -34,6 +34,7 @@ class Lineup:
         return directory
 
     def final_figures(self) -> Rows:
+        self.loop.curriculum.warn_if_unfinished()
         return final_evaluation(self.loop)
 
     def write_results(self, directory: RunDirectory) -> None:

@@ -153,6 +153,22 @@ def test_a_misspelt_metric_is_refused_while_the_directory_can_still_be_used(tmp_
     assert checkpoint(tmp_path).iteration == 6
 
 
+def test_a_budget_that_ends_before_the_last_stage_warns(tmp_path, caplog):
+    train(tmp_path, {"general.episodes": 1}, GRID)
+    assert "ended in the curriculum's stage pair" in caplog.text
+    caplog.clear()
+    train(tmp_path, base=GRID)
+    assert "ended in" not in caplog.text
+
+
+def test_only_a_fitness_that_a_round_logs_can_end_a_stage(tmp_path):
+    pbt = {"pbt": {"population": 2, "interval": 2, "planner_policy": {"lr": [0.01, 0.1]}}}
+    with pytest.raises(InputError, match="Did you mean pbt/member_0/planner/fitness"):
+        train(tmp_path, triggered_by(metric="pbt/best/planner/fitness", above=0) | pbt, GRID)
+    train(tmp_path, triggered_by(metric="pbt/member_1/planner/fitness", above=-1e9) | pbt, GRID)
+    assert [row["curriculum/stage"] for row in rows(tmp_path)][:3] == [0, 0, 1]
+
+
 @pytest.mark.parametrize(
     ("game", "stage", "message"),
     [
