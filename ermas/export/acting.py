@@ -72,7 +72,9 @@ class TrainedPlanner:
         `observation` is a dict of fields, a flat array, or a batch of either. Between decisions the
         action is 0. `decides` says whether this step is one; by default the mask tells.
         """
-        rows = self._read(observation, mask)
+        sits_out = self._role.period == 1 and decides is not None and not np.any(decides)
+        spaces = self._spaces
+        rows = spaces.resting() if spaces and sits_out else self._read(observation, mask)
         heads, memory = self._think(rows)
         deciding = self._deciding(heads, rows, decides)
         if memory is not None:
@@ -82,8 +84,8 @@ class TrainedPlanner:
             scores = logits[deciding]
             noise = 0.0 if greedy else self._generator.gumbel(size=scores.shape)
             actions[deciding, head] = (scores + noise).argmax(axis=1)
-        if self._spaces is not None:
-            return self._spaces.action(actions[0].tolist())
+        if spaces is not None:
+            return spaces.action(actions[0].tolist())
         chosen = actions[:, 0] if len(heads) == 1 else actions
         if rows.features.ndim > 1:
             return chosen

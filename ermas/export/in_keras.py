@@ -1,6 +1,7 @@
 """A policy as a Keras 3 model of stock layers, and as a TensorFlow SavedModel."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,13 @@ from ermas.models.conv_lstm import NORM_EPSILON
 from ermas.models.conv_lstm_maps import STRIDE
 
 layers = keras.layers
+
+
+@contextmanager
+def _eagerly() -> Iterator[None]:
+    """Importing `ray.rllib` puts TensorFlow into graph mode, where variables have no values."""
+    with tf.__internal__.eager_context.eager_mode():
+        yield
 
 
 class KerasOperations:
@@ -91,10 +99,12 @@ def build_model(policy: Policy) -> Any:
     return keras.Model(inputs[0], outputs[0], name="planner")
 
 
+@_eagerly()
 def save_keras(policy: Policy, path: Path) -> None:
     build_model(policy).save(path)
 
 
+@_eagerly()
 def save_saved_model(policy: Policy, path: Path) -> None:
     """The loaded object is callable. Its `serving_default` takes and gives tensors by name."""
     model = build_model(policy)

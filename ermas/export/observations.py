@@ -52,6 +52,11 @@ class OwnSpaces:
             raise InputError(f"observation: {error}") from error
         return self._arrays
 
+    def resting(self) -> Rows:
+        """What the planner saw in training on the steps that it sat out."""
+        self._seat.rest()
+        return Rows(self._arrays[0], None)
+
     def action(self, choices: list[int]) -> Any:
         return self._seat.action(choices)
 

@@ -8,14 +8,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ermas.config.trained import is_trained
 from ermas.experiments.evaluation.bench import Changes, load_bench
 from ermas.experiments.evaluation.games import FORMULAS
-from ermas.experiments.evaluation.planners import Location, Planner, find_planners, with_weights
+from ermas.experiments.evaluation.planners import (
+    UNIFORM,
+    Location,
+    Planner,
+    find_planners,
+    with_weights,
+)
 from ermas.experiments.sweeps import POINTS
 from ermas.experiments.train import Source, config_source
 from ermas.models.blueprint import Blueprint
 from ermas.runs.checkpoints import Weights, find_weights
-from ermas.training.starts import fit_weights
+from ermas.training.starts import fit_weights, load_weights
 from ermas_envs.errors import InputError
 from ermas_envs.protocol import Role
 
@@ -50,10 +57,10 @@ class Policy:
 
 def find_policy(source: Location, config: Source | None, overrides: Changes) -> Policy:
     """Our own weights describe their network. Others need `config` to say what the game is."""
-    planner = _one_planner(source)
-    weights = planner.weights
-    if config is not None or overrides or weights is None or "model" not in weights.description:
-        weights = _fitted(planner, config, overrides)
+    _check_source(source)
+    weights = _stored_weights(source) if config is None and not overrides else None
+    if weights is None or "model" not in weights.description:
+        weights = _fitted(_first_planner(source), config, overrides)
     blueprint = Blueprint.from_json(weights.description["model"])
     if max(blueprint.role.heads) == 1:
         raise InputError(
@@ -66,7 +73,7 @@ def find_policy(source: Location, config: Source | None, overrides: Changes) -> 
     return Policy(blueprint.architecture, blueprint.role, arrays, every_step)
 
 
-def _one_planner(source: Location) -> Planner:
+def _check_source(source: Location) -> None:
     if isinstance(source, str) and source.strip() in FORMULAS:
         raise InputError(
             f"{source}: is a formula that the game itself plays, so it has no network. "
@@ -81,6 +88,19 @@ def _one_planner(source: Location) -> Planner:
         )
     if is_directory(Path(source, POINTS)):
         find_weights(Path(source), "planner")  # It refuses a sweep, and names some of its points.
+
+
+def _stored_weights(source: Location) -> Weights | None:
+    """A run's config stays unread: it may name a user's module, which need not be here."""
+    if is_trained(source):
+        return _first_planner(source).weights
+    path = expanded(source)
+    if source == UNIFORM or not (is_directory(path) or path.suffix == ".safetensors"):
+        return None
+    return load_weights(str(path), "planner", remap=True)
+
+
+def _first_planner(source: Location) -> Planner:
     first, *others = find_planners(source)
     if others:
         logger.warning("%s has several seeds. Using the first. To choose, add /SEED.", source)

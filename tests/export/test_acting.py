@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from scipy.special import softmax
+from support import own_games
 from support.exported_planners import CASES, PERIOD, network, random_features, save_planner
 from support.runs import values
 
@@ -208,3 +209,19 @@ def test_with_its_spaces_a_planner_takes_and_gives_a_users_own_values(tmp_path):
         planner.act(observation | {"day": 0})
     with pytest.raises(ermas.InputError, match="game that it was trained on"):
         ermas.load_planner(saved.path, spaces=(stock, spaces.Discrete(3)))
+
+
+def test_a_recurrent_planner_that_sits_a_step_out_sees_zeros_as_in_training(tmp_path):
+    model = network("keras_conv_lstm", fc_dim=8, lstm_cell_size=4)
+    saved = save_planner(tmp_path, own_games.base("Guess") | model)
+    env = own_games.Guess()
+    planner = ermas.load_planner(
+        saved.path, spaces=(env.observation_space("p"), env.action_space("p"))
+    )
+    planner.act(1)
+    planner.act(None, decides=False)
+    planner.act(2, decides=False)
+    features = np.zeros((1, 4, saved.model.role.features), np.float32)
+    features[0, 0, 1] = features[0, 3, 0] = 1
+    expected = softmax(saved.logits(features)[0, 3])
+    np.testing.assert_allclose(planner.probabilities(0), expected, atol=1e-6)

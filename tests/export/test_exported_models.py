@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 
@@ -13,6 +14,16 @@ from ermas_envs.errors import InputError
 
 pytestmark = pytest.mark.slow
 
+GRAPH_MODE = "graph_mode"
+EXPORT_IN_GRAPH_MODE = """
+import pathlib, sys, tensorflow
+tensorflow.compat.v1.disable_v2_behavior()  # As importing ray.rllib does.
+from ermas.export.command import export_planner
+for name in ("keras", "saved_model"):
+    export_planner(sys.argv[1], name, pathlib.Path(sys.argv[1]).parent)
+assert not tensorflow.executing_eagerly()
+"""
+
 
 @pytest.fixture(scope="module")
 def exported(tmp_path_factory):
@@ -23,6 +34,9 @@ def exported(tmp_path_factory):
         np.save(root / name / "features.npy", random_features(saved.model.role, batch=6, steps=7))
         for format_name in ("keras", "saved_model", "torch"):
             export_planner(saved.path, format_name, root / name)
+    saved = planners[GRAPH_MODE] = save_planner(root / GRAPH_MODE, CASES["conv_lstm"])
+    shutil.copy(root / "conv_lstm/features.npy", root / GRAPH_MODE)
+    subprocess.run([sys.executable, "-c", EXPORT_IN_GRAPH_MODE, saved.path], check=True)
     command = [sys.executable, "-P", exported_consumer.__file__, root]
     done = subprocess.run(command, cwd=root, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
@@ -36,6 +50,12 @@ def test_exported_models_match_the_model_that_trains(exported, case, way):
     expected = exported[case].logits(np.load(folder / "features.npy"))
     assert case == "random" or expected.std(axis=(0, 1)).min() > 0.02
     np.testing.assert_allclose(np.load(folder / f"{way}.npy"), expected, rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize("way", ["keras", "saved_model", "signature"])
+def test_models_exported_with_tensorflow_in_graph_mode_are_the_same(exported, way):
+    played = (exported[case].path.with_name(f"{way}.npy") for case in (GRAPH_MODE, "conv_lstm"))
+    np.testing.assert_allclose(*map(np.load, played), rtol=0, atol=1e-6)
 
 
 def test_the_description_lays_out_the_games_observation_and_actions(exported):

@@ -105,3 +105,12 @@ def test_a_run_resumes_from_a_directory_that_lacks_the_module(tmp_path, seeds):
     ermas.train(run, config, overrides={"general.episodes": 4}, **options)
     (outcome,) = ermas.train(run, **options).runs
     assert [row["iteration"] for row in rows(outcome.path)] == [1, 2, 3]
+
+
+def test_a_planner_is_loaded_where_its_game_is_not(tmp_path):
+    write_module(tmp_path / "left_behind.py")
+    config = write_config(tmp_path, {"general.episodes": 4}, base("left_behind:make"))
+    ermas.train(tmp_path / "run", config, device="cpu", progress=False)
+    record = tmp_path / "run" / "resolved.yaml"  # This process remembers the module's old name.
+    record.write_text(record.read_text().replace("left_behind", "not_here"))
+    assert ermas.load_planner(tmp_path / "run").probabilities([1, 0, 0]).sum() == pytest.approx(1)
