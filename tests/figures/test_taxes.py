@@ -1,3 +1,4 @@
+import itertools
 import json
 import shutil
 import signal
@@ -18,11 +19,12 @@ from ermas.experiments.evaluation.command import plan
 from ermas.experiments.evaluation.results import distinct, read_results, where
 from ermas.experiments.figures.command import _load, list_work, reproduce
 from ermas.experiments.figures.outline import planner_steps
-from ermas.experiments.figures.taxes import probing, settling, tables
+from ermas.experiments.figures.taxes import plots, probing, settling, tables
 from ermas.experiments.train import RunFailedError
 from ermas.runs.checkpoints import find_weights, read_checkpoint
 from ermas.training.batching import batch_key
 from ermas.training.jobs import Job
+from ermas.training.schedules import SCHEDULED, scheduled_value
 from ermas.training.starts import load_start, load_weights
 from ermas_envs.device import CPU
 from ermas_envs.economy import saez
@@ -40,16 +42,18 @@ TINY = {
     },
     "phase_one.general.episodes": 64,
     "phase_one.env.energy_warmup_constant": 1,
+    "planner.config.env.components.PeriodicBracketTax.tax_annealing_schedule": [-1, 0.15],
     "adaptation.general.episodes": 32,
     "planner.config.general.episodes": 96,
     "fine_tuning.general.episodes": 64,
     "test_agents.general.episodes": 32,
+    "test_agents.trainer": {"sgd_minibatch_size": 640, "evaluation_num_episodes": 4},
     "only": ["free_market", "saez", "ppo", "ermas", "oracle"],
     "most_candidates": 2,
-    "planner.candidates": [{"planner_policy": {"lr": {"SWEEP": [0.001, 0.3]}}}],
+    "planner.candidates": [{"planner_policy": {"lr": {"SWEEP": [0.001, 0.02]}}}],
     "methods.ppo.candidates": [{}],
     "methods.ermas.config.ermas": ONE_ITERATION,
-    "methods.ermas.candidates": [{"planner_policy": {"lr": {"SWEEP": [0.001, 0.3]}}}],
+    "methods.ermas.candidates": [{"planner_policy": {"lr": {"SWEEP": [0.001, 0.02]}}}],
     "validation.conditions": {"isoelastic_eta": [0.15], "entropy_coeff": []},
     "test.conditions.entropy_coeff": [],
     "audit.methods": ["saez", "ppo"],
@@ -189,7 +193,9 @@ reproduce("fig4", sys.argv[1], "quick", overrides=json.loads(sys.argv[2]), devic
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
-def test_moved_and_killed_figure_resumes_to_the_same_results(fig4, tmp_path):
+def test_moved_and_killed_figure_resumes_to_the_same_results(fig4, tmp_path, monkeypatch):
+    for name in ("plot_figure", "plot_audit"):
+        monkeypatch.setattr(plots, name, lambda *arguments: None)
     moved = shutil.copytree(fig4, tmp_path / "moved")
     for name in ("training/ppo", "trials/method-ppo", "audits/ppo"):
         shutil.rmtree(moved / name)
@@ -220,7 +226,10 @@ def test_trained_folder_has_the_final_weights_and_no_path_of_this_machine(fig4, 
 
 
 @pytest.mark.slow
-def test_eval_of_all_trained_planners_repeats_the_figures_test(fig4, shipped, tmp_path):
+def test_eval_of_all_trained_planners_repeats_the_figures_test(
+    fig4, shipped, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("ermas.experiments.evaluation.command.plot_results", lambda *_: None)
     rows = ermas.evaluate(tmp_path, ["trained:all"], device="cpu", progress=False).rows
     names = ["trained:ermas", "trained:ppo", "free_market", "us_federal", "saez"]
     assert distinct(rows, "method") == names
@@ -307,9 +316,22 @@ def test_a_capped_tax_in_the_measured_episodes_stops_the_figure():
         settling.check_measured(row | {"labor/weighted_cost": 0.2}, config)
 
 
-@pytest.mark.parametrize("budget", ["quick", "standard", "paper"])
-def test_learned_methods_get_the_same_steps_and_a_step_needs_few_engines(budget):
-    ((_, maker),) = _load("fig4", budget, ()).values()
+@pytest.fixture(scope="module", params=["quick", "standard", "paper"])
+def maker(request):
+    return _load("fig4", request.param, ())["fig4"][1]
+
+
+def test_every_schedule_ends_within_its_stage_and_test_agents_come_to_rest(maker):
+    for config in {work.config for work in maker.work() if work.stage != "audit: checks"}:
+        steps = planner_steps(config)
+        for role, name in itertools.product(("agent", "planner"), SCHEDULED):
+            last, later = (scheduled_value(config, role, name, k * steps) for k in (1, 100))
+            assert last == pytest.approx(later)
+    bench = maker.plan.bench
+    assert scheduled_value(bench, "agent", "lr", planner_steps(bench)) == 0
+
+
+def test_learned_methods_get_the_same_steps_and_a_step_needs_few_engines(maker):
     steps = [planner_steps(work.config) for work in maker.work() if work.stage == "fine-tune"]
     assert len(steps) == 4 and max(steps) <= 1.001 * min(steps)
     keys = {(work.stage, batch_key(work.config, Start())) for work in maker.work()}
@@ -324,11 +346,11 @@ def test_learned_methods_get_the_same_steps_and_a_step_needs_few_engines(budget)
         (["validation.first_seed=1"], "overlap"),
         (["validation.conditions.isoelastic_eta=[0.35]"], "is a test condition"),
         (["methods.oracle.oracle_for.isoelastic_eta=[0.5]"], "not among test.conditions"),
-        (["planner.config.general.schedule_episodes=5000"], "planner: tax rates are still capped"),
-        (["phase_one.env.energy_warmup_constant=80"], "phase_one: labour still costs only"),
+        (["planner.config.general.schedule_episodes=100"], "planner: tax rates are still capped"),
+        (["phase_one.env.energy_warmup_constant=4"], "phase_one: labour still costs only"),
         (["test_agents.env.energy_warmup_constant=1"], "labour costs full throughout a test"),
         (["config.env.components.PeriodicBracketTax.period=400"], "would still be random"),
-        (["methods.ermas.config.ermas.teams=3"], "methods.ermas: would get 76,800 steps"),
+        (["methods.ermas.config.ermas.teams=3"], "methods.ermas: would get 57,600 steps"),
         (["fine_tuning.agent_policy.model.custom_model=ppo_linear"], "cannot be handed on"),
         (["trained.methods=[saez]"], "saez has no weights"),
     ],

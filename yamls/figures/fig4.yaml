@@ -119,19 +119,33 @@ budgets:
   quick:
     config:
       env: {episode_length: 400}
-      trainer: {num_workers: 16, train_batch_size: 6400, evaluation_num_episodes: 8}
-    phase_one: {general: {episodes: 960}, env: {energy_warmup_constant: 30}}
-    adaptation: {general: {episodes: 128}}
-    planner: {config: {general: {episodes: 512}}}
-    fine_tuning: {general: {episodes: 192}}
-    test_agents: {general: {episodes: 64}, trainer: {evaluation_num_episodes: 8}}
+      # 32 environments, and 100 steps of each in a PPO iteration.
+      trainer:
+        num_workers: 8
+        train_batch_size: 3200
+        sgd_minibatch_size: 800
+        evaluation_num_episodes: 8
+    phase_one:
+      general: {episodes: 640, schedule_episodes: 640}
+      # Agents who have not learned to build by the time that labour costs full stay idle.
+      env: {energy_warmup_constant: 3.2}
+      agent_policy: {lr_schedule: [[0, 0.004], [256000, 0.001]]}
+    adaptation: {general: {episodes: 64}}
+    planner:
+      config:
+        general: {episodes: 384, schedule_episodes: 384}
+        env: {components: {PeriodicBracketTax: {tax_annealing_schedule: [-1, 0.2]}}}
+        planner_policy: {entropy_coeff_schedule: [[0, 0.1], [102400, 0.03]]}
+    fine_tuning: {general: {episodes: 96}}
+    test_agents:
+      general: {episodes: 64, schedule_episodes: 64}
+      agent_policy: {lr_schedule: [[0, 0.002], [25600, 0]]}
+      trainer: {sgd_minibatch_size: 800, evaluation_num_episodes: 8}
     most_candidates: 1
-    methods: {oracle: {oracle_for: {isoelastic_eta: [0.35], entropy_coeff: []}}}
     test:
       seeds: 2
       conditions: {isoelastic_eta: [0.35], entropy_coeff: [0.25]}
     audit:
-      seeds: 1
       shares: [0.05]
       adversaries: {general: {episodes: 64}, ermas: {inner_main_iterations: 4}}
       probe_iterations: 1
@@ -174,17 +188,28 @@ budgets:
         <<: *phase_two
         planner_policy: {entropy_coeff_schedule: [[0, 2], [50000000, 0.125]]}
     fine_tuning: {general: {episodes: 50000}}
-    test_agents: {general: {episodes: 20000}}
+    test_agents:
+      general: {episodes: 20000, schedule_episodes: 20000}
+      agent_policy: {lr_schedule: [[0, 0.0003], [20000000, 0]]}
+      trainer: {sgd_minibatch_size: 3000}
     methods:
       ppo:
         candidates:
-          - planner_policy: {entropy_coeff: {SWEEP: [0.05, 0.125]}}
+          - planner_policy: {entropy_coeff: {SWEEP: [0.125, 0.05]}}
+            agent_policy: {lr: {SWEEP: [0.0003, 0.001]}}
       ermas_paper:
         config:
           ermas: &published_loop {inner_main_iterations: 2, inner_me_iterations: 5}
         candidates:
           - ermas: {epsilon: {SWEEP: [-40, -30, -20, -10, 0]}, alpha_lr: {SWEEP: [0.01, 0.1]}}
-      ermas: {config: {ermas: *published_loop}}
+      ermas:
+        config: {ermas: *published_loop}
+        candidates:
+          - ermas: {epsilon: 10}
+          - ermas: {epsilon: 25, initial_lambda: 1}
+          - planner_policy: {entropy_coeff: 0.05}
+            agent_policy: {lr: 0.001}
+          - ermas: {teams: 2, team_restart_iterations: 400}
       oracle:
         oracle_for: {isoelastic_eta: [0.11, 0.19, 0.27, 0.35], entropy_coeff: [0.25, 2.5]}
     validation: {seeds: 2}
