@@ -47,7 +47,10 @@ def check_teams(job: Job, budget: Budget, device: Device) -> list[Check]:
     with suppress(OSError, ValueError, TypeError):
         return list(json.loads(path.read_bytes()))
     engine = _engine(job, config, device)
-    checks = _solve(engine, job) if has_exact_regret(job.config) else _probe(engine, config)
+    if has_exact_regret(job.config):
+        checks = _solve(engine, job)
+    else:
+        (checks,) = probe_teams(engine, config.ermas.inner_me_iterations)
     write_json(path, checks)
     return checks
 
@@ -73,20 +76,26 @@ def _solve(engine: NativeEngine, job: Job) -> list[Check]:
     ]
 
 
-def _probe(engine: NativeEngine, config: Config) -> list[Check]:
+def probe_teams(engine: NativeEngine, iterations: int) -> list[list[Check]]:
+    """For each of the engine's runs a check of each team, or none if a probe diverged."""
     layout = engine.layout
     gains: dict[int, Floats] = {}
+    finite = np.ones(layout.runs, bool)
     for turn in range(math.ceil(layout.present / layout.probing)):
         agents = probed_agents(turn, layout.present, layout.probing)
-        engine.probe(agents, config.ermas.inner_me_iterations)
-        returns = engine.evaluate(agents, turn).returns[0]
+        engine.probe(agents, iterations)
+        returns = engine.evaluate(agents, turn).returns
         for member, agent in enumerate(agents, start=1):
-            gains[agent] = returns[:, member, :, agent] - returns[:, 0, :, agent]
-        if not (engine.finite().all() and np.isfinite(returns).all()):
-            return []
+            gains[agent] = returns[:, :, member, :, agent] - returns[:, :, 0, :, agent]
+        finite &= engine.finite() & np.isfinite(returns).reshape(layout.runs, -1).all(axis=1)
+        if not finite.any():
+            break
     return [
-        summarise(returns[team, 0, :, -1], [each[team] for each in gains.values()])
-        for team in range(layout.teams)
+        [
+            summarise(returns[run, team, 0, :, -1], [each[run, team] for each in gains.values()])
+            for team in range(layout.teams if finite[run] else 0)
+        ]
+        for run in range(layout.runs)
     ]
 
 

@@ -6,7 +6,9 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ermas.engine.footprint import RemoteDevice
+import torch
+
+from ermas.cluster.resources import Cluster
 from ermas.experiments.evaluation.tables import Table, markdown_text
 from ermas.experiments.figures.candidates import Candidate
 from ermas.experiments.figures.outline import Findings, planner_steps, probe_steps
@@ -47,20 +49,26 @@ def cost_table(candidates: Sequence[Candidate]) -> Table:
     return Table("Settings, and the cost of one run", header, rows, labels=2)
 
 
-def hardware(device: Device) -> str:
-    if isinstance(device, RemoteDevice):
-        return f"the {'GPUs' if device.is_cuda else 'CPUs'} of a Ray cluster"
+def hardware(device: Device, cluster: Cluster | None = None) -> str:
+    """With torch's threads on the CPU, since its sums depend on them."""
+    if cluster is None or cluster.is_private:
+        described = _this_machine(device)
+    else:
+        nodes, unit = cluster.nodes(), "GPU" if device.is_cuda else "CPU"
+        total = sum(node.get(unit, 0) for node in nodes)
+        described = f"a Ray cluster (nodes: {len(nodes)}, {unit}s: {total:g})"
+    threads = (cluster and cluster.settings.cpus) or torch.get_num_threads()
+    return described if device.is_cuda else f"{described}. Torch's threads: {threads}"
+
+
+def _this_machine(device: Device) -> str:
     name = platform.processor() or platform.machine()
     with suppress(OSError, StopIteration):
         lines = Path("/proc/cpuinfo").read_text().splitlines()
         name = next(line for line in lines if line.startswith("model name")).partition(":")[2]
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     described = f"{name.strip()}, {cores} cores"
-    if device.is_cuda:
-        import torch
-
-        described += f", {torch.cuda.get_device_name()}"
-    return described
+    return f"{described}, {torch.cuda.get_device_name()}" if device.is_cuda else described
 
 
 def write_method(
@@ -69,7 +77,7 @@ def write_method(
     versions = package_versions()
     used = [name for name in ("ermas", "python", "torch", "numba") if name in versions]
     facts = [
-        f"Hardware: {hardware(device)}.",
+        f"Hardware: {hardware(device, workspace.options.cluster)}.",
         f"Software: {listed(f'{name} {versions[name]}' for name in used)}.",
         f"Duration, summed over resumes: {duration(workspace.seconds)}.",
         *findings.procedure,

@@ -74,10 +74,8 @@ class EstimatedAudit:
             for epsilon in self.epsilons
         ]
         every = [_row(*planner, check) for planner, own in checks.items() for check in own]
-        folder = workspace.folder
-        return write_results(folder / AUDIT_FILE, curve, ()), write_results(
-            folder / TEAMS_FILE, every, ()
-        )
+        curve = write_results(workspace.folder / AUDIT_FILE, curve, ())
+        return curve, write_results(workspace.folder / TEAMS_FILE, every, ())
 
     def _adversaries(self, tested: Config, epsilon: float) -> Config:
         aim = {"ermas.use_ermas": True, "ermas.epsilon": epsilon}
@@ -100,9 +98,10 @@ class EstimatedAudit:
 
 
 def _row(method: str, seed: int, figures: Row) -> Row:
-    """Each interval becomes two columns."""
+    """Each interval becomes two columns. A reason advises on `ermas audit`, so it is left out."""
     row: Row = {"method": method, "seed": seed}
-    for key, value in figures.items():
+    for key in [key for key in figures if key != "reason"]:
+        value = figures[key]
         is_interval = isinstance(value, list)
         row |= {f"{key}_low": value[0], f"{key}_high": value[1]} if is_interval else {key: value}
     return row

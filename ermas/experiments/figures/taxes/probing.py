@@ -1,27 +1,23 @@
 """Check the teams of many finished runs in one engine, with fresh probes on new episodes."""
 
 import json
-import math
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
-
 from ermas.config import Config
-from ermas.engine.interface import Floats, Start
+from ermas.engine.interface import Start
 from ermas.engine.native import NativeEngine
 from ermas.engine.states import below, join
-from ermas.experiments.auditing.checks import Check, summarise
+from ermas.experiments.auditing.checks import Check, probe_teams
 from ermas.experiments.evaluation.trials import fingerprint
-from ermas.experiments.figures.outline import planner_steps
+from ermas.experiments.figures.taxes.settling import steps_per_env
 from ermas.experiments.figures.workspace import Workspace
 from ermas.runs.files import write_json
 from ermas.runs.store import CHECKPOINTS, CheckpointStore
 from ermas.training.batching import batch_key, batch_size
 from ermas.training.jobs import Job
-from ermas.training.multipliers import probed_agents
 from ermas.training.placement import own_device
 from ermas_envs.device import Device
 
@@ -61,8 +57,7 @@ def _recorded(job: Job, config: Config) -> list[Check] | None:
 
 def _clock(config: Config) -> int:
     """The step of the episode at which a run ends. One engine's environments keep in step."""
-    steps = planner_steps(config) // (config.ermas.teams * config.trainer.envs)
-    return steps % config.env.spec().episode_length
+    return steps_per_env(config) % config.env.spec().episode_length
 
 
 def _engine(batch: Sequence[Pair], device: Device) -> NativeEngine:
@@ -77,22 +72,4 @@ def _engine(batch: Sequence[Pair], device: Device) -> NativeEngine:
 
 
 def _check(batch: Sequence[Pair], device: Device) -> list[list[Check]]:
-    engine = _engine(batch, device)
-    layout = engine.layout
-    gains: dict[int, Floats] = {}
-    for turn in range(math.ceil(layout.agents / layout.probed)):
-        agents = probed_agents(turn, layout.agents, layout.probed)
-        engine.probe(agents, batch[0][1].ermas.inner_me_iterations)
-        returns = engine.evaluate(agents, turn).returns
-        gains |= {
-            a: (returns[:, :, m + 1] - returns[:, :, 0])[..., a] for m, a in enumerate(agents)
-        }
-    by_team = np.stack(list(gains.values()), axis=2)
-    finite = engine.finite() & np.isfinite(by_team).all(axis=(1, 2, 3))
-    return [
-        [
-            summarise(returns[run, team, 0, :, -1], list(by_team[run, team]))
-            for team in range(layout.teams if finite[run] else 0)
-        ]
-        for run in range(layout.runs)
-    ]
+    return probe_teams(_engine(batch, device), batch[0][1].ermas.inner_me_iterations)

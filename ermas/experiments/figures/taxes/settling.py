@@ -23,21 +23,21 @@ def economy_of(config: Config, place: str) -> tuple[EconomySettings, TaxSettings
     return env, env.tax
 
 
-def _steps_per_env(config: Config) -> int:
+def steps_per_env(config: Config) -> int:
     return planner_steps(config) // (config.ermas.teams * config.trainer.envs)
 
 
 def saez_samples(config: Config) -> int:
     """How many incomes a team's environments have pooled when training ends."""
     env, tax = economy_of(config, "config")
-    episodes, steps = divmod(_steps_per_env(config), env.episode_length)
+    episodes, steps = divmod(steps_per_env(config), env.episode_length)
     periods = episodes * (env.episode_length // tax.period) + steps // tax.period
     return config.trainer.envs * min(periods * env.n_agents, SAEZ_BUFFER)
 
 
 def check_training(config: Config, place: str) -> None:
     env, tax = economy_of(config, place)
-    played = _steps_per_env(config) // env.episode_length
+    played = steps_per_env(config) // env.episode_length
     episodes = int(SETTLED_SHARE * played)
     late = f"after {episodes} of each environment's {played} episodes"
     if tax.tax_annealing_schedule and not tax.disable_taxes:
