@@ -28,7 +28,7 @@ _PER_RUN = {
 def batch_key(config: Config, start: Start) -> Hashable:
     """Runs with equal keys differ only in values that the engine keeps for each member."""
     values = config.to_dict()
-    shared = {
+    shared: dict[str, object] = {
         section: {key: value for key, value in values[section].items() if key not in free}
         for section, free in _PER_RUN.items()
     }
