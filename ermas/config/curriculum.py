@@ -29,6 +29,14 @@ class Trigger(Section):
     window: int = Field(1, ge=1, le=MAX_WINDOW)
     """The metric is the mean of this many of its latest values, all from this stage."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _counts_steps(cls, data: object) -> object:
+        for unit in ("episodes", "iterations"):
+            if isinstance(data, dict) and unit in data:
+                raise SettingError(unit, "cannot end a stage. Give steps, as in {steps: 100000}.")
+        return data
+
     @model_validator(mode="after")
     def _can_be_met(self) -> Self:
         if self.metric is None:

@@ -52,7 +52,9 @@ def _check_range(key: str, bounds: Any) -> tuple[float, float]:
 
 def _checked_ranges(ranges: dict[str, Any]) -> dict[str, Any]:
     """In one order, however the file has them, since mutations draw in that order."""
-    return {key: _check_range(key, ranges[key]) for key in sorted(ranges)}
+    return {
+        key: _check_range(key, ranges[key]) for key in sorted(ranges) if ranges[key] is not None
+    }
 
 
 Ranges = Annotated[dict[str, Any], AfterValidator(_checked_ranges)]
@@ -75,7 +77,7 @@ class PopulationSettings(Section):
     """Start all members but the first across the ranges. False starts all as configured."""
     agent_policy: Ranges = {}  # noqa: RUF012
     """`key: [lowest, highest]` for each of the agents' hyperparameters to mutate. A range that
-    starts above 0 is logarithmic."""
+    starts above 0 is logarithmic, and null is no range."""
     planner_policy: Ranges = {}  # noqa: RUF012
     """The same for the planner. A side without ranges is left alone."""
 

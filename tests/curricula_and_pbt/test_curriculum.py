@@ -194,6 +194,11 @@ def test_a_bad_stage_is_refused_with_its_line(tmp_path, game, stage, message):
         load_config(tmp_path / "config.yaml")
 
 
+def test_a_stage_that_counts_episodes_is_told_to_count_steps():
+    with pytest.raises(InputError, match=r"until\.episodes.*Give steps"):
+        configure(triggered_by(episodes=10), GRID)
+
+
 def test_a_config_holds_the_new_keys_only_when_they_are_used():
     for base in (TINY, ECONOMY):
         text = json.dumps(configure(base=base).to_dict())

@@ -99,3 +99,8 @@ def test_the_order_of_the_ranges_does_not_matter():
     )
     assert list(one.pbt.agent_policy) == list(other.pbt.agent_policy)
     assert config_from_dict(one.to_dict()) == other
+
+
+def test_null_takes_a_range_out_of_a_preset():
+    loaded = load_config("coop_bimatrix_3/pbt", overrides=["pbt.planner_policy.lr=null"])
+    assert list(loaded.points[0].config.pbt.planner_policy) == ["entropy_coeff"]
