@@ -150,7 +150,12 @@ budgets:
       adversaries: {general: {episodes: 64}, ermas: {inner_main_iterations: 4}}
       probe_iterations: 1
       check_episodes: 8
-  standard: {}
+  standard:
+    # After the short phase one agents still waste labour, and give up under any high tax.
+    unseen_phase_one:
+      general: {episodes: 9216, schedule_episodes: 9216}
+      agent_policy: {lr_schedule: [[0, 0.002], [9216000, 0.0005]]}
+      trainer: {num_workers: 64}
   paper:
     config:
       env: {observations: full, planner_gets_spatial_info: false}

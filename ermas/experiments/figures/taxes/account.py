@@ -21,7 +21,10 @@ def all_work(plan: Plan, audit: EstimatedAudit) -> list[Work]:
     tested, validated = plan.preset.test.seeds, len(plan.validation_seeds)
     bench, trials = plan.bench, validated * len(plan.validation)
     planners = plan.planners if plan.planners[1:] else []
-    work = [_work("phase one", "", 2 * (tested + validated), plan.phase_one.config)]
+    work = [
+        _work("phase one", name, tested + validated, each.config)
+        for name, each in [("", plan.phase_one), ("unseen agents", plan.unseen)]
+    ]
     work += [_work("validation: planner", PLANNER, validated, each.config) for each in planners]
     count = tested + (0 if planners or not plan.rivals else validated)
     work += [_work("taxes", PLANNER, count, each.config) for each in plan.planners[:1]]
@@ -64,8 +67,9 @@ def procedure(plan: Plan, audit: EstimatedAudit, winners: Mapping[str, Candidate
         "market. From there they adapt to each fixed tax policy, or learn together with a planner. "
         "Every learned method then fine-tunes that planner for the same steps, summed over teams. "
         f"Any cap on taxes has ended within {settling.SETTLED_SHARE:.0%} of its stage.",
-        f"Test agents for seed k start from phase one with seed {preset.unseen_offset} + k, which "
-        f"no planner trained with. Under each condition they train by PPO for "
+        f"Test agents for seed k start from {planner_steps(plan.unseen.config):,} steps of phase "
+        f"one with seed {preset.unseen_offset} + k, which no planner trained with. "
+        "Under each condition they train by PPO for "
         f"{planner_steps(bench):,} steps against the frozen policy, with the same random numbers "
         f"for every method. A result is the mean of {bench.trainer.evaluation_num_episodes} "
         "further episodes, with uncapped taxes, labour at full cost and Saez past its warm-up.",

@@ -88,7 +88,8 @@ class Pipeline:
 
     def _train_phase_one(self) -> None:
         seeds, offset = [*self.seeds, *self.plan.validation_seeds], self.plan.preset.unseen_offset
-        orders = [Order(self.plan.phase_one, seed + k) for k in (0, offset) for seed in seeds]
+        orders = [Order(self.plan.phase_one, seed) for seed in seeds]
+        orders += [Order(self.plan.unseen, seed + offset) for seed in seeds]
         runs = {run.order.seed: run for run in train(orders, self.workspace, "phase one")}
         self.agents = [runs[seed] for seed in seeds if seed in runs]
         self.unseen = {seed: runs[seed + offset] for seed in seeds if seed + offset in runs}

@@ -18,12 +18,13 @@ from ermas.experiments.figures.candidates import (
     one_config,
 )
 from ermas.experiments.figures.outline import iteration_steps, planner_steps
-from ermas.experiments.figures.preset import assignments
+from ermas.experiments.figures.preset import Sections, assignments
 from ermas.experiments.figures.taxes import settling
 from ermas.experiments.figures.taxes.preset import PLANNER, TaxPreset
 from ermas.models.blueprint import Blueprint
 from ermas_envs.errors import InputError
 
+UNSEEN = "unseen_phase_one"
 STEP_TOLERANCE = 1.01
 """Budgets are rounded up to whole outer iterations, so methods' steps may differ this much."""
 
@@ -33,13 +34,19 @@ def under_formula(config: Config, name: str) -> Config:
     return config.updated(FORMULAS[name] | idle)
 
 
+def _phase_one(sections: Sections, place: str) -> Candidate:
+    config = one_config(sections, place)
+    settling.economy_of(config, place)
+    return Candidate(PHASE_ONE, "", under_formula(config, "free_market"))
+
+
 class Plan:
     def __init__(self, preset: TaxPreset):
         self.preset = preset
         settling.economy_of(base := base_config(preset), "config")
-        alone = one_config(merge(preset.config, preset.phase_one), PHASE_ONE)
-        settling.economy_of(alone, PHASE_ONE)
-        self.phase_one = Candidate(PHASE_ONE, "", under_formula(alone, "free_market"))
+        alone = merge(preset.config, preset.phase_one)
+        self.phase_one = _phase_one(alone, PHASE_ONE)
+        self.unseen = _phase_one(merge(alone, preset.unseen_phase_one), UNSEEN)
         planners = family_candidates(PLANNER, preset.planner, preset.config, PLANNER)
         self.methods = {name: self._candidates(name) for name in preset.chosen}
         self.learned = [name for name in self.methods if name not in FORMULAS]
@@ -76,7 +83,7 @@ class Plan:
         return own[: preset.most_candidates]
 
     def _check(self) -> None:
-        places = {PHASE_ONE: [self.phase_one], PLANNER: self.planners}
+        places = {PHASE_ONE: [self.phase_one], UNSEEN: [self.unseen], PLANNER: self.planners}
         places |= {f"methods.{name}": own for name, own in self.methods.items()}
         for place, candidates in places.items():
             for each in candidates:

@@ -61,6 +61,8 @@ class TaxPreset(Preset):
     fine_tuning: Sections
     """What every learned method adds to that."""
     test_agents: Sections
+    unseen_phase_one: Sections = {}  # noqa: RUF012
+    """Laid over `phase_one` for the agents that test agents start from."""
     unseen_offset: Index = 1000
     """Seed k is tested by the phase-one agents of seed k plus this."""
     validation: Conditions
