@@ -147,8 +147,10 @@ class NativeEngine:
         return np.asarray(np.logical_and(*self.finite_sides().values()))
 
     def finite_sides(self) -> dict[RoleName, NDArray[np.bool_]]:
-        by_policy = {role: side.bank.finite() for role, side in self.sides.items()}
-        return {role: f.reshape(self.layout.runs, -1).all(1) for role, f in by_policy.items()}
+        return {
+            role: np.asarray(side.bank.finite().reshape(self.layout.runs, -1).all(axis=1))
+            for role, side in self.sides.items()
+        }
 
     def inherit(self, role: RoleName, parents: NDArray[np.int64]) -> None:
         bank, replaced = self.sides[role].bank, parents != np.arange(len(parents))
