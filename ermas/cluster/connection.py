@@ -11,17 +11,20 @@ from urllib.parse import urlsplit
 
 import psutil
 
-from ermas.cluster.local import disconnecting, import_ray, local_ray
+from ermas.cluster.local import disconnecting, environment, import_ray, local_ray
 from ermas.cluster.settings import LOCAL
 from ermas_envs.errors import InputError
 
 AUTO, CLIENT = "auto", "ray://"
 CLIENT_PORT = 10001
 SECONDS_TO_ANSWER = 10.0
+JOIN_ATTEMPTS = 2
+"""Once a server is known to answer. Ray would ask one that is not its head 20 times."""
 
 # Ray speaks HTTP/2, in which a server answers this greeting with a frame of settings.
 _GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes([0, 0, 0, 4, 0, 0, 0, 0, 0])
 _SETTINGS_FRAME = b"\x04"
+_ATTEMPTS_VARIABLE = "RAY_gcs_server_port_wait_time_s"
 
 
 @contextmanager
@@ -37,9 +40,11 @@ def connected(address: str) -> Iterator[Any]:
     else:
         found = _running_cluster() if address == AUTO else address
         _check_reachable(found)
+        attempts = os.environ.get(_ATTEMPTS_VARIABLE, str(JOIN_ATTEMPTS))
         with disconnecting(ray):
             try:
-                ray.init(found, logging_level=logging.ERROR)
+                with environment({_ATTEMPTS_VARIABLE: attempts}):
+                    ray.init(found, logging_level=logging.ERROR)
             except Exception as error:  # Ray has no one type for a wrong version, token or port.
                 cause = " ".join(str(error).split())
                 raise InputError(f"--ray {address}: cannot join the cluster: {cause}") from error
@@ -83,6 +88,11 @@ def _check_reachable(address: str) -> None:
             f"--ray {address}: cannot reach a Ray cluster there: {problem}. Check that it is "
             "running, and give the address that `ray start --head` printed."
         )
+    if address.startswith(CLIENT) and _lacks_client_service(host, port):
+        raise InputError(
+            f"--ray {address}: Ray Client is not served on that port. Its usual one is "
+            f"{CLIENT_PORT}. On a node of the cluster, give the head's port without {CLIENT}."
+        )
     if not address.startswith(CLIENT) and not _is_node():
         raise InputError(
             f"--ray {address}: this machine is not a node of a Ray cluster. Run the command on "
@@ -113,6 +123,24 @@ def _greet(host: str, port: int) -> str | None:
                 return None if reply.read(4)[3:] == _SETTINGS_FRAME else "another service answers"
     except (OSError, UnicodeError) as error:
         return str(getattr(error, "strerror", None) or error).lower()
+
+
+def _lacks_client_service(host: str, port: int) -> bool:
+    """As with the head's own port. Any other problem is left for Ray to report."""
+    try:
+        import grpc
+        from ray.core.generated import ray_client_pb2 as messages
+        from ray.core.generated.ray_client_pb2_grpc import RayletDriverStub
+    except ImportError:
+        return False
+    target = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    ping = messages.ClusterInfoRequest(type=messages.ClusterInfoType.PING)
+    with grpc.insecure_channel(target, [("grpc.enable_http_proxy", 0)]) as channel:
+        try:
+            RayletDriverStub(channel).ClusterInfo(ping, timeout=SECONDS_TO_ANSWER / 2)
+        except grpc.RpcError as error:
+            return bool(error.code() == grpc.StatusCode.UNIMPLEMENTED)
+    return False
 
 
 def _is_node() -> bool:

@@ -113,7 +113,8 @@ class _Dispatcher:
         yield attempt.outcomes({})
 
     def _read_mail(self) -> None:
-        for number, entries in self._mailbox.get_nowait_batch(self._mailbox.size()):
+        unread = self._mailbox.size()
+        for number, entries in self._mailbox.get_nowait_batch(unread) if unread else ():
             # A worker that was given up for lost may still have a message on its way.
             if attempt := self._attempts.get(number):
                 attempt.has_started = True
@@ -158,4 +159,7 @@ def _open_mailbox(ray: Any) -> Any:
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    return Queue(MAILBOX_SIZE, {"num_cpus": 0, "scheduling_strategy": here})
+    # Its own environment gets it a new process. Otherwise it would take over, and then end, a
+    # worker that has spent seconds on importing torch and loading the kernels.
+    apart = {"env_vars": {"ERMAS_MAILBOX": "1"}}
+    return Queue(MAILBOX_SIZE, {"num_cpus": 0, "scheduling_strategy": here, "runtime_env": apart})

@@ -51,7 +51,7 @@ def local_ray(**settings: Any) -> Iterator[Any]:
         )
         ray_constants.ENABLE_RAY_CLUSTER = False
         stack.enter_context(disconnecting(ray))
-        with _environment(_PRIVATE | {"HOME": home, "USERPROFILE": home}):
+        with environment(_PRIVATE | {"HOME": home, "USERPROFILE": home}):
             defaults = {"logging_level": logging.ERROR, "include_dashboard": False}
             ray.init("local", _node_ip_address="127.0.0.1", **(defaults | settings))
         yield ray
@@ -96,7 +96,7 @@ def _stand_in_home() -> Iterator[str]:
 
 
 @contextmanager
-def _environment(values: Mapping[str, str]) -> Iterator[None]:
+def environment(values: Mapping[str, str]) -> Iterator[None]:
     earlier = {name: os.environ.get(name) for name in values}
     os.environ.update(values)
     try:

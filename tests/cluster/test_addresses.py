@@ -5,6 +5,8 @@ import os
 import socket
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -14,10 +16,12 @@ from support.runs import write_config
 from ermas import InputError
 from ermas.cli import main
 from ermas.cli.options import with_ray_address
-from ermas.cluster import calls, connection, resources
+from ermas.cluster import calls, connection, local, resources
 from ermas.cluster.local import LAUNCHER_FILE, local_ray
+from ermas.experiments.figures.method import hardware
 from ermas.training.jobs import Options
 from ermas.training.placement import placed
+from ermas_envs.device import CPU
 
 
 @pytest.fixture
@@ -83,6 +87,47 @@ def test_a_web_server_is_not_taken_for_a_cluster(refusal, port):
     assert "another service answers" in refusal("--ray", port[1])
 
 
+@pytest.fixture
+def other_grpc_server():
+    """It knows no method, and notes each that is called."""
+    import grpc
+
+    class Handler(grpc.GenericRpcHandler):
+        def service(self, details):
+            called.append(details.method)
+
+    called, server = [], grpc.server(ThreadPoolExecutor(1), [Handler()])
+    number = server.add_insecure_port("127.0.0.1:0")
+    server.start()
+    yield f"127.0.0.1:{number}", called
+    server.stop(None).wait()
+
+
+def test_a_grpc_server_that_is_no_head_is_soon_given_up(refusal, other_grpc_server, monkeypatch):
+    address, called = other_grpc_server
+    local._keep_token()
+    monkeypatch.setattr(connection, "_is_node", lambda: True)
+    monkeypatch.setattr(connection, "JOIN_ATTEMPTS", 1)
+    assert refusal("--ray", address).startswith(f"--ray {address}: cannot join the cluster")
+    assert len(called) == 1
+
+
+def test_a_port_that_does_not_serve_ray_client_is_asked_once(refusal, other_grpc_server):
+    address, called = other_grpc_server
+    assert "Ray Client is not served on that port" in refusal("--ray", f"ray://{address}")
+    assert called == ["/ray.rpc.RayletDriver/ClusterInfo"]
+
+
+def test_ray_clients_port_needs_its_scheme(refusal, port, monkeypatch):
+    monkeypatch.setattr(connection, "CLIENT_PORT", port[0].getsockname()[1])
+    assert refusal("--ray", port[1]).endswith(f"Write ray://{port[1]}.")
+
+
+def test_auto_takes_the_address_from_the_environment(refusal, port, monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", port[1])
+    assert refusal("--ray", "auto").startswith(f"--ray {port[1]}: cannot reach a Ray cluster")
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -131,6 +176,8 @@ def test_a_private_ray_listens_only_on_loopback_and_ends_with_its_block(
 
         with placed(Options(), "auto", True) as options:
             assert options.device.name == "cpu"
+            private = replace(options.cluster, is_private=True)
+            assert hardware(options.device, private) == hardware(CPU)
             # As when the only node that was large enough has left.
             monkeypatch.setattr(resources, "SECONDS_BETWEEN_NOTICES", 0)
             waiting = resources.Waiting(options.cluster)

@@ -17,11 +17,13 @@ from support.runs import (
     normal_form,
     rows,
     train,
+    values,
     write_config,
 )
 
 import ermas
-from ermas.cluster import RaySettings, calls
+from ermas.cluster import RaySettings, calls, dispatch
+from ermas.experiments.figures.command import reproduce
 from ermas.runs.directory import RunDirectory
 
 pytestmark = pytest.mark.slow
@@ -43,6 +45,7 @@ def cluster(tmp_path_factory):
         patch.setenv("GUARD_NOTES", str(notes))
         patch.setenv("TMPDIR", str(tmp_path_factory.mktemp("scratch")))
         patch.setenv("RAY_TMPDIR", "/tmp")
+        patch.setenv("RAY_worker_niceness", "0")  # Or else they starve on a busy machine.
         patch.setenv("PYTHONPATH", str(site), prepend=":")
         node = {"num_cpus": 1, "object_store_memory": 80 * 2**20, "node_ip_address": "127.0.0.1"}
         nodes = Cluster(True, head_node_args=node | {"include_dashboard": False, "num_gpus": 0})
@@ -134,13 +137,45 @@ def test_a_map_travels_and_the_economys_pictures_come_back(cluster, folder, one_
     assert files(folder / "plain") | {Path("curves.png")} == files(folder / "ray")
 
 
-def test_an_evaluation_gives_the_same_rows_on_the_cluster(cluster, folder):
+def test_an_evaluation_gives_the_same_rows_on_the_cluster(cluster, folder, monkeypatch):
     train(folder / "run")
     given = {"planners": {"mine": folder / "run"}, "against": {"perturb": [0.5]}, "seeds": 2}
     given |= {"overrides": {"general.episodes": 24}, "device": "cpu", "progress": False}
+    monkeypatch.setattr("ermas.experiments.evaluation.command.plot_results", lambda *_: None)
     expected = ermas.evaluate(folder / "plain", **given)
     assert ermas.evaluate(folder / "ray", **given, ray=True).rows == expected.rows
     assert len({run for run, _, _ in rows_trained(cluster)}) == len(expected.rows) == 4
+
+
+def test_a_population_is_the_same_on_the_cluster_and_its_lineage_comes_back(cluster, folder):
+    changes = LONGER | {"pbt.population": 2, "pbt.interval": 2, "pbt.agent_policy.lr": [1e-3, 0.3]}
+    train(folder / "plain", changes)
+    train(folder / "ray", changes, ray=True)
+    assert_same_run(folder / "plain", folder / "ray")
+    plain, ray = ((folder / name / "lineage.json").read_bytes() for name in ("plain", "ray"))
+    assert plain == ray
+
+
+def test_a_figure_is_the_same_on_the_cluster_and_its_method_names_that(
+    cluster, folder, monkeypatch
+):
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *arguments, **options: None)
+    small = {"config.env": {"env_width": 3, "max_time": 9, "n_agents": 2}, "seeds": 2}
+    small |= {"config.general.episodes": 24, "only": ["fixed_lambda"], "most_candidates": 1}
+    small["config.trainer"] = values()["trainer"] | {"seed": None}
+    for name, ray in {"plain": None, "ray": True}.items():
+        reproduce("fig5", folder / name, "quick", overrides=small, progress=False, ray=ray)
+    plain, ray = ((folder / name / "results.csv").read_bytes() for name in ("plain", "ray"))
+    assert plain == ray and len({run for run, _, _ in rows_trained(cluster)}) == 2
+    assert "a Ray cluster (nodes: 2, CPUs: 3)" in (folder / "ray/method.md").read_text("utf-8")
+
+
+def test_the_mailbox_takes_over_no_worker_that_has_trained(cluster, folder):
+    train(folder / "ray", ray=True)
+    mailbox = dispatch._open_mailbox(cluster.ray)
+    has_torch = mailbox.actor.__ray_call__.remote(lambda _: "torch" in __import__("sys").modules)
+    assert not cluster.ray.get(has_torch)
+    mailbox.shutdown(force=True)
 
 
 def test_ctrl_c_cancels_the_task_and_the_same_command_continues(cluster, folder, monkeypatch):
@@ -157,10 +192,9 @@ def test_ctrl_c_cancels_the_task_and_the_same_command_continues(cluster, folder,
         patch.setattr(RunDirectory, "save", interrupt_after)
         train(folder / "endless", endless, ray=True)
     # Only a cancelled task gives its CPU back.
-    occupy = cluster.ray.remote(num_cpus=1)(type("Occupant", (), {"ready": lambda self: True}))
-    occupants = [occupy.remote() for _ in range(3)]
-    assert all(cluster.ray.get([each.ready.remote() for each in occupants], timeout=120))
-    del occupants
+    every_cpu = cluster.ray.util.placement_group([{"CPU": 1}] * 3)
+    assert every_cpu.wait(120)
+    cluster.ray.util.remove_placement_group(every_cpu)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(RunDirectory, "save", interrupt_after)
