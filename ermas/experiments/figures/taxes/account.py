@@ -79,8 +79,9 @@ def procedure(plan: Plan, audit: EstimatedAudit, winners: Mapping[str, Candidate
     if plan.validation_seeds:
         sentences.append(
             f"Validation trains every candidate with seeds {span(preset.validation.seed_range)}, "
-            f"and tests it under {listed(each.name for each in plan.validation)}. The planner's "
-            "best mean worst return wins. A family with one candidate needs no validation."
+            f"and tests it under {listed(each.name for each in plan.validation)}. A score is "
+            "the planner's worst return under each key, averaged over keys and seeds, and the best "
+            "wins. A family with one candidate needs no validation."
         )
     if oracles := [name for name in plan.methods if plan.oracle_conditions(name)]:
         sentences.append(f"These train on test conditions, and do not compete: {listed(oracles)}.")

@@ -6,7 +6,6 @@ from ermas.config.trained import PHASE_ONE, TEST_AGENTS
 from ermas.experiments.evaluation.games import FORMULAS
 from ermas.experiments.evaluation.plots import colours_of
 from ermas.experiments.evaluation.results import RESULTS_FILE, Row, write_results
-from ermas.experiments.evaluation.tables import WORST_CASE
 from ermas.experiments.figures import selection
 from ermas.experiments.figures.candidates import Candidate
 from ermas.experiments.figures.comparison import VALIDATION_FILE
@@ -123,7 +122,6 @@ class Pipeline:
                 runs, plan.validation, plan.bench, self.unseen, workspace, "validation: evaluate"
             )[0]
             rows = write_results(workspace.folder / VALIDATION_FILE, self._validation)
-            self.scores |= selection.scores_of(
-                rows, rivals, {WORST_CASE: [*cells.conditions]}, cells
-            )
+            groups = {key: [key] for key in cells.conditions}
+            self.scores |= selection.scores_of(rows, rivals, groups, cells)
         self.winners |= {name: selection.winner(own, self.scores) for name, own in families.items()}
