@@ -9,6 +9,7 @@ from typing import Any
 
 from ermas.cluster.attempt import Attempt
 from ermas.cluster.calls import cancel, result, submit
+from ermas.cluster.mailboxes import give_back, take_mailbox
 from ermas.cluster.parcels import pack
 from ermas.cluster.resources import Cluster, Needs, Waiting
 from ermas.cluster.sizing import batch_needs
@@ -17,10 +18,11 @@ from ermas.cluster.worker import train_parcel
 from ermas.training.jobs import Options, Outcome, RunFailedError
 from ermas.training.opening import Chunk
 
-MAILBOX_SIZE = 64
-"""Workers wait while this many messages are unread, which bounds the memory that they take."""
 MOST_MIRRORED_RUNS = 64
 SECONDS_PER_POLL = 0.1
+
+_numbers = itertools.count()
+"""Of attempts. A mailbox is used again, so none may repeat."""
 
 logger = logging.getLogger("ermas")
 
@@ -56,7 +58,6 @@ class _Dispatcher:
         self._cluster, self._ray, self._options = cluster, cluster.ray, options
         self._alone, self._tally = alone, tally
         self._attempts: dict[int, Attempt] = {}
-        self._numbers = itertools.count()
         self._mailbox: Any = None
 
     def run(self, pending: deque[tuple[Chunk, Needs]]) -> Iterator[list[Outcome]]:
@@ -83,7 +84,7 @@ class _Dispatcher:
             if self._mailbox is not None and self._ray.is_initialized():
                 with suppress(self._ray.exceptions.RayError, ConnectionError):
                     cancel(self._ray, [attempt.task for attempt in self._attempts.values()])
-                    self._mailbox.shutdown(force=True)
+                    give_back(self._ray, self._mailbox)
 
     def _has_room(self, chunk: Chunk, needs: Needs) -> bool:
         if not self._attempts:
@@ -101,8 +102,8 @@ class _Dispatcher:
                     self._tally.count(run.directory.path, run.checkpoint.episodes)
             if attempt.groups:
                 if self._mailbox is None:
-                    self._mailbox = _open_mailbox(self._ray)
-                number, needs = next(self._numbers), attempt.needs
+                    self._mailbox = take_mailbox(self._ray)
+                number, needs = next(_numbers), attempt.needs
                 parcel = pack(number, attempt.groups, self._options, needs)
                 # A user's modules cannot be unloaded, so their process serves no other batch.
                 asked = needs.options(reusable=not parcel.imports_users_code)
@@ -151,15 +152,3 @@ class _Dispatcher:
             *(lost.name, cause, losses, retries),
         )
         yield from self._start(Attempt(lost.chunk, lost.needs, self._options, self._alone, losses))
-
-
-def _open_mailbox(ray: Any) -> Any:
-    """On the driver's node, so that it outlives any worker's."""
-    from ray.util.queue import Queue
-    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-
-    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    # Its own environment gets it a new process. Otherwise it would take over, and then end, a
-    # worker that has spent seconds on importing torch and loading the kernels.
-    apart = {"env_vars": {"ERMAS_MAILBOX": "1"}}
-    return Queue(MAILBOX_SIZE, {"num_cpus": 0, "scheduling_strategy": here, "runtime_env": apart})

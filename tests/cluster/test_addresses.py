@@ -3,6 +3,7 @@
 import ipaddress
 import os
 import socket
+import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -189,3 +190,12 @@ def test_a_private_ray_listens_only_on_loopback_and_ends_with_its_block(
                 waiting.go_on(resources.Needs(cpus=2))
     assert not ray.is_initialized()
     assert not psutil.wait_procs(started, timeout=60)[1]
+
+
+@pytest.mark.slow
+def test_a_private_ray_trains_from_a_python_whose_path_has_a_space(tmp_path):
+    (tmp_path / "my env").symlink_to(sys.prefix)
+    python = tmp_path / "my env" / Path(sys.executable).relative_to(sys.prefix)
+    options = ["--run-dir", tmp_path / "run", "--config", write_config(tmp_path), "--ray"]
+    subprocess.run([python, "-m", "ermas", *options], check=True, timeout=300)
+    assert "perf/host" in (tmp_path / "run/summary.json").read_text()

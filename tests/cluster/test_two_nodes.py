@@ -22,7 +22,7 @@ from support.runs import (
 )
 
 import ermas
-from ermas.cluster import RaySettings, calls, dispatch
+from ermas.cluster import RaySettings, calls, mailboxes
 from ermas.experiments.figures.command import reproduce
 from ermas.runs.directory import RunDirectory
 
@@ -172,10 +172,10 @@ def test_a_figure_is_the_same_on_the_cluster_and_its_method_names_that(
 
 def test_the_mailbox_takes_over_no_worker_that_has_trained(cluster, folder):
     train(folder / "ray", ray=True)
-    mailbox = dispatch._open_mailbox(cluster.ray)
+    mailbox = mailboxes.take_mailbox(cluster.ray)
     has_torch = mailbox.actor.__ray_call__.remote(lambda _: "torch" in __import__("sys").modules)
     assert not cluster.ray.get(has_torch)
-    mailbox.shutdown(force=True)
+    mailboxes.give_back(cluster.ray, mailbox)
 
 
 def test_ctrl_c_cancels_the_task_and_the_same_command_continues(cluster, folder, monkeypatch):

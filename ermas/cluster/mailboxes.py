@@ -1,0 +1,35 @@
+"""The queues through which workers write to the driver.
+
+A new queue would take over a worker that has spent seconds on loading torch and the kernels, so one
+is kept for the connection's life. A `runtime_env` would spare the worker too, but Ray cannot start
+one from a Python whose path has a space.
+"""
+
+from typing import Any
+
+MAILBOX_SIZE = 64
+"""Workers wait while this many messages are unread, which bounds the memory that they take."""
+
+_unused: dict[tuple[str, str], Any] = {}
+
+
+def _connection(ray: Any) -> tuple[str, str]:
+    context = ray.get_runtime_context()
+    return context.get_node_id(), context.get_job_id()
+
+
+def take_mailbox(ray: Any) -> Any:
+    """On the driver's node, so that it outlives any worker's."""
+    from ray.util.queue import Queue
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    if (connection := _connection(ray)) in _unused:
+        return _unused.pop(connection)
+    here = NodeAffinitySchedulingStrategy(connection[0], soft=False)
+    return Queue(MAILBOX_SIZE, {"num_cpus": 0, "scheduling_strategy": here})
+
+
+def give_back(ray: Any, mailbox: Any) -> None:
+    """Empty it first, which raises Ray's error if it has died."""
+    mailbox.get_nowait_batch(mailbox.size())
+    _unused[_connection(ray)] = mailbox
