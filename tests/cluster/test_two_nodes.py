@@ -170,12 +170,13 @@ def test_a_figure_is_the_same_on_the_cluster_and_its_method_names_that(
     assert "a Ray cluster (nodes: 2, CPUs: 3)" in (folder / "ray/method.md").read_text("utf-8")
 
 
-def test_the_mailbox_takes_over_no_worker_that_has_trained(cluster, folder):
+def test_one_mailbox_serves_every_command_so_that_none_takes_over_a_warm_worker(cluster, folder):
+    first = mailboxes.take_mailbox(cluster.ray)
+    mailboxes.give_back(cluster.ray, first)
     train(folder / "ray", ray=True)
-    mailbox = mailboxes.take_mailbox(cluster.ray)
-    has_torch = mailbox.actor.__ray_call__.remote(lambda _: "torch" in __import__("sys").modules)
-    assert not cluster.ray.get(has_torch)
-    mailboxes.give_back(cluster.ray, mailbox)
+    again = mailboxes.take_mailbox(cluster.ray)
+    assert again is first and again.empty()
+    mailboxes.give_back(cluster.ray, again)
 
 
 def test_ctrl_c_cancels_the_task_and_the_same_command_continues(cluster, folder, monkeypatch):
