@@ -151,7 +151,7 @@ budgets:
       probe_iterations: 1
       check_episodes: 8
   standard:
-    # After the short phase one agents still waste labour, and give up under any high tax.
+    # After the short phase one, agents still waste labour, and give up under any high tax.
     unseen_phase_one:
       general: {episodes: 9216, schedule_episodes: 9216}
       agent_policy: {lr_schedule: [[0, 0.002], [9216000, 0.0005]]}
