@@ -41,6 +41,19 @@ def result(ray: Any, task: Any) -> Any:
     return value
 
 
+def last_line(error: BaseException) -> str:
+    """Ray's errors hold a whole traceback, which ends with the cause."""
+    return (str(error).strip() or repr(error)).splitlines()[-1]
+
+
+def on_this_node(ray: Any) -> dict[str, Any]:
+    """The options of an actor that lives beside the caller, and takes no CPU of its own."""
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    node = ray.get_runtime_context().get_node_id()
+    return {"num_cpus": 0, "scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False)}
+
+
 def cancel(ray: Any, tasks: list[Any]) -> None:
     """Gently at first, so that workers clear their scratch folders.
 

@@ -2,7 +2,7 @@
 
 import logging
 
-from ermas.cluster.calls import cancel, result, submit
+from ermas.cluster.calls import cancel, last_line, result, submit
 from ermas.cluster.resources import Cluster, Needs, Waiting
 from ermas.engine.devices import choose_device
 from ermas.engine.footprint import RemoteDevice, device_bytes
@@ -35,7 +35,7 @@ def _ask_a_worker(cluster: Cluster, needs: Needs) -> tuple[str | None, float]:
             waiting.go_on(needs)
         problem, memory = result(ray, task)
     except ray.exceptions.RayError as error:
-        return f"the worker failed: {str(error).strip().splitlines()[-1]}", 0
+        return f"the worker failed: {last_line(error)}", 0
     finally:
         cancel(ray, [task])
     return problem, memory

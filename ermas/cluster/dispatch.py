@@ -8,7 +8,7 @@ from contextlib import ExitStack, suppress
 from typing import Any
 
 from ermas.cluster.attempt import Attempt
-from ermas.cluster.calls import cancel, result, submit
+from ermas.cluster.calls import cancel, last_line, result, submit
 from ermas.cluster.mailboxes import give_back, take_mailbox
 from ermas.cluster.parcels import pack
 from ermas.cluster.resources import Cluster, Needs, Waiting
@@ -44,13 +44,9 @@ def train_on_cluster(
                 yield outcomes
         except (cluster.ray.exceptions.RayError, ConnectionError) as error:
             raise RunFailedError(
-                f"--ray: lost the cluster: {_last_line(error)} "
+                f"--ray: lost the cluster: {last_line(error)} "
                 "The same command continues from the last checkpoints."
             ) from error
-
-
-def _last_line(error: BaseException) -> str:
-    return (str(error).strip() or repr(error)).splitlines()[-1]
 
 
 class _Dispatcher:

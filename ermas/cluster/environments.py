@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ermas.cluster.calls import on_this_node
 from ermas.cluster.local import import_ray
 from ermas_envs.errors import InputError
 from ermas_envs.external.episodes import Recipe
@@ -90,11 +91,7 @@ class _Pool:
             raise error.cause if isinstance(error.cause, InputError) else error from None
 
     def _new_actor(self) -> Any:
-        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-
-        node = self._ray.get_runtime_context().get_node_id()
-        here = NodeAffinitySchedulingStrategy(node, soft=False)
-        return self._ray.remote(num_cpus=0, scheduling_strategy=here)(EnvironmentActor).remote()
+        return self._ray.remote(**on_this_node(self._ray))(EnvironmentActor).remote()
 
 
 def seconds_per_step(recipe: Recipe) -> float:

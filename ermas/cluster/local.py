@@ -22,11 +22,11 @@ _PRIVATE = {
 }
 
 
-def import_ray(needed_by: str = "--ray") -> Any:
+def import_ray() -> Any:
     try:
         import ray
     except ImportError:
-        raise InputError(f'{needed_by} needs Ray. Run in the clone: pip install ".[ray]"') from None
+        raise InputError('--ray needs Ray. Run in the clone: pip install ".[ray]"') from None
     return ray
 
 

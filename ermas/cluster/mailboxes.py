@@ -7,6 +7,8 @@ one from a Python whose path has a space.
 
 from typing import Any
 
+from ermas.cluster.calls import on_this_node
+
 MAILBOX_SIZE = 64
 """Workers wait while this many messages are unread, which bounds the memory that they take."""
 
@@ -21,12 +23,10 @@ def _connection(ray: Any) -> tuple[str, str]:
 def take_mailbox(ray: Any) -> Any:
     """On the driver's node, so that it outlives any worker's."""
     from ray.util.queue import Queue
-    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
     if (connection := _connection(ray)) in _unused:
         return _unused.pop(connection)
-    here = NodeAffinitySchedulingStrategy(connection[0], soft=False)
-    return Queue(MAILBOX_SIZE, {"num_cpus": 0, "scheduling_strategy": here})
+    return Queue(MAILBOX_SIZE, on_this_node(ray))
 
 
 def give_back(ray: Any, mailbox: Any) -> None:
