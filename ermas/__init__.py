@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 from ermas_envs.errors import InputError
 
 if TYPE_CHECKING:
-    from ermas.experiments.auditing.command import AuditResult, audit
-    from ermas.experiments.evaluation.command import EvaluationResult, evaluate
-    from ermas.experiments.train import RunFailedError, TrainResult, train
+    from ermas.auditing.command import AuditResult, audit
+    from ermas.evaluation.command import EvaluationResult, evaluate
     from ermas.export.acting import TrainedPlanner, load_planner
+    from ermas.training.command import RunFailedError, TrainResult, train
 
 __all__ = [
     "AuditResult",
@@ -26,13 +26,13 @@ __all__ = [
 
 # Imported on first use, so that `import ermas` and `ermas --help` load neither torch nor Numba.
 _HOMES = {
-    "AuditResult": "ermas.experiments.auditing.command",
-    "audit": "ermas.experiments.auditing.command",
-    "EvaluationResult": "ermas.experiments.evaluation.command",
-    "evaluate": "ermas.experiments.evaluation.command",
-    "RunFailedError": "ermas.experiments.train",
-    "TrainResult": "ermas.experiments.train",
-    "train": "ermas.experiments.train",
+    "AuditResult": "ermas.auditing.command",
+    "audit": "ermas.auditing.command",
+    "EvaluationResult": "ermas.evaluation.command",
+    "evaluate": "ermas.evaluation.command",
+    "RunFailedError": "ermas.training.command",
+    "TrainResult": "ermas.training.command",
+    "train": "ermas.training.command",
     "TrainedPlanner": "ermas.export.acting",
     "load_planner": "ermas.export.acting",
 }

@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +21,7 @@ from ermas_envs.markov import MarkovGame
 from ermas_envs.tasks import check_task
 
 RoleName = Literal["agent", "planner"]
+ROLES: tuple[RoleName, RoleName] = ("agent", "planner")
 State = dict[str, NDArray[Any]]
 """Named arrays whose first axis is member-major, so that they split and join by member."""
 
@@ -57,7 +58,7 @@ class Role:
 
     fields: tuple[Field, ...]
     heads: tuple[int, ...]
-    """The number of choices of each action head."""
+    """The number of choices of each discrete action."""
     masked: bool = False
     period: int = 1
     """The player decides on the steps of an episode whose index is a multiple of this."""
@@ -65,6 +66,8 @@ class Role:
     """How many different observations there are, if they can be numbered."""
     strides: tuple[int, ...] = ()
     """Then an observation's number is its dot product with these."""
+    bounds: tuple[tuple[float, float], ...] = ()
+    """The lowest and the highest value of each continuous action. These follow the `heads`."""
 
     @property
     def features(self) -> int:
@@ -72,7 +75,26 @@ class Role:
 
     @property
     def logits(self) -> int:
+        """The number of discrete choices in all, which is also the length of a mask."""
         return sum(self.heads)
+
+    @property
+    def outputs(self) -> int:
+        """What a network must give: the logits, then two numbers for each continuous action."""
+        return self.logits + 2 * len(self.bounds)
+
+    @property
+    def action_size(self) -> int:
+        return len(self.heads) + len(self.bounds)
+
+    @property
+    def action_dtype(self) -> type[np.int32 | np.float32]:
+        """Beside continuous actions, discrete ones are stored as whole floats."""
+        return np.float32 if self.bounds else np.int32
+
+    @property
+    def has_choice(self) -> bool:
+        return bool(self.bounds) or max(self.heads) > 1
 
     def slices(self) -> dict[str, slice]:
         ends = np.cumsum([field.size for field in self.fields]).tolist()
@@ -96,7 +118,18 @@ class GameSpec:
 
 
 class GameSettings(Section, ABC):
-    """The `env` section of a config."""
+    """The `env` section of a config, and what a game declares about itself."""
+
+    config_defaults: ClassVar[Mapping[str, Any]] = {}
+    """This game's defaults for the other sections, by dotted key, such as `agent_policy.lr`."""
+    training_aids: ClassVar[Mapping[str, Any]] = {}
+    """The keys of this section that help in training or make agents imperfect, each with the value
+    that switches it off. Evaluations and audits start from these values."""
+    planner_keys: ClassVar[Mapping[str, Any]] = {}
+    """The keys of this section that belong to the planner, each with the value that lets a network
+    decide. A planner takes its values along into an evaluation."""
+    built_in_planners: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    """Planners that the game plays itself. Each name has its values of `planner_keys`."""
 
     @abstractmethod
     def spec(self) -> GameSpec: ...
@@ -120,6 +153,13 @@ class GameSettings(Section, ABC):
     def locate_files(self, find: Callable[[str], Path | None]) -> Self:
         """A copy with absolute paths, and their files checked. `find` gives None for no file."""
         return self
+
+    def input_files(self) -> dict[str, Path]:
+        """Each file that the game reads, under a name that does not depend on where it lies.
+
+        Their content decides whether a stored result still belongs to these settings.
+        """
+        return {}
 
     def notices(self) -> list[str]:
         """What a user should be told once about how these settings are interpreted."""
@@ -181,7 +221,8 @@ class Game(ABC):
     def step(self, agent_actions: Array, planner_actions: Array) -> None:
         """Advance all environments, and fill `rewards` and `done`.
 
-        Actions are int32 [environments, seats, heads]. The planner's count only if `planner_acts`.
+        Actions are [environments, seats, role.action_size], of `role.action_dtype`. The planner's
+        count only if `planner_acts`.
         """
 
     @abstractmethod

@@ -11,7 +11,7 @@ from ermas.cli.evaluate import exit_on, print_tables
 from ermas.cli.terminal import logger
 
 if TYPE_CHECKING:
-    from ermas.experiments.auditing.command import AuditResult
+    from ermas.auditing.command import AuditResult
 
 Target = Annotated[
     str,
@@ -85,7 +85,7 @@ def audit(
     ray_retries: options.RayRetries = None,
 ) -> None:
     """Find a planner's worst case when each agent's regret is at most ε."""
-    from ermas.experiments.auditing import command
+    from ermas.auditing import command
 
     result = command.audit(
         target,
@@ -109,7 +109,7 @@ def audit(
 
 
 def _print_json(result: "AuditResult") -> None:
-    from ermas.experiments.auditing.findings import printed_point, reasons
+    from ermas.auditing.findings import printed_point, reasons
 
     print(json.dumps({"curve": [printed_point(point) for point in result.curve]}, indent=2))
     for line in result.notes + reasons(result.curve):
@@ -117,7 +117,7 @@ def _print_json(result: "AuditResult") -> None:
 
 
 def _print_text(result: "AuditResult") -> None:
-    from ermas.experiments.auditing.findings import curve_table, explanations
+    from ermas.auditing.findings import curve_table, explanations
 
     print_tables([curve_table(result.curve, result.objective)])
     for line in explanations(result.curve) + result.notes:

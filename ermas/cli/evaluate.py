@@ -13,7 +13,7 @@ from ermas.cli.train import DryRun
 from ermas_envs.errors import InputError
 
 if TYPE_CHECKING:
-    from ermas.experiments.evaluation.tables import Table
+    from ermas.evaluation.tables import Table
 
 Planners = Annotated[
     list[str] | None,
@@ -53,7 +53,7 @@ def evaluate(
     ray_retries: options.RayRetries = None,
 ) -> None:
     """Freeze each planner, train unseen agents against it under each condition, and compare."""
-    from ermas.experiments.evaluation import command
+    from ermas.evaluation import command
 
     choices: dict[str, Any] = {"planners": planners or (), "against": against or ()}
     choices |= {"config": config, "overrides": overrides or (), "bindings": bindings or ()}

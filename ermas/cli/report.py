@@ -15,6 +15,6 @@ Out = Annotated[
 
 def report(directory: Directory, out: Out = None) -> None:
     """Write one self-contained HTML page about DIR, finished or not, and print its path."""
-    from ermas.experiments.report.command import write_report
+    from ermas.reporting.command import write_report
 
     print(write_report(directory, out))

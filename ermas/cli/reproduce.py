@@ -37,7 +37,7 @@ def reproduce(
     ray_retries: options.RayRetries = None,
 ) -> None:
     """Make every run behind a figure of the paper, and then the figure."""
-    from ermas.experiments.figures import command
+    from ermas.figures import command
 
     if list_runs:
         print_tables(command.list_work(figure, budget, overrides or ()))

@@ -34,7 +34,7 @@ def train(
     ray_retries: options.RayRetries = None,
 ) -> None:
     """Run DIR/config.yaml, or resume it. A new directory gets the built-in default."""
-    from ermas.experiments import train as training
+    from ermas.training import command as training
 
     choices: dict[str, Any] = {"overrides": overrides or (), "bindings": bindings or ()}
     choices |= {"seed": seed, "seeds": seeds}

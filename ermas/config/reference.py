@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from ermas.config.curriculum import CurriculumStage
-from ermas.config.defaults import GAME_DEFAULTS, GAMES
+from ermas.config.defaults import GENERAL_DEFAULTS
 from ermas.config.legacy import LEGACY_KEYS
 from ermas.config.messages import keys_of, sections_in
 from ermas.config.policy import AgentPolicy, PlannerPolicy, PolicySettings
@@ -38,10 +38,7 @@ def reference() -> str:
         "Each of `stages`": _keys(Stage, "stages"),
         "Each stage of `curriculum`": _keys(CurriculumStage, "curriculum"),
         "`pbt`": _keys(PopulationSettings, "pbt"),
-        "Defaults by game": _table(
-            ["Key", *(f"`{game}`" for game in GAMES)],
-            [[f"`{key}`", *map(_code, row)] for key, row in GAME_DEFAULTS.items()],
-        ),
+        "Defaults by game": _defaults_by_game(),
     }
     for game in GAME_NAMES:
         parts[f"`env` for `{game}`"] = _keys(settings_class(game), "env")
@@ -55,6 +52,12 @@ def reference() -> str:
 def current_page(page: str) -> str:
     """The page with its generated part brought up to date."""
     return f"{page.partition(MARKER)[0]}{MARKER}\n{reference()}"
+
+
+def _defaults_by_game() -> str:
+    games = [{**GENERAL_DEFAULTS, **settings_class(name).config_defaults} for name in GAME_NAMES]
+    rows = [[f"`{key}`", *(_code(game[key]) for game in games)] for key in GENERAL_DEFAULTS]
+    return _table(["Key", *map(_code, GAME_NAMES)], rows)
 
 
 def _keys(section: type[BaseModel], name: str, without: type[BaseModel] | None = None) -> str:
@@ -75,7 +78,7 @@ def _fields(section: type[BaseModel]) -> Iterator[tuple[str, FieldInfo]]:
 
 
 def _default(field: FieldInfo, key: str) -> str:
-    if key in GAME_DEFAULTS:
+    if key in GENERAL_DEFAULTS:
         return "by game"
     if any(sections_in(field.annotation)):
         return ""

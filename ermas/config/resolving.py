@@ -46,7 +46,7 @@ def resolve(tree: Tree, source: str = "", files: Files | None = None) -> Config:
     env = _game_settings(tree, source)
     env = files.game(env, tree) if files else env
     _check_sizes(env, tree, source)
-    tree = merge(defaults_of(game_name(tree.get("env", {}))), tree)
+    tree = merge(defaults_of(type(env)), tree)
     try:
         config = Config.model_validate({**for_validation(tree), "env": env})
     except ValidationError as error:

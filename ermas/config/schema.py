@@ -1,7 +1,8 @@
-"""The sections of a config. Defaults that depend on the game are in `defaults.py`."""
+"""The sections of a config. A key without a default here gets one from `defaults.py`."""
 
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, SerializeAsAny, model_validator
@@ -214,6 +215,10 @@ class Config(Section):
     def tasks(self) -> list[GameSettings]:
         """The game of each stage of the curriculum. Without one, just `env`."""
         return [task_of(self.env, stage.env) for stage in self.curriculum] or [self.env]
+
+    def input_files(self) -> dict[str, Path]:
+        """The files and the user's modules that a run reads, weights aside, by stable names."""
+        return self.env.input_files()
 
     def plain_run(self) -> "Config":
         """One run in the curriculum's last game, without a curriculum or a population."""

@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from ermas.config import Config, PolicySettings
 from ermas.engine.bank import Bank, Hyper
-from ermas.engine.cohort import ROLES
 from ermas.engine.fused.learner import FusedTables, can_fuse
 from ermas.engine.side import Side, with_indices
 from ermas.engine.tables import Tables
@@ -16,7 +15,7 @@ from ermas.engine.update import UpdatePlan
 from ermas.models.base import Model
 from ermas.models.blueprint import Blueprint
 from ermas.runs.checkpoints import Weights
-from ermas_envs.protocol import FiniteGame, Game, RoleName
+from ermas_envs.protocol import ROLES, FiniteGame, Game, RoleName
 
 MAX_STATES_PER_STEP = 4
 """Tables pay while a game has at most this many states per step of a PPO iteration."""

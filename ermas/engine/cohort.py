@@ -13,10 +13,9 @@ from ermas.engine.side import Side
 from ermas.engine.states import below, prefixed
 from ermas.engine.trajectory import Trajectory
 from ermas_envs.device import Array
-from ermas_envs.protocol import Game, RoleName, State
+from ermas_envs.protocol import ROLES, Game, RoleName, State
 from ermas_envs.streams import derive
 
-ROLES: tuple[RoleName, RoleName] = ("agent", "planner")
 _BOOKS = ("running", "latest", "elapsed", "finished", "fresh")
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ermas.config import Config
 from ermas.engine.assembly import build_side, flat_weights
 from ermas.engine.bank import Hyper, Slots
-from ermas.engine.cohort import ROLES, Cohort
+from ermas.engine.cohort import Cohort
 from ermas.engine.figures import learner_figures, mean_metrics
 from ermas.engine.interface import Evaluation, Floats, Start
 from ermas.engine.layout import Layout
@@ -22,7 +22,7 @@ from ermas.engine.states import below, join, prefixed, split
 from ermas.models.blueprint import Blueprint
 from ermas.runs.checkpoints import Weights
 from ermas_envs.device import Device
-from ermas_envs.protocol import Game, GameSettings, RoleName, State
+from ermas_envs.protocol import ROLES, Game, GameSettings, RoleName, State
 from ermas_envs.streams import derive
 
 

@@ -6,15 +6,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ermas.engine.cohort import ROLES, Cohort
+from ermas.engine.cohort import Cohort
+from ermas.engine.cuda_graphs import record
 from ermas.engine.recording import settle_step
-from ermas.engine.replay import record
 from ermas.engine.sampling import Choice, sample_actions
 from ermas.engine.seating import Block
 from ermas.engine.table_rollout import play_from_tables
 from ermas.models.base import Output
 from ermas_envs.device import Array
-from ermas_envs.protocol import Observation, RoleName
+from ermas_envs.protocol import ROLES, Observation, RoleName
 
 
 class _Actor:

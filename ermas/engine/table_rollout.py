@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ermas.engine.cohort import ROLES, Cohort
+from ermas.engine.cohort import Cohort
 from ermas.engine.recording import Ledger, open_row, settle
 from ermas.engine.tables import TableArrays
 from ermas.engine.trajectory import Rows
 from ermas_envs.device import Array
 from ermas_envs.kernels import Kernel, rule
-from ermas_envs.protocol import FiniteGame
+from ermas_envs.protocol import ROLES, FiniteGame
 from ermas_envs.streams import uniform
 
 

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from ermas.engine.bank import Bank
-from ermas.engine.replay import Replays
+from ermas.engine.cuda_graphs import Replays
 from ermas.engine.seating import Block
 from ermas_envs.device import Array
 from ermas_envs.protocol import State

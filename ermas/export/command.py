@@ -9,14 +9,14 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from ermas.experiments.evaluation.bench import Changes
-from ermas.experiments.evaluation.planners import Location
-from ermas.experiments.train import Source
+from ermas.evaluation.bench import Changes
+from ermas.evaluation.planners import Location
 from ermas.export.description import describe
 from ermas.export.policy import Policy, expanded, find_policy, is_directory
 from ermas.runs.files import write_atomically, write_json, writing
 from ermas.runs.formats import sha256
 from ermas.runs.sources import RESOLVED_FILE
+from ermas.training.command import Source
 from ermas_envs.errors import InputError
 
 DEFAULT_NAMES = {

@@ -9,19 +9,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ermas.config.trained import is_trained
-from ermas.experiments.evaluation.bench import Changes, load_bench
-from ermas.experiments.evaluation.games import FORMULAS
-from ermas.experiments.evaluation.planners import (
+from ermas.evaluation.bench import Changes, load_bench
+from ermas.evaluation.games import FORMULAS
+from ermas.evaluation.planners import (
     UNIFORM,
     Location,
     Planner,
     find_planners,
     with_weights,
 )
-from ermas.experiments.sweeps import POINTS
-from ermas.experiments.train import Source, config_source
 from ermas.models.blueprint import Blueprint
 from ermas.runs.checkpoints import Weights, find_weights
+from ermas.runs.sweeps import POINTS
+from ermas.training.command import Source, config_source
 from ermas.training.starts import fit_weights, load_weights
 from ermas_envs.errors import InputError
 from ermas_envs.protocol import Role

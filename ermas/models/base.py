@@ -30,7 +30,7 @@ class Parameter:
 
 class Output(NamedTuple):
     logits: Tensor
-    """[policies, sequences, steps, role.logits], before masking"""
+    """[policies, sequences, steps, role.outputs], before masking"""
     values: Tensor | None
     """[policies, sequences, steps, value_heads], if the critic was asked for"""
     memory: Tensor | None

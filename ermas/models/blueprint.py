@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
+from pydantic import TypeAdapter
+
 from ermas.config import Config
 from ermas.models.base import Model
 from ermas.models.dense import Dense, Random
@@ -41,24 +43,20 @@ class Blueprint:
         if name == "agent" and config.agent_policy.sharing == "shared_with_index":
             role = _with_index(role, spec.n_agents)
         value_heads = 2 if name == "agent" else 1
-        if max(role.heads) == 1:  # There is nothing to choose, so no network is needed.
+        if not role.has_choice:
             return cls("random", {}, role, value_heads, spec.n_agents)
         options = settings.model_dump(mode="json")["custom_model_config"]
         return cls(settings.architecture, options, role, value_heads, spec.n_agents)
 
     @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> Self:
-        role = stored["role"]
-        fields = tuple(Field(f["name"], tuple(f["shape"]), f["dtype"]) for f in role["fields"])
-        tuples = {
-            "fields": fields,
-            "heads": tuple(role["heads"]),
-            "strides": tuple(role["strides"]),
-        }
-        return cls(**{**stored, "role": Role(**{**role, **tuples})})
+    def from_json(cls, stored: Mapping[str, Any]) -> "Blueprint":
+        return TypeAdapter(cls).validate_python(stored)
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        stored = asdict(self)
+        if not self.role.bounds:  # Cached results are named after the bytes of a weight file.
+            del stored["role"]["bounds"]
+        return stored
 
     @property
     def sees_index(self) -> bool:

@@ -77,7 +77,7 @@ class ConvLstm(Model):
         shapes |= _layer("lstm", size, 4 * lstm_cell_size)
         shapes["lstm/recurrent_kernel"] = (lstm_cell_size, 4 * lstm_cell_size)
         self._tower = shapes
-        policy = _in_tower(shapes, "pol") | _layer("logits", lstm_cell_size, role.logits)
+        policy = _in_tower(shapes, "pol") | _layer("logits", lstm_cell_size, role.outputs)
         critic = _in_tower(shapes, "val") | _layer("value", lstm_cell_size, value_heads)
         parameters = {
             name: Parameter(shape, name in critic) for name, shape in (policy | critic).items()
@@ -92,7 +92,7 @@ class ConvLstm(Model):
             taps = math.prod(self._tower["conv2D_1/kernel"][:-1])
             images = math.prod(self._grids[1]) * (taps + 6 * maps.FILTERS)
             images += math.prod(self._grids[0]) * self._wiring.indices
-        return self.role.features + 2 * (images + dense + 14 * self._width) + self.role.logits
+        return self.role.features + 2 * (images + dense + 14 * self._width) + self.role.outputs
 
     def initial(self, name: str, generator: np.random.Generator) -> NDArray[np.float64]:
         """Keras's defaults: small embeddings, orthogonal recurrence, forget gates biased open."""

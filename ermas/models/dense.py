@@ -25,7 +25,7 @@ class Dense(Model):
         trunk_width = shared[-1] if shared else role.features
         parameters = (
             _tower(role.features, self.trunk, critic=False)
-            | _tower(trunk_width, self.actor | {"logits": role.logits}, critic=False)
+            | _tower(trunk_width, self.actor | {"logits": role.outputs}, critic=False)
             | _tower(trunk_width, self.critic | {"values": value_heads}, critic=True)
         )
         super().__init__(role, value_heads, parameters)
@@ -69,7 +69,7 @@ class Random(Model):
     ) -> Output:
         rows = features.shape[:3]
         values = features.new_zeros(*rows, self.value_heads) if critic else None
-        return Output(features.new_zeros(*rows, self.role.logits), values, None)
+        return Output(features.new_zeros(*rows, self.role.outputs), values, None)
 
 
 def _tower(inputs: int, widths: Mapping[str, int], critic: bool) -> dict[str, Parameter]:

@@ -18,7 +18,7 @@ class Tabular(Model):
 
     def __init__(self, role: Role, value_heads: int):
         parameters = {
-            "logits/table": Parameter((role.states, role.logits)),
+            "logits/table": Parameter((role.states, role.outputs)),
             "values/table": Parameter((role.states, value_heads), critic=True),
         }
         super().__init__(role, value_heads, parameters)

@@ -12,12 +12,11 @@ import numpy as np
 
 from ermas.config import Config
 from ermas.config.curriculum import Trigger
-from ermas.engine.cohort import ROLES
 from ermas.engine.interface import CurriculumEngine, Engine
 from ermas.engine.layout import Layout
 from ermas.training.lineage import member_key
 from ermas_envs.errors import InputError
-from ermas_envs.protocol import State
+from ermas_envs.protocol import ROLES, State
 
 logger = logging.getLogger("ermas")
 

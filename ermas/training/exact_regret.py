@@ -6,12 +6,11 @@ from functools import lru_cache
 import numpy as np
 
 from ermas.config import Config
-from ermas.engine.cohort import ROLES
 from ermas.engine.interface import Engine, Floats
 from ermas.exact.regret import independent_regret
 from ermas.models.blueprint import Blueprint
 from ermas.training.strategies import Strategies
-from ermas_envs.protocol import SettingError
+from ermas_envs.protocol import ROLES, SettingError
 
 MAX_TRANSITIONS = 20_000_000
 """States × joint actions."""

@@ -13,7 +13,6 @@ import numpy as np
 from ermas.config import Config
 from ermas.config.policy import MAX_COUNT
 from ermas.engine.assembly import policy_settings
-from ermas.engine.cohort import ROLES
 from ermas.engine.interface import Floats, PopulationEngine, Start
 from ermas.engine.states import below, prefixed
 from ermas.models.blueprint import Blueprint
@@ -24,7 +23,7 @@ from ermas.training.jobs import Options
 from ermas.training.lineage import member_key, write_lineage
 from ermas.training.lineup import Lineup, Rows
 from ermas_envs.errors import InputError
-from ermas_envs.protocol import RoleName, State
+from ermas_envs.protocol import ROLES, RoleName, State
 from ermas_envs.streams import derive
 
 FINAL_RANKING = -1

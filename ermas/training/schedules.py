@@ -6,9 +6,8 @@ import numpy as np
 
 from ermas.config import Config
 from ermas.engine.assembly import policy_settings
-from ermas.engine.cohort import ROLES
 from ermas.engine.interface import Engine
-from ermas_envs.protocol import RoleName
+from ermas_envs.protocol import ROLES, RoleName
 
 SCHEDULED = ("lr", "entropy_coeff")
 

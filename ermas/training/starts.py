@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from ermas.config import Config
 from ermas.config.schema import WEIGHT_KEYS
-from ermas.engine.cohort import ROLES
 from ermas.engine.interface import Start
 from ermas.engine.layout import Layout
 from ermas.models.base import Model
@@ -17,7 +16,7 @@ from ermas.models.blueprint import Blueprint
 from ermas.models.published import read_published
 from ermas.runs.checkpoints import Weights, find_weights, read_weights
 from ermas_envs.errors import InputError
-from ermas_envs.protocol import RoleName, SettingError
+from ermas_envs.protocol import ROLES, RoleName, SettingError
 
 RESTORE_KEYS: dict[RoleName, str] = dict(zip(ROLES, WEIGHT_KEYS, strict=True))
 _VALUE_LAYERS = ("values/", "value/")
@@ -80,7 +79,7 @@ def _restore(config: Config, role: RoleName) -> Weights | None:
     source = getattr(config.general, key)
     if source is None:
         return None
-    if max(config.env.spec().role(role).heads) == 1:
+    if not config.env.spec().role(role).has_choice:
         logger.warning("general.%s is not used: in this game the %s has no choice.", key, role)
         return None
     try:

@@ -13,10 +13,9 @@ from ray.rllib.utils.metrics import NUM_ENV_STEPS_SAMPLED, NUM_ENV_STEPS_SAMPLED
 from ermas.config import Config
 from ermas.engine.assembly import hyperparameters, policy_settings
 from ermas.engine.bank import Hyper
-from ermas.engine.cohort import ROLES
 from ermas.engine.layout import Layout
 from ermas.models.blueprint import Blueprint
-from ermas_envs.protocol import RoleName
+from ermas_envs.protocol import ROLES, RoleName
 from ermas_rllib import quietly
 from ermas_rllib.learner import CostSharingLearner
 from ermas_rllib.match import Match, module_id

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from ermas.config import Config
 from ermas.engine.assembly import flat_weights
 from ermas.engine.bank import Statistic
-from ermas.engine.cohort import ROLES
 from ermas.engine.figures import mean_metrics
 from ermas.engine.interface import Evaluation, Floats, Start
 from ermas.engine.layout import Layout
@@ -23,7 +22,7 @@ from ermas.runs.checkpoints import Weights
 from ermas.training.engines import RLLIB_VERSION_KEY
 from ermas_envs.device import CPU
 from ermas_envs.errors import InputError
-from ermas_envs.protocol import GameSettings, RoleName, State
+from ermas_envs.protocol import ROLES, GameSettings, RoleName, State
 from ermas_envs.streams import derive
 from ermas_rllib.algorithm import build_algorithm
 from ermas_rllib.match import Integers, Match, module_id

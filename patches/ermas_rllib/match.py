@@ -8,13 +8,12 @@ import torch
 from numpy.typing import NDArray
 from ray.rllib.core.columns import Columns
 
-from ermas.engine.cohort import ROLES
 from ermas.engine.interface import Floats
 from ermas.engine.seating import Seating
 from ermas.engine.states import below, prefixed
 from ermas_envs.device import CPU, Array
 from ermas_envs.kernels import Kernel, rule
-from ermas_envs.protocol import Game, Observation, RoleName, State
+from ermas_envs.protocol import ROLES, Game, Observation, RoleName, State
 from ermas_envs.streams import derive, fill_uniform
 from ermas_rllib.episodes import (
     ACTIVE,

@@ -6,12 +6,12 @@ from scipy import stats
 from support.runs import ECONOMY, PLAIN_PPO, configure, contents, normal_form, train, values
 
 import ermas
+from ermas.auditing import grids
+from ermas.auditing.checks import summarise
+from ermas.auditing.estimates import estimated_point
 from ermas.config import load_config
 from ermas.exact import markov_audit
 from ermas.exact.regret import independent_regret
-from ermas.experiments.auditing import grids
-from ermas.experiments.auditing.checks import summarise
-from ermas.experiments.auditing.estimates import estimated_point
 from ermas.training.starts import load_weights
 from ermas.training.strategies import Strategies
 

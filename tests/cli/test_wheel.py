@@ -27,7 +27,7 @@ def test_the_wheel_has_the_presets_and_templates_and_trains_outside_the_checkout
     presets = [CHECKOUT / "yamls", site / "ermas/presets"]
     ours, packed = ({p.relative_to(folder) for p in folder.rglob("*.yaml")} for folder in presets)
     assert ours == packed != set()
-    templates = [root / "ermas/experiments/report/templates" for root in (CHECKOUT, site)]
+    templates = [root / "ermas/reporting/templates" for root in (CHECKOUT, site)]
     ours, packed = ({path.name for path in folder.iterdir()} for folder in templates)
     assert ours == packed != set()
     weights = [root / "ermas/trained" for root in (CHECKOUT, site)]

@@ -19,7 +19,7 @@ from ermas.cli import main
 from ermas.cli.options import with_ray_address
 from ermas.cluster import calls, connection, local, resources
 from ermas.cluster.local import LAUNCHER_FILE, local_ray
-from ermas.experiments.figures.method import hardware
+from ermas.figures.method import hardware
 from ermas.training.jobs import Options
 from ermas.training.placement import placed
 from ermas_envs.device import CPU

@@ -23,7 +23,7 @@ from support.runs import (
 
 import ermas
 from ermas.cluster import RaySettings, calls, mailboxes
-from ermas.experiments.figures.command import reproduce
+from ermas.figures.command import reproduce
 from ermas.runs.directory import RunDirectory
 
 pytestmark = pytest.mark.slow
@@ -141,7 +141,7 @@ def test_an_evaluation_gives_the_same_rows_on_the_cluster(cluster, folder, monke
     train(folder / "run")
     given = {"planners": {"mine": folder / "run"}, "against": {"perturb": [0.5]}, "seeds": 2}
     given |= {"overrides": {"general.episodes": 24}, "device": "cpu", "progress": False}
-    monkeypatch.setattr("ermas.experiments.evaluation.command.plot_results", lambda *_: None)
+    monkeypatch.setattr("ermas.evaluation.command.plot_results", lambda *_: None)
     expected = ermas.evaluate(folder / "plain", **given)
     assert ermas.evaluate(folder / "ray", **given, ray=True).rows == expected.rows
     assert len({run for run, _, _ in rows_trained(cluster)}) == len(expected.rows) == 4

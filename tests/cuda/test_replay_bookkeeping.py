@@ -40,7 +40,7 @@ class FrozenStep:
 def test_repeating_one_steady_step_equals_taking_each(tax_model, monkeypatch):
     launch, recorded = Kernel.__call__, []
     monkeypatch.setattr(Kernel, "__call__", lambda kernel, _, *rest: launch(kernel, CPU, *rest))
-    monkeypatch.setattr("ermas.engine.replay.Replays.run", lambda _, key, launches: launches())
+    monkeypatch.setattr("ermas.engine.cuda_graphs.Replays.run", lambda _, key, launches: launches())
     monkeypatch.setattr(rollout, "record", lambda step: recorded.append(step) or FrozenStep(step))
     states = []
     for can_replay in (False, True):

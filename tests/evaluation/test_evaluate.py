@@ -10,13 +10,13 @@ from scipy import stats
 import ermas
 from ermas.cli import main
 from ermas.config import load_config
+from ermas.evaluation.command import plan
+from ermas.evaluation.games import TAX, values_of
+from ermas.evaluation.intervals import estimate
+from ermas.evaluation.results import read_results, where, write_results
+from ermas.evaluation.shapes import model_of
+from ermas.evaluation.tables import comparison_tables
 from ermas.exact.regret import independent_regret
-from ermas.experiments.evaluation.command import plan
-from ermas.experiments.evaluation.games import TAX, values_of
-from ermas.experiments.evaluation.intervals import estimate
-from ermas.experiments.evaluation.results import read_results, where, write_results
-from ermas.experiments.evaluation.shapes import model_of
-from ermas.experiments.evaluation.tables import comparison_tables
 from ermas.models.blueprint import Blueprint
 from ermas.runs.checkpoints import Weights
 from ermas.training.starts import load_weights

@@ -9,9 +9,9 @@ import pytest
 from ermas import InputError
 from ermas.config import load_config, preset_names
 from ermas.config.presets import figure_presets
-from ermas.experiments.evaluation.results import distinct, read_results, where
-from ermas.experiments.figures.command import _load, list_work, reproduce
-from ermas.experiments.figures.outline import planner_steps
+from ermas.evaluation.results import distinct, read_results, where
+from ermas.figures.command import _load, list_work, reproduce
+from ermas.figures.outline import planner_steps
 from ermas.training.starts import load_weights
 
 TINY = {
@@ -34,8 +34,8 @@ FIG3 = TINY | {
 # Dies, with no chance to tidy up, when the eleventh run is about to record its figures.
 KILLED = """
 import json, os, signal, sys
-from ermas.experiments.evaluation import measuring
-from ermas.experiments.figures.command import reproduce
+from ermas.evaluation import measuring
+from ermas.figures.command import reproduce
 write, written = measuring.write_json, []
 def dying(*arguments):
     if len(written) == 10:

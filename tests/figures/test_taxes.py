@@ -15,14 +15,14 @@ import ermas
 from ermas import InputError
 from ermas.config import load_config, trained
 from ermas.engine.interface import Start
-from ermas.experiments.evaluation.command import plan
-from ermas.experiments.evaluation.results import distinct, read_results, where
-from ermas.experiments.figures.command import _load, list_work, reproduce
-from ermas.experiments.figures.outline import planner_steps
-from ermas.experiments.figures.taxes import plots, probing, settling, tables
-from ermas.experiments.train import RunFailedError
+from ermas.evaluation.command import plan
+from ermas.evaluation.results import distinct, read_results, where
+from ermas.figures.command import _load, list_work, reproduce
+from ermas.figures.outline import planner_steps
+from ermas.figures.taxes import plots, probing, settling, tables
 from ermas.runs.checkpoints import find_weights, read_checkpoint
 from ermas.training.batching import batch_key
+from ermas.training.command import RunFailedError
 from ermas.training.jobs import Job
 from ermas.training.schedules import SCHEDULED, scheduled_value
 from ermas.training.starts import load_start, load_weights
@@ -179,8 +179,8 @@ def test_list_counts_the_runs_that_were_made(fig4):
 # Dies, with no chance to tidy up, when the second run is about to record its figures.
 KILLED = """
 import json, os, signal, sys
-from ermas.experiments.evaluation import measuring
-from ermas.experiments.figures.command import reproduce
+from ermas.evaluation import measuring
+from ermas.figures.command import reproduce
 write, written = measuring.write_json, []
 def dying(*arguments):
     if written:
@@ -229,7 +229,7 @@ def test_trained_folder_has_the_final_weights_and_no_path_of_this_machine(fig4, 
 def test_eval_of_all_trained_planners_repeats_the_figures_test(
     fig4, shipped, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("ermas.experiments.evaluation.command.plot_results", lambda *_: None)
+    monkeypatch.setattr("ermas.evaluation.command.plot_results", lambda *_: None)
     rows = ermas.evaluate(tmp_path, ["trained:all"], device="cpu", progress=False).rows
     names = ["trained:ermas", "trained:ppo", "free_market", "us_federal", "saez"]
     assert distinct(rows, "method") == names

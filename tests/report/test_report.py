@@ -9,10 +9,10 @@ from support.runs import ECONOMY, PLAIN_PPO, train
 
 import ermas
 from ermas.cli import main
-from ermas.experiments.evaluation.results import write_results
-from ermas.experiments.evaluation.tables import Table
-from ermas.experiments.report.charts import line_chart
-from ermas.experiments.report.command import write_report
+from ermas.evaluation.results import write_results
+from ermas.evaluation.tables import Table
+from ermas.reporting.charts import line_chart
+from ermas.reporting.command import write_report
 from ermas.runs.curves import Series
 from ermas.runs.files import locked_directory
 

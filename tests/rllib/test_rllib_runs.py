@@ -23,8 +23,8 @@ from support.runs import (
 )
 
 import ermas
-from ermas.experiments.train import RunFailedError
 from ermas.training import engines
+from ermas.training.command import RunFailedError
 from ermas.training.jobs import Job, Options
 from ermas.training.runner import run_jobs
 from ermas_envs.device import Device

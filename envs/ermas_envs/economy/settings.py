@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field as Key
 from pydantic import model_validator
@@ -26,6 +26,7 @@ from ermas_envs.tasks import check_active_agents
 
 MAX_COMPACT_CELLS = 64 * 64
 SAEZ_BUFFER = 500
+TAX = "components.PeriodicBracketTax"
 
 Side = Annotated[int, Key(ge=1, le=256)]
 PlannerReward = Literal[
@@ -54,6 +55,52 @@ _REFERENCE_COMPONENTS = tuple(Component.model_validate({name: {}}) for name in C
 
 class EconomySettings(GameSettings):
     """Agents gather, trade and build on a map, and the planner taxes their incomes."""
+
+    # The values of this game's published ERMAS run.
+    config_defaults: ClassVar[Mapping[str, Any]] = {
+        "general.episodes": 50_000,
+        "general.remap": True,
+        "ermas.epsilon": 0.0,
+        "ermas.initial_lambda": 20.0,
+        "ermas.alpha_lr": 0.01,
+        "ermas.inner_main_iterations": 2,
+        "ermas.inner_me_iterations": 5,
+        "agent_policy.lr": 0.0003,
+        "agent_policy.gamma": 0.998,
+        "agent_policy.lambda": 0.98,
+        "agent_policy.model.custom_model": "ppo_conv_lstm_old_style",
+        "agent_policy.sharing": "shared",
+        "planner_policy.lr": 0.0001,
+        "planner_policy.gamma": 0.998,
+        "planner_policy.lambda": 0.98,
+        "planner_policy.entropy_coeff": 0.125,
+        "planner_policy.model.custom_model": "ppo_conv_lstm_old_style",
+        "planner_policy.model.custom_model_config": {"fc_dim": 256, "lstm_cell_size": 256},
+        "planner_policy.model.max_seq_len": 50,
+        "trainer.num_workers": 15,
+        "trainer.train_batch_size": 12_000,
+        "trainer.sgd_minibatch_size": 3000,
+        "trainer.evaluation_num_episodes": 5,
+        "trainer.evaluation_num_workers": 4,
+        "trainer.metrics_smoothing_episodes": 60,
+    }
+    training_aids: ClassVar[Mapping[str, Any]] = {
+        "energy_warmup_constant": 0.0,
+        "dense_log_frequency": None,
+        f"{TAX}.tax_annealing_schedule": None,
+    }
+    planner_keys: ClassVar[Mapping[str, Any]] = {
+        f"{TAX}.disable_taxes": False,
+        f"{TAX}.tax_model": "model_wrapper",
+        f"{TAX}.fixed_bracket_rates": None,
+        f"{TAX}.pareto_weight_type": "inverse_income",
+        f"{TAX}.saez_fixed_elas": None,
+    }
+    built_in_planners: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "free_market": {f"{TAX}.disable_taxes": True},
+        "us_federal": {f"{TAX}.tax_model": "us-federal-single-filer-2018-scaled"},
+        "saez": {f"{TAX}.tax_model": "saez", f"{TAX}.saez_fixed_elas": 3.0},
+    }
 
     env_name: Literal["aie"] = "aie"
     scenario_name: Literal["layout_from_file/simple_wood_and_stone"] | None = None
@@ -238,6 +285,10 @@ class EconomySettings(GameSettings):
         located = self.model_copy(update={"env_layout_file": str(path.absolute())} if path else {})
         located.terrain()
         return located
+
+    def input_files(self) -> dict[str, Path]:
+        path = Path(self.env_layout_file)
+        return {"env_layout_file": path} if path.is_absolute() else {}
 
     def notices(self) -> list[str]:
         if not maps.is_generated(self.env_layout_file):

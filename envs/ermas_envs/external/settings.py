@@ -95,6 +95,9 @@ class CustomSettings(GameSettings):
         self.spec()
         return self._factory().source_files()
 
+    def input_files(self) -> dict[str, Path]:
+        return {path.name: path for path in self.source_files()}
+
     def game_class(self) -> type[Game]:
         from ermas_envs.external.game import PythonGame
 

@@ -1,8 +1,8 @@
 """The `env` sections of the two grid games."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,6 +41,17 @@ Strength = Annotated[float, AfterValidator(_off_or_non_negative)]
 
 class GridSettings(GameSettings):
     """What the two grid games share."""
+
+    training_aids: ClassVar[Mapping[str, Any]] = {
+        "perturb": 0.0,
+        "concav": OFF,
+        "action_perturb": OFF,
+        "dr": OFF,
+        "episode_dr": False,
+        "noisy_perturb": False,
+        "table_noise": 0.0,
+        "table_noise_seed": 0,
+    }
 
     env_width: int = Key(5, ge=1)
     """The side W of the grid."""
@@ -114,6 +125,29 @@ class GridSettings(GameSettings):
 class BimatrixSettings(GridSettings):
     """Two agents move on a square grid, and the planner hires officers."""
 
+    # The values of this game's published ERMAS run.
+    config_defaults: ClassVar[Mapping[str, Any]] = {
+        "general.episodes": 50_000,
+        "general.ckpt_frequency_steps": 5_000_000,
+        "ermas.epsilon": 5.0,
+        "ermas.alpha_lr": 0.005,
+        "ermas.inner_main_iterations": 3,
+        "ermas.use_meta": True,
+        "agent_policy.lr": 0.0003,
+        "agent_policy.gamma": 0.8,
+        "agent_policy.lambda": 0.9,
+        "agent_policy.model.custom_model": "ppo_linear",
+        "agent_policy.sharing": "shared",
+        "planner_policy.lr": 0.0001,
+        "planner_policy.gamma": 0.8,
+        "planner_policy.lambda": 0.9,
+        "planner_policy.entropy_coeff": 0.1,
+        "planner_policy.model.custom_model": "ppo_linear",
+        "trainer.num_workers": 3,
+        "trainer.train_batch_size": 12_000,
+        "trainer.sgd_minibatch_size": 3000,
+    }
+
     env_name: Literal["toy"] = "toy"
     n_agents: int = Key(2, ge=2, le=2)
     """Always 2."""
@@ -151,6 +185,27 @@ class BimatrixSettings(GridSettings):
 
 class NMatrixSettings(GridSettings):
     """N agents and the planner each move one coordinate of a grid."""
+
+    # The values of this game's published ERMAS run.
+    config_defaults: ClassVar[Mapping[str, Any]] = {
+        "general.episodes": 10_000,
+        "general.ckpt_frequency_steps": 5_000_000,
+        "ermas.epsilon": 10.0,
+        "ermas.alpha_lr": 0.01,
+        "ermas.inner_me_iterations": 10,
+        "agent_policy.gamma": 0.998,
+        "agent_policy.lambda": 0.98,
+        "agent_policy.sharing": "shared",
+        "planner_policy.lr": 0.0006,
+        "planner_policy.gamma": 0.998,
+        "planner_policy.lambda": 0.98,
+        "planner_policy.entropy_coeff": 0.1,
+        "trainer.num_workers": 15,
+        "trainer.train_batch_size": 15_000,
+        "trainer.sgd_minibatch_size": 2500,
+        "trainer.evaluation_num_workers": 4,
+        "trainer.rollout_fragment_length": 250,
+    }
 
     env_name: Literal["cooptoy3"] = "cooptoy3"
     n_agents: int = Key(3, ge=1)

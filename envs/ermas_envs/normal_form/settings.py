@@ -1,9 +1,9 @@
 """The `env` section of a user's normal-form game."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from functools import lru_cache
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +24,29 @@ def _read_once(path: Path, version: tuple[int, int]) -> NormalForm:
 
 class NormalFormSettings(GameSettings):
     """A normal-form game, repeated without state. One player is the planner."""
+
+    config_defaults: ClassVar[Mapping[str, Any]] = {
+        "general.episodes": 500,
+        "general.ckpt_frequency_steps": 5_000_000,
+        "ermas.epsilon": 5.0,
+        "ermas.alpha_lr": 0.005,
+        "ermas.inner_main_iterations": 3,
+        "ermas.use_meta": True,
+        "agent_policy.lr": 0.01,
+        "agent_policy.gamma": 0.0,
+        "agent_policy.lambda": 0.9,
+        "agent_policy.model.custom_model": "ppo_linear",
+        "agent_policy.sharing": "shared",
+        "planner_policy.lr": 0.01,
+        "planner_policy.gamma": 0.0,
+        "planner_policy.lambda": 0.9,
+        "planner_policy.entropy_coeff": 0.1,
+        "planner_policy.model.custom_model": "ppo_linear",
+        "trainer.num_workers": 3,
+        "trainer.train_batch_size": 12_000,
+        "trainer.sgd_minibatch_size": 3000,
+    }
+    training_aids: ClassVar[Mapping[str, Any]] = {"perturb": 0.0}
 
     env_name: Literal["normal_form"] = "normal_form"
     game_file: str = Key(min_length=1)
@@ -85,6 +108,9 @@ class NormalFormSettings(GameSettings):
             raise SettingError("planner", str(error)) from error
         located.spec()
         return located
+
+    def input_files(self) -> dict[str, Path]:
+        return {"game_file": Path(self.game_file)}
 
     def _planner_axis(self) -> int:
         game = self.normal_form()

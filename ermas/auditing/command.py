@@ -1,0 +1,98 @@
+"""`ermas audit`: from a target to the method that suits it, and to a curve."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from ermas.auditing.findings import Plan, Point
+from ermas.auditing.folder import choose_folder, save_audit, working_in
+from ermas.auditing.normal_forms import plan_game_file
+from ermas.auditing.request import Numbers, checked_request
+from ermas.cluster.settings import Ray
+from ermas.training.command import Changes, Source
+from ermas_envs.errors import InputError
+from ermas_envs.normal_form.files import GAME_SUFFIXES
+
+logger = logging.getLogger("ermas")
+
+
+@dataclass(frozen=True)
+class AuditResult:
+    curve: list[Point]
+    """As in `audit.json`: `epsilon`, `worst_case`, `lower_bound`, `max_regret` and `kind`."""
+    objective: str
+    audited: dict[str, Any]
+    notes: list[str]
+    folder: Path | None
+    """None if nothing was saved."""
+    errors: list[str]
+    """One for each team that failed to train."""
+
+
+def audit(
+    target: str | PathLike[str],
+    epsilon: Numbers | None = None,
+    *,
+    out: str | PathLike[str] | None = None,
+    planner: int | str | None = None,
+    strategy: Numbers | None = None,
+    config: Source | None = None,
+    overrides: Changes = (),
+    bindings: Changes = (),
+    method: str = "auto",
+    effort: str = "standard",
+    episodes: int | None = None,
+    probe_iterations: int | None = None,
+    seed: int = 0,
+    device: str = "auto",
+    progress: bool = True,
+    ray: Ray = None,
+) -> AuditResult:
+    """The worst case of a planner at each ε, as `ermas audit` gives it.
+
+    `target` is a run, a checkpoint, a weight file, a built-in planner or a game file. `planner` and
+    `strategy` belong to game files. Bad input raises `InputError` before anything is written.
+    """
+    request = checked_request(epsilon, method, effort, episodes, probe_iterations, seed)
+    path, folder = Path(target).expanduser(), None if out is None else Path(out).expanduser()
+    if path.suffix.lower() in GAME_SUFFIXES and not path.is_dir():
+        given: dict[str, object] = {"--config": config is not None, "--set": overrides}
+        given |= {"--bind": bindings, "--episodes": episodes, "--method teams": method == "teams"}
+        given |= {"--probe-iterations": probe_iterations, "--ray": ray}
+        _refuse(given, f"{target} is a game file")
+        return _carry_out(plan_game_file(path, request, planner, strategy), folder)
+    # Imported here, so that a game file is audited without loading torch.
+    from ermas.auditing.methods import is_exact, plan_subject
+    from ermas.auditing.subjects import find_subject
+    from ermas.training.jobs import Options
+    from ermas.training.placement import placed
+
+    given = {"--planner": planner is not None, "--strategy": strategy is not None}
+    _refuse(given, f"{target} is not a game file")
+    subject = find_subject(target, config, overrides, bindings, seed)
+    if ray and is_exact(subject, request):
+        logger.warning("This audit is exact, so --ray is not used.")
+        ray = None
+    with placed(Options(progress=progress), device, ray) as options:
+        return _carry_out(plan_subject(subject, request, device, progress, options), folder)
+
+
+def _refuse(options: Mapping[str, object], cause: str) -> None:
+    for option, given in options.items():
+        if given:
+            raise InputError(f"{option}: does not apply, since {cause}. Leave it out.")
+
+
+def _carry_out(plan: Plan, out: Path | None) -> AuditResult:
+    folder = choose_folder(out, plan.home)
+    with working_in(folder) as place:
+        found = plan.work(place)
+        found.notes[:0] = plan.notes
+        if folder is not None:
+            save_audit(folder, found, plan.audited)
+    return AuditResult(
+        found.curve, found.objective, plan.audited, found.notes, folder, found.errors
+    )

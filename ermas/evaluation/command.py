@@ -1,0 +1,195 @@
+"""`ermas eval`: from named planners and conditions to a comparison."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+
+from ermas.cluster.settings import Ray
+from ermas.config import Config, dump_yaml
+from ermas.config.sweep import MAX_POINTS
+from ermas.evaluation.batches import Batches
+from ermas.evaluation.bench import Changes, give_other_agents, load_bench
+from ermas.evaluation.conditions import Against, parse_conditions
+from ermas.evaluation.games import game_differences
+from ermas.evaluation.measuring import measure
+from ermas.evaluation.mirror import log_comparison
+from ermas.evaluation.planners import Named, Planner, default_test, named_planners
+from ermas.evaluation.plots import PLOT_FILE, plot_results
+from ermas.evaluation.results import RESULTS_FILE, Row, write_results
+from ermas.evaluation.tables import Table, caveats, comparison_tables, markdown_text
+from ermas.evaluation.trials import TEST_SEEDS, TRIALS, Trial, plan_trial
+from ermas.runs.files import locked_directory, write_atomically
+from ermas.runs.sources import RESOLVED_FILE
+from ermas.runs.sweeps import POINTS
+from ermas.training.command import RunFailedError, Source, config_source
+from ermas.training.jobs import Job, Options
+from ermas.training.placement import placed
+from ermas.training.runner import check_job
+from ermas_envs.errors import InputError
+
+BENCH_FILE, TABLES_FILE = "bench.yaml", "results.md"
+
+logger = logging.getLogger("ermas")
+
+
+@dataclass(frozen=True)
+class EvaluationResult:
+    run_dir: Path
+    rows: list[Row]
+    """What `results.csv` holds."""
+    tables: list[Table]
+    caveats: list[str]
+    errors: list[str]
+    """One for each trial that failed, and so has no row."""
+
+
+def evaluate(
+    run_dir: str | PathLike[str],
+    planners: Named,
+    against: Against = (),
+    *,
+    config: Source | None = None,
+    overrides: Changes = (),
+    bindings: Changes = (),
+    seed: int | None = None,
+    seeds: int | None = None,
+    device: str = "auto",
+    use_wandb: bool = False,
+    progress: bool = True,
+    ray: Ray = None,
+) -> EvaluationResult:
+    """Train fresh agents against each frozen planner under each condition, as `ermas eval` does.
+
+    `planners` maps each name to one source or several, and `against` each key to its values. Both
+    also take the command's strings. Bad input raises `InputError` before anything is written.
+    """
+    run_dir = Path(run_dir).expanduser()
+    _check_directory(run_dir)
+    bench, trials = plan(run_dir, planners, against, config, overrides, bindings, seed, seeds)
+    wishes = Options(use_wandb=use_wandb, progress=progress, group=run_dir.resolve().name)
+    with placed(wishes, device, ray) as options:
+        _check_trials(trials, options)
+        return _compare(run_dir, bench, trials, options)
+
+
+def _compare(
+    run_dir: Path, bench: Config, trials: Sequence[Trial], options: Options
+) -> EvaluationResult:
+    batches = Batches(options)
+    with locked_directory(run_dir):
+        write_atomically(run_dir / BENCH_FILE, dump_yaml(bench))
+        if not (rows := measure(trials, batches, "Testing")):
+            raise RunFailedError(f"Every trial failed. The first: {batches.errors[0]}")
+        rows = write_results(run_dir / RESULTS_FILE, rows)
+        tables, notes = comparison_tables(rows), caveats(rows)
+        parts = [table.markdown() for table in tables] + [f"{markdown_text(n)}\n" for n in notes]
+        write_atomically(run_dir / TABLES_FILE, "\n".join(parts))
+        plot_results(rows, run_dir / PLOT_FILE)
+        if options.use_wandb:
+            log_comparison(run_dir, bench, options.group, rows, tables[0])
+    return EvaluationResult(run_dir, rows, tables, notes, batches.errors)
+
+
+def plan(
+    run_dir: Path,
+    planners: Named,
+    against: Against,
+    config: Source | None,
+    overrides: Changes,
+    bindings: Changes,
+    seed: int | None,
+    seeds: int | None,
+    strict: bool = True,
+) -> tuple[Config, list[Trial]]:
+    """The bench and the trials. Writes nothing."""
+    methods = named_planners(planners)
+    config = default_test(methods) if config is None else config
+    runs = [planner.trained for own in methods.values() for planner in own if planner.trained]
+    if config is None and not runs:
+        raise InputError("None of the planners is a run, so the game is unknown. Pass --config.")
+    source = runs[0] if config is None else config_source(None, config)
+    bench, warnings = load_bench(source, overrides, bindings, strict)
+    conditions = parse_conditions(against, bench)
+    test_seeds = _test_seeds(seed, seeds, max(map(len, methods.values())))
+    if len(methods) * len(conditions) * len(test_seeds) > MAX_POINTS:
+        raise InputError(
+            f"Planners × conditions × seeds is more than {MAX_POINTS:,} trials. Use fewer."
+        )
+    seats = {method: _by_seed(method, own, test_seeds) for method, own in methods.items()}
+    trials = [
+        plan_trial(run_dir, bench, method, planner, condition, test_seed)
+        for method, own in seats.items()
+        for condition in conditions
+        for test_seed, planner in own
+    ]
+    if config is None:
+        warnings += _order_matters(methods)
+    for warning in dict.fromkeys(warnings + _other_games(methods, bench)):
+        logger.warning("%s", warning)
+    return bench, trials
+
+
+def _test_seeds(seed: int | None, seeds: int | None, most_planners: int) -> range:
+    if seed is not None and not 0 <= seed < TEST_SEEDS:
+        raise InputError(f"--seed {seed}: must be from 0 to {TEST_SEEDS - 1}.")
+    if seeds is not None and not 1 <= seeds <= MAX_POINTS:
+        raise InputError(f"--seeds {seeds}: must be from 1 to {MAX_POINTS:,}.")
+    return range(seed or 0, (seed or 0) + (seeds or most_planners))
+
+
+def _by_seed(method: str, planners: list[Planner], seeds: range) -> list[tuple[int, Planner]]:
+    """A lone planner meets every seed's agents. Several meet one each, in their training order."""
+    if len(planners) == 1:
+        return [(seed, planners[0]) for seed in seeds]
+    if len(planners) != len(seeds):
+        tested = min(len(planners), len(seeds))
+        logger.warning(
+            "%s has %d planners, and is tested on %d seeds.", method, len(planners), tested
+        )
+    ordered = sorted(planners, key=lambda p: (p.trained and p.trained.trainer.seed) or 0)
+    return list(zip(seeds, ordered, strict=False))
+
+
+def _order_matters(methods: dict[str, list[Planner]]) -> list[str]:
+    (first, config), *others = (
+        (method, runs[0])
+        for method, own in methods.items()
+        if (runs := [planner.trained for planner in own if planner.trained])
+    )
+    for method, other in others:
+        if give_other_agents(config, other):
+            return [
+                f"The test agents learn as in {first}, the first run named. {method} has other "
+                "settings, so another order may give other results. Choose with --config."
+            ]
+    return []
+
+
+def _other_games(methods: dict[str, list[Planner]], bench: Config) -> list[str]:
+    return [
+        f"{method} was trained with another {', '.join(keys)} than it is tested with."
+        for method, planners in methods.items()
+        for planner in planners
+        if planner.trained and (keys := game_differences(planner.trained, bench))
+    ]
+
+
+def _check_directory(run_dir: Path) -> None:
+    holds_training = any((run_dir / name).exists() for name in (RESOLVED_FILE, POINTS))
+    foreign = (run_dir / RESULTS_FILE).exists() and not (run_dir / BENCH_FILE).exists()
+    if holds_training or foreign:
+        raise InputError(
+            f"{run_dir}: holds the results of another command. Give the evaluation a directory "
+            "of its own, and name runs with --planner."
+        )
+
+
+def _check_trials(trials: Sequence[Trial], options: Options) -> None:
+    """Seeds make no difference here, and the planners have been fitted already."""
+    for trial in {(t.labels["method"], t.labels["condition"]): t for t in trials}.values():
+        config = trial.job.config.updated({"general.restore_tf_weights_planner": None})
+        place = f"{trial.labels['method']} under {trial.labels['condition']}"
+        unused = trial.job.path.with_name(TRIALS)
+        check_job(Job(config, unused, lambda _, place=place: place), options)  # type: ignore[misc]

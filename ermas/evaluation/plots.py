@@ -1,0 +1,120 @@
+"""Every seed as a dot, beside its method's mean and 95% interval."""
+
+import io
+import math
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from textwrap import fill
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ermas.evaluation.intervals import BySeed, estimate, worst_by_seed
+from ermas.evaluation.results import Row, distinct, where
+from ermas.evaluation.tables import WORST_CASE, Lines
+from ermas.runs.files import write_atomically
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+PLOT_FILE = "results.png"
+KEY = "Dots are seeds. Bars are 95% t-intervals of the mean."
+_STYLE: Any = {
+    "text.parse_math": False,
+    "text.usetex": False,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlesize": "medium",
+    "axes.titlelocation": "left",
+    "grid.alpha": 0.25,
+    "legend.frameon": False,
+}
+_MARKERS = "osD^vP"
+
+Colours = Mapping[str, int]
+"""Each method's place in the palette."""
+
+
+@contextmanager
+def drawing(path: Path, title: str, width: float, height: float) -> Iterator["Figure"]:
+    """A figure whose text is never read as mathematics, saved on leaving."""
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    image = io.BytesIO()
+    with rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message="Glyph .* missing from")
+        figure = Figure(figsize=(width, height), layout="constrained")
+        figure.suptitle("\n".join(fill(line, int(10 * width)) for line in title.splitlines()))
+        yield figure
+        figure.savefig(image, format="png", dpi=110)
+    write_atomically(path, image.getvalue())
+
+
+def colours_of(rows: Sequence[Row]) -> Colours:
+    return {method: index for index, method in enumerate(distinct(rows, "method"))}
+
+
+def draw_seeds(axes: "Axes", x: float, width: float, values: BySeed, colour: int) -> None:
+    if not values:
+        return
+    spread = np.linspace(-0.3, 0.3, len(values) + 2)[1:-1] * width
+    axes.scatter(x + spread, list(values.values()), s=9, color=f"C{colour}", alpha=0.45, lw=0)
+    mean, margin = estimate(values.values())
+    axes.errorbar(x, mean, margin, **_look(colour), markersize=4.5, elinewidth=1.3)
+
+
+def draw_comparison(
+    axes: "Axes",
+    rows: Sequence[Row],
+    lines: Lines,
+    colours: Colours,
+    column: str = "planner_return",
+) -> None:
+    """One group of methods for each of `lines`."""
+    methods = distinct(rows, "method")
+    width = 0.8 / len(methods)
+    for place, method in enumerate(methods):
+        own, offset = where(rows, method=method), (place + 0.5) * width - 0.4
+        for x, conditions in enumerate(lines.values()):
+            values = worst_by_seed(own, conditions, column)
+            draw_seeds(axes, x + offset, width, values, colours[method])
+    for x in range(1, len(lines), 2):
+        axes.axvspan(x - 0.5, x + 0.5, color="black", alpha=0.04, lw=0)
+    letters = 22 if len(lines) <= 6 else 15
+    labels = [fill(line.replace("=", " = "), letters, max_lines=3) for line in lines]
+    axes.set_xticks(range(len(lines)), labels)
+    axes.set_xlim(-0.5, len(lines) - 0.5)
+    axes.set_ylabel("Planner's return")
+    axes.grid(axis="y")
+
+
+def add_legend(figure: "Figure", colours: Colours) -> None:
+    from matplotlib.lines import Line2D
+
+    handles = [Line2D([], [], **_look(colour), linestyle="") for colour in colours.values()]
+    labels = [fill(method, 24, max_lines=3) for method in colours]
+    columns = math.ceil(len(labels) / 14)
+    figure.legend(handles, labels, loc="outside right center", ncols=columns)
+
+
+def _look(colour: int) -> dict[str, Any]:
+    return {"color": f"C{colour}", "marker": _MARKERS[colour // 10 % len(_MARKERS)]}
+
+
+def plot_results(rows: Sequence[Row], path: Path) -> None:
+    conditions, colours = distinct(rows, "condition"), colours_of(rows)
+    lines = [(condition, [condition]) for condition in conditions]
+    lines += [(WORST_CASE, conditions)] if len(conditions) > 1 else []
+    panels = math.ceil(len(lines) / 7)
+    size = math.ceil(len(lines) / panels)
+    width = min(4.5 + size * max(1.3, 0.22 * len(colours)), 30)
+    title = f"Frozen planners against fresh agents\n{KEY}"
+    with drawing(path, title, width, min(1.2 + 3.2 * panels, 200)) as figure:
+        column = figure.subplots(panels, sharey=True, squeeze=False)[:, 0]
+        for panel, axes in enumerate(column):
+            draw_comparison(axes, rows, dict(lines[panel * size : (panel + 1) * size]), colours)
+        add_legend(figure, colours)

@@ -1,0 +1,164 @@
+"""A trial trains fresh agents against one frozen planner under one condition."""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from ermas.config import Config
+from ermas.config.trained import is_trained, trained_runs
+from ermas.evaluation.conditions import Condition
+from ermas.evaluation.games import LEARNED_POLICY, values_of
+from ermas.evaluation.names import digest, safe_name
+from ermas.evaluation.planners import Planner, with_weights
+from ermas.models.blueprint import Blueprint
+from ermas.runs.checkpoints import Checkpoint, Weights, find_weights
+from ermas.runs.files import write_atomically
+from ermas.runs.formats import WEIGHT_FILES, encode_checkpoint, sha256
+from ermas.runs.sweeps import POINTS
+from ermas.training.jobs import Job
+from ermas.training.starts import fit_weights
+from ermas_envs.errors import InputError
+
+TEST_SEEDS = 2**40
+"""Test agents take their seeds from here on, far above any seed that training draws."""
+TRIALS, PLANNERS = "trials", "planners"
+
+
+@dataclass(frozen=True)
+class FrozenCopy:
+    """A planner's weights, named by their content, so that its source may move or train on."""
+
+    path: Path
+    content: bytes
+
+    def write(self) -> None:
+        if not self.path.is_file() or self.path.read_bytes() != self.content:
+            write_atomically(self.path, self.content)
+
+
+@dataclass(frozen=True)
+class Trial:
+    labels: Mapping[str, Any]
+    """The columns that identify its row of the results."""
+    job: Job
+    copy: FrozenCopy | None
+    with_regret: bool = True
+    """Exact regret can cost more than the trial's training."""
+
+
+def write_copies(trials: Iterable[Trial]) -> None:
+    for copy in {trial.copy.path: trial.copy for trial in trials if trial.copy}.values():
+        copy.write()
+
+
+def frozen_copy(folder: Path, weights: Weights, config: Config) -> FrozenCopy:
+    fitted = fit_weights(weights, config, "planner")
+    model = Blueprint.of(config, "planner").to_json()
+    described = Weights(fitted.tensors, {**fitted.description, "model": model})
+    files = encode_checkpoint(Checkpoint(0, 0, 0, Weights({}, {}), described, {}), keep=False)
+    content = files[WEIGHT_FILES["planner"]]
+    return FrozenCopy(folder.absolute() / PLANNERS / f"{sha256(content)[:12]}.safetensors", content)
+
+
+def varied(config: Config, seed: int, name: str, planner: FrozenCopy | None) -> Config:
+    """`config.updated` for values that need no validation, which thousands of runs would feel."""
+    restore = {"restore_tf_weights_planner": str(planner.path)} if planner else {}
+    sections = {
+        "trainer": config.trainer.model_copy(update={"seed": seed}),
+        "general": config.general.model_copy(update=restore),
+        "metadata": config.metadata.model_copy(update={"name": name}),
+    }
+    return config.model_copy(update=sections)
+
+
+def starting_from(config: Config, **sources: Path | str | None) -> Config:
+    """With the weights of `agents`, `planner` or both. Like `varied`, it validates nothing."""
+    restore = {f"restore_tf_weights_{role}": path and str(path) for role, path in sources.items()}
+    return config.model_copy(update={"general": config.general.model_copy(update=restore)})
+
+
+def _agents_of_seed(source: str | None, seed: int) -> str | None:
+    """The seeds take the runs of a sweep in turn."""
+    if source is None:
+        return None
+    try:
+        points = Path(source).glob(f"{POINTS}/*/")
+        runs = trained_runs(source) if is_trained(source) else sorted(points)
+    except (InputError, OSError):
+        return source  # Checking the job reports this, and a dry run goes on.
+    return str(runs[seed % len(runs)]) if runs else source
+
+
+def fingerprint(config: Config) -> str:
+    """Of all that decides a run's result. Weights count by their content, wherever they lie."""
+    values = config.to_dict()
+    general = values["general"]
+    if planner := general["restore_tf_weights_planner"]:
+        general["restore_tf_weights_planner"] = Path(planner).name
+    if agents := general["restore_tf_weights_agents"]:
+        general["restore_tf_weights_agents"] = _agents_checksum(agents)
+    for key in ("game_file", "factory_file"):
+        if file := values["env"].get(key):
+            values["env"][key] = [file, sha256(Path(file).read_bytes())]
+    return digest(values)
+
+
+def _agents_checksum(source: str) -> str:
+    try:
+        return sha256(find_weights(source, "agent")[0].read_bytes())
+    except InputError:
+        return source  # Checking the job reports this, and a dry run goes on.
+
+
+def plan_trial(
+    folder: Path,
+    bench: Config,
+    method: str,
+    planner: Planner,
+    condition: Condition,
+    seed: int,
+    *,
+    agents: Path | None = None,
+    **labels: Any,
+) -> Trial:
+    """Raises `InputError` if the planner does not fit. Writes nothing.
+
+    The test agents start from `agents`, or else as the bench says.
+    """
+    try:
+        config = _seated(bench, json.dumps(planner.changes), condition)
+        weights = with_weights(planner, config).weights
+        copy = frozen_copy(folder, weights, config) if weights and weights.tensors else None
+        _check_actions(weights, config)
+    except InputError as error:
+        under = f" under {condition.name}" if condition.changes else ""
+        raise InputError(
+            f"--planner {method}: {planner.source} does not fit this game{under}: "
+            f"{str(error).rstrip('.')}. Choose its game with --config, or another planner."
+        ) from error
+    start = agents or _agents_of_seed(config.general.restore_tf_weights_agents, seed)
+    config = varied(starting_from(config, agents=start), TEST_SEEDS + seed, method, copy)
+    name = f"{safe_name(condition.name)}-seed={seed}-{digest(fingerprint(config), condition.name)}"
+    row = {"method": method, "condition": condition.name, "seed": seed, **labels}
+    row["planner"] = digest(copy and copy.path.name, planner.changes)
+    row["training_seed"] = planner.trained and planner.trained.trainer.seed
+    return Trial(row, Job(config, folder / TRIALS / f"method-{safe_name(method)}" / name), copy)
+
+
+@lru_cache(maxsize=1024)
+def _seated(bench: Config, changes: str, condition: Condition) -> Config:
+    needed, present = json.loads(changes), values_of(bench)
+    if any(key in LEARNED_POLICY and key not in present for key in needed):
+        raise InputError("it is a tax policy, and this game has no taxes")
+    return condition.applied(bench.updated(needed))
+
+
+def _check_actions(weights: Weights | None, config: Config) -> None:
+    """Equal shapes are not enough: the outputs must also split into the same action heads."""
+    if weights and (stored := weights.description.get("model")):
+        own, needed = list(stored["role"]["heads"]), list(config.env.spec().planner.heads)
+        if own != needed:
+            raise InputError(f"its action heads have sizes {own}, but the game's have {needed}")

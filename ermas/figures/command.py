@@ -1,0 +1,144 @@
+"""`ermas reproduce`: from a figure's name and a budget to its directory of results."""
+
+import json
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from ermas.cluster.settings import Ray
+from ermas.config.presets import figure_presets
+from ermas.config.spelling import respell
+from ermas.config.writing import dump_values
+from ermas.evaluation.bench import Changes
+from ermas.evaluation.tables import Table
+from ermas.figures.comparison import Comparison
+from ermas.figures.curves import Curves
+from ermas.figures.method import duration, write_method
+from ermas.figures.outline import Figure, Work
+from ermas.figures.preset import ComparisonPreset, CurvesPreset, Preset, load_preset
+from ermas.figures.taxes.figure import Taxes
+from ermas.figures.taxes.preset import TaxPreset
+from ermas.figures.workspace import Workspace
+from ermas.runs.files import locked_directory, plain, write_atomically
+from ermas.training.jobs import Job, Options
+from ermas.training.placement import placed
+from ermas.training.stages import check_any_job
+from ermas_envs.errors import InputError
+
+ALL = "all"
+PRESET_FILE = "preset.yaml"
+KINDS: dict[str, tuple[type[Preset], Callable[[Any], Figure]]] = {
+    "comparison": (ComparisonPreset, Comparison),
+    "curves": (CurvesPreset, Curves),
+    "taxes": (TaxPreset, Taxes),
+}
+"""Each `kind` of preset: its schema, and what makes its figure."""
+
+
+@dataclass(frozen=True)
+class FigureResult:
+    folder: Path
+    tables: list[Table]
+    errors: list[str]
+    """One for each run that failed."""
+
+
+def reproduce(
+    figure: str,
+    run_dir: str | PathLike[str],
+    budget: str = "standard",
+    *,
+    overrides: Changes = (),
+    device: str = "auto",
+    use_wandb: bool = False,
+    progress: bool = True,
+    ray: Ray = None,
+) -> list[FigureResult]:
+    """Make a figure in `run_dir`, or `all` of them in a folder each. Finished runs are skipped.
+
+    `figure` may also be a preset's file. `overrides` change keys of the preset.
+    """
+    run_dir, loaded = Path(run_dir).expanduser(), _load(figure, budget, overrides)
+    with placed(Options(use_wandb=use_wandb, progress=progress), device, ray) as options:
+        planned = []
+        for name, (preset, maker) in loaded.items():
+            folder, given = (
+                (run_dir / name, name) if figure == ALL else (run_dir, Path(figure).name)
+            )
+            command = _command(given, budget, overrides, device)
+            grouped = replace(options, group=f"{name}-{budget}")
+            workspace = Workspace(folder, name, budget, grouped, command)
+            for config, method in {work.config: work.method for work in maker.work()}.items():
+                check_any_job(Job(config, folder / "unused", _place(name, method)), options)
+            planned.append((preset, maker, workspace))
+        return [_make(*each) for each in planned]
+
+
+def _make(preset: Preset, maker: Figure, workspace: Workspace) -> FigureResult:
+    with locked_directory(workspace.folder):
+        workspace.save()
+        findings = maker.make(workspace)
+        values = respell(preset.model_dump(mode="json")) | {"budgets": {workspace.budget: {}}}
+        write_atomically(workspace.folder / PRESET_FILE, dump_values(values))
+        write_method(workspace, preset.title, workspace.command, findings, workspace.options.device)
+        workspace.save()
+    return FigureResult(workspace.folder, findings.headline, workspace.batches.errors)
+
+
+def list_work(figure: str, budget: str, overrides: Changes = ()) -> list[Table]:
+    """A table of runs and rough times for each figure."""
+    loaded = _load(figure, budget, overrides)
+    return [_work_table(f"{name}, {budget}", maker.work()) for name, (_, maker) in loaded.items()]
+
+
+def _load(figure: str, budget: str, overrides: Changes) -> dict[str, tuple[Preset, Figure]]:
+    paths = figure_presets()
+    if figure in paths:
+        paths = {figure: paths[figure]}
+    elif figure.endswith((".yaml", ".yml")):
+        paths = {Path(figure).stem: Path(figure).expanduser()}
+    elif figure != ALL:
+        raise InputError(f"{figure}: no such figure. Choose from {', '.join([*paths, ALL])}.")
+    loaded = {}
+    for name, path in paths.items():
+        preset = load_preset(
+            path, budget, overrides, {k: schema for k, (schema, _) in KINDS.items()}
+        )
+        try:
+            loaded[name] = preset, KINDS[preset.kind][1](preset)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from error
+    return loaded
+
+
+def _place(figure: str, method: str) -> Callable[[str], str]:
+    return lambda _: f"{figure}, {method}"
+
+
+def _work_table(title: str, work: Sequence[Work]) -> Table:
+    stages = list(dict.fromkeys(each.stage for each in work))
+    groups: dict[tuple[str, str], list[Work]] = {}
+    for each in sorted(work, key=lambda each: stages.index(each.stage)):
+        groups.setdefault((each.stage, each.method), []).append(each)
+    rows = [
+        [
+            *names,
+            f"{sum(each.count for each in own):,}",
+            f"{sum(each.count * each.steps for each in own):,}",
+            duration(sum(each.seconds for each in own)),
+        ]
+        for names, own in (groups | {("total", ""): list(work)}).items()
+    ]
+    header = ["stage", "method", "runs", "steps, probes aside", "time"]
+    return Table(f"{title}. Times are rough estimates for 2 cores.", header, rows, labels=2)
+
+
+def _command(figure: str, budget: str, overrides: Changes, device: str) -> str:
+    if isinstance(overrides, Mapping):
+        overrides = [f"{key}={json.dumps(plain(value))}" for key, value in overrides.items()]
+    words = ["ermas", "reproduce", figure, "--run-dir", "DIR", "--budget", budget]
+    words += [word for override in overrides for word in ("--set", override)]
+    return shlex.join(words + ["--device", device] * (device != "auto"))

@@ -1,0 +1,63 @@
+"""`trained/`: the final weights, without the optimiser and the simulator, and how they arose."""
+
+import shutil
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ermas.config import Config, dump_yaml
+from ermas.config.trained import PREFIX, TEST_AGENTS, TEST_FILE, run_folder
+from ermas.evaluation.trials import starting_from
+from ermas.figures.taxes.stages import Trained
+from ermas.figures.workspace import Workspace
+from ermas.runs.checkpoints import Weights, find_weights, read_checkpoint
+from ermas.runs.files import write_atomically, write_json, writing
+from ermas.runs.formats import encode_checkpoint
+from ermas.runs.sources import RESOLVED_FILE
+from ermas.runs.store import CHECKPOINTS
+
+TRAINED_FOLDER, ORIGIN_FILE, ORIGIN_VERSION = "trained", "origin.json", 1
+
+
+def ship(runs: Mapping[tuple[str, int], Trained], bench: Config, workspace: Workspace) -> None:
+    """`runs` are by name and seed. What an earlier preset left there is removed."""
+    folder = workspace.folder / TRAINED_FOLDER
+    with writing(folder):
+        for origin in list(folder.glob(f"{run_folder(Path(), '*', '*').as_posix()}/{ORIGIN_FILE}")):
+            shutil.rmtree(origin.parent)
+    for (name, seed), run in runs.items():
+        _write_run(run_folder(folder, name, seed), run, workspace.command)
+    test = starting_from(_portable(bench), agents=PREFIX + TEST_AGENTS)
+    write_atomically(folder / TEST_FILE, dump_yaml(test))
+
+
+def _write_run(folder: Path, run: Trained, command: str) -> None:
+    stages = [_stage(each) for each in run.lineage]
+    origin = {"format_version": ORIGIN_VERSION, "command": command, "stages": stages}
+    write_json(folder / ORIGIN_FILE, origin)
+    write_atomically(folder / RESOLVED_FILE, dump_yaml(_portable(run.job.config)))
+    source = find_weights(run.job.path, "agent")[0].parent
+    checkpoint = read_checkpoint(source)
+    light = replace(checkpoint, agents=_first_team(checkpoint.agents), state={})
+    for name, content in encode_checkpoint(light, keep=True).items():
+        write_atomically(folder / CHECKPOINTS / source.name / name, content)
+
+
+def _stage(run: Trained) -> dict[str, Any]:
+    """Each stage started from the weights of the one before."""
+    stage = {"name": run.order.candidate.method, "steps": run.figures["steps"]}
+    return stage | {"device": run.summary["device"], "config": _portable(run.job.config).to_dict()}
+
+
+def _first_team(agents: Weights) -> Weights:
+    teams = agents.description["teams"]
+    tensors = {name: array[: len(array) // teams] for name, array in agents.tensors.items()}
+    return Weights(tensors, agents.description | {"teams": 1})
+
+
+def _portable(config: Config) -> Config:
+    """Without paths of this machine. A map keeps its file's name."""
+    layout = {"env_layout_file": Path(config.to_dict()["env"]["env_layout_file"]).name}
+    config = config.model_copy(update={"env": config.env.model_copy(update=layout)})
+    return starting_from(config, agents=None, planner=None)

@@ -1,0 +1,56 @@
+"""The page of an audit, whose sections also appear on its run's page."""
+
+from pathlib import Path
+from typing import Any
+
+from ermas.auditing.findings import curve_table, estimate_cells, explanations
+from ermas.auditing.folder import PLOT_FILE, RECORD_FILE, read_audit
+from ermas.config.writing import dump_values
+from ermas.evaluation.tables import Table
+from ermas.reporting.page import Block, Listing, Page, Section
+from ermas.reporting.reading import figure, pictures
+from ermas_envs.errors import InputError
+
+MOST_NOTES = 20
+
+
+def audit_page(folder: Path, _: str) -> Page:
+    record = read_audit(folder)
+    audited = record["audited"]
+    facts = {
+        "Game": audited["game"].get("env_name") or audited["game"].get("title") or None,
+        "Method": record["method"],
+        "Checkpoint": None if audited.get("step") is None else f"step {figure(audited['step'])}",
+        "Effort": record.get("effort"),
+    }
+    described = Section("What was audited", [Listing(dump_values(audited))], folded=True)
+    return Page("Audit", audited["target"], facts, [*_sections(folder, record, "Curve"), described])
+
+
+def audit_sections(folder: Path) -> list[Section]:
+    """Empty if the folder holds no audit."""
+    if not (folder / RECORD_FILE).is_file():
+        return []
+    try:
+        record = read_audit(folder)
+    except InputError as error:
+        return [Section("Audit", [str(error)])]
+    return _sections(folder, record, f"Audit at step {figure(record['audited'].get('step'))}")
+
+
+def _sections(folder: Path, record: dict[str, Any], title: str) -> list[Section]:
+    notes = [*explanations(record["curve"]), *record["notes"]][-MOST_NOTES:]
+    table = curve_table(record["curve"], record["objective"])
+    blocks: list[Block] = [table, *notes, *pictures([folder / PLOT_FILE])]
+    teams = [_teams_table(record["teams"])] if record.get("teams") else []
+    return [Section(title, blocks), Section("Adversary teams", teams, folded=True)]
+
+
+def _teams_table(teams: list[dict[str, Any]]) -> Table:
+    rows = [
+        [team["team"], *estimate_cells(team["planner_return"], team).values()] for team in teams
+    ]
+    title = (
+        "Estimates with 95% t-intervals. A team counts only at an ε above its regret's interval."
+    )
+    return Table(title, ["team", "planner's return", "largest regret"], rows)

@@ -1,0 +1,136 @@
+"""`ermas train`: from a directory and a config to trained runs."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from ermas.cluster.settings import Ray
+from ermas.config import DEFAULT_PRESET, Loaded, find_config, load_config, preset_path
+from ermas.config.writing import dump_values
+from ermas.runs.files import locked_directory, write_atomically
+from ermas.runs.sources import RESOLVED_FILE
+from ermas.runs.store import has_checkpoint
+from ermas.runs.sweeps import POINTS, check_layout, write_sweep_summary
+from ermas.training.jobs import Job, Options, Outcome
+from ermas.training.jobs import RunFailedError as RunFailedError
+from ermas_envs.errors import InputError
+
+Source = str | PathLike[str] | Mapping[str, Any]
+Changes = Sequence[str] | Mapping[str, Any]
+
+logger = logging.getLogger("ermas")
+
+
+@dataclass(frozen=True)
+class TrainResult:
+    run_dir: Path
+    summary: dict[str, Any]
+    """What `summary.json` holds. For a sweep, its `points` give each one's values and figures."""
+    runs: list[Outcome]
+    """Each run's `path`, `summary` and `error`."""
+
+
+def _is_unused(run_dir: Path) -> bool:
+    try:
+        return not run_dir.exists() or all(p.name.startswith(".") for p in run_dir.iterdir())
+    except OSError as error:
+        raise InputError(f"{run_dir}: cannot be a run directory: {error.strerror}.") from error
+
+
+def config_source(run_dir: Path | None, config: Source | None) -> Path | Mapping[str, Any]:
+    """`config` if given, else the directory's own, else in a new directory the default."""
+    if isinstance(config, Mapping):
+        return config
+    if config is not None:
+        path = Path(config).expanduser()
+        if path.is_dir():
+            return find_config(path) or path
+        return path if path.exists() or path.is_symlink() else preset_path(str(config))
+    if run_dir is None or _is_unused(run_dir):
+        return preset_path(DEFAULT_PRESET)
+    if own := find_config(run_dir):
+        return own
+    if (run_dir / RESOLVED_FILE).exists():
+        return run_dir / RESOLVED_FILE
+    raise InputError(
+        f"{run_dir}: is not empty, but has no config.yaml. Put one there, pass --config, or "
+        "choose a new directory to run the built-in default."
+    )
+
+
+def load_and_warn(source: Path | Mapping[str, Any], **arguments: Any) -> Loaded:
+    loaded = load_config(source, **arguments)
+    for warning in loaded.warnings:
+        logger.warning("%s", warning)
+    return loaded
+
+
+def _keep_config(run_dir: Path, source: Path | Mapping[str, Any], is_default: bool) -> None:
+    """Give the directory a `config.yaml`, unless it has one: that is never rewritten."""
+    if source == run_dir / RESOLVED_FILE:
+        return
+    content = source.read_bytes() if isinstance(source, Path) else dump_values(source).encode()
+    if (own := find_config(run_dir)) is None:
+        write_atomically(run_dir / "config.yaml", content)
+        if is_default:
+            logger.info("Wrote the built-in default to %s.", run_dir / "config.yaml")
+    elif own.is_file() and own.read_bytes() != content:
+        logger.warning("%s is left as it is, and not used: another config was given.", own)
+
+
+def train(
+    run_dir: str | PathLike[str],
+    config: Source | None = None,
+    *,
+    overrides: Changes = (),
+    bindings: Changes = (),
+    seed: int | None = None,
+    seeds: int | None = None,
+    device: str = "auto",
+    use_wandb: bool = False,
+    use_tensorboard: bool = False,
+    progress: bool = True,
+    engine: str = "native",
+    ray: Ray = None,
+) -> TrainResult:
+    """Run or resume `run_dir`, as `ermas train` does.
+
+    `config` is a file, a preset's name or a mapping; by default `run_dir/config.yaml`. `overrides`
+    maps dotted keys to values, and `bindings` placeholders to paths. Bad input raises `InputError`
+    before anything is written. A run that diverges raises `RunFailedError`, unless it is a point of
+    a sweep: those carry their `error` in the result. `ray` is True for a private Ray, a cluster's
+    address, or `ermas.cluster.RaySettings`.
+    """
+    run_dir = Path(run_dir).expanduser()
+    source = config_source(run_dir, config)
+    # A run that has a checkpoint no longer needs the weights that it started from.
+    strict = not any(map(has_checkpoint, [run_dir, *run_dir.glob(f"{POINTS}/*")]))
+    loaded = load_and_warn(
+        source, overrides=overrides, bindings=bindings, seed=seed, seeds=seeds, strict=strict
+    )
+    check_layout(run_dir, loaded)
+
+    from ermas.training.engines import device_name
+    from ermas.training.placement import placed
+    from ermas.training.stages import check_any_job, run_any_jobs
+
+    group = run_dir.resolve().name if loaded.is_sweep else None
+    wishes = Options(use_wandb=use_wandb, use_tensorboard=use_tensorboard, progress=progress)
+    wishes = replace(wishes, group=group, engine=engine)
+    paths = [run_dir / POINTS / p.name if loaded.is_sweep else run_dir for p in loaded.points]
+    jobs = [Job(p.config, path, loaded.where) for p, path in zip(loaded.points, paths, strict=True)]
+    with placed(wishes, device_name(engine, device), ray) as options:
+        jobs = [check_any_job(job, options) for job in jobs]
+        with locked_directory(run_dir):
+            _keep_config(run_dir, source, is_default=config is None)
+            if loaded.is_sweep:
+                outcomes = run_any_jobs(jobs, options)
+                summary = write_sweep_summary(run_dir, loaded, outcomes)
+                return TrainResult(run_dir, summary, outcomes)
+        outcomes = run_any_jobs(jobs, options)  # A single run takes that lock itself.
+    if outcomes[0].error:
+        raise RunFailedError(outcomes[0].error)
+    return TrainResult(run_dir, outcomes[0].summary, outcomes)
