@@ -8,8 +8,8 @@ INSTALL := $(VENV) -m pip install --quiet --disable-pip-version-check
 PINS := .venv/pins.txt
 
 # PettingZoo's own games import pygame.
-TEST_TOOLS := build==1.6.1 hatchling==1.33.0 hypothesis==6.177.3 mypy==2.5.0 pygame-ce==2.5.8 \
-	pytest==9.2.0 ruff==0.17.8
+TEST_TOOLS := build==1.6.1 hatchling==1.33.0 hypothesis==6.177.3 import-linter==2.18 \
+	mpe2==1.2.0 mypy==2.5.0 pandas-stubs==3.1.2.261202 pygame-ce==2.5.8 pytest==9.2.0 ruff==0.17.8
 CUDA := "numba-cuda[cu12]==0.30.4; sys_platform != 'darwin'"
 # Foundation, the economy's reference simulator, pins old versions of packages that it can do
 # without. These are the ones it imports.

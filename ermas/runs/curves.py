@@ -1,15 +1,13 @@
 """The plot that a run ends with: returns, regret against ε, multipliers and speed."""
 
-import io
 import math
-import warnings
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 from textwrap import fill
 from typing import TYPE_CHECKING
 
-from ermas.runs.files import write_atomically
+from ermas.runs.files import save_figure
 from ermas.runs.metrics import STEP_AXIS, Row
 
 if TYPE_CHECKING:
@@ -64,7 +62,7 @@ def collect_series(rows: Iterable[Row]) -> dict[str, Series]:
 
 
 def plot_curves(rows: Iterable[Row], path: Path, epsilon: float | None, title: str) -> None:
-    """Write a PNG with a panel for each quantity that `rows` have."""
+    """Write a PNG and a PDF with a panel for each quantity that `rows` have."""
     from matplotlib.figure import Figure
 
     series = collect_series(rows)
@@ -79,11 +77,7 @@ def plot_curves(rows: Iterable[Row], path: Path, epsilon: float | None, title: s
         _draw_panel(axes, name, curves, epsilon if name == "Regret" else None)
     column[-1].set_xlabel("Environment steps")
     figure.suptitle(fill(title, 80, max_lines=3), parse_math=False, usetex=False)
-    image = io.BytesIO()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", message="Glyph .* missing from")
-        figure.savefig(image, format="png", dpi=110)
-    write_atomically(Path(path), image.getvalue())
+    save_figure(figure, Path(path))
 
 
 def _draw_panel(axes: "Axes", name: str, curves: dict[str, Series], epsilon: float | None) -> None:

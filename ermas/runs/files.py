@@ -1,18 +1,23 @@
 """Writing that survives a kill or a full disk, and a lock that gives a directory one writer."""
 
+import io
 import json
 import math
 import os
 import tempfile
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from filelock import FileLock, Timeout
 
 from ermas_envs.errors import InputError
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 LOCK_FILE = ".lock"
 
@@ -71,6 +76,20 @@ def write_atomically(path: Path, content: str | bytes) -> None:
 
 def write_json(path: Path, value: Any) -> None:
     write_atomically(path, strict_json(value, indent=2) + "\n")
+
+
+def save_figure(figure: "Figure", png_path: Path) -> None:
+    """Write `figure` to `png_path`, and as a PDF of the same name beside it."""
+    import matplotlib
+
+    png, pdf = io.BytesIO(), io.BytesIO()
+    # Font type 42 embeds TrueType fonts. Many journals refuse the default, Type 3.
+    with warnings.catch_warnings(), matplotlib.rc_context({"pdf.fonttype": 42}):
+        warnings.filterwarnings("ignore", message="Glyph .* missing from")
+        figure.savefig(png, format="png", dpi=110)
+        figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+    write_atomically(png_path, png.getvalue())
+    write_atomically(png_path.with_suffix(".pdf"), pdf.getvalue())
 
 
 def write_durably(path: Path, content: bytes) -> None:

@@ -108,7 +108,7 @@ def test_a_sweep_on_two_nodes_equals_one_without_ray_although_a_worker_is_killed
     for left, right in zip(expected.runs, found.runs, strict=True):
         assert right.error is None
         assert_same_run(left.path, right.path)
-        assert files(left.path) | {Path("curves.png")} <= files(right.path)
+        assert files(left.path) | {Path("curves.png"), Path("curves.pdf")} <= files(right.path)
         assert any(path.name.startswith("events.out") for path in files(right.path))
     trained = rows_trained(cluster)
     assert len({node for _, _, node in trained}) == 2
@@ -134,7 +134,9 @@ def test_a_map_travels_and_the_economys_pictures_come_back(cluster, folder, one_
     train(folder / "ray", changes, ECONOMY, ray=True)
     assert_same_run(folder / "plain", folder / "ray")
     assert list((folder / "ray").glob("dense_logs/final-*.png"))
-    assert files(folder / "plain") | {Path("curves.png")} == files(folder / "ray")
+    assert files(folder / "plain") | {Path("curves.png"), Path("curves.pdf")} == files(
+        folder / "ray"
+    )
 
 
 def test_an_evaluation_gives_the_same_rows_on_the_cluster(cluster, folder, monkeypatch):
