@@ -55,6 +55,8 @@ def reproduce(
     )
     for result in results:
         print_tables(result.tables)
+        for caveat in result.caveats:
+            print(f"Caveat: {caveat}")
         print(f"Results, plots and method.md: {result.folder}")
     if budget == "quick":
         print("The quick budget only shows that the pipeline works.")

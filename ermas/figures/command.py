@@ -44,6 +44,7 @@ class FigureResult:
     tables: list[Table]
     errors: list[str]
     """One for each run that failed."""
+    caveats: tuple[str, ...] = ()
 
 
 def reproduce(
@@ -83,9 +84,11 @@ def _make(preset: Preset, maker: Figure, workspace: Workspace) -> FigureResult:
         findings = maker.make(workspace)
         values = respell(preset.model_dump(mode="json")) | {"budgets": {workspace.budget: {}}}
         write_atomically(workspace.folder / PRESET_FILE, dump_values(values))
-        write_method(workspace, preset.title, workspace.command, findings, workspace.options.device)
+        write_method(workspace, preset, workspace.command, findings, workspace.options.device)
         workspace.save()
-    return FigureResult(workspace.folder, findings.headline, workspace.batches.errors)
+    return FigureResult(
+        workspace.folder, findings.headline, workspace.batches.errors, preset.caveats
+    )
 
 
 def list_work(figure: str, budget: str, overrides: Changes = ()) -> list[Table]:

@@ -12,6 +12,7 @@ from ermas.cluster.resources import Cluster
 from ermas.evaluation.tables import Table, markdown_text
 from ermas.figures.candidates import Candidate
 from ermas.figures.outline import Findings, planner_steps, probe_steps
+from ermas.figures.preset import Preset
 from ermas.figures.workspace import Workspace
 from ermas.runs.directory import package_versions
 from ermas.runs.files import write_atomically
@@ -71,8 +72,12 @@ def _this_machine(device: Device) -> str:
     return f"{described}, {torch.cuda.get_device_name()}" if device.is_cuda else described
 
 
+def _bullets(sentences: Iterable[str]) -> str:
+    return "".join(f"- {markdown_text(sentence)}\n" for sentence in sentences)
+
+
 def write_method(
-    workspace: Workspace, title: str, command: str, findings: Findings, device: Device
+    workspace: Workspace, preset: Preset, command: str, findings: Findings, device: Device
 ) -> None:
     versions = package_versions()
     used = [name for name in ("ermas", "python", "torch", "numba") if name in versions]
@@ -84,7 +89,7 @@ def write_method(
     ]
     if failures := len(workspace.batches.errors):
         facts.append(f"{failures} runs failed. They are missing from the tables.")
-    heading, *warning = workspace.titled(title).splitlines()
+    heading, *warning = workspace.titled(preset.title).splitlines()
     parts = [
         f"# {markdown_text(heading)}\n",
         *(f"**{line}**\n" for line in warning),
@@ -93,8 +98,9 @@ def write_method(
             f"![{path.stem}]({path.name})\n"
             for path in sorted(workspace.folder.glob("*.png"))[::-1]
         ),
+        *(["## Caveats\n", _bullets(preset.caveats)] if preset.caveats else []),
         "## Method\n",
-        "".join(f"- {markdown_text(fact)}\n" for fact in facts),
+        _bullets(facts),
         "## Results\n",
         *(table.markdown() for table in findings.headline),
         "## Details\n",

@@ -89,6 +89,8 @@ class Preset(Section):
 
     kind: str
     title: str
+    caveats: tuple[str, ...] = ()
+    """What a reader must know to read the figure. They are printed, and open `method.md`."""
     config: Sections
     """The game, and the training budget of every method."""
     methods: Mapping[str, Family]

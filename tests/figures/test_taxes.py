@@ -6,6 +6,7 @@ import statistics
 import subprocess
 import sys
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -170,6 +171,17 @@ def test_teams_checked_together_get_the_checks_that_each_gets_alone(fig4):
 
 
 @pytest.mark.slow
+def test_new_and_published_figure_say_that_the_test_agents_respond_too_little(fig4):
+    project = Path(__file__).parents[2]
+    for page in (
+        fig4 / "method.md",
+        project / "results/fig4/method.md",
+        project / "docs/results.md",
+    ):
+        assert "The test agents respond too little to taxes." in page.read_text("utf-8")
+
+
+@pytest.mark.slow
 def test_list_counts_the_runs_that_were_made(fig4):
     (table,) = list_work(str(fig4 / "preset.yaml"), "quick")
     listed = sum(int(row[2]) for row in table.rows[:-1] if row[0] != "audit: checks")
@@ -269,8 +281,14 @@ def test_unknown_trained_name_is_refused_with_the_choices(shipped, tmp_path, sou
         load_config("aie/phase1", overrides={"general.restore_tf_weights_agents": source})
 
 
-@pytest.mark.skipif(not trained.trained_names(), reason="this copy has no trained weights")
 def test_weights_in_the_package_are_small_and_fit_their_test(tmp_path):
+    assert list(trained.trained_names()) == [
+        "ermas",
+        "ermas_paper",
+        "phase_one",
+        "ppo",
+        "test_agents",
+    ]
     files = [path for path in trained.FOLDER.rglob("*") if path.is_file()]
     assert sum(path.stat().st_size for path in files) <= 5 * 10**6
     for name in trained.trained_names():

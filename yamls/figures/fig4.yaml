@@ -1,5 +1,11 @@
 kind: taxes
 title: "Figure 4: tax policies against unseen taxpayers in the Gather-Trade-Build economy"
+caveats:
+  - >-
+    The test agents respond too little to taxes. They are paid at once but taxed only at the end of
+    the period, and they discount the later payment. So they keep working at rates where doing
+    nothing would serve them better, and high taxes look less harmful than they are. Do not rank tax
+    policies by this figure.
 
 # What all stages share. A stage changes a component by its name: `components: {NAME: {…}}`.
 config:
