@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ermas.auditing.request import Request
-from ermas.auditing.subjects import Subject
+from ermas.auditing.subjects import Seated
 from ermas.config import Config
 from ermas.evaluation.names import safe_name
 from ermas.evaluation.trials import FrozenCopy, fingerprint, frozen_copy
@@ -65,7 +65,7 @@ class Teams:
         }
 
 
-def plan_teams(subject: Subject, request: Request, epsilons: Sequence[float]) -> Teams:
+def plan_teams(subject: Seated, request: Request, epsilons: Sequence[float]) -> Teams:
     base = subject.config.updated(_learning(subject))
     if not (base.agent_policy.lr and Blueprint.of(base, "agent").build().size):
         raise InputError(
@@ -84,7 +84,7 @@ def plan_teams(subject: Subject, request: Request, epsilons: Sequence[float]) ->
     return Teams(configs, agents, subject.planner)
 
 
-def _learning(subject: Subject) -> dict[str, Any]:
+def _learning(subject: Seated) -> dict[str, Any]:
     """The run's outer loop, driven by probes. Its learning rate is held at its peak, since a probe
     with a rate that has decayed would find nothing, and its entropy bonus at its last value."""
     trained = subject.trained
@@ -102,15 +102,15 @@ def _learning(subject: Subject) -> dict[str, Any]:
     return changes | {f"agent_policy.{key}": value for key, value in policy.items()}
 
 
-def _own_agents(subject: Subject, config: Config) -> Weights | None:
+def _own_agents(subject: Seated, config: Config) -> Weights | None:
     """None if there are none, if others were named, or if the network was changed."""
-    if subject.agents is None or config.general.restore_tf_weights_agents:
+    if not subject.teams or config.general.restore_tf_weights_agents:
         return None
     try:
-        fit_weights(subject.agents, config, "agent")
+        fit_weights(subject.teams[0], config, "agent")
     except InputError:
         return None
-    return subject.agents
+    return subject.teams[0]
 
 
 def _agents_copy(folder: Path, agents: Weights) -> FrozenCopy:

@@ -2,14 +2,12 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
-from ermas.auditing.findings import Plan, Point
-from ermas.auditing.folder import choose_folder, save_audit, working_in
-from ermas.auditing.normal_forms import plan_game_file
+from ermas.auditing.findings import AuditResult as AuditResult
+from ermas.auditing.folder import choose_folder, run_audit
+from ermas.auditing.normal_forms import audit_game_file
 from ermas.auditing.request import Numbers, checked_request
 from ermas.cluster.settings import Ray
 from ermas.training.command import Changes, Source
@@ -17,19 +15,6 @@ from ermas_envs.errors import InputError
 from ermas_envs.normal_form.files import GAME_SUFFIXES
 
 logger = logging.getLogger("ermas")
-
-
-@dataclass(frozen=True)
-class AuditResult:
-    curve: list[Point]
-    """As in `audit.json`: `epsilon`, `worst_case`, `lower_bound`, `max_regret` and `kind`."""
-    objective: str
-    audited: dict[str, Any]
-    notes: list[str]
-    folder: Path | None
-    """None if nothing was saved."""
-    errors: list[str]
-    """One for each team that failed to train."""
 
 
 def audit(
@@ -63,36 +48,25 @@ def audit(
         given |= {"--bind": bindings, "--episodes": episodes, "--method teams": method == "teams"}
         given |= {"--probe-iterations": probe_iterations, "--ray": ray}
         _refuse(given, f"{target} is a game file")
-        return _carry_out(plan_game_file(path, request, planner, strategy), folder)
+        findings, audited = audit_game_file(path, request, planner, strategy)
+        return run_audit(lambda _: findings, audited, [], choose_folder(folder, None))
     # Imported here, so that a game file is audited without loading torch.
-    from ermas.auditing.methods import is_exact, plan_subject
+    from ermas.auditing.planner import audit_planner, is_exact
     from ermas.auditing.subjects import find_subject
     from ermas.training.jobs import Options
     from ermas.training.placement import placed
 
     given = {"--planner": planner is not None, "--strategy": strategy is not None}
     _refuse(given, f"{target} is not a game file")
-    subject = find_subject(target, config, overrides, bindings, seed)
+    subject, home = find_subject(target, config, overrides, bindings)
     if ray and is_exact(subject, request):
         logger.warning("This audit is exact, so --ray is not used.")
         ray = None
     with placed(Options(progress=progress), device, ray) as options:
-        return _carry_out(plan_subject(subject, request, device, progress, options), folder)
+        return audit_planner(subject, request, options, choose_folder(folder, home))
 
 
 def _refuse(options: Mapping[str, object], cause: str) -> None:
     for option, given in options.items():
         if given:
             raise InputError(f"{option}: does not apply, since {cause}. Leave it out.")
-
-
-def _carry_out(plan: Plan, out: Path | None) -> AuditResult:
-    folder = choose_folder(out, plan.home)
-    with working_in(folder) as place:
-        found = plan.work(place)
-        found.notes[:0] = plan.notes
-        if folder is not None:
-            save_audit(folder, found, plan.audited)
-    return AuditResult(
-        found.curve, found.objective, plan.audited, found.notes, folder, found.errors
-    )

@@ -9,7 +9,7 @@ from ermas.auditing.checks import Check, check_teams, checking_config
 from ermas.auditing.findings import Findings, Point
 from ermas.auditing.grids import PLANNER_RETURN
 from ermas.auditing.request import Request
-from ermas.auditing.subjects import Subject
+from ermas.auditing.subjects import Seated
 from ermas.evaluation.batches import Batches
 from ermas.evaluation.measuring import has_exact_regret
 from ermas.training.batching import check_memory
@@ -25,7 +25,7 @@ logger = logging.getLogger("ermas")
 class Estimation:
     """Creating one refuses what cannot run, and writes nothing."""
 
-    def __init__(self, subject: Subject, request: Request, options: Options):
+    def __init__(self, subject: Seated, request: Request, options: Options):
         self._epsilons = request.epsilons(subject.config.env.spec().episode_length)
         self._teams: Teams = plan_teams(subject, request, [e for e in self._epsilons if e >= 0])
         self._budget, self._options = TEAM_BUDGETS[request.effort], options

@@ -36,14 +36,18 @@ class Findings:
 
 
 @dataclass(frozen=True)
-class Plan:
-    """An audit whose input has been accepted."""
-
+class AuditResult:
+    curve: list[Point]
+    """As in `audit.json`: `epsilon`, `worst_case`, `lower_bound`, `max_regret` and `kind`."""
+    objective: str
     audited: dict[str, Any]
-    work: Callable[[Path], Findings]
-    """Takes a folder to train in."""
-    home: Path | None = None
-    notes: Sequence[str] = ()
+    notes: list[str]
+    folder: Path | None
+    """None if nothing was saved."""
+    errors: list[str]
+    """One for each team that failed to train."""
+    teams: list[Point] = field(default_factory=list)
+    """In an estimated audit, every team's `planner_return` and `max_regret`."""
 
 
 def exact_point(point: AuditPoint[Any], action: str | None = None) -> Point:

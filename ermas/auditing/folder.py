@@ -3,13 +3,14 @@
 import json
 import logging
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ermas.auditing.findings import Findings
+from ermas.auditing.findings import AuditResult, Findings
 from ermas.auditing.plot import plot_curve
+from ermas.runs.cache import read_cached
 from ermas.runs.directory import package_versions
 from ermas.runs.files import locked_directory, write_json, writing
 from ermas_envs.errors import InputError
@@ -36,8 +37,41 @@ def choose_folder(out: Path | None, home: Path | None) -> Path | None:
         return None
 
 
+def run_audit(
+    work: Callable[[Path], Findings],
+    audited: dict[str, Any],
+    notes: Sequence[str],
+    folder: Path | None,
+    identity: str | None = None,
+    plots: bool = True,
+) -> AuditResult:
+    """Do the work and save it, unless `folder` holds a complete result of the same `identity`."""
+    with _working_in(folder) as place:
+        record, errors = _stored_record(place, identity), []
+        if record is None:
+            findings = work(place)
+            record, errors = _record(findings, identity), findings.errors
+            if folder is not None:
+                _save_files(folder, findings)
+        record |= {"audited": audited, "notes": [*notes, *record["method_notes"]]}
+        if folder is not None:
+            write_json(folder / RECORD_FILE, record)
+        if folder is not None and plots:
+            name = Path(audited["target"]).name or Path(audited["target"]).resolve().name
+            plot_curve(record["curve"], record["objective"], name, folder / PLOT_FILE)
+    return AuditResult(
+        record["curve"],
+        record["objective"],
+        audited,
+        record["notes"],
+        folder,
+        errors,
+        record.get("teams", []),
+    )
+
+
 @contextmanager
-def working_in(folder: Path | None) -> Iterator[Path]:
+def _working_in(folder: Path | None) -> Iterator[Path]:
     """`folder`, locked, or else a temporary one."""
     if folder is None:
         with tempfile.TemporaryDirectory(prefix="ermas-audit-") as temporary:
@@ -47,24 +81,33 @@ def working_in(folder: Path | None) -> Iterator[Path]:
             yield folder
 
 
-def save_audit(folder: Path, findings: Findings, audited: dict[str, Any]) -> None:
-    stale = set(_earlier_files(folder)) - set(findings.files)
-    for name, write in findings.files.items():
-        write(folder / name)
-    record = {
+def _stored_record(folder: Path, identity: str | None) -> dict[str, Any] | None:
+    record = read_cached(folder / RECORD_FILE)
+    if identity is None or not isinstance(record, dict) or record.get("identity") != identity:
+        return None
+    return record if all((folder / name).is_file() for name in record["files"]) else None
+
+
+def _record(findings: Findings, identity: str | None) -> dict[str, Any]:
+    """An audit in which a team failed has no identity, so that the same command tries again."""
+    return {
         "format_version": FORMAT_VERSION,
-        "audited": audited,
+        "identity": None if findings.errors else identity,
         "method": findings.method,
         "objective": findings.objective,
         "curve": findings.curve,
-        "notes": findings.notes,
+        "method_notes": findings.notes,
         **findings.details,
         "files": list(findings.files),
         "versions": package_versions(),
     }
-    write_json(folder / RECORD_FILE, record)
-    name = Path(audited["target"]).name or Path(audited["target"]).resolve().name
-    plot_curve(findings.curve, findings.objective, name, folder / PLOT_FILE)
+
+
+def _save_files(folder: Path, findings: Findings) -> None:
+    """Write the witnesses, and remove those of the audit before."""
+    stale = set(_earlier_files(folder)) - set(findings.files)
+    for name, write in findings.files.items():
+        write(folder / name)
     with writing(folder):
         for path in folder.iterdir():
             if path.name in stale:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ermas.auditing.findings import Findings, exact_point
 from ermas.auditing.request import Request
-from ermas.auditing.subjects import Subject
+from ermas.auditing.subjects import Seated
 from ermas.exact.markov_audit import SIZE_LIMIT, audit_markov, fits_exactly
 from ermas.exact.witness_file import save_witnesses
 from ermas.models.blueprint import Blueprint
@@ -23,7 +23,7 @@ def is_recurrent(weights: Weights) -> bool:
     return Blueprint.from_json(weights.description["model"]).build().memory_size > 0
 
 
-def grid_obstacle(subject: Subject) -> str | None:
+def grid_obstacle(subject: Seated) -> str | None:
     """Why `audit_grid` cannot serve, if it cannot."""
     game = subject.config.env
     if game.markov_size() is None:
@@ -33,10 +33,11 @@ def grid_obstacle(subject: Subject) -> str | None:
     return None
 
 
-def audit_grid(subject: Subject, request: Request) -> Findings:
-    strategies, agents = Strategies(subject.config.env), subject.agents
+def audit_grid(subject: Seated, request: Request) -> Findings:
+    strategies = Strategies(subject.config.env)
     planner = strategies.planner(subject.planner)
-    teams = list(strategies.agents(agents)) if agents and not is_recurrent(agents) else []
+    tabular = [agents for agents in subject.teams if not is_recurrent(agents)]
+    teams = [team for agents in tabular for team in strategies.agents(agents)]
     epsilons = request.epsilons(strategies.game.horizon)
     points = audit_markov(strategies.game, planner, epsilons, teams, effort=request.effort)
     curve, witnesses = [exact_point(point) for point in points], {}
@@ -51,5 +52,6 @@ def audit_grid(subject: Subject, request: Request) -> Findings:
         write_atomically(path, content.getvalue())
 
     files = {WITNESS_FILE: lambda path: save_witnesses(path, witnesses), PLANNER_FILE: save_planner}
+    files = files if request.keep_witnesses else {}
     details = {"effort": request.effort, "learned_teams": len(teams)}
     return Findings("backward induction", PLANNER_RETURN, curve, details=details, files=files)

@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from ermas.auditing.findings import Findings, Plan, exact_point
+from ermas.auditing.findings import Findings, exact_point
 from ermas.auditing.request import Numbers, Request, parse_numbers
 from ermas.exact.normal_audit import Curve, Method, audit_normal_form
 from ermas.exact.tables import Floats, distributions
@@ -20,13 +20,13 @@ JOINT_FILE = "witnesses.npz"
 METHOD = "linear program over joint actions"
 
 
-def plan_game_file(
+def audit_game_file(
     path: Path, request: Request, planner: int | str | None, strategy: Numbers | None
-) -> Plan:
+) -> tuple[Findings, dict[str, Any]]:
+    """The findings, and a description of what was audited."""
     game = read_game(path)
     table = {"title": game.title, "players": list(game.players), "shape": list(game.shape)}
-    findings = _audit(game, request, planner, strategy)
-    return Plan({"target": str(path), "game": table}, lambda _: findings)
+    return _audit(game, request, planner, strategy), {"target": str(path), "game": table}
 
 
 def _audit(

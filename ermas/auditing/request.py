@@ -1,6 +1,6 @@
 """What a user asks of an audit, checked."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import cast
 
@@ -20,11 +20,16 @@ Numbers = str | float | Iterable[float]
 
 @dataclass(frozen=True)
 class Request:
-    given_epsilons: list[float] | None
-    method: str
-    effort: Effort
-    episodes: int | None
-    probe_iterations: int | None
+    given_epsilons: Sequence[float] | None = None
+    effort: Effort = "standard"
+    method: str = "auto"
+    episodes: int | None = None
+    """The training budget of each adversary team. By default it follows from `effort`."""
+    probe_iterations: int | None = None
+    """The same for the probes that measure a team's regret."""
+    seed: int = 0
+    keep_witnesses: bool = True
+    """Whether a grid game's witnesses are saved. They can take tens of megabytes."""
 
     def epsilons(self, scale: float) -> list[float]:
         """In rising order. By default they are shares of `scale`."""
@@ -64,7 +69,7 @@ def checked_request(
     if not 0 <= seed < SEEDS:
         raise InputError(f"--seed {seed}: must be from 0 to {SEEDS - 1}.")
     epsilons = None if epsilon is None else _epsilons(epsilon)
-    return Request(epsilons, method, cast(Effort, effort), episodes, probe_iterations)
+    return Request(epsilons, cast(Effort, effort), method, episodes, probe_iterations, seed)
 
 
 def _epsilons(given: Numbers) -> list[float]:

@@ -1,7 +1,7 @@
 """The subject of an audit: one planner, seated in its game."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from ermas.config.trained import is_trained, trained_runs
 from ermas.evaluation.bench import Changes, last_stage, load_bench
 from ermas.evaluation.conditions import parse_conditions
 from ermas.evaluation.games import NOMINAL_GAME, game_differences, values_of
+from ermas.evaluation.names import digest
 from ermas.evaluation.planners import (
     BUILT_IN,
     Location,
@@ -19,10 +20,10 @@ from ermas.evaluation.planners import (
     stored_planner,
     with_weights,
 )
-from ermas.evaluation.trials import plan_trial
+from ermas.evaluation.trials import fingerprint, plan_trial
 from ermas.models.blueprint import Blueprint
 from ermas.runs.checkpoints import Weights, find_weights, read_weights
-from ermas.runs.formats import WEIGHT_FILES, DamagedError, read_record
+from ermas.runs.formats import WEIGHT_FILES, DamagedError, read_record, sha256
 from ermas.runs.sources import RESOLVED_FILE
 from ermas.training.command import Source, config_source
 from ermas.training.starts import fit_weights
@@ -36,23 +37,61 @@ logger = logging.getLogger("ermas")
 
 @dataclass(frozen=True)
 class Subject:
+    """What to audit."""
+
+    name: str
+    planner: Planner
+    config: Config
+    """The game, and how agents learn in it, as `bench_of` gives them."""
+    teams: Sequence[Path] = ()
+    """Runs, or their files of agents' weights. An exact audit of a grid game takes all their teams
+    as candidates for a witness. Adversary teams start from the first."""
+    trained: Config | None = None
+    """The config whose `ermas` section trains adversary teams. By default it is `config`."""
+    checkpoint: Path | None = None
+    """The file of the planner's weights, for the record."""
+
+
+@dataclass(frozen=True)
+class Seated:
+    """A subject with its weights loaded and fitted to the game."""
+
     config: Config
     """The game without what only helps in training, the frozen planner, and selfish agents."""
     trained: Config
-    """The config as it was given, or its last stage."""
     planner: Weights
-    agents: Weights | None
-    """The teams that the planner trained with, if they are known and fit the game."""
-    home: Path | None
-    """Where its audit belongs."""
+    teams: list[Weights]
+    """Those of the subject's teams that fit the game."""
     description: dict[str, Any]
     notes: list[str]
 
+    def content_key(self) -> str:
+        """Changes whenever anything that an audit reads does."""
+        weights = [
+            (each.description, {name: sha256(t.tobytes()) for name, t in each.tensors.items()})
+            for each in (self.planner, *self.teams)
+        ]
+        return digest(fingerprint(self.config), self.trained.to_dict()["ermas"], weights)
+
+
+def seat(subject: Subject, seed: int) -> Seated:
+    planner, file, trained = subject.planner, subject.checkpoint, subject.trained or subject.config
+    config = _seated(subject.config, planner, seed)
+    description = {
+        "target": subject.name,
+        "checkpoint": str(file) if file else None,
+        "step": _step(file),
+        "game": config.to_dict()["env"],
+    }
+    teams = [weights for run in subject.teams if (weights := _agents(run, config))]
+    notes = _game_notes(planner, trained, config)
+    return Seated(config, trained, _planner_weights(planner, config), teams, description, notes)
+
 
 def find_subject(
-    target: Location, config: Source | None, overrides: Changes, bindings: Changes, seed: int
-) -> Subject:
-    """Reads one checkpoint at once and takes no lock, so the run may be training."""
+    target: Location, config: Source | None, overrides: Changes, bindings: Changes
+) -> tuple[Subject, Path | None]:
+    """The subject, and where its audit belongs. Takes no lock, so the run may be training."""
     planner, file = _planner(target)
     if config is not None:
         source: Path | Mapping[str, Any] | Config = config_source(None, config)
@@ -66,18 +105,12 @@ def find_subject(
             logger.warning("%s", warning)
     written = source.to_dict() if isinstance(source, Config) else source
     loaded = load_config(written, overrides=overrides, bindings=bindings, strict=False)
-    trained, seated = last_stage(loaded.points[0].config), _seated(bench, planner, seed)
-    description = {
-        "target": str(target),
-        "checkpoint": str(file) if file else None,
-        "step": _step(file),
-        "game": seated.to_dict()["env"],
-    }
+    trained = last_stage(loaded.points[0].config)
     has_home = planner.trained and not is_trained(target)
     home = _home(Path(target).expanduser(), file) if file and has_home else None
-    notes = _game_notes(planner, trained, seated)
-    weights = _planner_weights(planner, seated)
-    return Subject(seated, trained, weights, _agents(file, seated), home, description, notes)
+    is_checkpoint = file is not None and file.name == WEIGHT_FILES["planner"]
+    teams = [file.with_name(WEIGHT_FILES["agent"])] if file and is_checkpoint else []
+    return Subject(str(target), planner, bench, teams, trained, file), home
 
 
 def _planner(target: Location) -> tuple[Planner, Path | None]:
@@ -120,13 +153,11 @@ def _planner_weights(planner: Planner, config: Config) -> Weights:
     return Weights(weights.tensors, weights.description | {"model": model})
 
 
-def _agents(planner_file: Path | None, config: Config) -> Weights | None:
-    if planner_file is None or planner_file.name != WEIGHT_FILES["planner"]:
-        return None
+def _agents(run: Path, config: Config) -> Weights | None:
     try:
-        weights = read_weights(planner_file.with_name(WEIGHT_FILES["agent"]), "agent")
-    except DamagedError as error:
-        logger.warning("%s. The audit goes on without the run's own agents.", error)
+        weights = read_weights(run if run.is_file() else find_weights(run, "agent")[0], "agent")
+    except InputError as error:
+        logger.warning("%s. The audit goes on without these agents.", error)
         return None
     stored, spec = Blueprint.from_json(weights.description["model"]), config.env.spec()
     fields = stored.role.fields[: -1 if stored.sees_index else None]

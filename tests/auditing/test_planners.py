@@ -120,3 +120,17 @@ def test_targets_that_are_not_one_planner_are_refused_plainly(run, tmp_path):
         with pytest.raises(ermas.InputError, match=message):
             ermas.audit(target, **options)
     assert not (run / "audit").exists() and not any((tmp_path / "empty").iterdir())
+
+
+def test_a_stored_audit_is_reused_until_the_game_or_the_request_changes(tmp_path):
+    payoffs = np.zeros((2, 2, 2, 3))
+    payoffs[..., -1] = 1
+    options = {"config": values({}, normal_form(tmp_path, payoffs)), "out": tmp_path / "out"}
+    witnesses = tmp_path / "out/witnesses.npz"
+    assert ermas.audit("uniform", 0, **options).curve[0]["worst_case"] == pytest.approx(10)
+    witnesses.write_bytes(b"not written again")
+    assert ermas.audit("uniform", 0, **options).curve[0]["worst_case"] == pytest.approx(10)
+    assert witnesses.read_bytes() == b"not written again"
+    np.save(tmp_path / "game.npy", 3 * payoffs)
+    assert ermas.audit("uniform", 0, **options).curve[0]["worst_case"] == pytest.approx(30)
+    assert ermas.audit("uniform", 1, **options).curve[0]["epsilon"] == 1
