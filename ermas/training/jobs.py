@@ -1,11 +1,10 @@
 """A job is one run to train; an outcome is what became of it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
-from ermas.cluster.resources import Cluster
 from ermas.config import Config
 from ermas.engine.interface import Start
 from ermas_envs.device import CPU, Device
@@ -40,7 +39,7 @@ class Options:
     group: str | None = None
     """The W&B group."""
     engine: str = "native"
-    cluster: Cluster | None = None
+    cluster: "Executor | None" = None
     """With one, batches train on its workers, and `device` is theirs."""
 
 
@@ -50,3 +49,19 @@ class Outcome:
     summary: dict[str, Any] = field(default_factory=dict)
     """What `summary.json` holds. Empty if the run failed."""
     error: str | None = None
+
+
+Chunk = list[tuple[Job, Start]]
+"""Jobs that fit in one engine together, each with the weights that it starts from."""
+
+
+class Executor(Protocol):
+    """Trains chunks somewhere else than in this process, as a Ray cluster does."""
+
+    def workers(self, options: Options) -> int:
+        """How many chunks it can train at once."""
+
+    def train(
+        self, chunks: Sequence[Chunk], options: Options, alone: bool
+    ) -> Iterator[list[Outcome]]:
+        """The outcomes of each chunk, as it ends. See `ermas.training.runner` for `alone`."""

@@ -10,11 +10,9 @@ from typing import Any
 from ermas.engine.interface import Start
 from ermas.runs.directory import SUMMARY_FILE, RunDirectory
 from ermas.training.batching import batch_key
+from ermas.training.jobs import Chunk as Chunk
 from ermas.training.jobs import Job, Outcome
 from ermas.training.session import OpenRun
-
-Chunk = list[tuple[Job, Start]]
-"""Jobs that fit in one engine together."""
 
 logger = logging.getLogger("ermas")
 

@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Generator, Hashable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from ermas.cluster.dispatch import train_on_cluster
 from ermas.engine.interface import Start
 from ermas.runs.directory import RunDirectory
 from ermas.runs.store import has_checkpoint
@@ -69,7 +68,7 @@ def train_batches(jobs: Sequence[Job], options: Options, alone: bool) -> Outcome
     """
     chunks = _chunks(jobs, options)
     if options.cluster and chunks:
-        yield from train_on_cluster(options.cluster, chunks, options, alone)
+        yield from options.cluster.train(chunks, options, alone)
     else:
         yield from (_run_chunk(chunk, options, alone) for chunk in chunks)
 
@@ -88,9 +87,8 @@ def _chunks(jobs: Sequence[Job], options: Options) -> list[Chunk]:
 
 def _most_runs(runs: int, options: Options) -> int:
     """In one batch. On a cluster, few enough to give every worker some."""
-    if cluster := options.cluster:
-        places = cluster.places(cluster.least_needs(options.device.is_cuda))
-        runs = math.ceil(runs / max(places, 1))
+    if options.cluster:
+        runs = math.ceil(runs / max(options.cluster.workers(options), 1))
     return min(runs, MAX_WANDB_RUNS) if options.use_wandb else runs
 
 
