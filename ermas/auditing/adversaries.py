@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 from ermas.auditing.request import Request
 from ermas.auditing.subjects import Seated
 from ermas.config import Config
-from ermas.evaluation.names import safe_name
-from ermas.evaluation.trials import FrozenCopy, fingerprint, frozen_copy
+from ermas.evaluation.trials import FrozenCopy, fingerprint, frozen_copy, safe_name
 from ermas.models.blueprint import Blueprint
 from ermas.runs.checkpoints import Checkpoint, Weights
 from ermas.runs.formats import WEIGHT_FILES, encode_checkpoint, sha256

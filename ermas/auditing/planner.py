@@ -13,7 +13,7 @@ from ermas.auditing.grids import audit_grid, grid_obstacle, is_recurrent
 from ermas.auditing.repeated import audit_repeated
 from ermas.auditing.request import Request
 from ermas.auditing.subjects import Seated, Subject, seat
-from ermas.evaluation.names import digest
+from ermas.evaluation.trials import digest
 from ermas.training.jobs import Options
 from ermas_envs.errors import InputError
 from ermas_envs.normal_form.settings import NormalFormSettings

@@ -6,29 +6,24 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ermas.config import Config, changed_keys, load_config
-from ermas.config.trained import is_trained, trained_runs
-from ermas.evaluation.bench import Changes, last_stage, load_bench
+from ermas.config import Config, load_config
+from ermas.config.trained import is_trained
 from ermas.evaluation.conditions import parse_conditions
-from ermas.evaluation.games import NOMINAL_GAME, game_differences, values_of
-from ermas.evaluation.names import digest
-from ermas.evaluation.planners import (
-    BUILT_IN,
-    Location,
-    Planner,
-    find_planners,
-    stored_planner,
-    with_weights,
+from ermas.evaluation.nominal import (
+    game_differences,
+    last_stage,
+    load_nominal_config,
+    switched_off,
+    values_of,
 )
-from ermas.evaluation.trials import fingerprint, plan_trial
+from ermas.evaluation.trials import digest, fingerprint, plan_trial
 from ermas.models.blueprint import Blueprint
+from ermas.planners import Location, Planner, find_planner
 from ermas.runs.checkpoints import Weights, find_weights, read_weights
 from ermas.runs.formats import WEIGHT_FILES, DamagedError, read_record, sha256
 from ermas.runs.sources import RESOLVED_FILE
-from ermas.training.command import Source, config_source
-from ermas.training.starts import fit_weights
+from ermas.training.command import Changes, Source, config_source
 from ermas_envs.errors import InputError
-from ermas_envs.normal_form.files import GAME_SUFFIXES
 
 AUDIT_FOLDER = "audit"
 
@@ -42,7 +37,7 @@ class Subject:
     name: str
     planner: Planner
     config: Config
-    """The game, and how agents learn in it, as `bench_of` gives them."""
+    """The game, and how agents learn in it, as `nominal_config` gives them."""
     teams: Sequence[Path] = ()
     """Runs, or their files of agents' weights. An exact audit of a grid game takes all their teams
     as candidates for a witness. Adversary teams start from the first."""
@@ -99,10 +94,11 @@ def find_subject(
         source = planner.trained
     else:
         raise InputError(f"{target}: is not a run, so its game is unknown. Pass --config.")
-    bench, warnings = load_bench(source, overrides, bindings, strict=True)
+    bench, warnings = load_nominal_config(
+        source, overrides, bindings, strict=True, folder=planner.run
+    )
     for warning in warnings:
-        if "is switched off" not in warning:
-            logger.warning("%s", warning)
+        logger.warning("%s", warning)
     written = source.to_dict() if isinstance(source, Config) else source
     loaded = load_config(written, overrides=overrides, bindings=bindings, strict=False)
     trained = last_stage(loaded.points[0].config)
@@ -115,23 +111,8 @@ def find_subject(
 
 def _planner(target: Location) -> tuple[Planner, Path | None]:
     """The planner, and the file of its weights."""
-    if isinstance(target, str) and (target in BUILT_IN or target.startswith("constant:")):
-        return find_planners(target)[0], None
-    path = trained_runs(str(target))[0] if is_trained(target) else Path(target).expanduser()
-    if not path.exists() and ".tf.weights." not in path.name:
-        raise InputError(
-            f"{target}: no such file or directory. Give a run, a checkpoint, a game file, a weight "
-            f"file or one of {', '.join(BUILT_IN)}."
-        )
-    if path.is_file() and path.suffix.lower() in (".yaml", ".yml", ".efg", ".csv", ".txt"):
-        raise InputError(
-            f"{target}: is neither a planner nor a {', '.join(GAME_SUFFIXES)} game. Give one of "
-            "those, and a config with --config."
-        )
-    file, warnings = find_weights(path, "planner")
-    for warning in warnings:
-        logger.warning("%s", warning)
-    return stored_planner(file.resolve()), file.resolve()
+    planner = find_planner(target)
+    return planner, planner.file and planner.file.resolve()
 
 
 def _seated(bench: Config, planner: Planner, seed: int) -> Config:
@@ -144,13 +125,7 @@ def _seated(bench: Config, planner: Planner, seed: int) -> Config:
 
 
 def _planner_weights(planner: Planner, config: Config) -> Weights:
-    weights = with_weights(planner, config).weights
-    if weights and weights.tensors:
-        weights = fit_weights(weights, config, "planner")
-    else:
-        weights = Weights({}, {"teams": 1, "every_step": False})
-    model = Blueprint.of(config, "planner").to_json()
-    return Weights(weights.tensors, weights.description | {"model": model})
+    return planner.place_in(config)[1]
 
 
 def _agents(run: Path, config: Config) -> Weights | None:
@@ -181,7 +156,7 @@ def _home(target: Path, file: Path) -> Path:
 
 def _game_notes(planner: Planner, trained: Config, seated: Config) -> list[str]:
     notes, values = [], values_of(trained)
-    off = [key for key in changed_keys(trained, seated) if key in NOMINAL_GAME]
+    off = switched_off(trained, seated)
     idle = ("env.dense_log_frequency", "env.table_noise_seed")
     if off := [key for key in off if key not in idle and values[key] not in (0, -1)]:
         notes.append(

@@ -1,35 +1,47 @@
 """`ermas eval`: from named planners and conditions to a comparison."""
 
 import logging
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from ermas.cluster.settings import Ray
-from ermas.config import Config, dump_yaml
+from ermas.config import Config, dump_yaml, load_config
 from ermas.config.sweep import MAX_POINTS
+from ermas.config.trained import (
+    EVERY_PLANNER,
+    PHASE_ONE,
+    PREFIX,
+    TEST_AGENTS,
+    is_trained,
+    trained_names,
+    trained_test,
+)
 from ermas.evaluation.batches import Batches
-from ermas.evaluation.bench import Changes, give_other_agents, load_bench
 from ermas.evaluation.conditions import Against, parse_conditions
-from ermas.evaluation.games import game_differences
 from ermas.evaluation.measuring import measure
-from ermas.evaluation.mirror import log_comparison
-from ermas.evaluation.planners import Named, Planner, default_test, named_planners
+from ermas.evaluation.nominal import game_differences, give_other_agents, load_nominal_config
 from ermas.evaluation.plots import PLOT_FILE, plot_results
 from ermas.evaluation.results import RESULTS_FILE, Row, write_results
-from ermas.evaluation.tables import Table, caveats, comparison_tables, markdown_text
+from ermas.evaluation.tables import TABLES_FILE, Table, caveats, comparison_tables, markdown_text
 from ermas.evaluation.trials import TEST_SEEDS, TRIALS, Trial, plan_trial
+from ermas.planners import Location, Planner, find_planners
 from ermas.runs.files import locked_directory, write_atomically
 from ermas.runs.sources import RESOLVED_FILE
 from ermas.runs.sweeps import POINTS
-from ermas.training.command import RunFailedError, Source, config_source
+from ermas.runs.wandb_mirror import WandbMirror
+from ermas.training.command import Changes, RunFailedError, Source, config_source
 from ermas.training.jobs import Job, Options
 from ermas.training.placement import placed
 from ermas.training.runner import check_job
 from ermas_envs.errors import InputError
 
-BENCH_FILE, TABLES_FILE = "bench.yaml", "results.md"
+NOMINAL_FILE = "bench.yaml"
+
+Named = Sequence[str] | Mapping[str, Location | Sequence[Location]]
 
 logger = logging.getLogger("ermas")
 
@@ -67,19 +79,19 @@ def evaluate(
     """
     run_dir = Path(run_dir).expanduser()
     _check_directory(run_dir)
-    bench, trials = plan(run_dir, planners, against, config, overrides, bindings, seed, seeds)
+    nominal, trials = plan(run_dir, planners, against, config, overrides, bindings, seed, seeds)
     wishes = Options(use_wandb=use_wandb, progress=progress, group=run_dir.resolve().name)
     with placed(wishes, device, ray) as options:
         _check_trials(trials, options)
-        return _compare(run_dir, bench, trials, options)
+        return _compare(run_dir, nominal, trials, options)
 
 
 def _compare(
-    run_dir: Path, bench: Config, trials: Sequence[Trial], options: Options
+    run_dir: Path, nominal: Config, trials: Sequence[Trial], options: Options
 ) -> EvaluationResult:
     batches = Batches(options)
     with locked_directory(run_dir):
-        write_atomically(run_dir / BENCH_FILE, dump_yaml(bench))
+        write_atomically(run_dir / NOMINAL_FILE, dump_yaml(nominal))
         if not (rows := measure(trials, batches, "Testing")):
             raise RunFailedError(f"Every trial failed. The first: {batches.errors[0]}")
         rows = write_results(run_dir / RESULTS_FILE, rows)
@@ -88,7 +100,7 @@ def _compare(
         write_atomically(run_dir / TABLES_FILE, "\n".join(parts))
         plot_results(rows, run_dir / PLOT_FILE)
         if options.use_wandb:
-            log_comparison(run_dir, bench, options.group, rows, tables[0])
+            _log_to_wandb(run_dir, nominal, options.group, rows, tables[0])
     return EvaluationResult(run_dir, rows, tables, notes, batches.errors)
 
 
@@ -103,15 +115,16 @@ def plan(
     seeds: int | None,
     strict: bool = True,
 ) -> tuple[Config, list[Trial]]:
-    """The bench and the trials. Writes nothing."""
-    methods = named_planners(planners)
-    config = default_test(methods) if config is None else config
-    runs = [planner.trained for own in methods.values() for planner in own if planner.trained]
-    if config is None and not runs:
-        raise InputError("None of the planners is a run, so the game is unknown. Pass --config.")
-    source = runs[0] if config is None else config_source(None, config)
-    bench, warnings = load_bench(source, overrides, bindings, strict)
-    conditions = parse_conditions(against, bench)
+    """The nominal config and the trials. Writes nothing."""
+    methods = _named_planners(planners)
+    everyone = [planner for own in methods.values() for planner in own]
+    if config is None and any(is_trained(planner.source) for planner in everyone):
+        config = trained_test()  # The test that the package's planners took.
+    source, folder = _config_source(config, everyone)
+    nominal, warnings = load_nominal_config(
+        source, overrides, bindings, strict, folder=folder, warn_of_aids=True
+    )
+    conditions = parse_conditions(against, nominal, folder)
     test_seeds = _test_seeds(seed, seeds, max(map(len, methods.values())))
     if len(methods) * len(conditions) * len(test_seeds) > MAX_POINTS:
         raise InputError(
@@ -119,16 +132,67 @@ def plan(
         )
     seats = {method: _by_seed(method, own, test_seeds) for method, own in methods.items()}
     trials = [
-        plan_trial(run_dir, bench, method, planner, condition, test_seed)
+        plan_trial(run_dir, nominal, method, planner, condition, test_seed)
         for method, own in seats.items()
         for condition in conditions
         for test_seed, planner in own
     ]
     if config is None:
         warnings += _order_matters(methods)
-    for warning in dict.fromkeys(warnings + _other_games(methods, bench)):
+    for warning in dict.fromkeys(warnings + _other_games(methods, nominal)):
         logger.warning("%s", warning)
-    return bench, trials
+    return nominal, trials
+
+
+def _named_planners(planners: Named) -> dict[str, list[Planner]]:
+    """The planners of each method."""
+    methods: dict[str, list[Planner]] = {}
+    for name, source in _names_and_sources(planners):
+        try:
+            methods.setdefault(name, []).extend(find_planners(source))
+        except InputError as error:
+            raise InputError(f"--planner {name}: {error}") from error
+    if not methods:
+        raise InputError("Name a planner, as in: --planner mine=run --planner uniform=uniform.")
+    return methods
+
+
+def _names_and_sources(planners: Named) -> Iterator[tuple[str, Location]]:
+    """A source alone is its own name."""
+    pairs: list[tuple[str, Location]] = []
+    if isinstance(planners, Mapping):
+        for name, given in planners.items():
+            sources = [given] if isinstance(given, str | PathLike) else given
+            pairs += [(str(name), source) for source in sources]
+    else:
+        for option in map(str, [planners] if isinstance(planners, str) else planners):
+            # A name may begin with "=", and the folders of a sweep hold one.
+            split = option.find("=", 1)
+            alone = split < 0 or os.path.exists(option)  # noqa: PTH110
+            pairs.append((option, option) if alone else (option[:split], option[split + 1 :]))
+    for name, source in pairs:
+        if not name.strip() or not str(source).strip() or not name.isprintable():
+            raise InputError(f"--planner {name!r}: write it as NAME=SOURCE, on one line.")
+        if source == PREFIX + EVERY_PLANNER and (names := trained_names()):
+            learned = [each for each in names if each not in (PHASE_ONE, TEST_AGENTS)]
+            yield from ((PREFIX + each, PREFIX + each) for each in learned)
+            game = load_config(trained_test(), strict=False).points[0].config.env
+            yield from ((each, each) for each in game.built_in_planners if ":" not in each)
+        else:
+            yield name.strip(), source
+
+
+def _config_source(
+    config: Source | None, planners: Sequence[Planner]
+) -> tuple[Path | Mapping[str, Any] | Config, Path | None]:
+    """`config`, or else that of the first run, and the folder that relative paths start from."""
+    if config is not None:
+        source = config_source(None, config)
+        return source, source.parent if isinstance(source, Path) else None
+    for planner in planners:
+        if planner.trained:
+            return planner.trained, planner.run
+    raise InputError("None of the planners is a run, so the game is unknown. Pass --config.")
 
 
 def _test_seeds(seed: int | None, seeds: int | None, most_planners: int) -> range:
@@ -167,18 +231,18 @@ def _order_matters(methods: dict[str, list[Planner]]) -> list[str]:
     return []
 
 
-def _other_games(methods: dict[str, list[Planner]], bench: Config) -> list[str]:
+def _other_games(methods: dict[str, list[Planner]], nominal: Config) -> list[str]:
     return [
         f"{method} was trained with another {', '.join(keys)} than it is tested with."
         for method, planners in methods.items()
         for planner in planners
-        if planner.trained and (keys := game_differences(planner.trained, bench))
+        if planner.trained and (keys := game_differences(planner.trained, nominal))
     ]
 
 
 def _check_directory(run_dir: Path) -> None:
     holds_training = any((run_dir / name).exists() for name in (RESOLVED_FILE, POINTS))
-    foreign = (run_dir / RESULTS_FILE).exists() and not (run_dir / BENCH_FILE).exists()
+    foreign = (run_dir / RESULTS_FILE).exists() and not (run_dir / NOMINAL_FILE).exists()
     if holds_training or foreign:
         raise InputError(
             f"{run_dir}: holds the results of another command. Give the evaluation a directory "
@@ -193,3 +257,19 @@ def _check_trials(trials: Sequence[Trial], options: Options) -> None:
         place = f"{trial.labels['method']} under {trial.labels['condition']}"
         unused = trial.job.path.with_name(TRIALS)
         check_job(Job(config, unused, lambda _, place=place: place), options)  # type: ignore[misc]
+
+
+def _log_to_wandb(
+    folder: Path, nominal: Config, group: str | None, rows: Sequence[Row], table: Table
+) -> None:
+    """Add one run with the comparison to the trials' group. A failure here is only a warning."""
+    try:
+        import wandb
+
+        mirror = WandbMirror(folder, nominal.updated({"metadata.name": "comparison"}), group)
+        by_method = wandb.Table(list(table.header), [list(row) for row in table.rows])
+        by_seed = wandb.Table(list(rows[0]), [list(row.values()) for row in rows])
+        mirror.run.log({"comparison": by_method, "results": by_seed})
+        mirror.close(failed=False)
+    except Exception as error:
+        logger.warning("W&B logging failed: %s. %s is not affected.", error, RESULTS_FILE)

@@ -5,17 +5,22 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
-from ermas.config import Config, load_config
-from ermas.evaluation.bench import is_fixed
-from ermas.evaluation.games import ARGUMENTS, unset_keys, values_of
+from ermas.config import Config
+from ermas.config.files import Files
+from ermas.evaluation.nominal import is_fixed, values_of, with_changes
 from ermas.runs.files import plain
 from ermas_envs.errors import InputError
+from ermas_envs.external.settings import CustomSettings
 
 NOMINAL = "nominal"
 _SECTIONS = ("env.", "agent_policy.", "general.", "trainer.")
 """Where a key may lie. A short key means the first of these that has it."""
+_ARGUMENTS = "env.kwargs."
+"""The start of the keys that go to a user's factory."""
 _COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^\[]*\])")
 
 Against = Sequence[str] | Mapping[str, Any]
@@ -26,28 +31,36 @@ class Condition:
     name: str = NOMINAL
     changes: tuple[str, ...] = ()
     """Each as `dotted.key=value`."""
+    folder: Path | None = None
+    """Where a relative path is looked for, before the working directory."""
 
     def applied(self, config: Config) -> Config:
-        try:
-            loaded = load_config(config.to_dict(), overrides=self.changes, strict=False)
-        except InputError as error:
-            problem = str(error).removeprefix(f"--set {self.changes[0]}: ")
-            raise InputError(f"--against {self.name}: {problem}") from error
-        return loaded.points[0].config
+        return _applied(self, config)
 
 
-def parse_conditions(against: Against, bench: Config) -> list[Condition]:
-    """Nominal, and then each value once, in the order given."""
-    known = dict.fromkeys(f"env.{key}" for key in bench.env.task_keys()) | values_of(bench)
-    found = {Condition(): bench}
+@lru_cache(maxsize=1024)
+def _applied(condition: Condition, config: Config) -> Config:
+    try:
+        return with_changes(config, condition.changes, Files(condition.folder, (), False, ""))
+    except InputError as error:
+        problem = str(error).removeprefix(f"--set {next(iter(condition.changes), '')}: ")
+        raise InputError(f"--against {condition.name}: {problem}") from error
+
+
+def parse_conditions(
+    against: Against, nominal: Config, folder: Path | None = None
+) -> list[Condition]:
+    """The nominal condition, and then each value once, in the order given."""
+    known = dict.fromkeys(f"env.{key}" for key in nominal.env.task_keys()) | values_of(nominal)
+    found = {Condition(): nominal}
     for key, values in _assignments(against):
-        dotted = _dotted_key(key, [*known, *unset_keys(bench)])
+        dotted = _dotted_key(key, list(known), nominal)
         # A schedule replaces the value that it belongs to.
         unscheduled = [f"{dotted}_schedule=null"] if known.get(f"{dotted}_schedule") else []
         for value in values:
-            condition = Condition(f"{key}={value}", (f"{dotted}={value}", *unscheduled))
-            config = condition.applied(bench)
-            if config == bench or config not in found.values():
+            condition = Condition(f"{key}={value}", (f"{dotted}={value}", *unscheduled), folder)
+            config = condition.applied(nominal)
+            if config == nominal or config not in found.values():
                 found[condition] = config
     return list(found)
 
@@ -68,10 +81,12 @@ def _listed(values: Any) -> str:
     return ",".join(value if isinstance(value, str) else json.dumps(value) for value in values)
 
 
-def _dotted_key(key: str, known: list[str]) -> str:
-    if "env.factory" in known and (full := f"env.{key.removeprefix('env.')}").startswith(ARGUMENTS):
-        return full  # Only the factory knows all that it takes.
-    allowed = [name for name in known if name.startswith(_SECTIONS) and not is_fixed(name)]
+def _dotted_key(key: str, known: list[str], nominal: Config) -> str:
+    if isinstance(nominal.env, CustomSettings):
+        if (full := f"env.{key.removeprefix('env.')}").startswith(_ARGUMENTS):
+            return full  # Only the factory knows all that it takes.
+        known = list(dict.fromkeys(known + [_ARGUMENTS + n for n in nominal.env.parameters()]))
+    allowed = [name for name in known if name.startswith(_SECTIONS) and not is_fixed(name, nominal)]
     for section in _SECTIONS:
         matches = [n for n in allowed if n.startswith(section) and f".{n}".endswith(f".{key}")]
         if len(matches) > 1:
@@ -83,6 +98,6 @@ def _dotted_key(key: str, known: list[str]) -> str:
     names = allowed if "." in key else [name.rpartition(".")[2] for name in allowed]
     close = get_close_matches(key, names, n=1)
     advice = f"Did you mean {close[0]}?" if close else "Use a key of env or of agent_policy."
-    if "env.factory" in known and not close:
+    if isinstance(nominal.env, CustomSettings) and not close:
         advice += f" For an argument of the factory, write kwargs.{key}."
     raise InputError(f"--against {key}: unknown condition key in this game. {advice}")

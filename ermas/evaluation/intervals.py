@@ -2,14 +2,17 @@
 
 import math
 import statistics
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
+import pandas as pd
 from scipy.special import stdtrit
 
-from ermas.evaluation.results import Row
+from ermas.evaluation.results import Results
 
 BySeed = dict[int, float]
+Lines = Mapping[str, Sequence[str]]
+"""Each line of a table, and the conditions whose worst value it shows."""
 
 
 class Estimate(NamedTuple):
@@ -38,15 +41,30 @@ def estimate(values: Collection[float]) -> Estimate:
     return Estimate(mean, quantile * statistics.stdev(values) / math.sqrt(count))
 
 
+def worst_cases(results: Results, lines: Lines, column: str = "planner_return") -> pd.DataFrame:
+    """A column for each line: the lowest value over its conditions, by method and seed.
+
+    A seed that lacks one of those conditions has NaN.
+    """
+    frame = pd.DataFrame(results).reindex(columns=["method", "seed", "condition", column])
+    values = frame.astype({column: float}).groupby(["method", "seed", "condition"], sort=False)
+    wide = values[column].min().unstack("condition")
+    worst = {
+        line: wide.reindex(columns=list(names)).min(axis=1, skipna=False)
+        for line, names in lines.items()
+    }
+    return pd.DataFrame(worst).loc[list(frame["method"].unique())]
+
+
 def worst_by_seed(
-    rows: Iterable[Row], conditions: Collection[str], column: str = "planner_return"
+    results: Results, conditions: Collection[str], column: str = "planner_return"
 ) -> BySeed:
-    """Each seed's lowest value over `conditions`. A seed that lacks one of them is left out."""
-    values: dict[int, list[float]] = {}
-    for row in rows:
-        if row["condition"] in conditions and row.get(column) is not None:
-            values.setdefault(row["seed"], []).append(row[column])
-    return {seed: min(own) for seed, own in values.items() if len(own) == len(conditions)}
+    """`worst_cases` for the rows of one method, without the seeds that lack a condition."""
+    frame = pd.DataFrame(results).assign(method="")
+    if frame.empty:
+        return {}
+    worst = worst_cases(frame, {"worst": list(conditions)}, column)["worst"]
+    return dict(worst.droplevel("method").dropna().items())  # type: ignore[arg-type]
 
 
 def differences(first: BySeed, second: BySeed) -> BySeed:

@@ -1,8 +1,6 @@
 """Run trials, and turn each into a row of results. A finished trial is never opened again."""
 
-import json
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -13,6 +11,7 @@ from ermas.evaluation.batches import Batches
 from ermas.evaluation.results import Row
 from ermas.evaluation.trials import Trial, write_copies
 from ermas.exact.regret import independent_regret
+from ermas.runs.cache import cached, read_cached
 from ermas.runs.files import write_json
 from ermas.training.exact_regret import check_exact_regret
 from ermas.training.jobs import Job, Outcome
@@ -40,10 +39,10 @@ def measure(trials: Sequence[Trial], batches: Batches, label: str) -> list[Row]:
 
 def final_figures(jobs: Sequence[Job], batches: Batches, label: str) -> list[Row | None]:
     """Each job's returns after training, or None if it failed."""
-    pending = [job for job in jobs if _recorded(job.path / FIGURES_FILE) is None]
+    pending = [job for job in jobs if read_cached(job.path / FIGURES_FILE) is None]
     for job, outcome in batches.run(pending, label):
         write_json(job.path / FIGURES_FILE, _figures(job, outcome))
-    return [_recorded(job.path / FIGURES_FILE) for job in jobs]
+    return [read_cached(job.path / FIGURES_FILE) for job in jobs]
 
 
 def exact_regrets(jobs: Sequence[Job], batches: Batches, label: str) -> dict[Path, Row]:
@@ -57,17 +56,13 @@ def exact_regrets(jobs: Sequence[Job], batches: Batches, label: str) -> dict[Pat
 
 def regret_at(job: Job, source: Path, record: Path) -> Row:
     """The largest over teams and agents in a run or checkpoint. It is kept in `record`."""
-    if (row := _recorded(record)) is None:
+
+    def compute() -> Row:
         game, (planner, teams) = strategies_of(job.config.env).game, policies_of(job, source)
         regrets = [independent_regret(game, team, planner)[1].max() for team in teams]
-        write_json(record, row := {"max_regret": float(max(regrets))})
-    return row
+        return {"max_regret": float(max(regrets))}
 
-
-def _recorded(path: Path) -> Row | None:
-    with suppress(OSError, ValueError):
-        return dict(json.loads(path.read_bytes()))
-    return None
+    return cached(record, compute)
 
 
 def _figures(job: Job, outcome: Outcome) -> Row:

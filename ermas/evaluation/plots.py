@@ -1,20 +1,19 @@
 """Every seed as a dot, beside its method's mean and 95% interval."""
 
-import io
 import math
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from textwrap import fill
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
-from ermas.evaluation.intervals import BySeed, estimate, worst_by_seed
-from ermas.evaluation.results import Row, distinct, where
-from ermas.evaluation.tables import WORST_CASE, Lines
-from ermas.runs.files import write_atomically
+from ermas.evaluation.intervals import BySeed, Lines, estimate, worst_cases
+from ermas.evaluation.results import Results
+from ermas.evaluation.tables import condition_lines
+from ermas.runs.files import save_figure
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -40,48 +39,47 @@ Colours = Mapping[str, int]
 
 @contextmanager
 def drawing(path: Path, title: str, width: float, height: float) -> Iterator["Figure"]:
-    """A figure whose text is never read as mathematics, saved on leaving."""
+    """A figure whose text is never read as mathematics, saved as PNG and PDF on leaving."""
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
-    image = io.BytesIO()
-    with rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", message="Glyph .* missing from")
+    with rc_context(_STYLE):
         figure = Figure(figsize=(width, height), layout="constrained")
         figure.suptitle("\n".join(fill(line, int(10 * width)) for line in title.splitlines()))
         yield figure
-        figure.savefig(image, format="png", dpi=110)
-    write_atomically(path, image.getvalue())
+        save_figure(figure, path)
 
 
-def colours_of(rows: Sequence[Row]) -> Colours:
-    return {method: index for index, method in enumerate(distinct(rows, "method"))}
+def colours_of(results: Results) -> Colours:
+    return {method: place for place, method in enumerate(pd.DataFrame(results)["method"].unique())}
 
 
-def draw_seeds(axes: "Axes", x: float, width: float, values: BySeed, colour: int) -> None:
-    if not values:
+def draw_seeds(
+    axes: "Axes", x: float, width: float, values: BySeed | Collection[float], colour: int
+) -> None:
+    known = pd.Series(values, dtype=float).dropna().tolist()
+    if not known:
         return
-    spread = np.linspace(-0.3, 0.3, len(values) + 2)[1:-1] * width
-    axes.scatter(x + spread, list(values.values()), s=9, color=f"C{colour}", alpha=0.45, lw=0)
-    mean, margin = estimate(values.values())
+    spread = np.linspace(-0.3, 0.3, len(known) + 2)[1:-1] * width
+    axes.scatter(x + spread, known, s=9, color=f"C{colour}", alpha=0.45, lw=0)
+    mean, margin = estimate(known)
     axes.errorbar(x, mean, margin, **_look(colour), markersize=4.5, elinewidth=1.3)
 
 
 def draw_comparison(
     axes: "Axes",
-    rows: Sequence[Row],
+    results: Results,
     lines: Lines,
     colours: Colours,
     column: str = "planner_return",
 ) -> None:
     """One group of methods for each of `lines`."""
-    methods = distinct(rows, "method")
-    width = 0.8 / len(methods)
-    for place, method in enumerate(methods):
-        own, offset = where(rows, method=method), (place + 0.5) * width - 0.4
-        for x, conditions in enumerate(lines.values()):
-            values = worst_by_seed(own, conditions, column)
-            draw_seeds(axes, x + offset, width, values, colours[method])
+    methods = worst_cases(results, lines, column).groupby("method", sort=False)
+    width = 0.8 / methods.ngroups
+    for place, (method, own) in enumerate(methods):
+        offset = (place + 0.5) * width - 0.4
+        for x, line in enumerate(lines):
+            draw_seeds(axes, x + offset, width, own[line], colours[str(method)])
     for x in range(1, len(lines), 2):
         axes.axvspan(x - 0.5, x + 0.5, color="black", alpha=0.04, lw=0)
     letters = 22 if len(lines) <= 6 else 15
@@ -105,10 +103,8 @@ def _look(colour: int) -> dict[str, Any]:
     return {"color": f"C{colour}", "marker": _MARKERS[colour // 10 % len(_MARKERS)]}
 
 
-def plot_results(rows: Sequence[Row], path: Path) -> None:
-    conditions, colours = distinct(rows, "condition"), colours_of(rows)
-    lines = [(condition, [condition]) for condition in conditions]
-    lines += [(WORST_CASE, conditions)] if len(conditions) > 1 else []
+def plot_results(results: Results, path: Path) -> None:
+    lines, colours = list(condition_lines(results).items()), colours_of(results)
     panels = math.ceil(len(lines) / 7)
     size = math.ceil(len(lines) / panels)
     width = min(4.5 + size * max(1.3, 0.22 * len(colours)), 30)
@@ -116,5 +112,5 @@ def plot_results(rows: Sequence[Row], path: Path) -> None:
     with drawing(path, title, width, min(1.2 + 3.2 * panels, 200)) as figure:
         column = figure.subplots(panels, sharey=True, squeeze=False)[:, 0]
         for panel, axes in enumerate(column):
-            draw_comparison(axes, rows, dict(lines[panel * size : (panel + 1) * size]), colours)
+            draw_comparison(axes, results, dict(lines[panel * size : (panel + 1) * size]), colours)
         add_legend(figure, colours)

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from ermas.runs.files import write_atomically
 from ermas_envs.errors import InputError
 
@@ -15,26 +17,40 @@ TEXT_COLUMNS = ("method", "condition", "planner", "setting", "family", "test_age
 _NEEDS_APOSTROPHE = ("=", "+", "-", "@", "\t", "\r", "'")
 
 Row = dict[str, Any]
+Results = pd.DataFrame | Sequence[Row]
+"""One row for each trial, in either form."""
 
 
-def write_results(path: Path, rows: Sequence[Row], first: Sequence[str] = COLUMNS) -> list[Row]:
+def write_results(path: Path, results: Results, first: Sequence[str] = COLUMNS) -> list[Row]:
     """Returns the rows as they read back, so that tables and plots show only what the file has."""
-    columns = list(dict.fromkeys([*first, *(column for row in rows for column in row)]))
+    if isinstance(results, pd.DataFrame):
+        records = results.astype(object).where(results.notna(), None).to_dict("records")
+        results = [{str(column): value for column, value in row.items()} for row in records]
+    columns = list(dict.fromkeys([*first, *(column for row in results for column in row)]))
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(columns)
-    writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
+    writer.writerows([_cell(row.get(column)) for column in columns] for row in results)
     write_atomically(path, text.getvalue())
     return read_results(path)
 
 
 def read_results(path: Path) -> list[Row]:
-    """An empty cell is None."""
+    """An empty cell is None. A row with too few or too many cells is refused."""
+    rows = []
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
-            return [{k: _value(k, cell) for k, cell in row.items()} for row in csv.DictReader(file)]
+            reader = csv.DictReader(file, strict=True)
+            for row in reader:
+                if None in row or None in row.values():
+                    raise InputError(
+                        f"{path}:{reader.line_num}: this row does not have a cell for each column, "
+                        "so the file was cut short or edited. Its own command writes it again."
+                    )
+                rows.append({column: _value(column, cell) for column, cell in row.items()})
     except (OSError, UnicodeError, csv.Error) as error:
         raise InputError(f"{path}: cannot read these results: {error}.") from error
+    return rows
 
 
 def _cell(value: Any) -> Any:

@@ -1,17 +1,20 @@
 """The tables of a comparison, from the rows of `results.csv`."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
+from pathlib import Path
 
-from ermas.evaluation.intervals import BySeed, differences, estimate, worst_by_seed
-from ermas.evaluation.results import Row, distinct, where
+import pandas as pd
 
+from ermas.evaluation.intervals import BySeed, estimate, worst_cases
+from ermas.evaluation.intervals import Lines as Lines
+from ermas.evaluation.results import RESULTS_FILE, Results, Row, read_results
+from ermas_envs.errors import InputError
+
+TABLES_FILE = "results.md"
 BASELINE = "ppo"
 WORST_CASE = "worst case"
-
-Lines = Mapping[str, Sequence[str]]
-"""Each line of a table, and the conditions whose worst it shows."""
 
 
 @dataclass(frozen=True)
@@ -37,54 +40,81 @@ def markdown_text(text: str) -> str:
     return re.sub(r"[\\`*\[\]<>|&$~]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
 
 
-def comparison_tables(rows: Sequence[Row]) -> list[Table]:
-    conditions = distinct(rows, "condition")
-    each = {condition: [condition] for condition in conditions}
-    lines = each | ({WORST_CASE: conditions} if len(conditions) > 1 else {})
-    tables = [mean_table(rows, lines), difference_table(rows, lines), regret_table(rows)]
+def read_evaluation(folder: Path) -> list[Row]:
+    """The rows of an evaluation's `results.csv`, if they still give the tables written with them.
+
+    Nothing in a CSV file itself shows that its last rows, or its last digits, are missing.
+    """
+    path, written = folder / RESULTS_FILE, folder / TABLES_FILE
+    rows = read_results(path)
+    if written.is_file():
+        text = written.read_text("utf-8", errors="replace")
+        tables = comparison_tables(rows) if rows else []
+        bodies = [table.markdown().partition("\n\n")[2] for table in tables]
+        is_whole = bool(rows) and all(body in text for body in bodies)
+    else:
+        is_whole = path.read_bytes().endswith((b"\n", b"\r"))
+    if not is_whole:
+        raise InputError(
+            f"{path}: was cut short or edited after the evaluation wrote it. Run the same ermas "
+            "eval command again, which rewrites it from the finished trials."
+        )
+    return rows
+
+
+def condition_lines(results: Results, with_worst_case: bool = True) -> Lines:
+    """A line for each condition, and if there are several, one for the worst of them."""
+    conditions = list(pd.DataFrame(results)["condition"].unique())
+    worst = {WORST_CASE: conditions} if with_worst_case and len(conditions) > 1 else {}
+    return {condition: [condition] for condition in conditions} | worst
+
+
+def comparison_tables(results: Results) -> list[Table]:
+    lines = condition_lines(results)
+    tables = [mean_table(results, lines), difference_table(results, lines), regret_table(results)]
     return [table for table in tables if table]
 
 
 def mean_table(
-    rows: Sequence[Row],
+    results: Results,
     lines: Lines,
     column: str = "planner_return",
     name: str = "The planner's return",
 ) -> Table:
-    return _table(f"{name}: mean over seeds ± 95% t-interval", _values(rows, lines, column))
+    return _table(f"{name}: mean over seeds ± 95% t-interval", worst_cases(results, lines, column))
 
 
-def difference_table(rows: Sequence[Row], lines: Lines) -> Table | None:
-    """Against `ppo`, or without it against the first method."""
-    values = _values(rows, lines, "planner_return")
-    if len(values) < 2:
+def difference_table(results: Results, lines: Lines) -> Table | None:
+    """Each method's gain over `ppo`, or without that over the first method."""
+    values = worst_cases(results, lines)
+    methods = values.index.unique("method")
+    if len(methods) < 2:
         return None
-    name = BASELINE if BASELINE in values else next(iter(values))
-    baseline = values.pop(name)
-    gains = {
-        method: {line: differences(own[line], baseline[line]) for line in lines}
-        for method, own in values.items()
-    }
-    return _table(f"Gain over {name}, paired by seed: mean ± 95% t-interval", gains, "+")
+    baseline = BASELINE if BASELINE in methods else methods[0]
+    others = values.drop(index=baseline, level="method")
+    paired = values.loc[baseline].reindex(others.index.get_level_values("seed"))
+    title = f"Gain over {baseline}, paired by seed: mean ± 95% t-interval"
+    return _table(title, others - paired.to_numpy(), "+")
 
 
-def regret_table(rows: Sequence[Row]) -> Table | None:
-    if all(row.get("max_regret") is None for row in rows):
+def regret_table(results: Results) -> Table | None:
+    values = worst_cases(results, condition_lines(results, with_worst_case=False), "max_regret")
+    if values.isna().all(axis=None):
         return None
-    lines = {condition: [condition] for condition in distinct(rows, "condition")}
-    title = "The test agents' largest regret (exact): mean over seeds ± 95% t-interval"
-    return _table(title, _values(rows, lines, "max_regret"))
+    return _table(
+        "The test agents' largest regret (exact): mean over seeds ± 95% t-interval", values
+    )
 
 
-def caveats(rows: Sequence[Row]) -> list[str]:
+def caveats(results: Results) -> list[str]:
     """What the intervals do not cover."""
     notes = []
-    for method in distinct(rows, "method"):
-        own = where(rows, method=method)
-        seeds, planners = len(distinct(own, "seed")), len(distinct(own, "planner"))
+    frame = pd.DataFrame(results).reindex(columns=["method", "seed", "planner", "training_seed"])
+    for method, own in frame.groupby("method", sort=False):
+        seeds = own["seed"].nunique()
         if seeds == 1:
             notes.append(f"{method}: one seed gives no interval, so any difference may be chance.")
-        elif planners < seeds and any(row.get("training_seed") is not None for row in own):
+        elif own["planner"].nunique() < seeds and own["training_seed"].notna().any():
             notes.append(
                 f"{method}: a trained planner is tested more than once, so the intervals leave "
                 "out how much training varies."
@@ -92,21 +122,18 @@ def caveats(rows: Sequence[Row]) -> list[str]:
     return notes
 
 
-def _values(rows: Sequence[Row], lines: Lines, column: str) -> dict[str, dict[str, BySeed]]:
-    methods = {method: where(rows, method=method) for method in distinct(rows, "method")}
-    return {
-        method: {line: worst_by_seed(own, names, column) for line, names in lines.items()}
-        for method, own in methods.items()
-    }
+def mean_text(values: BySeed | Collection[float], sign: str = "") -> str:
+    """The mean and interval of those values that are not NaN."""
+    known = pd.Series(values, dtype=float).dropna()
+    return estimate(known.tolist()).text(sign) if len(known) else "-"
 
 
-def mean_text(values: BySeed, sign: str = "") -> str:
-    return estimate(values.values()).text(sign) if values else "-"
-
-
-def _table(title: str, values: dict[str, dict[str, BySeed]], sign: str = "") -> Table:
-    lines = next(iter(values.values()))
-    body = [[line, *(mean_text(own[line], sign) for own in values.values())] for line in lines]
-    counts = [sorted({len(seeds) for seeds in own.values() if seeds}) for own in values.values()]
-    spans = [" to ".join(map(str, dict.fromkeys(each[:1] + each[-1:]))) or "0" for each in counts]
-    return Table(title, ["condition", *values], [*body, ["seeds", *spans]])
+def _table(title: str, values: pd.DataFrame, sign: str = "") -> Table:
+    """`values` are as `worst_cases` gives them. Each method becomes a column."""
+    columns = {}
+    for method, own in values.groupby("method", sort=False):
+        counts = sorted(set(own.count()) - {0}) or [0]
+        seeds = f"{counts[0]} to {counts[-1]}" if len(counts) > 1 else str(counts[0])
+        columns[str(method)] = [*(mean_text(own[line], sign) for line in values), seeds]
+    rows = zip([*values.columns, "seeds"], *columns.values(), strict=True)
+    return Table(title, ["condition", *columns], [list(row) for row in rows])

@@ -1,19 +1,17 @@
 """A trial trains fresh agents against one frozen planner under one condition."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from ermas.config import Config
 from ermas.config.trained import is_trained, trained_runs
 from ermas.evaluation.conditions import Condition
-from ermas.evaluation.games import LEARNED_POLICY, values_of
-from ermas.evaluation.names import digest, safe_name
-from ermas.evaluation.planners import Planner, with_weights
 from ermas.models.blueprint import Blueprint
+from ermas.planners import Planner
 from ermas.runs.checkpoints import Checkpoint, Weights, find_weights
 from ermas.runs.files import write_atomically
 from ermas.runs.formats import WEIGHT_FILES, encode_checkpoint, sha256
@@ -25,6 +23,16 @@ from ermas_envs.errors import InputError
 TEST_SEEDS = 2**40
 """Test agents take their seeds from here on, far above any seed that training draws."""
 TRIALS, PLANNERS = "trials", "planners"
+LONGEST_NAME = 40
+
+
+def safe_name(text: str) -> str:
+    """A folder name that every file system accepts. It is not unique: add a `digest`."""
+    return re.sub(r"[^A-Za-z0-9.=+-]+", "_", text)[:LONGEST_NAME].strip("._-=+") or "_"
+
+
+def digest(*parts: Any) -> str:
+    return sha256(json.dumps(parts, sort_keys=True).encode())[:12]
 
 
 @dataclass(frozen=True)
@@ -115,7 +123,7 @@ def _agents_checksum(source: str) -> str:
 
 def plan_trial(
     folder: Path,
-    bench: Config,
+    nominal: Config,
     method: str,
     planner: Planner,
     condition: Condition,
@@ -126,39 +134,19 @@ def plan_trial(
 ) -> Trial:
     """Raises `InputError` if the planner does not fit. Writes nothing.
 
-    The test agents start from `agents`, or else as the bench says.
+    The test agents start from `agents`, or else as `nominal` says.
     """
+    config = condition.applied(nominal) if condition.changes else nominal
     try:
-        config = _seated(bench, json.dumps(planner.changes), condition)
-        weights = with_weights(planner, config).weights
-        copy = frozen_copy(folder, weights, config) if weights and weights.tensors else None
-        _check_actions(weights, config)
+        config, weights = planner.place_in(config)
     except InputError as error:
-        under = f" under {condition.name}" if condition.changes else ""
-        raise InputError(
-            f"--planner {method}: {planner.source} does not fit this game{under}: "
-            f"{str(error).rstrip('.')}. Choose its game with --config, or another planner."
-        ) from error
+        under = f", under {condition.name}" if condition.changes else ""
+        raise InputError(f"--planner {method}{under}: {error}") from error
+    copy = frozen_copy(folder, weights, config) if weights.tensors else None
     start = agents or _agents_of_seed(config.general.restore_tf_weights_agents, seed)
     config = varied(starting_from(config, agents=start), TEST_SEEDS + seed, method, copy)
     name = f"{safe_name(condition.name)}-seed={seed}-{digest(fingerprint(config), condition.name)}"
     row = {"method": method, "condition": condition.name, "seed": seed, **labels}
-    row["planner"] = digest(copy and copy.path.name, planner.changes)
+    row["planner"] = digest(copy and copy.path.name, planner.changes(config.env))
     row["training_seed"] = planner.trained and planner.trained.trainer.seed
     return Trial(row, Job(config, folder / TRIALS / f"method-{safe_name(method)}" / name), copy)
-
-
-@lru_cache(maxsize=1024)
-def _seated(bench: Config, changes: str, condition: Condition) -> Config:
-    needed, present = json.loads(changes), values_of(bench)
-    if any(key in LEARNED_POLICY and key not in present for key in needed):
-        raise InputError("it is a tax policy, and this game has no taxes")
-    return condition.applied(bench.updated(needed))
-
-
-def _check_actions(weights: Weights | None, config: Config) -> None:
-    """Equal shapes are not enough: the outputs must also split into the same action heads."""
-    if weights and (stored := weights.description.get("model")):
-        own, needed = list(stored["role"]["heads"]), list(config.env.spec().planner.heads)
-        if own != needed:
-            raise InputError(f"its action heads have sizes {own}, but the game's have {needed}")

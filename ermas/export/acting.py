@@ -8,12 +8,11 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import softmax
 
-from ermas.evaluation.bench import Changes
-from ermas.evaluation.planners import Location
 from ermas.export.in_torch import TorchNetwork
 from ermas.export.observations import OwnSpaces, Rows, read_observation
 from ermas.export.policy import Policy, find_policy
-from ermas.training.command import Source
+from ermas.planners import Location
+from ermas.training.command import Changes, Source
 from ermas_envs.errors import InputError
 
 Flags = NDArray[np.bool_]

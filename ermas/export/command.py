@@ -9,14 +9,13 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from ermas.evaluation.bench import Changes
-from ermas.evaluation.planners import Location
 from ermas.export.description import describe
-from ermas.export.policy import Policy, expanded, find_policy, is_directory
+from ermas.export.policy import Policy, find_policy
+from ermas.planners import Location, expanded
 from ermas.runs.files import write_atomically, write_json, writing
 from ermas.runs.formats import sha256
 from ermas.runs.sources import RESOLVED_FILE
-from ermas.training.command import Source
+from ermas.training.command import Changes, Source
 from ermas_envs.errors import InputError
 
 DEFAULT_NAMES = {
@@ -102,7 +101,7 @@ def _render(save: Callable[[Policy, Path], None], policy: Policy, name: str) -> 
 def _home(source: Location) -> Path | None:
     """Only a run has a place for exports: old checkpoints are deleted with all that they hold."""
     run = expanded(source)
-    return run / EXPORT_FOLDER if is_directory(run) and (run / RESOLVED_FILE).is_file() else None
+    return run / EXPORT_FOLDER if os.path.isfile(run / RESOLVED_FILE) else None  # noqa: PTH113
 
 
 def _destination(output: Location, format_name: str) -> Path:

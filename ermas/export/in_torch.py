@@ -1,5 +1,6 @@
 """A policy as a plain torch module, and as a `torch.export` program."""
 
+import io
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -80,4 +81,6 @@ def save_program(policy: Policy, path: Path) -> None:
     program = torch.export.export(TorchNetwork(policy), examples, dynamic_shapes=shapes)
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)  # It holds paths on this machine.
-    torch.export.save(program, path)
+    content = io.BytesIO()
+    torch.export.save(program, content)  # Its own writer aborts the process if a file fails.
+    path.write_bytes(content.getvalue())

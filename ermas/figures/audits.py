@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from ermas.config import Config
 from ermas.evaluation.intervals import BySeed, differences
 from ermas.evaluation.measuring import FIGURES_FILE, policies_of, strategies_of
-from ermas.evaluation.names import digest, safe_name
 from ermas.evaluation.results import Row, distinct, where, write_results
 from ermas.evaluation.tables import BASELINE, Table, mean_text
+from ermas.evaluation.trials import digest, safe_name
 from ermas.exact.markov_audit import SIZE_LIMIT, audit_markov, fits_exactly
 from ermas.figures.preset import Audit
 from ermas.figures.workspace import Workspace

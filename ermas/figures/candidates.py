@@ -7,8 +7,7 @@ from typing import Any
 from ermas.config import Config, load_config
 from ermas.config.spelling import respell
 from ermas.config.tree import leaves, merge
-from ermas.evaluation.names import safe_name
-from ermas.evaluation.trials import FrozenCopy, fingerprint, varied
+from ermas.evaluation.trials import FrozenCopy, fingerprint, safe_name, varied
 from ermas.figures.preset import Family, Preset, Sections
 from ermas.training.jobs import Job
 from ermas_envs.errors import InputError

@@ -12,7 +12,6 @@ from ermas.cluster.settings import Ray
 from ermas.config.presets import figure_presets
 from ermas.config.spelling import respell
 from ermas.config.writing import dump_values
-from ermas.evaluation.bench import Changes
 from ermas.evaluation.tables import Table
 from ermas.figures.comparison import Comparison
 from ermas.figures.curves import Curves
@@ -23,6 +22,7 @@ from ermas.figures.taxes.figure import Taxes
 from ermas.figures.taxes.preset import TaxPreset
 from ermas.figures.workspace import Workspace
 from ermas.runs.files import locked_directory, plain, write_atomically
+from ermas.training.command import Changes
 from ermas.training.jobs import Job, Options
 from ermas.training.placement import placed
 from ermas.training.stages import check_any_job

@@ -6,16 +6,16 @@ from functools import lru_cache
 
 from ermas.config import Config
 from ermas.config.tree import leaves
-from ermas.evaluation.bench import load_bench
 from ermas.evaluation.conditions import Condition, parse_conditions
 from ermas.evaluation.measuring import final_figures, has_exact_regret, measure
-from ermas.evaluation.planners import stored_planner
+from ermas.evaluation.nominal import load_nominal_config
 from ermas.evaluation.results import Row
 from ermas.evaluation.trials import Trial, plan_trial
 from ermas.figures.candidates import Candidate, base_config
 from ermas.figures.outline import Work
 from ermas.figures.preset import Cells, ComparisonPreset
 from ermas.figures.workspace import Workspace
+from ermas.planners import StoredPlanner
 from ermas.training.command import RunFailedError
 
 SHARED = "shared"
@@ -34,7 +34,9 @@ class Entry:
 
 
 def bench_for(preset: ComparisonPreset) -> Config:
-    return load_bench(base_config(preset), dict(leaves(preset.test_agents)), (), strict=True)[0]
+    return load_nominal_config(
+        base_config(preset), dict(leaves(preset.test_agents)), (), strict=True
+    )[0]
 
 
 @lru_cache(maxsize=256)
@@ -94,7 +96,7 @@ class Contest:
         for entry, job, figures in zip(entries, jobs, trained, strict=True):
             if figures is None:
                 continue
-            planner, method = stored_planner(job.path, job.config), entry.candidate.method
+            planner, method = StoredPlanner(job.path, job.config), entry.candidate.method
             for bench in entry.benches:
                 labels: Row = {"table": entry.table, "test_agents": _sharing(bench)}
                 labels["setting"] = entry.candidate.setting

@@ -9,12 +9,14 @@ import pickle
 import pickletools
 import re
 from collections import OrderedDict
+from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ermas.config.policy import CONV_LSTM
 from ermas_envs.errors import InputError
 
 _OLDER_LAYER = re.compile(r"(embedding|conv2d)(?:_(\d{1,4}))?")
@@ -126,3 +128,23 @@ def _newer(name: str) -> str:
     if kind == "embedding":
         return f"embedding_{towers[number % 2]}{slash}{rest}"
     return f"conv2D_{number % 2 + 1}_{towers[number // 2 % 2]}{slash}{rest}"
+
+
+def infer_network(shapes: dict[str, tuple[int, ...]]) -> tuple[str, dict[str, Any]]:
+    """The architecture and its options. A published file does not name them, but its shapes do."""
+
+    def widths(pattern: str, first: int) -> list[int]:
+        names = (f"{pattern.format(layer)}/kernel" for layer in count(first))
+        return [shapes[name][-1] for name in takewhile(shapes.get, names)]
+
+    if not (recurrent := shapes.get("lstm_pol/recurrent_kernel")):
+        layers = {f"{n}_n": widths(n + "{}", 0) for n in ("shared", "pre_logits", "pre_values")}
+        return ("ppo_fc", layers) if any(layers.values()) else ("ppo_linear", {})
+    dense = widths("dense{}_pol", 1)
+    options = {"lstm_cell_size": recurrent[0], "num_fc": len(dense)}
+    if dense:
+        options["fc_dim"] = dense[0]
+    if embedding := shapes.get("embedding_pol/embeddings"):
+        options |= {"input_emb_vocab": embedding[0], "idx_emb_dim": embedding[-1]}
+        options["num_conv"] = len(widths("conv2D_{}_pol", 1))
+    return CONV_LSTM, options

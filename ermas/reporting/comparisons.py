@@ -6,8 +6,8 @@ from pathlib import Path
 from markdown_it import MarkdownIt
 
 from ermas.evaluation.plots import PLOT_FILE
-from ermas.evaluation.results import RESULTS_FILE, distinct, read_results
-from ermas.evaluation.tables import caveats, comparison_tables
+from ermas.evaluation.results import RESULTS_FILE, distinct
+from ermas.evaluation.tables import caveats, comparison_tables, read_evaluation
 from ermas.reporting.page import Page, Prose, Section
 from ermas.reporting.reading import listing, pictures, read_mapping, read_text
 
@@ -17,7 +17,7 @@ MOST_CAVEATS, MOST_FIGURES = 20, 4
 
 def evaluation_page(folder: Path, title: str) -> Page:
     bench = listing("The game and the test agents", folder / BENCH_FILE)
-    if not (folder / RESULTS_FILE).is_file() or not (rows := read_results(folder / RESULTS_FILE)):
+    if not (folder / RESULTS_FILE).is_file() or not (rows := read_evaluation(folder)):
         return Page("Evaluation", title, {}, [bench], [_unfinished("evaluation", folder)])
     counted = {"Planners": "method", "Conditions": "condition", "Seeds": "seed"}
     facts = {name: len(distinct(rows, column)) for name, column in counted.items()}

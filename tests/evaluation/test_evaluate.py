@@ -11,17 +11,17 @@ import ermas
 from ermas.cli import main
 from ermas.config import load_config
 from ermas.evaluation.command import plan
-from ermas.evaluation.games import TAX, values_of
 from ermas.evaluation.intervals import estimate
+from ermas.evaluation.nominal import values_of
 from ermas.evaluation.results import read_results, where, write_results
-from ermas.evaluation.shapes import model_of
 from ermas.evaluation.tables import comparison_tables
 from ermas.exact.regret import independent_regret
 from ermas.models.blueprint import Blueprint
-from ermas.runs.checkpoints import Weights
+from ermas.models.published import infer_network
 from ermas.training.starts import load_weights
 from ermas.training.strategies import Strategies
 
+TAX = "env.components.PeriodicBracketTax"
 TINY = {
     "env": {"env_name": "nmatrix", "env_width": 3, "max_time": 19, "n_agents": 2},
     "general": {"episodes": 40},
@@ -149,8 +149,8 @@ def test_shapes_give_back_the_network(game, model, options):
         return {name: parameter.shape for name, parameter in built.parameters.items()}
 
     original = shapes({"custom_model": model, "custom_model_config": options})
-    weights = Weights({name: np.zeros((1, *shape)) for name, shape in original.items()}, {})
-    assert shapes(model_of(weights)) == original
+    model, options = infer_network(original)
+    assert shapes({"custom_model": model, "custom_model_config": options}) == original
 
 
 def test_economy_is_tested_with_uncapped_taxes_and_full_labour_cost(tmp_path):
@@ -174,13 +174,13 @@ def test_economy_is_tested_with_uncapped_taxes_and_full_labour_cost(tmp_path):
         ({"against": ["action_perturb=2"]}, "--against action_perturb=2: .*at most 1"),
         ({"against": ["planner_policy.lr=1"]}, "only the game or its agents"),
         ({"against": ["perturb"]}, "KEY=V1,V2"),
-        ({"against": ["n_agents=3"]}, "does not fit this game under n_agents=3"),
+        ({"against": ["n_agents=3"]}, "under n_agents=3: .* does not fit this game"),
         ({"config": "bimatrix/ppo"}, "does not fit this game"),
         ({"overrides": ["general.train_planner=true"]}, "set by the evaluation"),
         ({"overrides": ["general.restore_tf_weights_agents=nowhere"]}, "nothing at"),
         ({"planners": ["a=nowhere"]}, "no such file"),
         ({"planners": ["uniform"]}, "Pass --config"),
-        ({"planners": ["saez"], "config": TINY}, "no taxes"),
+        ({"planners": ["saez"], "config": TINY}, "needs env.components.PeriodicBracketTax"),
         ({"planners": ["constant:3"], "config": TINY}, "0 to 2"),
         ({"seeds": 0}, "--seeds 0"),
     ],

@@ -27,6 +27,12 @@ from ermas_envs.tasks import check_active_agents
 MAX_COMPACT_CELLS = 64 * 64
 SAEZ_BUFFER = 500
 TAX = "components.PeriodicBracketTax"
+FORMULAS: dict[str, dict[str, Any]] = {
+    "free_market": {f"{TAX}.disable_taxes": True},
+    "us_federal": {f"{TAX}.tax_model": "us-federal-single-filer-2018-scaled"},
+    "saez": {f"{TAX}.tax_model": "saez", f"{TAX}.saez_fixed_elas": 3.0},
+}
+"""The paper's three tax policies that are not learned."""
 
 Side = Annotated[int, Key(ge=1, le=256)]
 PlannerReward = Literal[
@@ -51,6 +57,18 @@ _PER_MEMBER_IN_COMPONENTS = {
     "PeriodicBracketTax": {"saez_fixed_elas", "tax_annealing_schedule"},
 }
 _REFERENCE_COMPONENTS = tuple(Component.model_validate({name: {}}) for name in COMPONENT_NAMES)
+
+
+def _bracket_rates(settings: "EconomySettings", rates: list[float]) -> list[float]:
+    """For the planner `rates:R`, a flat tax, or `rates:R1,…,Rn`, with a rate for each bracket."""
+    if len(rates) not in (1, settings.brackets):
+        raise InputError(
+            f"it has {len(rates)} rates, but there are {settings.brackets} tax brackets. Give one "
+            "rate for each, or one for all."
+        )
+    if wrong := [rate for rate in rates if not 0 <= rate <= 1]:
+        raise InputError(f"the rate {wrong[0]:g} is not from 0 to 1. Write 30% as 0.3.")
+    return rates * settings.brackets if len(rates) == 1 else rates
 
 
 class EconomySettings(GameSettings):
@@ -97,9 +115,11 @@ class EconomySettings(GameSettings):
         f"{TAX}.saez_fixed_elas": None,
     }
     built_in_planners: ClassVar[Mapping[str, Mapping[str, Any]]] = {
-        "free_market": {f"{TAX}.disable_taxes": True},
-        "us_federal": {f"{TAX}.tax_model": "us-federal-single-filer-2018-scaled"},
-        "saez": {f"{TAX}.tax_model": "saez", f"{TAX}.saez_fixed_elas": 3.0},
+        **FORMULAS,
+        "rates:R": {
+            f"{TAX}.tax_model": "fixed-bracket-rates",
+            f"{TAX}.fixed_bracket_rates": _bracket_rates,
+        },
     }
 
     env_name: Literal["aie"] = "aie"

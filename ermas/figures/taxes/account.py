@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 from ermas.config import Config
 from ermas.config.policy import CONV_LSTM
-from ermas.evaluation.games import FORMULAS
 from ermas.figures.candidates import Candidate
 from ermas.figures.method import listed, span
 from ermas.figures.outline import Pace, Work, planner_steps
@@ -13,6 +12,7 @@ from ermas.figures.taxes.audit import EstimatedAudit
 from ermas.figures.taxes.plan import Plan, under_formula
 from ermas.figures.taxes.preset import PLANNER
 from ermas_envs.economy.maps import is_generated
+from ermas_envs.economy.settings import FORMULAS
 
 COMPACT_PACE, CONV_LSTM_PACE = Pace(75e3, 150e3, 0.6), Pace(6e3, 12e3, 5.0)
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from ermas.config.trained import PHASE_ONE, TEST_AGENTS
-from ermas.evaluation.games import FORMULAS
 from ermas.evaluation.plots import colours_of
 from ermas.evaluation.results import RESULTS_FILE, Row, write_results
 from ermas.figures import selection
@@ -19,6 +18,7 @@ from ermas.figures.taxes.shipping import ship
 from ermas.figures.taxes.stages import Order, Trained, following, train
 from ermas.figures.taxes.testing import take_tests
 from ermas.figures.workspace import Workspace
+from ermas_envs.economy.settings import FORMULAS
 
 
 class Taxes:

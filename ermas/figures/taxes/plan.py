@@ -6,10 +6,8 @@ from dataclasses import replace
 from ermas.config import Config
 from ermas.config.trained import PHASE_ONE
 from ermas.config.tree import leaves, merge
-from ermas.evaluation.bench import load_bench
 from ermas.evaluation.conditions import Condition, parse_conditions
-from ermas.evaluation.games import FORMULAS, values_of
-from ermas.evaluation.planners import MODEL
+from ermas.evaluation.nominal import load_nominal_config, values_of
 from ermas.figures.candidates import (
     Candidate,
     base_config,
@@ -21,6 +19,8 @@ from ermas.figures.preset import Sections, assignments
 from ermas.figures.taxes import settling
 from ermas.figures.taxes.preset import PLANNER, TaxPreset
 from ermas.models.blueprint import Blueprint
+from ermas.planners import MODEL
+from ermas_envs.economy.settings import FORMULAS
 from ermas_envs.errors import InputError
 from ermas_envs.protocol import ROLES
 
@@ -31,7 +31,7 @@ STEP_TOLERANCE = 1.01
 
 def under_formula(config: Config, name: str) -> Config:
     idle = {MODEL: {"custom_model": "random"}, "general.train_planner": False}
-    return config.updated(FORMULAS[name] | idle)
+    return config.updated({f"env.{key}": value for key, value in FORMULAS[name].items()} | idle)
 
 
 def _phase_one(sections: Sections, place: str) -> Candidate:
@@ -51,7 +51,7 @@ class Plan:
         self.methods = {name: self._candidates(name) for name in preset.chosen}
         self.learned = [name for name in self.methods if name not in FORMULAS]
         self.planners = planners[: preset.most_candidates] if self.learned else []
-        self.bench = load_bench(base, dict(leaves(preset.test_agents)), (), strict=True)[0]
+        self.bench = load_nominal_config(base, dict(leaves(preset.test_agents)), (), strict=True)[0]
         self.test = parse_conditions(preset.test.against, self.bench)
         self.validation = parse_conditions(preset.validation.against, self.bench)
         self._check()

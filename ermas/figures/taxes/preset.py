@@ -6,8 +6,7 @@ from pydantic import Field, model_validator
 
 from ermas.config.policy import Count, NonNegative
 from ermas.config.trained import EVERY_PLANNER, PHASE_ONE, TEST_AGENTS
-from ermas.evaluation.games import FORMULAS
-from ermas.evaluation.names import safe_name
+from ermas.evaluation.trials import safe_name
 from ermas.figures.preset import (
     Conditions,
     Family,
@@ -18,6 +17,7 @@ from ermas.figures.preset import (
     Values,
     assignments,
 )
+from ermas_envs.economy.settings import FORMULAS
 from ermas_envs.protocol import Section, SettingError
 
 PLANNER = "planner"

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from ermas.evaluation.conditions import NOMINAL
-from ermas.evaluation.games import FORMULAS
 from ermas.evaluation.intervals import BySeed, differences, worst_by_seed
 from ermas.evaluation.results import Row, distinct, where
 from ermas.evaluation.tables import (
@@ -18,6 +17,7 @@ from ermas.evaluation.tables import (
 from ermas.figures.audits import ends
 from ermas.figures.selection import group_conditions
 from ermas.figures.taxes.testing import RATE, TRAINING, WELFARE
+from ermas_envs.economy.settings import FORMULAS
 
 FREE_MARKET = "free_market"
 NAMES = {WELFARE: "equality × productivity", "equality": "equality", "productivity": "productivity"}

@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from ermas.config import Config
 from ermas.evaluation.conditions import Condition
 from ermas.evaluation.measuring import final_figures
-from ermas.evaluation.planners import stored_planner
 from ermas.evaluation.results import Row
 from ermas.evaluation.trials import Trial, plan_trial, write_copies
 from ermas.figures.taxes.settling import check_measured
 from ermas.figures.taxes.stages import Trained
 from ermas.figures.workspace import Workspace
+from ermas.planners import StoredPlanner
 from ermas.training.command import RunFailedError
 
 WELFARE, RATE, TRAINING = "equality_x_productivity", "tax_rate/", "training/"
@@ -66,7 +66,7 @@ def _trials(
     agents: Trained,
     workspace: Workspace,
 ) -> list[Trial]:
-    order, planner = run.order, stored_planner(run.job.path, run.job.config)
+    order, planner = run.order, StoredPlanner(run.job.path, run.job.config)
     labels: Row = {"setting": order.candidate.setting, "oracle": int(order.condition is not None)}
     labels["test_agents_seed"] = agents.order.seed
     seated = workspace.folder, bench, order.candidate.method, planner

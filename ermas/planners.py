@@ -1,0 +1,393 @@
+"""Turn any source into a planner, for every command. docs/planners.md lists the sources.
+
+`find_planners` reads a source without knowing the game. `Planner.place_in` then gives the config
+and the weights with which that planner plays a particular game.
+"""
+
+import csv
+import json
+import logging
+import os
+from collections.abc import Mapping
+from functools import cached_property, lru_cache
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ermas.config import Config, changed_keys, config_from_dict
+from ermas.config.reading import read_file
+from ermas.config.trained import is_trained, trained_runs
+from ermas.config.tree import leaves
+from ermas.models.blueprint import Blueprint
+from ermas.models.given import CERTAIN_LOGIT, BadRowError, network_outputs
+from ermas.models.published import infer_network
+from ermas.runs.checkpoints import Weights, find_weights
+from ermas.runs.sources import RESOLVED_FILE
+from ermas.runs.store import CHECKPOINTS
+from ermas.runs.sweeps import POINTS
+from ermas.training.starts import fit_weights, load_weights
+from ermas_envs.errors import InputError
+from ermas_envs.protocol import GameSettings, Role
+from ermas_envs.registry import GAME_NAMES, settings_class
+
+UNIFORM, CONSTANT = "uniform", "constant:"
+MODEL = "planner_policy.model"
+TABLE_SUFFIXES = (".npy", ".csv")
+MAX_CSV_BYTES = 50_000_000
+
+Location = str | PathLike[str]
+
+logger = logging.getLogger("ermas")
+
+
+class Planner:
+    """Picks uniformly among the allowed actions. The other kinds of planner extend this one."""
+
+    file: Path | None = None
+    """The file of its weights."""
+    run: Path | None = None
+    """The run or stage that trained it, if that is one of ours."""
+
+    def __init__(self, source: str):
+        self.source = source
+
+    @property
+    def trained(self) -> Config | None:
+        """The config of its run."""
+        return None
+
+    def changes(self, game: GameSettings) -> dict[str, Any]:
+        """What it needs of a config, by dotted key: its network, and its own keys of `env`."""
+        return {MODEL: {"custom_model": "random"}}
+
+    def arrays(self, config: Config) -> Weights | None:
+        """Its weights, if it has any. `config` already has its `changes`."""
+        return None
+
+    def place_in(self, config: Config) -> tuple[Config, Weights]:
+        """`config` with this planner in it, and the weights, with a description of their network.
+
+        Raises `InputError` if the planner does not fit the game.
+        """
+        try:
+            config = _updated(config, json.dumps(self.changes(config.env)))
+            weights = self.arrays(config)
+            if weights is None or not weights.tensors:
+                weights = Weights({}, {"teams": 1, "every_step": False})
+            else:
+                weights = fit_weights(weights, config, "planner")
+        except InputError as error:
+            raise InputError(f"{self.source} does not fit this game: {_sentence(error)}") from error
+        model = Blueprint.of(config, "planner").to_json()
+        return config, Weights(weights.tensors, weights.description | {"model": model})
+
+
+class StoredPlanner(Planner):
+    """From a run, a checkpoint or a weight file. It is read once, so the run may go on training."""
+
+    file: Path
+
+    def __init__(self, path: Path, trained: Config | None = None, source: str | None = None):
+        super().__init__(source or str(path))
+        self.file, warnings = find_weights(path, "planner")
+        for warning in warnings:
+            logger.warning("%s", warning)
+        self.weights = load_weights(str(self.file), "planner", remap=True)
+        self._known_config = trained
+        checkpoints = self.file.resolve().parent.parent
+        if checkpoints.name == CHECKPOINTS and (checkpoints.parent / RESOLVED_FILE).exists():
+            self.run = checkpoints.parent
+        description = self.weights.description.get("model")
+        self.blueprint = Blueprint.from_json(description) if description else None
+        """None for a published file, which does not describe its network."""
+        if self.blueprint and not self.blueprint.role.has_choice and not (self.run or trained):
+            raise InputError(
+                f"{path}: this planner had nothing to decide. Give its whole run, whose config "
+                f"holds the policy, or one of {', '.join(built_in_names())}."
+            )
+
+    @cached_property
+    def trained(self) -> Config | None:
+        """Read on first use: it may name a user's module, which the weights alone do not need."""
+        if self._known_config or self.run is None:
+            return self._known_config
+        return config_from_dict(read_file(self.run / RESOLVED_FILE))
+
+    def changes(self, game: GameSettings) -> dict[str, Any]:
+        if self.blueprint:
+            architecture, options = self.blueprint.architecture, self.blueprint.options
+        else:
+            shapes = {name: array.shape[1:] for name, array in self.weights.tensors.items()}
+            architecture, options = infer_network(shapes)
+        network = {"custom_model": architecture, "custom_model_config": dict(options)}
+        own = {}
+        if self.trained:
+            values = game_values(self.trained.env)
+            own = {key: values[key] for key in self.trained.env.planner_keys if key in values}
+        return _game_changes(own, game) | {MODEL: network}
+
+    def arrays(self, config: Config) -> Weights:
+        # Arrays of equal shapes may still split into other actions.
+        needed = config.env.spec().planner
+        own = self.blueprint.role if self.blueprint else needed
+        if (own.heads, own.bounds) != (needed.heads, needed.bounds):
+            raise InputError(f"it has {_actions(own)}, but the game has {_actions(needed)}")
+        return self.weights
+
+
+class BuiltInPlanner(Planner):
+    """One that the game plays by itself, as its `built_in_planners` declare."""
+
+    def __init__(self, source: str, values: Mapping[str, Any]):
+        super().__init__(source)
+        self._values = values
+
+    def changes(self, game: GameSettings) -> dict[str, Any]:
+        changes = _game_changes(self._values, game)
+        for key, value in changes.items():
+            if callable(value):  # It is computed from the numbers after the planner's name.
+                changes[key] = value(game, _numbers(self.source))
+        return changes | super().changes(game)
+
+
+class ConstantPlanner(Planner):
+    """Always takes the same action. It is a linear network whose bias outweighs all else."""
+
+    def __init__(self, source: str):
+        super().__init__(source)
+        self._values = _numbers(source)
+
+    def changes(self, game: GameSettings) -> dict[str, Any]:
+        return {MODEL: {"custom_model": "ppo_linear"}}
+
+    def arrays(self, config: Config) -> Weights:
+        role = config.env.spec().planner
+        values = self._values * role.action_size if len(self._values) == 1 else self._values
+        if len(values) != role.action_size:
+            raise InputError(
+                f"it has {len(values)} values, but the game has {_actions(role)}. Give one value "
+                "for each action, or one for all"
+            )
+        row: list[float] = []
+        for choice, size in zip(values, role.heads, strict=False):
+            if choice not in range(size):
+                raise InputError(f"{choice:g} is none of the planner's actions, 0 to {size - 1}")
+            row += [action == choice for action in range(size)]
+        outputs = network_outputs(role, np.array([row + values[len(role.heads) :]], float))[0]
+        outputs[: role.logits] += CERTAIN_LOGIT
+        return _zeros_but(config, "logits/bias", outputs)
+
+
+class TablePlanner(Planner):
+    """Action probabilities from a file: one row for each state, or one row for all."""
+
+    def __init__(self, path: Path):
+        super().__init__(str(path))
+        self._lines: list[int] = []
+        try:
+            if path.suffix.lower() == ".csv":
+                self._table, self._lines = _read_csv(path)
+            else:
+                self._table = _read_npy(path)
+        except OSError as error:
+            raise InputError(f"{path}: cannot read: {error.strerror}.") from error
+
+    def changes(self, game: GameSettings) -> dict[str, Any]:
+        rows, states = len(self._table), game.spec().planner.states
+        if rows not in (1, states):
+            advice = f"Give one for each of its {states:,} states, or one for all"
+            if not states:
+                advice = "The game's states are not numbered, so give one row, or a function"
+            raise InputError(f"it has {rows:,} rows. {advice}")
+        return {MODEL: {"custom_model": "ppo_linear" if rows == 1 else "ppo_table"}}
+
+    def arrays(self, config: Config) -> Weights:
+        try:
+            outputs = network_outputs(config.env.spec().planner, self._table)
+        except BadRowError as error:
+            place = f"line {self._lines[error.row]}" if self._lines else f"row {error.row}"
+            raise InputError(f"{place}: {error}") from error
+        return _zeros_but(config, "logits/bias" if len(outputs) == 1 else "logits/table", outputs)
+
+
+def find_planners(source: Location) -> list[Planner]:
+    """A sweep gives one planner for each point, and anything else gives one."""
+    if not str(source).strip():
+        raise InputError("Name a planner, such as a run directory or uniform.")
+    if isinstance(source, str) and (named := _by_name(source.strip())):
+        return [named]
+    if is_trained(source):
+        return [StoredPlanner(run, source=str(source)) for run in trained_runs(str(source))]
+    path = expanded(source)
+    _check_path(path)
+    if path.suffix.lower() in TABLE_SUFFIXES and path.is_file():
+        return [TablePlanner(path)]
+    points = sorted(point for point in path.glob(f"{POINTS}/*") if point.is_dir())
+    planners: list[Planner] = [StoredPlanner(each) for each in points or [path]]
+    if points:
+        _warn_if_not_only_seeds(source, planners)
+    return planners
+
+
+def find_planner(source: Location) -> Planner:
+    """For a command that takes one planner. A sweep is refused, with the names of some points."""
+    if os.path.isdir(expanded(source) / POINTS):  # noqa: PTH112
+        find_weights(expanded(source), "planner")
+    first, *others = find_planners(source)
+    if others:
+        logger.warning("%s has several seeds. Using the first. To choose, add /SEED.", source)
+    return first
+
+
+def built_in_names() -> list[str]:
+    """As users write them. A capital letter after a colon stands for numbers."""
+    return [UNIFORM, f"{CONSTANT}K", *_declared_by_games()]
+
+
+def expanded(path: Location) -> Path:
+    """`Path.expanduser` would raise for a name such as "~old", which may be an ordinary folder."""
+    return Path(path).expanduser() if Path(path).parts[:1] == ("~",) else Path(path)
+
+
+def game_values(game: GameSettings) -> dict[str, Any]:
+    """The `env` section by dotted key, as games write their declarations."""
+    return dict(leaves(game.model_dump(mode="json", by_alias=True)))
+
+
+@lru_cache(maxsize=1024)
+def _updated(config: Config, changes: str) -> Config:
+    """Validation is slow, and the planners of many seeds need the same changes."""
+    return config.updated(json.loads(changes))
+
+
+def _declared_by_games() -> dict[str, Mapping[str, Any]]:
+    games = map(settings_class, GAME_NAMES)
+    return {name: values for game in games for name, values in game.built_in_planners.items()}
+
+
+def _by_name(source: str) -> Planner | None:
+    if source == UNIFORM:
+        return Planner(source)
+    if source.startswith(CONSTANT):
+        return ConstantPlanner(source)
+    for name, values in _declared_by_games().items():
+        if name.partition(":")[:2] == source.partition(":")[:2]:
+            return BuiltInPlanner(source, values)
+    return None
+
+
+def _check_path(path: Path) -> None:
+    choices = (
+        "Give a run, a checkpoint, a weight file, a .npy or .csv table, module:function, or one "
+        f"of {', '.join(built_in_names())}."
+    )
+    if path.suffix in (".keras", ".pt2") and not os.path.isdir(path):  # noqa: PTH112
+        raise InputError(
+            f"{path}: names an exported model, which Keras or torch loads by itself. "
+            "Give the run that it came from."
+        )
+    # Unlike Path.exists, this does not raise for a name that is too long.
+    if not os.path.exists(path) and ".tf.weights." not in path.name:  # noqa: PTH110
+        raise InputError(f"{path}: no such file or directory. {choices}")
+    if path.suffix.lower() in (".yaml", ".yml", ".txt", ".py", ".npz", ".xlsx") and path.is_file():
+        raise InputError(f"{path}: is not a planner. {choices}")
+
+
+def _warn_if_not_only_seeds(source: Location, planners: list[Planner]) -> None:
+    configs = [planner.trained for planner in planners if planner.trained]
+    swept = {key for other in configs for key in changed_keys(configs[0], other)}
+    if swept := {key for key in swept - {"trainer.seed"} if "restore_tf_weights" not in key}:
+        logger.warning(
+            "%s: its points count as seeds, but differ in %s.", source, ", ".join(sorted(swept))
+        )
+
+
+def _game_changes(values: Mapping[str, Any], game: GameSettings) -> dict[str, Any]:
+    present = game_values(game)
+    if missing := [key for key in values if key not in present]:
+        raise InputError(f"it needs env.{missing[0]}, which this game does not have")
+    return {f"env.{key}": value for key, value in values.items()}
+
+
+def _numbers(source: str) -> list[float]:
+    name, _, text = source.partition(":")
+    try:
+        return [float(part) for part in text.split(",")]
+    except ValueError:
+        raise InputError(
+            f"{source}: write numbers after the colon, with commas between them, as in {name}:0."
+        ) from None
+
+
+def _actions(role: Role) -> str:
+    discrete = [f"action heads of sizes {list(role.heads)}"] if role.heads else []
+    continuous = [f"continuous actions within {list(role.bounds)}"] if role.bounds else []
+    return " and ".join(discrete + continuous)
+
+
+def _sentence(error: Exception) -> str:
+    return f"{str(error).rstrip('.')}."
+
+
+def _zeros_but(config: Config, name: str, values: NDArray[np.float64]) -> Weights:
+    """Weights that are zero except for one array. A planner without a choice has none at all."""
+    parameters = Blueprint.of(config, "planner").build().parameters
+    tensors = {key: np.zeros((1, *each.shape), np.float32) for key, each in parameters.items()}
+    if tensors:
+        tensors[name][0] = values
+    return Weights(tensors, {"teams": 1, "every_step": False})
+
+
+def _read_npy(path: Path) -> NDArray[np.float64]:
+    try:
+        table = np.load(path, mmap_mode="r", allow_pickle=False)
+    except (ValueError, EOFError) as error:
+        raise InputError(f"{path}: is not an array of numbers that numpy.save wrote.") from error
+    if not isinstance(table, np.ndarray) or table.dtype.kind not in "biuf":
+        raise InputError(f"{path}: is not an array of numbers that numpy.save wrote.")
+    if table.ndim not in (1, 2):
+        raise InputError(f"{path}: has shape {table.shape}. Give an array [states, actions].")
+    return np.atleast_2d(np.asarray(table, np.float64))
+
+
+def _read_csv(path: Path) -> tuple[NDArray[np.float64], list[int]]:
+    """The table, and each row's line. Lines above the first number are titles or a header."""
+    if path.stat().st_size > MAX_CSV_BYTES:
+        raise InputError(f"{path}: is over {MAX_CSV_BYTES // 10**6} MB. Save it with numpy.save.")
+    rows: dict[int, list[float]] = {}
+    try:
+        lines = path.read_text("utf-8-sig").splitlines()
+        last = next((line for line in reversed(lines) if line.strip()), "")
+        delimiter = next((each for each in ";\t" if each in last), ",")
+        records = list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
+    except (UnicodeError, csv.Error) as error:
+        raise InputError(f"{path}: cannot be read. Save it as CSV in UTF-8.") from error
+    for line, record in enumerate(records, 1):
+        cells = [cell.strip() for cell in record]
+        while cells and not cells[-1]:
+            cells.pop()
+        numbers = [_csv_number(cell, delimiter) for cell in cells]
+        if not cells or (not rows and numbers.count(None) == len(numbers)):
+            continue
+        if None in numbers:
+            cell = cells[numbers.index(None)]
+            raise InputError(f"{path}:{line}: {cell!r} is not a number. Give only probabilities.")
+        rows[line] = [number for number in numbers if number is not None]
+        if len(numbers) != (width := len(next(iter(rows.values())))):
+            raise InputError(
+                f"{path}:{line}: has {len(numbers)} values, where others have {width}."
+            )
+    if not rows:
+        raise InputError(f"{path}: holds no numbers. Give a row of probabilities for each state.")
+    return np.array(list(rows.values())), list(rows)
+
+
+def _csv_number(cell: str, delimiter: str) -> float | None:
+    """Where commas do not separate the cells, a comma is a decimal mark."""
+    try:
+        return float(cell if delimiter == "," else cell.replace(",", "."))
+    except ValueError:
+        return None
