@@ -8,7 +8,7 @@ from ermas_envs.errors import InputError
 if TYPE_CHECKING:
     from ermas.auditing.command import AuditResult, audit
     from ermas.evaluation.command import EvaluationResult, evaluate
-    from ermas.export.acting import TrainedPlanner, load_planner
+    from ermas.export.acting import TrainedAgents, TrainedPlanner, load_agents, load_planner
     from ermas.training.command import RunFailedError, TrainResult, train
 
 __all__ = [
@@ -17,9 +17,11 @@ __all__ = [
     "InputError",
     "RunFailedError",
     "TrainResult",
+    "TrainedAgents",
     "TrainedPlanner",
     "audit",
     "evaluate",
+    "load_agents",
     "load_planner",
     "train",
 ]
@@ -33,6 +35,8 @@ _HOMES = {
     "RunFailedError": "ermas.training.command",
     "TrainResult": "ermas.training.command",
     "train": "ermas.training.command",
+    "TrainedAgents": "ermas.export.acting",
+    "load_agents": "ermas.export.acting",
     "TrainedPlanner": "ermas.export.acting",
     "load_planner": "ermas.export.acting",
 }

@@ -23,7 +23,7 @@ from ermas.config.trained import is_trained, trained_runs
 from ermas.config.tree import leaves
 from ermas.models.blueprint import Blueprint
 from ermas.models.given import CERTAIN_LOGIT, BadRowError, network_outputs
-from ermas.models.published import infer_network
+from ermas.models.published import model_section
 from ermas.runs.checkpoints import Weights, find_weights
 from ermas.runs.sources import RESOLVED_FILE
 from ermas.runs.store import CHECKPOINTS
@@ -117,12 +117,10 @@ class StoredPlanner(Planner):
         return config_from_dict(read_file(self.run / RESOLVED_FILE))
 
     def changes(self, game: GameSettings) -> dict[str, Any]:
+        network = model_section(self.weights.tensors)
         if self.blueprint:
-            architecture, options = self.blueprint.architecture, self.blueprint.options
-        else:
-            shapes = {name: array.shape[1:] for name, array in self.weights.tensors.items()}
-            architecture, options = infer_network(shapes)
-        network = {"custom_model": architecture, "custom_model_config": dict(options)}
+            options = dict(self.blueprint.options)
+            network = {"custom_model": self.blueprint.architecture, "custom_model_config": options}
         own = {}
         if self.trained:
             values = game_values(self.trained.env)

@@ -1,6 +1,7 @@
-"""`ermas.load_planner`: a trained planner that acts on observations."""
+"""`ermas.load_planner` and `ermas.load_agents`: trained policies that act on observations."""
 
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,11 @@ from scipy.special import softmax
 
 from ermas.export.in_torch import TorchNetwork
 from ermas.export.observations import OwnSpaces, Rows, read_observation
-from ermas.export.policy import Policy, find_policy
+from ermas.export.policy import Policy, find_agent_policies, find_policy
+from ermas.models.blueprint import INDEX_FIELD
 from ermas.planners import Location
 from ermas.training.command import Changes, Source
+from ermas_envs.adapters.parallel import PLANNER
 from ermas_envs.errors import InputError
 
 Flags = NDArray[np.bool_]
@@ -33,19 +36,38 @@ def load_planner(
 
     Published weight files, "uniform" and "constant:K" need `config`, which says what the game is.
     """
-    return TrainedPlanner(find_policy(source, config, overrides), seed, spaces)
+    return TrainedPlanner(find_policy(source, config, overrides), _generator(seed), spaces)
 
 
-class TrainedPlanner:
-    """Call `reset` when an episode starts, and `act` on each of its steps."""
+def load_agents(
+    source: Location,
+    *,
+    seed: int | None = None,
+    team: int = 0,
+    config: Source | None = None,
+    overrides: Changes = (),
+) -> "TrainedAgents":
+    """One team of agents from a run, a checkpoint or a weight file. `seed` fixes their draws.
 
-    def __init__(self, policy: Policy, seed: int | None = None, spaces: Any = None):
+    A published weight file needs `config`, which says what the game is.
+    """
+    return TrainedAgents(find_agent_policies(source, team, config, overrides), _generator(seed))
+
+
+def _generator(seed: int | None) -> np.random.Generator:
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError):
+        raise InputError(f"seed is {seed!r}. Give an integer, 0 or more, or None.") from None
+
+
+class Actor:
+    """Plays one policy, and keeps its memory from step to step."""
+
+    def __init__(self, policy: Policy, generator: np.random.Generator, spaces: Any = None):
         self._policy, self._role, self._network = policy, policy.role, TorchNetwork(policy)
         self._spaces = None if spaces is None else OwnSpaces(policy.role, spaces)
-        try:
-            self._generator = np.random.default_rng(seed)
-        except (TypeError, ValueError):
-            raise InputError(f"seed is {seed!r}. Give an integer, 0 or more, or None.") from None
+        self._generator = generator
         self._memory: NDArray[np.float32] | None = None
         self._just_decided: Flags = np.zeros(1, np.bool_)
 
@@ -74,10 +96,12 @@ class TrainedPlanner:
         sits_out = self._role.period == 1 and decides is not None and not np.any(decides)
         spaces = self._spaces
         rows = spaces.resting() if spaces and sits_out else self._read(observation, mask)
-        heads, memory = self._think(rows)
+        heads, memory = self._forward(rows)
         deciding = self._deciding(heads, rows, decides)
         if memory is not None:
-            self._remember(memory, deciding, is_known=rows.mask is not None or decides is not None)
+            self._advance_memory(
+                memory, deciding, is_known=rows.mask is not None or decides is not None
+            )
         actions = np.zeros((len(deciding), len(heads)), np.int64)
         for head, logits in enumerate(heads):
             scores = logits[deciding]
@@ -93,7 +117,7 @@ class TrainedPlanner:
     def probabilities(self, observation: Any, mask: Any = None) -> NDArray[np.float64]:
         """What `act` would draw from, with the heads end to end. The memory does not advance."""
         rows = self._read(observation, mask)
-        joined = np.concatenate([softmax(head, axis=1) for head in self._think(rows)[0]], axis=1)
+        joined = np.concatenate([softmax(head, axis=1) for head in self._forward(rows)[0]], axis=1)
         return joined.reshape(*rows.features.shape[:-1], self._role.logits)
 
     def _read(self, observation: Any, mask: Any) -> Rows:
@@ -101,17 +125,19 @@ class TrainedPlanner:
             observation, mask = self._spaces.translate(observation, mask)
         return read_observation(self._role, observation, mask)
 
-    def _think(self, rows: Rows) -> tuple[list[NDArray[np.float64]], NDArray[np.float32] | None]:
+    def _forward(self, rows: Rows) -> tuple[list[NDArray[np.float64]], NDArray[np.float32] | None]:
         """Each head's masked logits, and the memory after this step."""
         features = torch.tensor(np.atleast_2d(rows.features))
         try:
             if self._policy.memory_size:
-                logits, after = self._network(features, torch.tensor(self._recall(len(features))))
+                logits, after = self._network(
+                    features, torch.tensor(self._current_memory(len(features)))
+                )
                 return self._by_head(logits.numpy(), rows.mask), after.numpy()
             return self._by_head(self._network(features).numpy(), rows.mask), None
         except IndexError as error:
             raise InputError(
-                "observation: holds a state or an index that this planner does not know. "
+                "observation: holds a state or an index that this policy does not know. "
                 "Use the game that it was trained on."
             ) from error
 
@@ -132,17 +158,17 @@ class TrainedPlanner:
             return np.ones(len(heads[0]), np.bool_)
         return np.asarray(np.any([np.isfinite(head[:, 1:]).any(axis=1) for head in heads], axis=0))
 
-    def _recall(self, count: int) -> NDArray[np.float32]:
+    def _current_memory(self, count: int) -> NDArray[np.float32]:
         if self._memory is None:
             return np.zeros((count, self._policy.memory_size), np.float32)
         if len(self._memory) != count:
             raise InputError(
-                f"observation: is a batch of {count}, but the planner remembers "
+                f"observation: is a batch of {count}, but the policy remembers "
                 f"{len(self._memory)} episodes. Call reset() before changing the batch size."
             )
         return self._memory
 
-    def _remember(self, memory: NDArray[np.float32], deciding: Flags, is_known: bool) -> None:
+    def _advance_memory(self, memory: NDArray[np.float32], deciding: Flags, is_known: bool) -> None:
         every_step = self._policy.every_step
         if every_step and self._role.period > 1 and (self._just_decided & deciding).any():
             warnings.warn(
@@ -151,7 +177,58 @@ class TrainedPlanner:
                 stacklevel=3,
             )
         self._just_decided = deciding & is_known
-        self._memory = np.where(deciding[:, None] | every_step, memory, self._recall(len(memory)))
+        self._memory = np.where(
+            deciding[:, None] | every_step, memory, self._current_memory(len(memory))
+        )
+
+
+class TrainedPlanner(Actor):
+    """Call `reset` when an episode starts, and `act` on each of its steps."""
+
+
+class TrainedAgents:
+    """The agents "0", "1", … of `ermas_envs.parallel_env`. Each has its own memory."""
+
+    def __init__(self, policies: list[Policy], generator: np.random.Generator):
+        # Independent of a planner's draws, even if it was given the same seed.
+        streams = generator.spawn(len(policies))
+        self._actors = {str(i): Actor(policy, streams[i]) for i, policy in enumerate(policies)}
+        self._sees_index = policies[0].blueprint.sees_index
+
+    def reset(self) -> None:
+        """Clear the memories, as each new episode needs."""
+        for actor in self._actors.values():
+            actor.reset()
+
+    def act(self, observations: Mapping[str, Any], *, greedy: bool = False) -> dict[str, Any]:
+        """An action for each agent in `observations`. The planner's entry is passed over."""
+        return {
+            name: self._actors[name].act(observation, greedy=greedy)
+            for name, observation in self._own(observations).items()
+        }
+
+    def probabilities(self, observations: Mapping[str, Any]) -> dict[str, NDArray[np.float64]]:
+        """For each agent, what `act` would draw from. The memories do not advance."""
+        return {
+            name: self._actors[name].probabilities(observation)
+            for name, observation in self._own(observations).items()
+        }
+
+    def _own(self, observations: Mapping[str, Any]) -> dict[str, Any]:
+        """The agents' observations, each with its one-hot index if the policy sees that."""
+        names = list(self._actors)
+        if not isinstance(observations, Mapping) or not set(observations) <= {*names, PLANNER}:
+            raise InputError(
+                f"observations: give a dict with the keys {names[0]!r} to {names[-1]!r}, as "
+                "ermas_envs.parallel_env does for the game that these agents were trained on."
+            )
+        own = {name: observations[name] for name in names if name in observations}
+        for name, observation in own.items():
+            if not isinstance(observation, Mapping):
+                raise InputError(f"observations[{name!r}]: give the agent's dict of fields.")
+            if self._sees_index:
+                own[name] = {**observation, INDEX_FIELD: np.arange(len(names)) == int(name)}
+        return own
 
 
 def _flags(name: str, values: ArrayLike, count: int) -> Flags:

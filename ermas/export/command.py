@@ -12,7 +12,7 @@ from typing import Any
 from ermas.export.description import describe
 from ermas.export.policy import Policy, find_policy
 from ermas.planners import Location, expanded
-from ermas.runs.files import write_atomically, write_json, writing
+from ermas.runs.files import strict_json, writing
 from ermas.runs.formats import sha256
 from ermas.runs.sources import RESOLVED_FILE
 from ermas.training.command import Changes, Source
@@ -53,11 +53,7 @@ def export_planner(
         if output is not None:
             path = _destination(output, format_name)
         replaces = _check_free(path, description, force, is_home=bool(home) and path == default)
-        files = _render(_saver(format_name), policy, DEFAULT_NAMES[format_name])
-    for name, content in files.items():
-        write_atomically(path / name, content)
-    checksums = {name: sha256(content) for name, content in files.items()}
-    write_json(description_path(path), description | {"sha256": checksums})
+        _write(_saver(format_name), policy, description, path)
     if replaces:
         logger.info("Replaced the earlier %s.", path)
     return path
@@ -89,13 +85,24 @@ def _saver(format_name: str) -> Callable[[Policy, Path], None]:
     return save_keras if format_name == "keras" else save_saved_model
 
 
-def _render(save: Callable[[Policy, Path], None], policy: Policy, name: str) -> dict[str, bytes]:
-    """The content of each file, by its path from the model. A model of one file is "."."""
-    with tempfile.TemporaryDirectory() as folder:
-        model = Path(folder, name)
+def _write(
+    save: Callable[[Policy, Path], None], policy: Policy, description: dict[str, Any], path: Path
+) -> None:
+    """Make every file in a folder beside `path` first, so that a failed write replaces nothing."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".export-") as folder:
+        model = Path(folder, DEFAULT_NAMES[description["format"]])
         save(policy, model)
+        # A model of one file has the name ".".
         files = sorted(filter(Path.is_file, [model, *model.rglob("*")]))
-        return {file.relative_to(model).as_posix(): file.read_bytes() for file in files}
+        names = [file.relative_to(model).as_posix() for file in files]
+        checksums = {name: sha256((model / name).read_bytes()) for name in names}
+        text = strict_json(description | {"sha256": checksums}, indent=2) + "\n"
+        description_path(model).write_text(text)
+        for name in names:
+            (path / name).parent.mkdir(parents=True, exist_ok=True)
+            (model / name).replace(path / name)
+        description_path(model).replace(description_path(path))
 
 
 def _home(source: Location) -> Path | None:

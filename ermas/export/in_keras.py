@@ -1,5 +1,6 @@
 """A policy as a Keras 3 model of stock layers, and as a TensorFlow SavedModel."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -120,4 +121,12 @@ def save_saved_model(policy: Policy, path: Path) -> None:
     module.weights = [variable.value for variable in model.variables]
     module.__call__ = tf.function(call, input_signature=inputs, autograph=False)
     signature = tf.function(serve, input_signature=inputs, autograph=False)
-    tf.saved_model.save(module, str(path), signatures=signature)
+    tf.get_logger().setLevel("ERROR")  # On a full disk, it would first warn about its own caches.
+    # Without a root handler, TensorFlow installs one that repeats each of our messages.
+    logging.root.addHandler(placeholder := logging.NullHandler())
+    try:
+        tf.saved_model.save(module, str(path), signatures=signature)
+    except tf.errors.OpError as error:
+        raise OSError(f"TensorFlow reports {type(error).__name__}") from error
+    finally:
+        logging.root.removeHandler(placeholder)

@@ -55,7 +55,7 @@ class Operations(Protocol):
 def step(ops: Operations, policy: Policy, observation: Array, memory: Array = None) -> Array:
     """The logits before masking, or for a recurrent policy (logits, next memory)."""
     if policy.architecture == "random":
-        return ops.zeros(observation, policy.role.logits)
+        return ops.zeros(observation, policy.role.outputs)
     if policy.architecture == "ppo_table":
         return ops.look_up("logits/table", ops.number(observation, policy.role.strides))
     if policy.memory_size:

@@ -87,7 +87,7 @@ def _is_list_of_dicts(value: Any) -> bool:
 def _from_fields(role: Role, observation: Mapping[str, Any]) -> NDArray[np.float32]:
     if missing := [field.name for field in role.fields if field.name not in observation]:
         raise InputError(
-            f"observation: lacks {missing[0]!r}, and has {list(observation)}. Give the planner's "
+            f"observation: lacks {missing[0]!r}, and has {list(observation)}. Give the player's "
             "own observation, such as observations['p'], in the game that it was trained on."
         )
     parts = [
@@ -108,7 +108,7 @@ def _flattened(name: str, values: Any, shape: tuple[int, ...]) -> NDArray[np.flo
         raise InputError(f"{name}: is not an array of numbers ({error}).") from error
     if shape not in (array.shape, array.shape[1:]):
         raise InputError(
-            f"{name}: has shape {array.shape}, but this planner takes {shape}, or a batch of "
+            f"{name}: has shape {array.shape}, but this policy takes {shape}, or a batch of "
             "those. Use the game that it was trained on."
         )
     if not np.isfinite(array).all():

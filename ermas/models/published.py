@@ -9,6 +9,7 @@ import pickle
 import pickletools
 import re
 from collections import OrderedDict
+from collections.abc import Mapping
 from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
@@ -130,9 +131,16 @@ def _newer(name: str) -> str:
     return f"conv2D_{number % 2 + 1}_{towers[number // 2 % 2]}{slash}{rest}"
 
 
-def infer_network(shapes: dict[str, tuple[int, ...]]) -> tuple[str, dict[str, Any]]:
-    """The architecture and its options. A published file does not name them, but its shapes do."""
+def model_section(tensors: Mapping[str, NDArray[Any]]) -> dict[str, Any]:
+    """The `model` section of a config for these weights, which have a leading policy axis.
 
+    A published file does not name its network, but the shapes of its arrays give it away.
+    """
+    architecture, options = _network({name: array.shape[1:] for name, array in tensors.items()})
+    return {"custom_model": architecture, "custom_model_config": options}
+
+
+def _network(shapes: dict[str, tuple[int, ...]]) -> tuple[str, dict[str, Any]]:
     def widths(pattern: str, first: int) -> list[int]:
         names = (f"{pattern.format(layer)}/kernel" for layer in count(first))
         return [shapes[name][-1] for name in takewhile(shapes.get, names)]

@@ -17,7 +17,7 @@ from ermas.evaluation.results import read_results, where, write_results
 from ermas.evaluation.tables import comparison_tables
 from ermas.exact.regret import independent_regret
 from ermas.models.blueprint import Blueprint
-from ermas.models.published import infer_network
+from ermas.models.published import model_section
 from ermas.training.starts import load_weights
 from ermas.training.strategies import Strategies
 
@@ -149,8 +149,8 @@ def test_shapes_give_back_the_network(game, model, options):
         return {name: parameter.shape for name, parameter in built.parameters.items()}
 
     original = shapes({"custom_model": model, "custom_model_config": options})
-    model, options = infer_network(original)
-    assert shapes({"custom_model": model, "custom_model_config": options}) == original
+    tensors = {name: np.zeros((1, *shape)) for name, shape in original.items()}
+    assert shapes(model_section(tensors)) == original
 
 
 def test_economy_is_tested_with_uncapped_taxes_and_full_labour_cost(tmp_path):

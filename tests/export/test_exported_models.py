@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from support import exported_consumer
 from support.exported_planners import CASES, PERIOD, random_features, save_planner
+from support.runs import contents
 
 from ermas.export.command import export_planner
 from ermas_envs import parallel_env
@@ -88,3 +89,26 @@ def test_a_saved_model_is_replaced_only_by_force_and_other_files_in_it_stay(expo
     export_planner(exported["table"].path, "saved_model", model, force=True)
     assert (model / "variables/variables.index").read_bytes() != before
     assert (model / "notes.txt").read_text() == "mine"
+
+
+EXPORT_TO_A_FULL_DISK = """
+import resource, signal, sys
+from ermas.cli import main
+signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+for name in ("torch", "keras", "saved_model"):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2000, -1))
+    try:
+        main(["export", sys.argv[1], "--format", name, "--output", sys.argv[2], "--force"])
+    except SystemExit as stop:
+        print(stop.code)
+"""
+
+
+def test_a_failed_write_gets_one_line_in_every_format_and_keeps_the_earlier_export(exported):
+    folder = exported["linear"].path.parent
+    before = contents(folder)
+    command = [sys.executable, "-Bc", EXPORT_TO_A_FULL_DISK, exported["fc"].path, folder]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.stdout.split() == ["2"] * 3, done.stderr
+    assert [": cannot write: " in line for line in done.stderr.splitlines()] == [True] * 3
+    assert contents(folder) == before
