@@ -38,6 +38,9 @@ UseWandb = Annotated[
 UseTensorboard = Annotated[
     bool, Option("--use-tensorboard", help="Mirror the metrics to TensorBoard.")
 ]
+AcceptChanges = Annotated[
+    bool, Option("--accept-changes", help="Resume although a file that the run reads was edited.")
+]
 RayAddress = Annotated[
     str | None,
     Option(

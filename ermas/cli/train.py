@@ -27,6 +27,7 @@ def train(
     use_wandb: options.UseWandb = False,
     use_tensorboard: options.UseTensorboard = False,
     dry_run: DryRun = False,
+    accept_changes: options.AcceptChanges = False,
     engine: options.EngineName = "native",
     ray: options.RayAddress = None,
     ray_cpus: options.RayCpus = None,
@@ -47,7 +48,9 @@ def train(
         raise InputError("Say where the results go, as in: ermas --run-dir run. See ermas --help.")
     choices |= {"device": device, "use_wandb": use_wandb, "use_tensorboard": use_tensorboard}
     choices["ray"] = options.ray_choice(ray, ray_cpus, ray_gpus, ray_retries)
-    result = training.train(run_dir, config, engine=engine, **choices)
+    result = training.train(
+        run_dir, config, engine=engine, accept_changes=accept_changes, **choices
+    )
     (_print_sweep if "points" in result.summary else _print_run)(result.run_dir, result.summary)
     if errors := [run.error for run in result.runs if run.error]:
         for error in errors:

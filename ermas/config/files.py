@@ -6,9 +6,11 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from ermas.config.messages import blame, explain
+from ermas.config.recorded import recorded_paths
 from ermas.config.schema import WEIGHT_KEYS, GeneralSettings
 from ermas.config.trained import is_trained, trained_runs
 from ermas.config.tree import KeyPath, Tree, locate, refusal
+from ermas_envs import user_code
 from ermas_envs.errors import InputError
 from ermas_envs.protocol import GameSettings, SettingError
 
@@ -47,6 +49,7 @@ class Files:
 
     def __init__(self, folder: Path | None, bindings: Bindings, strict: bool, source: str):
         self.folders = [folder, Path.cwd()] if folder else [Path.cwd()]
+        self.recorded = recorded_paths(folder) if folder else {}
         self.bindings = _parse_bindings(bindings)
         self.unused = set(self.bindings)
         self.strict, self.source = strict, source
@@ -87,7 +90,17 @@ class Files:
             self.unused.discard(first)
             return [self.bindings[first] / rest.lstrip("/")]
         spellings = dict.fromkeys([text, text.replace("\\", "/")])
-        return [_absolute(folder, spelling) for spelling in spellings for folder in self.folders]
+        return [path for spelling in spellings for path in self._places(spelling)]
+
+    def _places(self, text: str) -> list[Path]:
+        """A run copies its config but not the files beside it, so its records say where to look."""
+        if text in self.recorded:
+            return [self.recorded[text]]
+        own, *others = (_absolute(folder, text) for folder in self.folders)
+        recorded = user_code.among(self.recorded.values())(text)
+        neighbours = dict.fromkeys(path.parent for path in self.recorded.values())
+        beside = [_absolute(folder, text) for folder in neighbours]
+        return [own, *([recorded] if recorded else []), *others, *filter(_exists, beside)]
 
     def _weight_path(self, text: str, tree: Tree, key: KeyPath) -> str:
         if is_trained(text):

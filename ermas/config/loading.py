@@ -13,7 +13,6 @@ from ermas.config.overrides import Overrides, apply_overrides
 from ermas.config.policy import MAX_COUNT
 from ermas.config.presets import find_config, preset_path
 from ermas.config.reading import read_file
-from ermas.config.recorded import with_recorded_module
 from ermas.config.resolving import resolve
 from ermas.config.schema import STAGE_SECTIONS, Config
 from ermas.config.spelling import respell
@@ -66,7 +65,6 @@ def load_config(
     origin = str(path or "")
     warnings = [f"{path} is empty, so it gives every key its default."] if path and not tree else []
     tree = apply_overrides(tree, overrides)
-    tree = with_recorded_module(tree, path.parent) if path else tree
     if seed is not None:
         tree = merge(tree, nested("trainer.seed", seed, f"--seed {seed}"))
     _check_size(tree, seeds, origin)

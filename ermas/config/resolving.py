@@ -18,6 +18,7 @@ from ermas.config.tree import Tree, item_name, key_in, merge, place_of
 from ermas.config.warpdrive import translate
 from ermas_envs.protocol import GameSettings, SettingError
 from ermas_envs.registry import game_name, parse_settings, settings_class
+from ermas_envs.user_code import with_located_code
 
 _BUDGETS = ("episodes", "schedule_episodes")
 
@@ -53,6 +54,7 @@ def resolve(tree: Tree, source: str = "", files: Files | None = None) -> Config:
         raise explain(error, Config, tree, (), source) from None
     general = files.weights(config.general, tree) if files else config.general
     config = config.model_copy(update={"general": general})
+    config = with_located_code(config, files.find) if files else config
     stages = [
         _checked_stage(config, tree, index, merged, source, files)
         for index, merged in enumerate(stage_trees(config, tree))

@@ -19,6 +19,7 @@ from ermas.config.policy import (
     only,
 )
 from ermas.config.population import PopulationSettings
+from ermas_envs import user_code
 from ermas_envs.protocol import GameSettings, Section, SettingError, is_unset
 from ermas_envs.tasks import task_of
 
@@ -218,7 +219,12 @@ class Config(Section):
 
     def input_files(self) -> dict[str, Path]:
         """The files and the user's modules that a run reads, weights aside, by stable names."""
-        return self.env.input_files()
+        files = dict(self.env.input_files())
+        for reference in user_code.references_in(self):
+            for name, path in user_code.input_files(reference).items():
+                is_taken = files.get(name, path) != path
+                files[f"{name}:{reference.rpartition(':')[2]}" if is_taken else name] = path
+        return files
 
     def plain_run(self) -> "Config":
         """One run in the curriculum's last game, without a curriculum or a population."""

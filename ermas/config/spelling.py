@@ -7,6 +7,7 @@ from typing import Any
 
 from ermas.config.schema import WEIGHT_KEYS
 from ermas.config.tree import SWEEP, Items, Key, KeyPath, dotted, place_of, refusal
+from ermas_envs.user_code import reference_to
 
 MAX_DEPTH = 32
 
@@ -29,6 +30,8 @@ def respell(value: Any, path: KeyPath = ()) -> Any:
         raise refusal("", f"{dotted(path[:3])} is nested more than {MAX_DEPTH} levels deep.")
     if isinstance(value, Mapping):
         return _respell_mapping(value, path)
+    if callable(value):
+        return str(reference_to(value))
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, list | tuple):

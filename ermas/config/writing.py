@@ -11,6 +11,7 @@ from ruamel.yaml.representer import SafeRepresenter
 from ermas.config.schema import Config
 from ermas.config.spelling import needs_quotes
 from ermas.config.tree import leaves
+from ermas_envs.user_code import reference_to
 
 
 class _Representer(SafeRepresenter):
@@ -40,6 +41,8 @@ def dump_values(values: Mapping[str, Any]) -> str:
 def _plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return dict(value)
+    if callable(value):
+        return reference_to(value)
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
 

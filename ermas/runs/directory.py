@@ -14,14 +14,20 @@ from typing import Any, Self
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from ermas.config import Config, changed_keys, config_from_dict, dump_yaml
+from ermas.config import Config, changed_keys, config_from_dict, dump_yaml, stage_configs
 from ermas.config.tree import leaves
 from ermas.runs.files import locked_directory, write_atomically, write_json
 from ermas.runs.formats import Checkpoint
-from ermas.runs.inputs import forget_inputs, record_inputs, same_inputs
+from ermas.runs.inputs import (
+    accept_changed_inputs,
+    changed_inputs,
+    moved_keys,
+    name_changes,
+    record_inputs,
+)
 from ermas.runs.metrics import METRICS_FILE, MetricsFile, Row
 from ermas.runs.sources import RESOLVED_FILE
-from ermas.runs.store import CHECKPOINTS, CheckpointStore, has_checkpoint
+from ermas.runs.store import CHECKPOINTS, STAGES, CheckpointStore, has_checkpoint
 from ermas_envs.errors import InputError
 
 SUMMARY_FILE = "summary.json"
@@ -49,7 +55,7 @@ class RunDirectory:
     def __exit__(self, *_: object) -> None:
         self._held.close()
 
-    def check(self, config: Config) -> Config:
+    def check(self, config: Config, accept_changes: bool = False) -> Config:
         """Refuse a config that cannot continue this run, and give it the recorded seed if it has
         none. Writes nothing."""
         recorded = self.recorded_config()
@@ -63,16 +69,30 @@ class RunDirectory:
                 f"Only raising {BUDGET} continues a run. Undo the change (the settings in force "
                 f"are in {RESOLVED_FILE}), or use a new directory."
             )
+        may_not_change = self._has_results() and not accept_changes
+        if may_not_change and (changed := changed_inputs(self.path, config)):
+            raise InputError(
+                f"{self.path}: {name_changes(changed)} since this run trained, so going on "
+                "would mix two games or methods in one run. Undo the change, use a new "
+                "directory, or accept it with ermas train --accept-changes (in Python, "
+                "accept_changes=True)."
+            )
         return config
+
+    def accept_changes(self, config: Config) -> None:
+        """Let the run and its stages go on with their input files as they are now."""
+        for stage, own in stage_configs(config):
+            RunDirectory(self.path / STAGES / stage).accept_changes(own)
+        if self._has_results() and changed_inputs(self.path, config):
+            changed = accept_changed_inputs(self.path, config, self.latest_iteration())
+            logger.warning("%s goes on although %s.", self.path, name_changes(changed))
 
     def adopt(self, config: Config) -> Config:
         """Check `config`, settle its seed, and record it as the one in force."""
         config = self.check(config)
         if config.trainer.seed is None:
             config = config.updated({"trainer.seed": secrets.randbelow(2**31)})
-        if not self._has_results():
-            forget_inputs(self.path)
-        record_inputs(self.path, config.to_dict())
+        record_inputs(self.path, config, is_new=not self._has_results())
         resolved, content = self.path / RESOLVED_FILE, dump_yaml(config).encode()
         if not resolved.exists() or resolved.read_bytes() != content:
             write_atomically(resolved, content)
@@ -142,7 +162,7 @@ class RunDirectory:
 
     def _forbidden_changes(self, recorded: Config, config: Config) -> list[str]:
         old, new = dict(leaves(recorded.to_dict())), dict(leaves(config.to_dict()))
-        allowed = same_inputs(self.path, config.to_dict())
+        allowed = moved_keys(self.path, config)
         if config.general.episodes > recorded.general.episodes:
             allowed.add(BUDGET)
         return [

@@ -1,70 +1,189 @@
-"""Recognising the files that a config names, after the run or the files have moved.
+"""Know the files that a config reads by their content, wherever the run or the files have moved."""
 
-A resolved config holds absolute paths. A path still names the same input if it lies in the same
-place relative to the run directory, or if it has the same content.
-"""
-
-import json
 import os
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import asdict
+from hashlib import file_digest
 from pathlib import Path
 from typing import Any
 
+from ermas.config import Config, load_config, stage_configs
+from ermas.config.overrides import Overrides
+from ermas.config.recorded import (
+    INPUTS_FILE,
+    INPUTS_VERSION,
+    RESOLVED_FILE,
+    Entry,
+    RecordedInputs,
+    file_named,
+    present_path,
+)
 from ermas.config.tree import leaves
 from ermas.runs.files import write_json
-from ermas.runs.formats import sha256
 from ermas.runs.sources import find_weights
 from ermas_envs.errors import InputError
 
-INPUTS_FILE = "inputs.json"
+
+def input_digests(config: Config) -> dict[str, str]:
+    """The SHA-256 of each file and user's module that a run reads, weights aside, by its name."""
+    return {name: _digest(path) or "" for name, path in _input_files(config).items()}
 
 
-def record_inputs(run: Path, values: dict[str, Any]) -> None:
-    """Note what each path among a config's `values` names. A checksum outlives its file."""
-    earlier = _recorded(run)
-    inputs = {key: earlier.get(key, {}) | marks for key, marks in _inputs(run, values).items()}
-    if inputs != earlier:
-        write_json(run / INPUTS_FILE, inputs)
+def content_key(config: Config) -> dict[str, Any]:
+    """What a cache should hash: the config's values, with each file's digest in place of its path.
+
+    For a config that reads no file, this is `config.to_dict()`.
+    """
+    values = config.to_dict()
+    digests = {}
+    for key, value in _paths_in(values).items():
+        if digest := _digest(_file_behind(key, value)):
+            is_code = file_named(value) != Path(value)
+            digests[value] = f"{digest}:{value.rpartition(':')[2]}" if is_code else digest
+    inputs = input_digests(config)
+    return dict(_replaced(values, digests)) | ({"inputs": inputs} if inputs else {})
 
 
-def forget_inputs(run: Path) -> None:
-    if (run / INPUTS_FILE).exists():
-        write_json(run / INPUTS_FILE, {})
+def load_run_config(run: Path, overrides: Overrides = ()) -> Config:
+    """The config that `run` trained with, and its files where they are now.
+
+    A relative path in `overrides` resolves as it does for `train`.
+    """
+    return load_config(run / RESOLVED_FILE, overrides=overrides, strict=False).points[0].config
 
 
-def same_inputs(run: Path, values: dict[str, Any]) -> set[str]:
-    """The keys among `values` whose path names what it named when it was recorded."""
-    earlier = _recorded(run)
+def changed_inputs(run: Path, config: Config | None = None) -> list[Path]:
+    """The files whose content is no longer what `run` trained with.
+
+    `config` says where they lie now. Without it, no code of the user's runs.
+    """
+    return list(dict.fromkeys(path for _, path in _changes(run, RecordedInputs.of(run), config)))
+
+
+def changed_inputs_notice(run: Path) -> str | None:
+    """A warning for commands that use a run's planner in the game as it is now."""
+    if not (changed := changed_inputs(run)):
+        return None
+    return (
+        f"{name_changes(changed)} since {run} trained, so these results are for the game as it is "
+        "now, and not the one that its planner learned in."
+    )
+
+
+def name_changes(paths: Iterable[Path]) -> str:
+    return ", ".join(f"{path} {'has changed' if path.exists() else 'is gone'}" for path in paths)
+
+
+def record_inputs(run: Path, config: Config, is_new: bool) -> None:
+    """Note the place and content of what `config` reads. A checksum outlives its file."""
+    stored = RecordedInputs.of(run)
+    earlier = RecordedInputs() if is_new else stored
+    paths = {key: earlier.paths.get(key, {}) | new for key, new in _entries(run, config).items()}
+    files = {name: _entry(run, str(path), path) for name, path in _input_files(config).items()}
+    # A file that was read on import is not seen again by a program that imported the module itself.
+    places = {entry["path"] for entry in files.values()}
+    for name, entry in earlier.files.items():
+        path = present_path(run, entry)
+        if name not in files and path not in places and Path(path).is_file():
+            files[name] = _entry(run, path, Path(path))
+    if (recorded := RecordedInputs(paths, files, earlier.accepted)) != stored:
+        _write(run, recorded)
+
+
+def accept_changed_inputs(run: Path, config: Config | None, iteration: int | None) -> list[Path]:
+    """Let `run` go on with its files as they are now, and note that. Returns those files."""
+    recorded = RecordedInputs.of(run)
+    changes = _changes(run, recorded, config)
+    for name, path in changes:
+        recorded.files[name] = _entry(run, str(path), path)
+        recorded.accepted.append({"file": str(path), "iteration": iteration})
+    if changes:
+        _write(run, recorded)
+    return [path for _, path in changes]
+
+
+def moved_keys(run: Path, config: Config) -> set[str]:
+    """The keys whose path has the recorded place relative to `run`, or the recorded content."""
+    earlier = RecordedInputs.of(run).paths
+    moved = set()
+    for key, entry in _entries(run, config).items():
+        old = earlier.get(key, {})
+        is_code = file_named(entry["path"]) != Path(entry["path"])
+        if is_code and old.get("path", "").rpartition(":")[2] != entry["path"].rpartition(":")[2]:
+            continue  # It names another class or function of the same file.
+        if entry.items() & old.items():
+            moved.add(key)
+    return moved
+
+
+def _changes(run: Path, recorded: RecordedInputs, config: Config | None) -> list[tuple[str, Path]]:
+    places = {} if config is None else _places(config)
+    changes = []
+    for name, entry in recorded.files.items():
+        path = places.get(name) or Path(present_path(run, entry))
+        is_unused = config is not None and name not in places and not path.exists()
+        if "sha256" in entry and not is_unused and _digest(path) != entry["sha256"]:
+            changes.append((name, path))
+    return changes
+
+
+def _places(config: Config) -> dict[str, Path]:
+    """The first version of `inputs.json` named a file by its key."""
+    by_key = {key: Path(value) for key, value in _paths_in(config.to_dict()).items()}
+    return by_key | _input_files(config)
+
+
+def _input_files(config: Config) -> dict[str, Path]:
+    files = config.input_files()
+    for stage, own in stage_configs(config):
+        new = {name: path for name, path in own.input_files().items() if path != files.get(name)}
+        files = files | {f"stages.{stage}.{name}": path for name, path in new.items()}
+    return files
+
+
+def _paths_in(values: Mapping[str, Any]) -> dict[str, str]:
     return {
-        key
-        for key, marks in _inputs(run, values).items()
-        if marks.items() & earlier.get(key, {}).items()
-    }
-
-
-def _inputs(run: Path, values: dict[str, Any]) -> dict[str, dict[str, str]]:
-    return {
-        key: _marks(run, key, Path(value))
+        key: value
         for key, value in leaves(values)
         if isinstance(value, str) and Path(value).is_absolute() and not key.startswith("metadata.")
     }
 
 
-def _marks(run: Path, key: str, path: Path) -> dict[str, str]:
-    marks = {}
+def _entries(run: Path, config: Config) -> dict[str, Entry]:
+    paths = _paths_in(config.to_dict())
+    return {key: _entry(run, value, _file_behind(key, value)) for key, value in paths.items()}
+
+
+def _entry(run: Path, value: str, file: Path) -> Entry:
+    entry = {"path": value}
     with suppress(ValueError):  # On Windows, no relative path leads to another drive.
-        marks["relative_path"] = os.path.relpath(os.path.realpath(path), os.path.realpath(run))
-    with suppress(InputError, OSError):
-        if "restore_tf_weights" in key:
-            path = find_weights(path, "planner" if key.endswith("planner") else "agent")[0]
-        if path.is_file():
-            marks["sha256"] = sha256(path.read_bytes())
-    return marks
+        entry["relative_path"] = os.path.relpath(os.path.realpath(value), os.path.realpath(run))
+    return entry | ({"sha256": digest} if (digest := _digest(file)) else {})
 
 
-def _recorded(run: Path) -> dict[str, dict[str, str]]:
+def _file_behind(key: str, value: str) -> Path:
+    if "restore_tf_weights" in key:
+        with suppress(InputError):
+            return find_weights(value, "planner" if key.endswith("planner") else "agent")[0]
+    return file_named(value)
+
+
+def _digest(path: Path) -> str | None:
     with suppress(OSError, ValueError):
-        recorded = json.loads((run / INPUTS_FILE).read_bytes())
-        if isinstance(recorded, dict):
-            return recorded
-    return {}
+        if path.is_file():
+            with path.open("rb") as file:
+                return file_digest(file, "sha256").hexdigest()
+    return None
+
+
+def _replaced(value: Any, texts: Mapping[str, str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _replaced(child, texts) for key, child in value.items()}
+    if isinstance(value, list):
+        return [_replaced(item, texts) for item in value]
+    return texts.get(value, value) if isinstance(value, str) else value
+
+
+def _write(run: Path, recorded: RecordedInputs) -> None:
+    write_json(run / INPUTS_FILE, {"format_version": INPUTS_VERSION, **asdict(recorded)})

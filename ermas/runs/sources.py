@@ -7,12 +7,12 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
+from ermas.config.recorded import RESOLVED_FILE as RESOLVED_FILE
 from ermas.config.trained import is_trained, trained_runs
 from ermas.runs.formats import RECORD_FILE, WEIGHT_FILES, DamagedError, Role, read_weights
 from ermas.runs.store import CHECKPOINTS, STAGES, has_checkpoint, step_folders
 from ermas_envs.errors import InputError
 
-RESOLVED_FILE = "resolved.yaml"
 PUBLISHED_NAME = re.compile(r"(agent|planner)\.tf\.weights\.global-step-([0-9]+|latest)")
 
 

@@ -10,6 +10,7 @@ from typing import Any
 from ermas.cluster.settings import Ray
 from ermas.config import DEFAULT_PRESET, Loaded, find_config, load_config, preset_path
 from ermas.config.writing import dump_values
+from ermas.runs.directory import RunDirectory
 from ermas.runs.files import locked_directory, write_atomically
 from ermas.runs.sources import RESOLVED_FILE
 from ermas.runs.store import has_checkpoint
@@ -81,6 +82,15 @@ def _keep_config(run_dir: Path, source: Path | Mapping[str, Any], is_default: bo
         logger.warning("%s is left as it is, and not used: another config was given.", own)
 
 
+def _accept_changes(run_dir: Path, jobs: Sequence[Job]) -> None:
+    for job in jobs:
+        RunDirectory(job.path).check(job.config, accept_changes=True)
+    if not _is_unused(run_dir):
+        with locked_directory(run_dir):
+            for job in jobs:
+                RunDirectory(job.path).accept_changes(job.config)
+
+
 def train(
     run_dir: str | PathLike[str],
     config: Source | None = None,
@@ -95,6 +105,7 @@ def train(
     progress: bool = True,
     engine: str = "native",
     ray: Ray = None,
+    accept_changes: bool = False,
 ) -> TrainResult:
     """Run or resume `run_dir`, as `ermas train` does.
 
@@ -102,7 +113,8 @@ def train(
     maps dotted keys to values, and `bindings` placeholders to paths. Bad input raises `InputError`
     before anything is written. A run that diverges raises `RunFailedError`, unless it is a point of
     a sweep: those carry their `error` in the result. `ray` is True for a private Ray, a cluster's
-    address, or `ermas.cluster.RaySettings`.
+    address, or `ermas.cluster.RaySettings`. `accept_changes` resumes although a file that the run
+    reads has been edited.
     """
     run_dir = Path(run_dir).expanduser()
     source = config_source(run_dir, config)
@@ -122,6 +134,8 @@ def train(
     wishes = replace(wishes, group=group, engine=engine)
     paths = [run_dir / POINTS / p.name if loaded.is_sweep else run_dir for p in loaded.points]
     jobs = [Job(p.config, path, loaded.where) for p, path in zip(loaded.points, paths, strict=True)]
+    if accept_changes:
+        _accept_changes(run_dir, jobs)
     with placed(wishes, device_name(engine, device), ray) as options:
         jobs = [check_any_job(job, options) for job in jobs]
         with locked_directory(run_dir):

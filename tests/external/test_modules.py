@@ -66,7 +66,8 @@ def test_a_module_imports_its_neighbours_and_a_missing_one_is_named(tmp_path):
     (tmp_path / "needy.py").write_text("\nimport absent_package\n")
     env = env_of(write_config(tmp_path, base=base("outer:make")))
     assert env.spec().episode_length == 3
-    assert env.source_files() == [tmp_path / "neighbour.py", tmp_path / "outer.py"]
+    assert {"neighbour.py", "outer.py", "support/own_games.py"} <= env.input_files().keys()
+    assert "needy.py" not in env.input_files()
     with pytest.raises(InputError, match=r"env.factory: .*needy.py:2: .*Install absent_package"):
         env_of(tmp_path, "env.factory=needy:make")
 

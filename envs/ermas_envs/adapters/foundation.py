@@ -1,6 +1,7 @@
 """Any scenario of Foundation (the `ai-economist` package) as a PettingZoo parallel environment."""
 
 from collections.abc import Mapping
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -27,13 +28,18 @@ def is_foundation(env: object) -> bool:
     return any(base.__module__.startswith(f"{PACKAGE}.") for base in type(env).__mro__)
 
 
+def check_installed() -> None:
+    for package in (PACKAGE, "Crypto", "GPUtil"):
+        if find_spec(package) is None:
+            raise InputError(f"Foundation needs {package}. Run: {INSTALL}")
+
+
 def make_scenario(section: Mapping[str, Any]) -> Any:
     """`make_env_instance(**section)`. A component without settings takes its defaults."""
     allow_new_numpy()
-    try:
-        from ai_economist import foundation
-    except ModuleNotFoundError as error:
-        raise InputError(f"Foundation needs {error.name}. Run: {INSTALL}") from None
+    check_installed()
+    from ai_economist import foundation
+
     if not isinstance(section, Mapping):
         raise InputError(f"env_config_dict is {section!r}. Give a mapping with a scenario_name.")
     known, name = foundation.scenarios.entries, section.get("scenario_name")

@@ -12,13 +12,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ermas_envs.errors import InputError
 from ermas_envs.external.dialects import Dialect, Turn, info_of
 from ermas_envs.external.factories import Factory
-from ermas_envs.external.faults import UnsupportedError, blaming, listed, raised
+from ermas_envs.external.faults import UnsupportedError, listed
 from ermas_envs.external.generators import GlobalGenerators
 from ermas_envs.external.seats import Player, Seat
 from ermas_envs.external.values import as_json, shaped_like
 from ermas_envs.protocol import GameSpec
+from ermas_envs.user_code import blamed, raised
 
 RECORD_VERSION = 1
 MAX_SEED = 2**31 - 1
@@ -82,7 +84,7 @@ class Environment:
         self._limit = spec.episode_length
         built = recipe.factory.build()
         self._generators = GlobalGenerators()
-        with self._generators, blaming("reading its spaces"):
+        with self._generators, blamed("reading its spaces"):
             self.dialect = Dialect(built)
             *agents, planner = players_of(self.dialect, recipe.players)
         places = zip(agents, frame.agent_features[row], frame.agent_masks[row], strict=True)
@@ -99,7 +101,7 @@ class Environment:
         self.inherited: str | None = None
         """What `load_state` is to be given before the next."""
         self.metrics: dict[str, float] = {}
-        with self._generators, blaming("get_task"):
+        with self._generators, blamed("get_task"):
             self._first_task = recipe.task and deepcopy(self.dialect.attribute("get_task")())
             self._task = as_json(self._first_task)
         self.set_task(recipe.task)
@@ -109,7 +111,7 @@ class Environment:
         self.metrics = {}  # They were another task's.
         if task is not None and task != self._task:
             self._generators.seed(0)
-            with self._generators, blaming(f"set_task({task})"):
+            with self._generators, blamed(f"set_task({task})"):
                 self.dialect.attribute("set_task")(shaped_like(self._first_task, json.loads(task)))
             self._task = task
 
@@ -118,7 +120,7 @@ class Environment:
         own_seed = int(np.random.default_rng([seed % 2**64, episode]).integers(1, MAX_SEED))
         self._checksum = 0
         self._generators.seed(own_seed)
-        with self._generators, blaming("reset"):
+        with self._generators, blamed("reset"):
             self._carry()
             turn = self.dialect.reset(own_seed)
         self._show(turn)
@@ -134,7 +136,7 @@ class Environment:
         try:
             with self._generators:
                 turn = self.dialect.step(actions)
-        except UnsupportedError:
+        except InputError:
             raise
         except Exception as error:
             raise raised("step", error) from error
@@ -173,7 +175,7 @@ class Environment:
                 return False
             try:
                 self.step(choices)
-            except UnsupportedError:  # An episode that went another way may forbid these actions.
+            except InputError:  # An episode that went another way may forbid these actions.
                 self._frame.done[self._row] = 1
                 return False
         return True
@@ -183,9 +185,9 @@ class Environment:
         if not (callable(save) and callable(load)):
             return
         if self.inherited is not None:
-            with blaming("load_state"):
+            with blamed("load_state"):
                 load(json.loads(self.inherited))
-        with blaming("save_state"):
+        with blamed("save_state"):
             self.carried, self.inherited = as_json(save()), None
 
     def _show(self, turn: Turn) -> None:
@@ -216,7 +218,7 @@ class Environment:
     def _measure(self) -> None:
         figures: Any = {}
         if callable(ask := self.dialect.attribute("metrics")):
-            with self._generators, blaming("metrics"):
+            with self._generators, blamed("metrics"):
                 figures = ask()
         items = figures.items() if isinstance(figures, Mapping) else ()
         self.metrics = {str(key): float(value) for key, value in items if isinstance(value, Real)}

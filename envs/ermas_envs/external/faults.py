@@ -1,13 +1,10 @@
-"""What goes wrong in a user's environment, said in one line."""
+"""Refusals of a user's environment, each tied to the key of `env` that has to change."""
 
-import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 from ermas_envs.errors import InputError, SettingError
 
-_OURS = str(Path(__file__).parent)
 _MOST_NAMES = 12
 
 
@@ -20,32 +17,12 @@ class UnsupportedError(InputError):
 
 
 @contextmanager
-def blaming(action: str) -> Iterator[None]:
-    """Turn an exception in the user's code into a refusal that says where it was raised."""
-    try:
-        yield
-    except UnsupportedError:
-        raise
-    except (Exception, SystemExit) as error:
-        raise raised(action, error) from error
-
-
-@contextmanager
 def as_setting_error() -> Iterator[None]:
     try:
         yield
-    except UnsupportedError as error:
-        raise SettingError(error.key, str(error)) from error
-
-
-def raised(action: str, error: BaseException) -> UnsupportedError:
-    if isinstance(error, InputError):
-        return UnsupportedError(str(error))
-    last = traceback.extract_tb(error.__traceback__)[-1]
-    is_theirs = not last.filename.startswith((_OURS, "<frozen"))
-    place = f" at {last.filename}:{last.lineno}" if is_theirs else ""
-    text = " ".join((str(error) or last.line or "").split()).rstrip(".")
-    return UnsupportedError(f"{action} raised {type(error).__name__}{place}{text and ': '}{text}.")
+    except InputError as error:
+        key = error.key if isinstance(error, UnsupportedError) else "factory"
+        raise SettingError(key, str(error)) from error
 
 
 def listed(names: list[object]) -> str:

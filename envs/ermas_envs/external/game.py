@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from ermas_envs.device import Array, Device
 from ermas_envs.errors import InputError
 from ermas_envs.external.episodes import Frame, Recipe
-from ermas_envs.external.faults import UnsupportedError
 from ermas_envs.external.stepping import current_host
 from ermas_envs.protocol import Game, Observation, RoleName, State
 
@@ -104,7 +103,7 @@ class PythonGame(Game):
     def _call(self, method: str, *arguments: Any) -> Any:
         try:
             return self._host(method, *arguments)
-        except UnsupportedError as error:
+        except InputError as error:
             raise InputError(f"env.factory {self._factory}: {error}") from error
 
     def _show(self, frame: Frame) -> None:

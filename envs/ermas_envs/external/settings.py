@@ -1,8 +1,8 @@
 """The `env` section of a user's own game."""
 
 import json
-import re
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, cast
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, cast
 from pydantic import Field as Key
 from pydantic import StrictInt, field_validator
 
+from ermas_envs import user_code
 from ermas_envs.device import Device
 from ermas_envs.external import tasks
 from ermas_envs.external.faults import as_setting_error
@@ -20,8 +21,7 @@ from ermas_envs.protocol import Game, GameSettings, GameSpec, SettingError
 if TYPE_CHECKING:
     from ermas_envs.external.episodes import Recipe
     from ermas_envs.external.factories import Factory
-
-_FACTORY = re.compile(r"(.+\.py|\w+(\.\w+)*):\w+(\.\w+)*")
+    from ermas_envs.external.survey import Survey
 
 
 class CustomSettings(GameSettings):
@@ -50,7 +50,7 @@ class CustomSettings(GameSettings):
     @field_validator("factory")
     @classmethod
     def _names_a_callable(cls, text: str) -> str:
-        if not _FACTORY.fullmatch(text):
+        if not user_code.is_reference(text):
             raise ValueError("write it as module:callable, as in my_game:parallel_env")
         return text
 
@@ -80,7 +80,7 @@ class CustomSettings(GameSettings):
         return found if isinstance(found, GameSettings) else None
 
     def task_keys(self) -> tuple[str, ...]:
-        return tasks.keys_of(self._surveyed())
+        return tasks.keys_of(self._surveyed().game)
 
     def agents_present(self) -> int:
         found = self._tasked()
@@ -91,12 +91,22 @@ class CustomSettings(GameSettings):
         return self._factory().parameters()
 
     def source_files(self) -> list[Path]:
-        """The user's own modules, which another machine needs in the same relative places."""
-        self.spec()
-        return self._factory().source_files()
+        return sorted(self.input_files().values())
 
     def input_files(self) -> dict[str, Path]:
-        return {path.name: path for path in self.source_files()}
+        """The user's modules, the files that `kwargs` names, and those that a trial run opened."""
+        game, opened, written = self._surveyed()
+        reference = self._factory().reference
+        module, root = user_code.file_of(reference), user_code.root_of(reference)
+        folders = [folder for folder in (module and module.parent, root, Path.cwd()) if folder]
+        data = set(opened)
+        for text in _texts([self.kwargs, self.task]):
+            places = (user_code.within(folder)(text) for folder in folders)
+            named = [Path(os.path.normpath(path)) for path in places if path]
+            data.update(named[:1] if opened.isdisjoint(named) else ())
+        if isinstance(game, GameSettings):
+            data.update(path.absolute() for path in game.input_files().values())
+        return user_code.input_files(reference, data - written)
 
     def game_class(self) -> type[Game]:
         from ermas_envs.external.game import PythonGame
@@ -104,12 +114,19 @@ class CustomSettings(GameSettings):
         return _unwrapping(inner.game_class()) if (inner := self.batched()) else PythonGame
 
     def locate_files(self, find: Callable[[str], Path | None]) -> Self:
-        from ermas_envs.external.factories import is_file_of, module_file
-
-        module = self.factory.rpartition(":")[0]
-        path = find(self.factory_file) if self.factory_file else None
-        path = path if path and is_file_of(module, path) else module_file(module, find)
-        located = self.model_copy(update={"factory_file": path and str(path)})
+        factory = user_code.locate(self.factory, find)
+        path = user_code.file_of(self.factory, find)
+        recorded = find(self.factory_file) if self.factory_file else None
+        # A recorded file is out of date once `factory` names another module.
+        if recorded and user_code.file_of(self.factory, user_code.among([recorded])):
+            path = recorded
+        located = self.model_copy(
+            update={
+                "factory": str(factory) if Path(self.factory).is_absolute() else self.factory,
+                "factory_file": path and str(path),
+                "kwargs": _with_moved_paths(self.kwargs, find),
+            }
+        )
         located.spec()
         return located
 
@@ -138,7 +155,7 @@ class CustomSettings(GameSettings):
 
         return Factory(self.factory, self.factory_file, json.dumps(self.kwargs))
 
-    def _surveyed(self) -> "Recipe | GameSettings":
+    def _surveyed(self) -> "Survey":
         from ermas_envs.external.survey import survey
 
         planner = None if self.planner is None else str(self.planner)
@@ -146,9 +163,27 @@ class CustomSettings(GameSettings):
             return survey(self._factory(), planner, self.episode_length)
 
     def _tasked(self) -> "Recipe | GameSettings":
-        found = self._surveyed()
+        found = self._surveyed().game
         with as_setting_error():
             return found if self.task == {} else tasks.with_task(found, self.task)
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)
+
+
+def _with_moved_paths(value: Any, find: user_code.Find) -> Any:
+    """Only absolute paths follow their files. A relative one is the environment's to interpret."""
+    if isinstance(value, dict):
+        return {key: _with_moved_paths(item, find) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_moved_paths(item, find) for item in value]
+    path = find(value) if isinstance(value, str) and Path(value).is_absolute() else None
+    return str(path) if path and path != Path(os.path.normpath(value)) else value
 
 
 @cache

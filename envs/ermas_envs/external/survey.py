@@ -5,19 +5,24 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from numbers import Integral
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ermas_envs import user_code
+from ermas_envs.errors import InputError
 from ermas_envs.external.dialects import Dialect
 from ermas_envs.external.episodes import Frame, Recipe, players_of
 from ermas_envs.external.factories import Factory
-from ermas_envs.external.faults import UnsupportedError, blaming, listed
+from ermas_envs.external.faults import UnsupportedError, listed
 from ermas_envs.external.generators import GlobalGenerators, sheltered
 from ermas_envs.external.seats import role_of
 from ermas_envs.external.stepping import EnvironmentList
 from ermas_envs.external.values import as_json
 from ermas_envs.protocol import Game, GameSettings, GameSpec
+from ermas_envs.user_files import files_opened
 
 USUAL_PLANNERS = ("p", "planner")
 LIMITS = ("max_cycles", "max_steps", "max_episode_steps", "max_time", "horizon")
@@ -28,13 +33,35 @@ LONGEST = 10**6
 BYTES_PER_ENV = 2**16
 
 
-@lru_cache(maxsize=256)
-def survey(factory: Factory, planner: str | None, length: int | None) -> Recipe | GameSettings:
+class Survey(NamedTuple):
+    game: Recipe | GameSettings
     """How to play the factory's environment, or the settings of its batched game."""
+    files: frozenset[Path]
+    """The user's files that it was seen to read."""
+    written: frozenset[Path]
+    """The files that it was seen to write, such as a log. They are no input."""
+
+
+_surveys: dict[tuple[Factory, str | None, int | None], tuple[int, Survey]] = {}
+
+
+def survey(factory: Factory, planner: str | None, length: int | None) -> Survey:
+    """Done once in a process, and again after an edit of a file that a user's code reads."""
+    key = (factory, planner, length)
+    if key not in _surveys or _surveys[key][0] != user_code.edits():
+        factory.function()
+        with files_opened(user_code.root_of(factory.reference)) as (read, written):
+            game = _game(factory, planner, length)
+        user_code.input_files(factory.reference, read)  # From now on, their edits are noticed.
+        _surveys[key] = user_code.edits(), Survey(game, frozenset(read), frozenset(written))
+    return _surveys[key][1]
+
+
+def _game(factory: Factory, planner: str | None, length: int | None) -> Recipe | GameSettings:
     built = factory.build()
     if isinstance(built, Game | GameSettings):
         return _batched(built.settings[0] if isinstance(built, Game) else built, planner, length)
-    with sheltered(), GlobalGenerators(), blaming("reading its players and spaces"):
+    with sheltered(), GlobalGenerators(), user_code.blamed("reading its players and spaces"):
         dialect = Dialect(built)
         names = _planner_last([str(name) for name in dialect.players], planner)
         *agents, own = players_of(dialect, names)
@@ -58,7 +85,7 @@ def try_task(recipe: Recipe) -> None:
     try:
         with _trial(recipe) as trial:
             _play_at_random(trial, recipe.spec, seed=0, steps=1)
-    except UnsupportedError as error:
+    except InputError as error:
         raise UnsupportedError(str(error), "task") from error
 
 
@@ -84,7 +111,7 @@ def _first_task(dialect: Dialect) -> str | None:
 def _batched(settings: GameSettings, planner: str | None, length: int | None) -> GameSettings:
     if planner not in (None, *USUAL_PLANNERS):
         raise UnsupportedError("a batched game has its own planner. Remove this key.", "planner")
-    with blaming("its spec"):
+    with user_code.blamed("its spec"):
         own = settings.spec().episode_length
     if length not in (None, own):
         problem = f"this batched game sets its own, {own}. Remove this key."

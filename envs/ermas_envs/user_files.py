@@ -1,0 +1,153 @@
+"""Which files a user's code depends on: the modules that it imports and the data that it opens."""
+
+import ast
+import os
+import sys
+import sysconfig
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from functools import cache, lru_cache
+from importlib.util import find_spec, resolve_name, source_from_cache
+from pathlib import Path
+from typing import Any
+
+OUR_PACKAGES = ("ermas", "ermas_envs", "ermas_rllib")
+_OUR_FOLDERS = [
+    Path(__file__).parent,
+    *(Path(__file__).parents[1] / name for name in OUR_PACKAGES),
+    Path(__file__).parents[1].with_name("ermas"),
+]
+_SYSTEM_FOLDERS = ("/dev", "/etc", "/proc", "/sys", "/usr", "/System")
+
+_opened: ContextVar[tuple[set[Path], set[Path]] | None] = ContextVar("opened", default=None)
+
+
+def is_library(path: Path) -> bool:
+    """Whether the file belongs to Python, to an installed package or to ermas."""
+    return (
+        not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+        or path.is_relative_to(sysconfig.get_path("stdlib"))
+        or any(map(path.is_relative_to, _OUR_FOLDERS))
+    )
+
+
+def is_reserved(package: str) -> bool:
+    """Whether a user's module must not take the place of this top-level one."""
+    return package in sys.stdlib_module_names or package in OUR_PACKAGES
+
+
+def file_names(module: str) -> list[str]:
+    """The relative paths at which a dotted module may lie, in Python's order of preference."""
+    stem = module.replace(".", "/")
+    return [f"{stem}/__init__.py", f"{stem}.py"]
+
+
+def file_in(folder: Path, module: str) -> Path | None:
+    return next(filter(os.path.isfile, (folder / name for name in file_names(module))), None)
+
+
+def import_root(module: str, file: Path) -> Path:
+    """The folder from which `file` is imported as `module`."""
+    depth = module.count(".") + (file.name == "__init__.py")
+    return file.parents[min(depth, len(file.parents) - 1)]
+
+
+def imported_modules(module: str, root: Path | None) -> dict[str, Path | None]:
+    """`module` and all that it imports, directly or not, each with its file if that is the user's.
+
+    This reads the source and runs nothing, so imports inside functions count too.
+    """
+    found: dict[str, Path | None] = {}
+    waiting = [module]
+    while waiting:
+        name = waiting.pop()
+        if not name or name in found:
+            continue
+        is_hidden = is_reserved(name.partition(".")[0]) and not (root and name == module)
+        file = found[name] = None if is_hidden else _own_file(name, root)
+        parent = name.rpartition(".")[0]
+        waiting.append(parent)
+        if file:
+            waiting += _imports(file.read_bytes(), name if file.name == "__init__.py" else parent)
+    return found
+
+
+def _own_file(module: str, root: Path | None) -> Path | None:
+    """Besides `root`, a user's modules may lie on PYTHONPATH or in an editable installation."""
+    if root and (file := file_in(root, module)):
+        return file
+    with suppress(ImportError, ValueError):
+        if spec := find_spec(module.partition(".")[0]):
+            for place in spec.submodule_search_locations or [spec.origin or ""]:
+                if (file := file_in(Path(place).absolute().parent, module)) and not is_library(
+                    file
+                ):
+                    return file
+    return None
+
+
+@lru_cache(maxsize=1024)
+def _imports(source: bytes, package: str) -> list[str]:
+    """Every name in the source that may be a module. Importing the file reports its faults."""
+    names = []
+    with suppress(SyntaxError, ValueError):
+        for node in ast.walk(ast.parse(source)):
+            match node:
+                case ast.Import():
+                    names += [alias.name for alias in node.names]
+                case ast.ImportFrom():
+                    with suppress(ImportError):
+                        base = resolve_name("." * node.level + (node.module or ""), package)
+                        names += [base, *(f"{base}.{alias.name}" for alias in node.names)]
+                case ast.Call(
+                    ast.Name("import_module" | "__import__") | ast.Attribute(attr="import_module"),
+                    [ast.Constant(str(name)), *_],
+                ) if not name.startswith("."):
+                    names.append(name)
+    return names
+
+
+@contextmanager
+def files_opened(root: Path | None) -> Iterator[tuple[set[Path], set[Path]]]:
+    """After the block, the sets hold the user's files that it only read, and all that it wrote.
+
+    `root` is the folder of the user's module. Files that compiled libraries open are not seen.
+    """
+    _listen()
+    read: set[Path] = set()
+    written: set[Path] = set()
+    token = _opened.set((read, written))
+    try:
+        yield read, written
+    finally:
+        _opened.reset(token)
+    read -= written | {path for path in read if not _is_input(path, root)}
+
+
+@cache
+def _listen() -> None:
+    """Python cannot remove an audit hook, so one is added on first use, and idles in between."""
+    sys.addaudithook(_note_open)
+
+
+def _note_open(event: str, arguments: tuple[Any, ...]) -> None:
+    if event != "open" or (opened := _opened.get()) is None or isinstance(arguments[0], int):
+        return
+    name = os.fsdecode(arguments[0])
+    with suppress(ValueError):
+        name = source_from_cache(name) if name.endswith(".pyc") else name
+    read, written = opened
+    writes = arguments[2] & (os.O_WRONLY | os.O_RDWR)
+    (written if writes else read).add(Path(os.path.abspath(name)))  # noqa: PTH100
+
+
+def _is_input(path: Path, root: Path | None) -> bool:
+    """Away from the user's module, libraries also read their own code, caches and settings."""
+    if is_library(path) or not os.path.isfile(path):  # noqa: PTH113
+        return False
+    return bool(root and path.is_relative_to(root)) or not (
+        path.suffix == ".py"
+        or any(part.startswith(".") or part.endswith("-info") for part in path.parts)
+        or any(map(path.is_relative_to, _SYSTEM_FOLDERS))
+    )

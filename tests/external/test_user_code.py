@@ -1,0 +1,86 @@
+"""Loading a user's `module:name`, and knowing which files lie behind it."""
+
+import sys
+
+import pytest
+
+from ermas_envs import user_code
+from ermas_envs.errors import InputError
+from ermas_envs.protocol import Section
+from ermas_envs.user_code import UserCode
+
+
+@pytest.fixture(autouse=True)
+def own_path(monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+
+def project(folder, **files):
+    for name, text in files.items():
+        path = folder / f"{name.replace('_in_', '/')}.py"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    return user_code.within(folder)
+
+
+class Inner(Section):
+    code: UserCode
+    label: str = "kit.rule:value"
+
+
+class Outer(Section):
+    parts: dict[str, Inner]
+
+
+def test_a_field_at_any_depth_is_located_and_other_text_is_not(tmp_path):
+    find = project(tmp_path, kit_in_rule="from kit.base import value", kit_in_base="value = 7")
+    outer = Outer(parts={"a": {"code": "kit.rule:value"}, "b": {"code": "math:pi"}})
+    located = user_code.with_located_code(outer, find)
+    assert located.model_dump(mode="json")["parts"] == {
+        "a": {"code": f"{tmp_path}/kit.rule:value", "label": "kit.rule:value"},
+        "b": {"code": "math:pi", "label": "kit.rule:value"},
+    }
+    assert user_code.load(located.parts["a"].code) == 7
+    assert user_code.with_located_code(located, find) == located
+
+
+def test_lazy_imports_and_data_read_on_import_are_inputs(tmp_path):
+    (tmp_path / "table.csv").write_text("3")
+    main = (
+        "import importlib, numpy, pathlib\n"
+        "size = (pathlib.Path(__file__).parent / 'table.csv').read_text()\n"
+        "(pathlib.Path(__file__).parent / 'log.txt').write_text('hello')\n"
+        "def later():\n    import late\n    importlib.import_module('later')\n"
+    )
+    find = project(tmp_path, eager=main, late="import latest", later="", latest="", unused="")
+    files = user_code.input_files(user_code.locate("eager:later", find))
+    assert list(files) == ["eager.py", "late.py", "later.py", "latest.py", "table.csv"]
+
+
+def test_an_edit_takes_effect_when_the_code_is_next_located(tmp_path):
+    find = project(tmp_path, front="from behind import value", behind="value = 1")
+    reference = user_code.locate("front:value", find)
+    assert user_code.load(reference) == 1
+    project(tmp_path, behind="value = 22")
+    assert user_code.load(reference) == 1
+    assert user_code.load(user_code.locate("front:value", find)) == 22
+
+
+def test_two_projects_keep_their_own_neighbours(tmp_path):
+    lazy = "def value():\n    import shared_name\n    return shared_name.value"
+    finds = [project(tmp_path / f"{k}", twin=lazy, shared_name=f"value = {k}") for k in (1, 2)]
+    references = [user_code.locate("twin:value", find) for find in finds]
+    assert [user_code.load(each)() for each in references * 2] == [1, 2, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("x = 1\ndef f(:\n", r"SyntaxError at .*faulty.py:2"),
+        ("import json\n\njson.loads('{')\n", r"JSONDecodeError at .*faulty.py:3"),
+        ("def rule(): pass\n", "has no function or class rules. Did you mean rule"),
+    ],
+)
+def test_a_fault_is_reported_with_the_users_own_file_and_line(tmp_path, source, message):
+    with pytest.raises(InputError, match=message):
+        user_code.load(user_code.locate("faulty:rules", project(tmp_path, faulty=source)))
