@@ -1,101 +1,110 @@
-"""The exact audit of planners, with the teams that learned against them as candidates."""
+"""What a figure asks of the audit, and the rows of `audit.csv` that it gets back."""
 
-import json
-from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple, get_args
 
+from ermas.auditing.adversaries import TEAM_BUDGETS
+from ermas.auditing.planner import audit_planner
+from ermas.auditing.request import Request
+from ermas.auditing.subjects import Subject
 from ermas.config import Config
-from ermas.evaluation.intervals import BySeed, differences
-from ermas.evaluation.measuring import FIGURES_FILE, policies_of, strategies_of
-from ermas.evaluation.results import Row, distinct, where, write_results
-from ermas.evaluation.tables import BASELINE, Table, mean_text
-from ermas.evaluation.trials import digest, safe_name
-from ermas.exact.markov_audit import SIZE_LIMIT, audit_markov, fits_exactly
+from ermas.config.tree import leaves
+from ermas.evaluation.results import Row, write_results
+from ermas.evaluation.trials import safe_name
+from ermas.exact.markov_audit import fits_exactly
+from ermas.exact.recipes import Effort
+from ermas.figures.cost import Work
 from ermas.figures.preset import Audit
 from ermas.figures.workspace import Workspace
-from ermas.runs.files import write_json
-from ermas.training.jobs import Job
+from ermas.planners import Planner
+from ermas.training.jobs import RunFailedError
 from ermas_envs.errors import InputError
 
-AUDIT_FILE, AUDIT_PLOT, AUDITS = "audit.csv", "audit.png", "audits"
+AUDITS_FOLDER, AUDIT_FILE, TEAMS_FILE = "audits", "audit.csv", "audit_teams.csv"
 
 
-@dataclass(frozen=True)
-class Subject:
-    """One planner, by the runs in which it was frozen."""
+class Audited(NamedTuple):
+    """A planner, and the runs in which agents learned against it."""
 
-    method: str
-    seed: int
-    runs: Sequence[Job]
+    planner: Planner
+    teams: list[Path]
 
 
-def check_audit(nominal: Config) -> None:
-    if not fits_exactly(nominal.env):
-        raise InputError(
-            f"audit: this game is too large for an exact audit. The limits are {SIZE_LIMIT}. "
-            "Set audit.shares to []."
+class FigureAudit:
+    """The audit of a figure's planners. `nominal` gives the game and how its agents learn."""
+
+    def __init__(self, settings: Audit, nominal: Config):
+        changes = dict(leaves(settings.adversaries))
+        try:
+            self.config = nominal.updated(changes)
+        except InputError as error:
+            raise InputError(f"audit.adversaries: {error}") from error
+        length = nominal.env.spec().episode_length
+        self.epsilons = sorted({round(share * length, 9) for share in settings.shares})
+        self.request = Request(
+            self.epsilons,
+            _effort(settings),
+            episodes=changes.get("general.episodes"),
+            probe_iterations=settings.probe_iterations,
+            keep_witnesses=False,
         )
 
+    def work(self, method: str) -> list[Work]:
+        """For one planner. An estimated audit trains a selfish team, and a team for each ε."""
+        if fits_exactly(self.config.env):
+            return [Work("audit", method, self.config, self.request.effort)]
+        adversaries = Work("audit", method, self.config.updated({"ermas.use_ermas": True}))
+        return [Work("audit", method, self.config), *[adversaries] * len(self.epsilons)]
 
-def run_audits(
-    subjects: Sequence[Subject], nominal: Config, audit: Audit, workspace: Workspace
-) -> list[Row]:
-    """Writes `audit.csv`. Without subjects, it removes what an earlier preset left."""
-    length, rows = nominal.env.spec().episode_length, []
-    epsilons = [round(share * length, 9) for share in audit.shares]
-    label = f"{workspace.figure} audit"
-    for (subject,) in workspace.batches.showing([[s] for s in subjects], label, "planners"):
-        curve = _curve(subject, nominal, epsilons, audit, workspace)
-        rows += [{"method": subject.method, "seed": subject.seed, **point} for point in curve]
-    if rows:
-        return write_results(workspace.folder / AUDIT_FILE, rows, first=())
-    for name in (AUDIT_FILE, AUDIT_PLOT):
-        (workspace.folder / name).unlink(missing_ok=True)
-    return []
-
-
-def _curve(
-    subject: Subject, nominal: Config, epsilons: list[float], audit: Audit, workspace: Workspace
-) -> list[Row]:
-    runs = [job for job in subject.runs if (job.path / FIGURES_FILE).exists()]
-    identity = digest([job.path.name for job in runs], epsilons, audit.effort)
-    name = f"{safe_name(subject.method)}-seed={subject.seed}-{identity}.json"
-    path = workspace.folder / AUDITS / name
-    with suppress(OSError, ValueError):
-        return list(json.loads(path.read_bytes()))
-    if not runs:
-        return []
-    policies = [policies_of(job) for job in runs]
-    teams = [team for _, own in policies for team in own]
-    game = strategies_of(nominal.env).game
-    points = audit_markov(game, policies[0][0], epsilons, teams, effort=audit.effort)
-    curve = [
-        point.summary() | {"without_threats": (point.without_threats or point).worst_case}
-        for point in points
-    ]
-    write_json(path, curve)
-    return curve
+    def run(
+        self, planners: Mapping[tuple[str, int], Audited], workspace: Workspace
+    ) -> tuple[list[Row], list[str]]:
+        """The rows of `audit.csv` and the audit's notes. `planners` are by method and seed."""
+        options, batches = (
+            replace(workspace.options, progress=False, plots=False),
+            workspace.batches,
+        )
+        points, teams, notes = [], [], []
+        one_by_one, label = [[key] for key in planners], f"{workspace.figure} audit"
+        for ((method, seed),) in batches.showing(one_by_one, label, "planners"):
+            planner, runs = planners[method, seed]
+            subject = Subject(method, planner, self.config, runs)
+            folder = workspace.folder / AUDITS_FOLDER / f"{safe_name(method)}-seed={seed}"
+            try:
+                result = audit_planner(subject, replace(self.request, seed=seed), options, folder)
+            except RunFailedError as error:
+                batches.errors.append(f"{folder}: {error}")
+                continue
+            points += [_row(method, seed, point) for point in result.curve]
+            teams += [_row(method, seed, team) for team in result.teams]
+            notes += [f"Audit: {note}" for note in result.notes]
+            batches.errors += result.errors
+        for name in (AUDIT_FILE, TEAMS_FILE, "audit.png", "audit.pdf"):
+            (workspace.folder / name).unlink(missing_ok=True)  # An earlier preset may have left it.
+        if teams:
+            write_results(workspace.folder / TEAMS_FILE, teams, first=())
+        if points:
+            points = write_results(workspace.folder / AUDIT_FILE, points, first=())
+        return points, list(dict.fromkeys(notes))
 
 
-def ends(rows: Sequence[Row], column: str) -> BySeed:
-    return {row["seed"]: row[column] for row in rows if row[column] is not None}
+def _effort(settings: Audit) -> Effort:
+    """The least effort, from the preset's upwards, that checks a team on enough episodes."""
+    efforts: tuple[Effort, ...] = get_args(Effort)
+    wanted = max(settings.check_episodes or 0, TEAM_BUDGETS[settings.effort].check_episodes)
+    return next((e for e in efforts if TEAM_BUDGETS[e].check_episodes >= wanted), efforts[-1])
 
 
-def audit_table(rows: Sequence[Row]) -> Table:
-    """A planner is proven better when its bound lies above the other's witness."""
-    compared = BASELINE in distinct(rows, "method")
-    body = []
-    for epsilon in distinct(rows, "epsilon"):
-        baseline = ends(where(rows, method=BASELINE, epsilon=epsilon), "worst_case")
-        for method in distinct(rows, "method"):
-            own = where(rows, method=method, epsilon=epsilon)
-            bounds, witnesses = ends(own, "lower_bound"), ends(own, "worst_case")
-            line = [method, f"{epsilon:g}", mean_text(bounds), mean_text(witnesses)]
-            line += [mean_text(ends(own, "without_threats")), str(len(own))]
-            gaps = differences(bounds, baseline).values()
-            proven = f"{sum(gap > 0 for gap in gaps)} of {len(gaps)}"
-            body.append(line + ["" if method == BASELINE else proven] * compared)
-    header = ["method", "ε", "bound", "witness", "witness without threats", "planners"]
-    title = "Audit: each planner's worst case is proven to lie in [bound, witness]. Mean ± 95%"
-    return Table(title, header + [f"proven better than {BASELINE}"] * compared, body)
+def _row(method: str, seed: int, values: Row) -> Row:
+    """Each interval becomes two columns. What only concerns `ermas audit` is left out."""
+    row: Row = {"method": method, "seed": seed}
+    for key, value in values.items():
+        if key.endswith("interval"):
+            row[f"{key}_low"], row[f"{key}_high"] = value
+        elif key not in ("reason", "witness", "run"):
+            row[key] = value
+    if row.get("kind") in ("exact", "bound"):
+        row.setdefault("without_threats", row["worst_case"])
+    return row

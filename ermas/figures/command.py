@@ -2,7 +2,7 @@
 
 import json
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -15,11 +15,10 @@ from ermas.config.writing import dump_values
 from ermas.evaluation.tables import Table
 from ermas.figures.comparison import Comparison
 from ermas.figures.curves import Curves
-from ermas.figures.method import duration, write_method
-from ermas.figures.outline import Figure, Work
-from ermas.figures.preset import ComparisonPreset, CurvesPreset, Preset, load_preset
-from ermas.figures.taxes.figure import Taxes
-from ermas.figures.taxes.preset import TaxPreset
+from ermas.figures.method import write_method
+from ermas.figures.preset import load_preset
+from ermas.figures.tables import work_table
+from ermas.figures.taxes import TaxComparison
 from ermas.figures.workspace import Workspace
 from ermas.runs.files import locked_directory, plain, write_atomically
 from ermas.training.command import Changes
@@ -30,12 +29,13 @@ from ermas_envs.errors import InputError
 
 ALL = "all"
 PRESET_FILE = "preset.yaml"
-KINDS: dict[str, tuple[type[Preset], Callable[[Any], Figure]]] = {
-    "comparison": (ComparisonPreset, Comparison),
-    "curves": (CurvesPreset, Curves),
-    "taxes": (TaxPreset, Taxes),
+
+Figure = Comparison | Curves
+FIGURE_OF_KIND: dict[str, Callable[[Any], Figure]] = {
+    "comparison": Comparison,
+    "curves": Curves,
+    "taxes": TaxComparison,
 }
-"""Each `kind` of preset: its schema, and what makes its figure."""
 
 
 @dataclass(frozen=True)
@@ -62,42 +62,42 @@ def reproduce(
 
     `figure` may also be a preset's file. `overrides` change keys of the preset.
     """
-    run_dir, loaded = Path(run_dir).expanduser(), _load(figure, budget, overrides)
+    run_dir, loaded = Path(run_dir).expanduser(), load_figures(figure, budget, overrides)
     with placed(Options(use_wandb=use_wandb, progress=progress), device, ray) as options:
         planned = []
-        for name, (preset, maker) in loaded.items():
+        for name, maker in loaded.items():
             folder, given = (
                 (run_dir / name, name) if figure == ALL else (run_dir, Path(figure).name)
             )
             command = _command(given, budget, overrides, device)
             grouped = replace(options, group=f"{name}-{budget}")
-            workspace = Workspace(folder, name, budget, grouped, command)
+            planned.append((maker, Workspace(folder, name, budget, grouped, command)))
             for config, method in {work.config: work.method for work in maker.work()}.items():
                 check_any_job(Job(config, folder / "unused", _place(name, method)), options)
-            planned.append((preset, maker, workspace))
-        return [_make(*each) for each in planned]
+        return [_make(maker, workspace) for maker, workspace in planned]
 
 
-def _make(preset: Preset, maker: Figure, workspace: Workspace) -> FigureResult:
+def _make(figure: Figure, workspace: Workspace) -> FigureResult:
+    preset = figure.preset
     with locked_directory(workspace.folder):
         workspace.save()
-        findings = maker.make(workspace)
+        findings = figure.make(workspace)
         values = respell(preset.model_dump(mode="json")) | {"budgets": {workspace.budget: {}}}
         write_atomically(workspace.folder / PRESET_FILE, dump_values(values))
-        write_method(workspace, preset, workspace.command, findings, workspace.options.device)
+        write_method(workspace, preset, findings)
         workspace.save()
-    return FigureResult(
-        workspace.folder, findings.headline, workspace.batches.errors, preset.caveats
-    )
+    errors = workspace.batches.errors
+    return FigureResult(workspace.folder, findings.headline, errors, preset.caveats)
 
 
 def list_work(figure: str, budget: str, overrides: Changes = ()) -> list[Table]:
     """A table of runs and rough times for each figure."""
-    loaded = _load(figure, budget, overrides)
-    return [_work_table(f"{name}, {budget}", maker.work()) for name, (_, maker) in loaded.items()]
+    loaded = load_figures(figure, budget, overrides)
+    return [work_table(f"{name}, {budget}", each.work()) for name, each in loaded.items()]
 
 
-def _load(figure: str, budget: str, overrides: Changes) -> dict[str, tuple[Preset, Figure]]:
+def load_figures(figure: str, budget: str, overrides: Changes = ()) -> dict[str, Figure]:
+    """The figures that a name, `all` or a preset's file stands for. Nothing is written."""
     paths = figure_presets()
     if figure in paths:
         paths = {figure: paths[figure]}
@@ -107,11 +107,9 @@ def _load(figure: str, budget: str, overrides: Changes) -> dict[str, tuple[Prese
         raise InputError(f"{figure}: no such figure. Choose from {', '.join([*paths, ALL])}.")
     loaded = {}
     for name, path in paths.items():
-        preset = load_preset(
-            path, budget, overrides, {k: schema for k, (schema, _) in KINDS.items()}
-        )
+        preset = load_preset(path, budget, overrides)
         try:
-            loaded[name] = preset, KINDS[preset.kind][1](preset)
+            loaded[name] = FIGURE_OF_KIND[preset.kind](preset)
         except InputError as error:
             raise InputError(f"{path}: {error}") from error
     return loaded
@@ -119,24 +117,6 @@ def _load(figure: str, budget: str, overrides: Changes) -> dict[str, tuple[Prese
 
 def _place(figure: str, method: str) -> Callable[[str], str]:
     return lambda _: f"{figure}, {method}"
-
-
-def _work_table(title: str, work: Sequence[Work]) -> Table:
-    stages = list(dict.fromkeys(each.stage for each in work))
-    groups: dict[tuple[str, str], list[Work]] = {}
-    for each in sorted(work, key=lambda each: stages.index(each.stage)):
-        groups.setdefault((each.stage, each.method), []).append(each)
-    rows = [
-        [
-            *names,
-            f"{sum(each.count for each in own):,}",
-            f"{sum(each.count * each.steps for each in own):,}",
-            duration(sum(each.seconds for each in own)),
-        ]
-        for names, own in (groups | {("total", ""): list(work)}).items()
-    ]
-    header = ["stage", "method", "runs", "steps, probes aside", "time"]
-    return Table(f"{title}. Times are rough estimates for 2 cores.", header, rows, labels=2)
 
 
 def _command(figure: str, budget: str, overrides: Changes, device: str) -> str:

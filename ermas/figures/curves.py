@@ -1,121 +1,121 @@
 """Figures that follow adversaries of several settings as they learn against one frozen planner."""
 
 import math
-import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from statistics import fmean
 
 import torch
 
-from ermas.config import Config
 from ermas.evaluation.conditions import NOMINAL
-from ermas.evaluation.intervals import estimate
-from ermas.evaluation.measuring import exact_regrets, final_figures, regret_at
-from ermas.evaluation.results import RESULTS_FILE, Row, distinct, where, write_results
-from ermas.evaluation.tables import Table
-from ermas.evaluation.trials import FrozenCopy, frozen_copy
-from ermas.figures import audits, curves_plots
-from ermas.figures.candidates import Candidate, base_config, candidates_of
-from ermas.figures.method import cost_table, span
-from ermas.figures.outline import Findings, Work, planner_steps
+from ermas.evaluation.measuring import exact_regrets, regret_at
+from ermas.evaluation.nominal import nominal_config
+from ermas.evaluation.results import RESULTS_FILE, Row, write_results
+from ermas.evaluation.trials import frozen_copy, starting_from
+from ermas.figures import plots, tables
+from ermas.figures.audits import Audited, FigureAudit
+from ermas.figures.cost import EXACT_REGRET, Work, planner_steps
+from ermas.figures.method import Findings, span
+from ermas.figures.plan import Run, candidates_by_method, single_config
 from ermas.figures.preset import CurvesPreset
 from ermas.figures.workspace import Workspace
 from ermas.models.blueprint import Blueprint
+from ermas.planners import StoredPlanner
 from ermas.runs.checkpoints import Weights
 from ermas.runs.directory import RunDirectory
 from ermas.runs.formats import read_record
 from ermas.runs.metrics import per_agent
 from ermas.runs.store import CHECKPOINTS, step_folders
-from ermas.training.command import RunFailedError
 from ermas.training.jobs import Job
 from ermas_envs.errors import InputError
 
-CURVES_FILE = "curves.csv"
+CURVES_FILE, FROZEN_PLANNER = "curves.csv", "frozen planner"
 MOST_POINTS = 50
 OVER_AGENTS: dict[str, tuple[str, Callable[[list[float]], float]]] = {
     "max_probe_regret": ("regret", max),
-    "mean_lambda": ("lambda", statistics.fmean),
+    "mean_lambda": ("lambda", fmean),
 }
 """Each column of the curves, the metric behind it, and how the agents' values combine."""
+FINAL_COLUMNS = {
+    "planner's return": "planner_return",
+    "regret (exact)": "max_regret",
+    "λ": "mean_lambda",
+}
 
 
 class Curves:
     def __init__(self, preset: CurvesPreset):
-        self.preset, self.nominal = preset, base_config(preset)
-        self.candidates = [each for own in candidates_of(preset).values() for each in own]
+        self.preset, self.nominal = preset, single_config(preset.config, "config")
+        self.candidates = [each for own in candidates_by_method(preset).values() for each in own]
         if any(each.config.general.train_planner for each in self.candidates):
             raise InputError("config: this kind of figure needs general.train_planner: false.")
-        self._regret_seeds = min(preset.regret_seeds, preset.seeds)
-        if preset.audit.shares:
-            audits.check_audit(self.nominal)
+        self.regret_seeds = preset.seed_range[: preset.regret_seeds]
+        self.audit = FigureAudit(preset.audit, nominal_config(self.nominal))
 
     def work(self) -> list[Work]:
-        work = [Work("train", c.method, self.preset.seeds, c.config) for c in self.candidates]
-        regrets = self.preset.seeds + self._regret_seeds * len(_kept_steps(self.nominal))
-        work += [
-            Work("exact regret", c.method, regrets, c.config, "regret") for c in self.candidates
-        ]
-        audit = Work("audit", "frozen planner", 1, self.nominal, self.preset.audit.effort)
-        return work + [audit] * bool(self.preset.audit.shares)
+        checkpoints = planner_steps(self.nominal) // self.nominal.general.ckpt_frequency_steps
+        regrets, work = self.preset.seeds + len(self.regret_seeds) * checkpoints, []
+        for each in self.candidates:
+            work += [Work("train", each.method, each.config)] * self.preset.seeds
+            work += [Work("exact regret", each.method, each.config, EXACT_REGRET)] * regrets
+        return work + (self.audit.work(FROZEN_PLANNER) if self.audit.epsilons else [])
 
     def make(self, workspace: Workspace) -> Findings:
-        preset, folder, planner = self.preset, workspace.folder, self._planner(workspace)
-        runs = [(each, seed) for each in self.candidates for seed in preset.seed_range]
-        jobs = [candidate.job(folder, seed, planner) for candidate, seed in runs]
+        jobs = self._train(workspace)
         batches, label = workspace.batches, workspace.figure
-        figures = final_figures(jobs, batches, f"{label} train")
-        regrets = exact_regrets(jobs, batches, label)
+        regrets = exact_regrets(list(jobs.values()), batches, label)
         rows, curves = [], []
-        finished = [[run] for run in zip(runs, jobs, figures, strict=True)]
-        for (((candidate, seed), job, final),) in batches.showing(finished, label, "curves"):
-            if final:
-                exact = job.path in regrets and seed in preset.seed_range[: self._regret_seeds]
-                labels, points = _labels(candidate, seed), list(_points(job, exact))
-                last = {"mean_lambda": points[-1].get("mean_lambda")} | regrets.get(job.path, {})
-                rows.append(labels | final | last)
-                curves += [labels | point for point in points]
-        if not rows:
-            raise RunFailedError(f"Every run failed. The first: {workspace.batches.errors[0]}")
-        rows = write_results(folder / RESULTS_FILE, rows)
-        curves = write_results(folder / CURVES_FILE, curves)
-        curves_plots.plot_curves(curves, preset.title, workspace)
+        for ((run, job),) in batches.showing([[each] for each in jobs.items()], label, "curves"):
+            points = list(_points(job, job.path in regrets and run.seed in self.regret_seeds))
+            last = {"mean_lambda": points[-1].get("mean_lambda")} | regrets.get(job.path, {})
+            rows.append(_labels(run) | workspace.finished[run].metrics | last)
+            curves += [_labels(run) | point for point in points]
+        rows = write_results(workspace.folder / RESULTS_FILE, rows)
+        curves = write_results(workspace.folder / CURVES_FILE, curves)
+        plots.plot_curves(curves, self.preset.title, workspace)
+        headline = [tables.column_means("After training", rows, FINAL_COLUMNS)]
 
-        subjects = [audits.Subject("frozen planner", preset.planner_seed, jobs)]
-        subjects *= bool(preset.audit.shares)
-        audit = audits.run_audits(subjects, self.nominal, preset.audit, workspace)
-        curves_plots.plot_outcomes(rows, audit, preset.title, workspace)
-        headline = [_final_table(rows), *([audits.audit_table(audit)] if audit else [])]
-        return Findings(headline, [cost_table(self.candidates)], self._procedure())
+        teams = [job.path for job in jobs.values()]
+        planner = Audited(StoredPlanner(teams[0]), teams)
+        planners = {(FROZEN_PLANNER, self.preset.planner_seed): planner}
+        audit, notes = self.audit.run(planners if self.audit.epsilons else {}, workspace)
+        if audit:
+            plots.plot_outcomes(rows, audit, self.preset.title, workspace)
+            headline.append(tables.audit_table(audit))
+        return Findings(headline, [tables.cost_table(self.candidates)], self._procedure() + notes)
 
-    def _planner(self, workspace: Workspace) -> FrozenCopy:
+    def _train(self, workspace: Workspace) -> dict[Run, Job]:
+        """Freeze a planner at random weights, and train every candidate against it."""
         model = Blueprint.of(self.nominal, "planner").build()
         flat = torch.from_numpy(model.initial_weights(self.preset.planner_seed))[None]
         tensors = {name: tensor.numpy() for name, tensor in model.named(flat).items()}
         weights = Weights(tensors, {"teams": 1, "every_step": False})
-        copy = frozen_copy(workspace.folder, weights, self.nominal)
-        copy.write()
-        return copy
+        planner = frozen_copy(workspace.folder, weights, self.nominal)
+        planner.write()
+        candidates = [
+            replace(each, config=starting_from(each.config, planner=planner.path))
+            for each in self.candidates
+        ]
+        runs = [Run(each, seed) for each in candidates for seed in self.preset.seed_range]
+        workspace.train(runs, "train")
+        return {run: finished.job for run, finished in workspace.finished.items()}
 
     def _procedure(self) -> list[str]:
         return [
             f"One planner, frozen at random weights from seed {self.preset.planner_seed}, faces "
             f"adversaries of every setting with seeds {span(self.preset.seed_range)}.",
             "The curves show returns in training episodes, and the probes' estimates at the start "
-            f"of each outer iteration. Exact regret is for the first {self._regret_seeds} seeds, "
-            f"every {self.nominal.general.ckpt_frequency_steps:,} steps.",
+            f"of each outer iteration. Exact regret is for the first {len(self.regret_seeds)} "
+            f"seeds, every {self.nominal.general.ckpt_frequency_steps:,} steps.",
             "The table shows fresh episodes and every seed's exact regret after training.",
             "Regret is the largest over agents, and λ is their mean.",
         ]
 
 
-def _labels(candidate: Candidate, seed: int) -> Row:
-    name = f"{candidate.method} {candidate.setting}".strip()
-    labels = {"method": name, "condition": NOMINAL, "seed": seed}
-    return labels | {"family": candidate.method, "setting": candidate.setting}
-
-
-def _kept_steps(config: Config) -> range:
-    interval = config.general.ckpt_frequency_steps
-    return range(interval, planner_steps(config) + 1, interval)
+def _labels(run: Run) -> Row:
+    family, setting = run.candidate.method, run.candidate.setting
+    labels = {"method": f"{family} {setting}".strip(), "condition": NOMINAL, "seed": run.seed}
+    return labels | {"family": family, "setting": setting}
 
 
 def _points(job: Job, with_regret: bool) -> Iterator[Row]:
@@ -134,18 +134,3 @@ def _points(job: Job, with_regret: bool) -> Iterator[Row]:
         if with_regret and steps in kept:
             point |= regret_at(job, kept[steps], job.path / f"regret-{steps}.json")
         yield point
-
-
-def _final_table(rows: Sequence[Row]) -> Table:
-    columns = {"planner_return": "planner's return", "max_regret": "regret (exact)"}
-    columns["mean_lambda"] = "λ"
-
-    def cell(method: str, column: str) -> str:
-        values = [row[column] for row in where(rows, method=method) if row.get(column) is not None]
-        return estimate(values).text() if values else "-"
-
-    body = [
-        [name, *(cell(name, column) for column in columns)] for name in distinct(rows, "method")
-    ]
-    title = "After training: mean over seeds ± 95% t-interval"
-    return Table(title, ["adversaries", *columns.values()], body)

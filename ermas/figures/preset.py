@@ -1,6 +1,5 @@
-"""The files in `yamls/figures/`: what a figure trains, chooses, tests and audits."""
+"""The files in `yamls/figures/`, which say what a figure trains, validates, tests and audits."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -8,6 +7,7 @@ from pydantic import Field, ValidationError, model_validator
 
 from ermas.config.messages import explain
 from ermas.config.overrides import Overrides, apply_overrides
+from ermas.config.policy import Count, NonNegative
 from ermas.config.reading import read_file
 from ermas.config.spelling import for_validation, respell
 from ermas.config.tree import merge
@@ -18,13 +18,13 @@ BUDGETS = ("quick", "standard", "paper")
 
 Sections = dict[str, Any]
 """Part of a training config."""
+Conditions = dict[str, tuple[float, ...]]
+"""Keys and their values, as for `--against`. An empty list leaves a key out."""
 Index = Annotated[int, Field(ge=0, lt=2**31)]
-Few = Annotated[int, Field(ge=1, le=1000)]
-Values = dict[str, tuple[float, ...]]
-"""Conditions: each key, and its values."""
+SmallCount = Annotated[int, Field(ge=1, le=1000)]
 
 
-def assignments(conditions: Values) -> list[str]:
+def condition_names(conditions: Conditions) -> list[str]:
     return [f"{key}={value:.12g}" for key, values in conditions.items() for value in values]
 
 
@@ -37,70 +37,79 @@ class Family(Section):
 
 class Method(Family):
     main: bool = False
-    """Whether it is also compared on the further tables, and against shared-policy agents."""
+    """Whether it is also tested on the further tables, and against shared-policy agents."""
     oracle: bool = False
-    """Whether it knows the test conditions, and so does not compete."""
+    """Whether it trains on a test condition, and so does not compete."""
     per_condition: bool = False
-    """Train a planner under each test condition, and test it only there."""
+    """Train one planner under each test condition, and test it only there."""
+    oracle_for: Conditions | None = None
+    """Like `oracle` with `per_condition`, but only for these test conditions."""
+
+    @property
+    def is_oracle(self) -> bool:
+        return self.oracle or self.oracle_for is not None
 
 
-class SeedRange(Section):
-    seeds: Few
+class Seeds(Section):
+    seeds: SmallCount
     first_seed: Index = 0
+    regret_seeds: Index = 0
+    """On how many of the seeds exact regret is computed: on the first table, or over training."""
 
     @property
     def seed_range(self) -> range:
         return range(self.first_seed, self.first_seed + self.seeds)
 
 
-class Seeds(SeedRange):
-    regret_seeds: Index = 0
-    """On how many of the seeds exact regret is computed: on the first table, or over training."""
+class Split(Seeds):
+    """The seeds, conditions and payoff tables of the validation or of the test."""
 
-
-class Conditions(SeedRange):
-    conditions: Values
-    """As for `--against`. An empty list leaves a key out."""
-
-    @property
-    def against(self) -> list[str]:
-        return assignments(self.conditions)
-
-
-class Cells(Conditions, Seeds):
-    tables: tuple[Index, ...] = Field(min_length=1)
-    """Values of `env.seed`."""
+    conditions: Conditions
+    tables: tuple[Index, ...] = ()
+    """Values of `env.seed`. With none, the game is played as `config` gives it."""
 
 
 class Audit(Section):
-    shares: tuple[float, ...] = (0, 0.05, 0.2)
-    """Each ε, as a share of the episode length. Empty is no audit."""
+    shares: tuple[NonNegative, ...] = (0, 0.05, 0.2)
+    """Each ε, as a share of the episode length. With none, there is no audit."""
     effort: Literal["quick", "standard", "thorough"] = "quick"
+    adversaries: Sections = {}  # noqa: RUF012
+    """For an estimated audit: its teams' budget and outer loop, laid over the test's config."""
+    probe_iterations: Count | None = None
+    """For an estimated audit: how long its probes train. By default `effort` decides."""
+    check_episodes: int | None = Field(default=None, ge=2)
+    """For an estimated audit: raises `effort` until a team is checked on so many episodes."""
 
 
-class PlannerAudit(Audit):
+class ComparisonAudit(Audit):
     methods: tuple[str, ...] = ()
-    seeds: Few = 1
-    """How many of each method's planners, on the first table."""
+    seeds: SmallCount = 1
+    """How many of each method's planners are audited, on the first table."""
+
+
+class Shipped(Section):
+    methods: tuple[str, ...] = ()
+    seeds: SmallCount = 1000
+    """At most so many of the test's seeds."""
 
 
 class Preset(Section):
-    """What every kind of figure has. The file's `budgets` each lay changes over the rest."""
+    """What every kind of figure has. Each of the file's `budgets` lays changes over the rest."""
 
     kind: str
     title: str
     caveats: tuple[str, ...] = ()
     """What a reader must know to read the figure. They are printed, and open `method.md`."""
     config: Sections
-    """The game, and the training budget of every method."""
-    methods: Mapping[str, Family]
+    """The game, and the training settings that all methods share."""
+    methods: dict[str, Method] = Field(min_length=1)
     only: tuple[str, ...] | None = None
     """The methods to run. Null is all."""
-    most_candidates: Few | None = None
+    most_candidates: SmallCount | None = None
     """Take only the first so many of each method's candidates."""
 
     @property
-    def chosen(self) -> dict[str, Family]:
+    def selected(self) -> dict[str, Method]:
         return {n: m for n, m in self.methods.items() if self.only is None or n in self.only}
 
     def _require_methods(self, key: tuple[str, ...], names: tuple[str, ...]) -> None:
@@ -111,56 +120,118 @@ class Preset(Section):
     @model_validator(mode="after")
     def _only_names_methods(self) -> Self:
         self._require_methods(("only",), self.only or ())
-        if not self.chosen:
+        if not self.selected:
             raise SettingError("only", "must name a method. Use null for all.")
         return self
 
 
+class CurvesPreset(Preset, Seeds):
+    """Adversaries against one frozen planner. Every candidate is a curve, and none is chosen."""
+
+    planner_seed: Index = 0
+    """The seed of the frozen planner's random weights."""
+    audit: Audit = Audit()
+
+
 class ComparisonPreset(Preset):
-    methods: dict[str, Method] = Field(min_length=1)
+    """Each method's best candidate on validation is trained, and tested against fresh agents."""
+
     test_agents: Sections = {}  # noqa: RUF012
     """The test agents' budget and learner, where they differ from `config`."""
-    validation: Cells
-    test: Cells
+    validation: Split
+    test: Split
     """Every method plays the first table, and the main ones play all."""
     shared_agents: bool = False
     """Also test the main methods against agents that share one policy, on the first table."""
-    worst_cases: dict[str, tuple[str, ...]] = Field(min_length=1)
-    """Groups of condition keys whose worst case is reported, each with the nominal condition."""
-    audit: PlannerAudit = PlannerAudit()
+    worst_cases: dict[str, tuple[str, ...]] = {}  # noqa: RUF012
+    """Groups of condition keys whose worst case is reported. By default each key is a group."""
+    audit: ComparisonAudit = ComparisonAudit()
 
     @model_validator(mode="after")
-    def _nothing_is_chosen_on_reported_cells(self) -> Self:
-        if set(self.validation.tables) & set(self.test.tables):
-            raise SettingError(("validation", "tables"), "must differ from the test's tables.")
-        if set(self.validation.seed_range) & set(self.test.seed_range):
+    def _validation_is_separate_from_the_test(self) -> Self:
+        validation, test = self.validation, self.test
+        if set(validation.seed_range) & set(test.seed_range):
             raise SettingError(("validation", "first_seed"), "the seeds overlap the test's.")
+        if bool(validation.tables) != bool(test.tables):
+            raise SettingError(
+                ("validation", "tables"), "must be given with test.tables, or neither."
+            )
+        if set(validation.tables) & set(test.tables):
+            raise SettingError(("validation", "tables"), "must differ from the test's tables.")
+        for name in condition_names(validation.conditions):
+            if not test.tables and name in condition_names(test.conditions):
+                raise SettingError(("validation", "conditions"), f"{name} is a test condition.")
         return self
 
     @model_validator(mode="after")
     def _names_are_known(self) -> Self:
         self._require_methods(("audit", "methods"), self.audit.methods)
         grouped = {key for keys in self.worst_cases.values() for key in keys}
-        for name, cells in [("validation", self.validation), ("test", self.test)]:
-            if len(set(cells.tables)) < len(cells.tables):
+        for name, split in [("validation", self.validation), ("test", self.test)]:
+            if len(set(split.tables)) < len(split.tables):
                 raise SettingError((name, "tables"), "lists a table twice.")
-            for key in cells.conditions.keys() - grouped:
+            for key in split.conditions.keys() - grouped if self.worst_cases else ():
                 raise SettingError((name, "conditions", key), "is in no group of worst_cases.")
+        for name, method in self.selected.items():
+            if method.oracle_for is None:
+                continue
+            if name in self.audit.methods:
+                raise SettingError(("audit", "methods"), f"{name} is an oracle. Remove it.")
+            for condition in condition_names(method.oracle_for):
+                if condition not in condition_names(self.test.conditions):
+                    where = ("methods", name, "oracle_for")
+                    raise SettingError(where, f"{condition} is not among test.conditions.")
         return self
 
 
-class CurvesPreset(Preset, Seeds):
-    """Every candidate is a curve, and none is chosen."""
+class TaxPreset(ComparisonPreset):
+    """A comparison in the economy, where training has three stages.
 
-    methods: dict[str, Method] = Field(min_length=1)
-    planner_seed: Index = 0
-    """Names the one frozen planner's random weights."""
-    audit: Audit = Audit()
+    A method that is named after a built-in tax formula adapts phase one's agents to that formula.
+    Any other method fine-tunes the learned planner.
+    """
+
+    phase_one: Sections
+    """Agents alone in a free market. This and the next three are each laid over `config`."""
+    adaptation: Sections
+    """Phase one's agents under a tax formula."""
+    planner: Family
+    """Phase one's agents and a new planner."""
+    fine_tuning: Sections
+    """What all the methods that fine-tune that planner share."""
+    unseen_phase_one: Sections = {}  # noqa: RUF012
+    """Laid over `phase_one` for the agents that the test agents start from."""
+    unseen_offset: Index = 1000
+    """Seed k is tested by the phase-one agents of seed k plus this."""
+    trained: Shipped = Shipped()
+    """The planners to copy into `trained/`."""
+
+    @model_validator(mode="after")
+    def _test_agents_are_unseen(self) -> Self:
+        seeds = {*self.validation.seed_range, *self.test.seed_range}
+        for seed in sorted(seeds):
+            if (unseen := seed + self.unseen_offset) in seeds:
+                problem = f"a planner trains with seed {unseen}, which would test seed {seed}."
+                raise SettingError("unseen_offset", f"{problem} Raise it.")
+        return self
+
+    @model_validator(mode="after")
+    def _keys_suit_the_economy(self) -> Self:
+        self._require_methods(("trained", "methods"), self.trained.methods)
+        if self.test.tables or self.shared_agents:
+            key = ("test", "tables") if self.test.tables else ("shared_agents",)
+            raise SettingError(key, "does not apply to the economy. Remove it.")
+        return self
 
 
-def load_preset(
-    path: Path, budget: str, overrides: Overrides, kinds: dict[str, type[Preset]]
-) -> Preset:
+KINDS: dict[str, type[Preset]] = {
+    "comparison": ComparisonPreset,
+    "curves": CurvesPreset,
+    "taxes": TaxPreset,
+}
+
+
+def load_preset(path: Path, budget: str, overrides: Overrides) -> Preset:
     if budget not in BUDGETS:
         raise InputError(f"--budget {budget}: choose from {', '.join(BUDGETS)}.")
     tree = respell(read_file(path))
@@ -171,8 +242,8 @@ def load_preset(
     if isinstance(written, dict) and isinstance(tree["methods"], dict):
         # Merging moves what it changes to the end, but the order gives each method its colour.
         tree["methods"] = dict.fromkeys(written) | tree["methods"]
-    if (schema := kinds.get(str(tree.get("kind")))) is None:
-        raise InputError(f"{path}: kind must be one of {', '.join(kinds)}.")
+    if (schema := KINDS.get(str(tree.get("kind")))) is None:
+        raise InputError(f"{path}: kind must be one of {', '.join(KINDS)}.")
     try:
         return schema.model_validate(for_validation(tree))
     except ValidationError as error:

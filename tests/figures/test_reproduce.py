@@ -10,8 +10,8 @@ from ermas import InputError
 from ermas.config import load_config, preset_names
 from ermas.config.presets import figure_presets
 from ermas.evaluation.results import distinct, read_results, where
-from ermas.figures.command import _load, list_work, reproduce
-from ermas.figures.outline import planner_steps
+from ermas.figures.command import list_work, load_figures, reproduce
+from ermas.figures.cost import planner_steps
 from ermas.training.starts import load_weights
 
 TINY = {
@@ -34,14 +34,15 @@ FIG3 = TINY | {
 # Dies, with no chance to tidy up, when the eleventh run is about to record its figures.
 KILLED = """
 import json, os, signal, sys
-from ermas.evaluation import measuring
+from pathlib import Path
 from ermas.figures.command import reproduce
-write, written = measuring.write_json, []
-def dying(*arguments):
-    if len(written) == 10:
+replace, recorded = Path.replace, []
+def dying(self, target):
+    recorded.extend([target] * (Path(target).name == "figures.json"))
+    if len(recorded) > 10:
         os.kill(os.getpid(), signal.SIGKILL)
-    written.append(write(*arguments))
-measuring.write_json = dying
+    return replace(self, target)
+Path.replace = dying
 reproduce("fig3", sys.argv[1], "quick", overrides=json.loads(sys.argv[2]))
 """
 
@@ -134,7 +135,7 @@ def test_another_budget_does_not_overwrite_a_figure(fig3):
 def test_saved_preset_lists_the_same_runs(fig3):
     (saved,) = list_work(str(fig3 / "preset.yaml"), "quick")
     assert saved.rows == list_work("fig3", "quick", FIG3)[0].rows
-    runs = sum(int(row[2]) for row in saved.rows if ":" in row[0])
+    runs = sum(int(row[2]) for row in saved.rows if row[0].endswith(("train", "evaluate")))
     assert runs == len(list(fig3.rglob("summary.json")))
 
 
@@ -157,7 +158,7 @@ def test_every_adversary_faces_the_same_frozen_planner(tmp_path):
 @pytest.mark.parametrize("budget", ["quick", "standard", "paper"])
 @pytest.mark.parametrize("figure", ["fig2", "fig3", "fig5"])
 def test_shipped_methods_get_the_same_steps(figure, budget):
-    ((_, maker),) = _load(figure, budget, ()).values()
+    maker = load_figures(figure, budget)[figure]
     steps = {planner_steps(work.config) for work in maker.work() if work.stage.endswith("train")}
     assert max(steps) <= 1.01 * min(steps)
 

@@ -18,16 +18,15 @@ from ermas.config import load_config, trained
 from ermas.engine.interface import Start
 from ermas.evaluation.command import plan
 from ermas.evaluation.results import distinct, read_results, where
-from ermas.figures.command import _load, list_work, reproduce
-from ermas.figures.outline import planner_steps
-from ermas.figures.taxes import plots, probing, settling, tables
+from ermas.figures import plots, schedule_checks, tables
+from ermas.figures.command import list_work, load_figures, reproduce
+from ermas.figures.cost import planner_steps
 from ermas.runs.checkpoints import find_weights, read_checkpoint
 from ermas.training.batching import batch_key
 from ermas.training.command import RunFailedError
 from ermas.training.jobs import Job
 from ermas.training.schedules import SCHEDULED, scheduled_value
 from ermas.training.starts import load_start, load_weights
-from ermas_envs.device import CPU
 from ermas_envs.economy import saez
 
 ONE_ITERATION = {"inner_main_iterations": 1, "inner_me_iterations": 1}
@@ -149,25 +148,26 @@ def test_winners_have_the_best_worst_case_on_other_conditions_and_seeds(fig4):
 def test_predicted_saez_samples_are_those_that_the_game_pooled(fig4):
     for job in runs(fig4, "trials/method-saez/*"):
         state = read_checkpoint(find_weights(job.path, "agent")[0].parent).state
-        assert state["main/game/saez_shared"][0, saez._SIZE] == settling.saez_samples(job.config)
+        assert state["main/game/saez_shared"][0, saez._SIZE] == schedule_checks.saez_samples(
+            job.config
+        )
 
 
 @pytest.mark.slow
-def test_teams_checked_together_get_the_checks_that_each_gets_alone(fig4):
-    ((_, maker),) = _load("fig4", "quick", TINY).values()
-    (adversaries,) = runs(fig4, "audits/saez/*")
-    selfish, other = runs(fig4, "trials/method-saez/nominal-*")
-    checking = maker.audit.checking(adversaries.config)
-    pairs = [(job, checking) for job in (selfish, adversaries, other)]
-    together = probing._check(pairs, CPU)
-    rows = where(read_results(fig4 / "audit_teams.csv"), method="saez")
-    for pair, (check,) in zip(pairs, together, strict=True):
-        ((alone,),) = probing._check([pair], CPU)
-        assert alone["planner_return"] == pytest.approx(check["planner_return"])
-        assert alone["max_regret"] == pytest.approx(check["max_regret"])
-    (point,) = where(read_results(fig4 / "audit.csv"), method="saez")
-    assert distinct(rows, "team") == ["selfish", "epsilon=100"]
-    assert point["worst_case"] == pytest.approx(min(c["planner_return"] for (c,) in together[:2]))
+def test_audit_reports_the_worst_team_that_met_each_policy_within_epsilon(fig4):
+    teams = read_results(fig4 / "audit_teams.csv")
+    points = read_results(fig4 / "audit.csv")
+    assert [(point["method"], point["epsilon"]) for point in points] == [
+        ("saez", 100),
+        ("ppo", 100),
+    ]
+    for point in points:
+        own = where(teams, method=point["method"])
+        assert len(own) == 2 and all(team["regret_interval_high"] <= 100 for team in own)
+        assert point["worst_case"] == min(team["planner_return"] for team in own)
+    audited = runs(fig4, "audits/saez-seed=0/teams/*")
+    assert [job.config.env.tax.tax_model for job in audited] == ["saez"] * 2
+    assert {job.config.general.episodes for job in audited} == {32}
 
 
 @pytest.mark.slow
@@ -184,21 +184,22 @@ def test_new_and_published_figure_say_that_the_test_agents_respond_too_little(fi
 @pytest.mark.slow
 def test_list_counts_the_runs_that_were_made(fig4):
     (table,) = list_work(str(fig4 / "preset.yaml"), "quick")
-    listed = sum(int(row[2]) for row in table.rows[:-1] if row[0] != "audit: checks")
+    listed = sum(int(row[2]) for row in table.rows[:-1])
     assert listed == len(list(fig4.rglob("summary.json")))
 
 
 # Dies, with no chance to tidy up, when the second run is about to record its figures.
 KILLED = """
 import json, os, signal, sys
-from ermas.evaluation import measuring
+from pathlib import Path
 from ermas.figures.command import reproduce
-write, written = measuring.write_json, []
-def dying(*arguments):
-    if written:
+replace, recorded = Path.replace, []
+def dying(self, target):
+    recorded.extend([target] * (Path(target).name == "figures.json"))
+    if len(recorded) > 1:
         os.kill(os.getpid(), signal.SIGKILL)
-    written.append(write(*arguments))
-measuring.write_json = dying
+    return replace(self, target)
+Path.replace = dying
 reproduce("fig4", sys.argv[1], "quick", overrides=json.loads(sys.argv[2]), device="cpu")
 """
 
@@ -206,10 +207,10 @@ reproduce("fig4", sys.argv[1], "quick", overrides=json.loads(sys.argv[2]), devic
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
 def test_moved_and_killed_figure_resumes_to_the_same_results(fig4, tmp_path, monkeypatch):
-    for name in ("plot_figure", "plot_audit"):
+    for name in ("plot_taxes", "plot_audit"):
         monkeypatch.setattr(plots, name, lambda *arguments: None)
     moved = shutil.copytree(fig4, tmp_path / "moved")
-    for name in ("training/ppo", "trials/method-ppo", "audits/ppo"):
+    for name in ("training/ppo", "trials/method-ppo", "audits/ppo-seed=0"):
         shutil.rmtree(moved / name)
     process = subprocess.run([sys.executable, "-c", KILLED, moved, json.dumps(TINY)])
     assert process.returncode == -signal.SIGKILL
@@ -315,9 +316,11 @@ def test_gain_in_the_worst_case_is_paired_by_seed_and_given_in_per_cent():
         for seed, values in enumerate(seeds)
         for condition, value in zip(CONDITIONS, values, strict=True)
     ]
-    *_, robust = tables.headline_tables(rows)
+    (*_, robust), _ = tables.tax_tables(rows, {"risk aversion": CONDITIONS})
     *names, gain, percent, ahead = robust.rows[1]
-    assert names == ["ermas", "ppo", "worst case"] and ahead == "3 of 3"
+    assert (
+        names == ["ermas", "worst: risk aversion", "equality × productivity"] and ahead == "3 of 3"
+    )
     for text, values in [(gain, [100, 100, 140]), (percent, [100 / 8, 100 / 8, 140 / 8])]:
         mean, margin = map(float, text.split(" ± "))
         assert mean == pytest.approx(statistics.fmean(values), abs=0.5)
@@ -327,34 +330,43 @@ def test_gain_in_the_worst_case_is_paired_by_seed_and_given_in_per_cent():
 def test_a_capped_tax_in_the_measured_episodes_stops_the_figure():
     config = load_config("aie/ermas").points[0].config
     row = {"method": "ppo", "condition": "nominal", "seed": 0, "labor/weighted_cost": 0.21}
-    settling.check_measured(row | {"schedule/tax_cap": 1.0}, config)
+    schedule_checks.check_measured(row | {"schedule/tax_cap": 1.0}, config)
     with pytest.raises(RunFailedError, match="taxes were capped"):
-        settling.check_measured(row | {"schedule/tax_cap": 0.9}, config)
+        schedule_checks.check_measured(row | {"schedule/tax_cap": 0.9}, config)
     with pytest.raises(RunFailedError, match="labour did not cost full"):
-        settling.check_measured(row | {"labor/weighted_cost": 0.2}, config)
+        schedule_checks.check_measured(row | {"labor/weighted_cost": 0.2}, config)
 
 
 @pytest.fixture(scope="module", params=["quick", "standard", "paper"])
 def maker(request):
-    return _load("fig4", request.param, ())["fig4"][1]
+    return load_figures("fig4", request.param)["fig4"]
 
 
 def test_every_schedule_ends_within_its_stage_and_test_agents_come_to_rest(maker):
-    for config in {work.config for work in maker.work() if work.stage != "audit: checks"}:
+    for config in {work.config for work in maker.work()}:
         steps = planner_steps(config)
         for role, name in itertools.product(("agent", "planner"), SCHEDULED):
             last, later = (scheduled_value(config, role, name, k * steps) for k in (1, 100))
             assert last == pytest.approx(later)
-    bench = maker.plan.bench
+    bench = maker.plan.test_config
     assert scheduled_value(bench, "agent", "lr", planner_steps(bench)) == 0
 
 
 def test_learned_methods_get_the_same_steps_and_a_step_needs_few_engines(maker):
     steps = [planner_steps(work.config) for work in maker.work() if work.stage == "fine-tune"]
-    assert len(steps) == 4 and max(steps) <= 1.001 * min(steps)
+    assert len({work.method for work in maker.work() if work.stage == "fine-tune"}) == 4
+    assert max(steps) <= 1.001 * min(steps)
     keys = {(work.stage, batch_key(work.config, Start())) for work in maker.work()}
     assert max(Counter(stage for stage, _ in keys).values()) <= 4
-    assert len({batch_key(c.applied(maker.plan.bench), Start()) for c in maker.plan.test}) == 1
+    assert (
+        len(
+            {
+                batch_key(c.applied(maker.plan.test_config), Start())
+                for c in maker.plan.test_conditions
+            }
+        )
+        == 1
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,22 +1,25 @@
-"""Taxes must be uncapped, labour must cost full, and Saez's rates must no longer be random."""
+"""Refuse a tax figure that would measure the economy while its training aids are still on.
+
+By then taxes must be uncapped, labour must cost full, and Saez's rates must no longer be random.
+"""
 
 import math
 
 from ermas.config import Config
 from ermas.evaluation.results import Row
-from ermas.figures.outline import planner_steps
-from ermas.training.command import RunFailedError
+from ermas.figures.cost import planner_steps
+from ermas.training.jobs import RunFailedError
 from ermas_envs.economy.components import TaxSettings
 from ermas_envs.economy.settings import SAEZ_BUFFER, EconomySettings
 from ermas_envs.errors import InputError
 
-SETTLED_SHARE = 0.75
+WARM_UP_SHARE = 0.75
 """Annealing and warm-up must be over after this share of a stage."""
 FULL_COST = 0.99
 
 
 def economy_of(config: Config, place: str) -> tuple[EconomySettings, TaxSettings]:
-    """With its schedules as long as they really are."""
+    """The game with its schedules stretched to the budget, and its tax component."""
     env = config.env.stretched(config.schedule_stretch)
     if not isinstance(env, EconomySettings) or env.tax is None:
         raise InputError(f"{place}: needs the economy, with the component PeriodicBracketTax.")
@@ -38,7 +41,7 @@ def saez_samples(config: Config) -> int:
 def check_training(config: Config, place: str) -> None:
     env, tax = economy_of(config, place)
     played = steps_per_env(config) // env.episode_length
-    episodes = int(SETTLED_SHARE * played)
+    episodes = int(WARM_UP_SHARE * played)
     late = f"after {episodes} of each environment's {played} episodes"
     if tax.tax_annealing_schedule and not tax.disable_taxes:
         start, slope = tax.tax_annealing_schedule
@@ -76,7 +79,7 @@ def _check_saez(config: Config, place: str) -> None:
 
 
 def check_measured(row: Row, config: Config) -> None:
-    """By what the game itself reported for a trial's final episodes."""
+    """Check the cap and the labour cost that the game reported in a trial's final episodes."""
     env, tax = economy_of(config, row["method"])
     cap = row.get("schedule/tax_cap", tax.rate_max)
     problems = {

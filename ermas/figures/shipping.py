@@ -1,4 +1,4 @@
-"""`trained/`: the final weights, without the optimiser and the simulator, and how they arose."""
+"""`trained/`: final weights without the optimiser and the simulator, and how they were trained."""
 
 import shutil
 from collections.abc import Mapping
@@ -9,8 +9,8 @@ from typing import Any
 from ermas.config import Config, dump_yaml
 from ermas.config.trained import PREFIX, TEST_AGENTS, TEST_FILE, run_folder
 from ermas.evaluation.trials import starting_from
-from ermas.figures.taxes.stages import Trained
-from ermas.figures.workspace import Workspace
+from ermas.figures.plan import Run
+from ermas.figures.workspace import Finished, Workspace
 from ermas.runs.checkpoints import Weights, find_weights, read_checkpoint
 from ermas.runs.files import write_atomically, write_json, writing
 from ermas.runs.formats import encode_checkpoint
@@ -20,34 +20,35 @@ from ermas.runs.store import CHECKPOINTS
 TRAINED_FOLDER, ORIGIN_FILE, ORIGIN_VERSION = "trained", "origin.json", 1
 
 
-def ship(runs: Mapping[tuple[str, int], Trained], bench: Config, workspace: Workspace) -> None:
-    """`runs` are by name and seed. What an earlier preset left there is removed."""
+def ship(runs: Mapping[tuple[str, int], Run], test_config: Config, workspace: Workspace) -> None:
+    """`runs` are by name and seed. What an earlier preset left in `trained/` is removed."""
     folder = workspace.folder / TRAINED_FOLDER
     with writing(folder):
         for origin in list(folder.glob(f"{run_folder(Path(), '*', '*').as_posix()}/{ORIGIN_FILE}")):
             shutil.rmtree(origin.parent)
     for (name, seed), run in runs.items():
-        _write_run(run_folder(folder, name, seed), run, workspace.command)
-    test = starting_from(_portable(bench), agents=PREFIX + TEST_AGENTS)
+        if run in workspace.finished:
+            _write_run(run_folder(folder, name, seed), run, workspace)
+    test = starting_from(_portable(test_config), agents=PREFIX + TEST_AGENTS)
     write_atomically(folder / TEST_FILE, dump_yaml(test))
 
 
-def _write_run(folder: Path, run: Trained, command: str) -> None:
-    stages = [_stage(each) for each in run.lineage]
-    origin = {"format_version": ORIGIN_VERSION, "command": command, "stages": stages}
+def _write_run(folder: Path, run: Run, workspace: Workspace) -> None:
+    job = workspace.finished[run].job
+    stages = [_stage(each.candidate.method, workspace.finished[each]) for each in run.lineage]
+    origin = {"format_version": ORIGIN_VERSION, "command": workspace.command, "stages": stages}
     write_json(folder / ORIGIN_FILE, origin)
-    write_atomically(folder / RESOLVED_FILE, dump_yaml(_portable(run.job.config)))
-    source = find_weights(run.job.path, "agent")[0].parent
+    write_atomically(folder / RESOLVED_FILE, dump_yaml(_portable(job.config)))
+    source = find_weights(job.path, "agent")[0].parent
     checkpoint = read_checkpoint(source)
     light = replace(checkpoint, agents=_first_team(checkpoint.agents), state={})
     for name, content in encode_checkpoint(light, keep=True).items():
         write_atomically(folder / CHECKPOINTS / source.name / name, content)
 
 
-def _stage(run: Trained) -> dict[str, Any]:
-    """Each stage started from the weights of the one before."""
-    stage = {"name": run.order.candidate.method, "steps": run.figures["steps"]}
-    return stage | {"device": run.summary["device"], "config": _portable(run.job.config).to_dict()}
+def _stage(name: str, run: Finished) -> dict[str, Any]:
+    stage = {"name": name, "steps": run.metrics["steps"], "device": run.summary["device"]}
+    return stage | {"config": _portable(run.job.config).to_dict()}
 
 
 def _first_team(agents: Weights) -> Weights:

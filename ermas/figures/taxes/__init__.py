@@ -1,1 +1,0 @@
-"""The figure that compares tax policies in the economy."""
