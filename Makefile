@@ -9,16 +9,18 @@ PINS := .venv/pins.txt
 
 # PettingZoo's own games import pygame.
 TEST_TOOLS := build==1.6.1 hatchling==1.33.0 hypothesis==6.177.3 import-linter==2.18 \
-	mpe2==1.2.0 mypy==2.5.0 pandas-stubs==3.1.2.261202 pygame-ce==2.5.8 pytest==9.2.0 ruff==0.17.8
-CUDA := "numba-cuda[cu12]==0.30.4; sys_platform != 'darwin'"
+	mpe2==1.2.0 mypy==2.5.0 pandas-stubs==3.1.2.261202 pygame-ce==2.5.8 pytest==9.2.0 ruff==0.17.8 \
+	uv==0.13.15
+CUDA := "numba-cuda[cu13]==0.30.4; sys_platform != 'darwin'"
+HAS_GPU := $(shell nvidia-smi -L 2>/dev/null | grep -c '^GPU')
 # Foundation, the economy's reference simulator, pins old versions of packages that it can do
 # without. These are the ones it imports.
 FOUNDATION := ai-economist==1.7.1 pycryptodome==4.8.0 GPUtil==1.4.0
 
-.PHONY: run test test-fast lint bench
+.PHONY: run test test-fast lint resolve bench
 .DELETE_ON_ERROR:
 
-run: .venv/core.stamp
+run: .venv/core.stamp $(if $(filter-out 0,$(HAS_GPU)),.venv/cuda.stamp)
 	$(VENV) main.py --run-dir ./run --use-wandb $(ARGS)
 
 test: .venv/test.stamp
@@ -31,6 +33,9 @@ lint: .venv/test.stamp
 	$(VENV) -m ruff check .
 	$(VENV) -m ruff format --check .
 	$(VENV) -m mypy
+
+resolve: .venv/test.stamp
+	$(VENV) .ci/resolve.py $(TEST_TOOLS) $(CUDA)
 
 bench: .venv/bench.stamp
 	$(VENV) -m benchmarks $(ARGS)
@@ -48,6 +53,11 @@ $(PINS): requirements.txt | $(VENV)
 	$(INSTALL) $$(grep -o '^torch==[0-9.]*' requirements.txt)
 	$(INSTALL) --constraint $(PINS) --editable .
 	touch $@
+
+# If this fails, the run goes ahead on the CPU and says why.
+.venv/cuda.stamp: .venv/core.stamp
+	@echo "This machine has an NVIDIA GPU. Installing numba-cuda to use it." >&2
+	-$(INSTALL) --constraint $(PINS) --editable ".[cuda]" $(CUDA) && touch $@
 
 .venv/test.stamp: .venv/core.stamp Makefile
 	$(INSTALL) --requirement requirements.txt $(TEST_TOOLS) $(CUDA)
