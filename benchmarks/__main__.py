@@ -1,12 +1,17 @@
-"""`python -m benchmarks [grid|peers|learning|economy|scaling|cuda …]` prints Markdown tables."""
+"""`python -m benchmarks [grid|peers|learning|economy|scaling|cuda …]` prints Markdown tables.
+
+`python -m benchmarks gpu-check` tests the CUDA path on this machine's GPU.
+"""
 
 import argparse
 import statistics
-from collections.abc import Iterable, Sequence
+import sys
 from functools import cache
 from typing import Any
 
-from benchmarks.isolated import isolated
+from benchmarks import gpu_check
+from benchmarks.isolated import MeasurementError, isolated
+from benchmarks.tables import rounded, table
 from benchmarks.training import COMPACT_ECONOMY, PUBLISHED_ECONOMY, PUBLISHED_PROBING
 
 TRAIN = "benchmarks.training:measure"
@@ -16,20 +21,12 @@ PEER_ITERATIONS = 200
 LEARNING_SEEDS, LEARNING_ITERATIONS = 32, 150
 
 
-def table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    print(f"\n### {title}\n\n| {' | '.join(header)} |\n|{'---|' * len(header)}", flush=True)
-    for row in rows:
-        print(f"| {' | '.join(row)} |", flush=True)
-
-
-def ours(
-    config: Any, episodes: int, changes: Any = (), seeds: int | None = None, device: str = "cpu"
-) -> dict[str, Any]:
-    return isolated(TRAIN, config, {"general.episodes": episodes, **dict(changes)}, seeds, device)
+def ours(config: Any, episodes: int, changes: Any = (), seeds: int | None = None) -> dict[str, Any]:
+    return isolated(TRAIN, config, {"general.episodes": episodes, **dict(changes)}, seeds)
 
 
 def cost(result: dict[str, Any]) -> list[str]:
-    return [f"{float(format(result['steps_per_s'], '.3g')):,.0f}", f"{result['peak_gb']:.2f}"]
+    return [rounded(result["steps_per_s"]), f"{result['peak_gb']:.2f}"]
 
 
 @cache
@@ -153,35 +150,28 @@ def scaling() -> None:
 
 
 def cuda() -> None:
-    import torch
+    from ermas.engine.devices import cuda_problem
 
-    if not torch.cuda.is_available():
-        print("\nThere is no GPU, so the part cuda is left out.")
-        return
-
-    def row(name: str, preset: str, episodes: int, changes: Any, seeds: int) -> list[str]:
-        result = ours(preset, episodes, changes, seeds, "cuda")
-        return [name, cost(result)[0], f"{result['seconds_per_iteration']:.3g}"]
-
-    work = [
-        ("N-matrix PPO, 256 seeds", "coop_bimatrix_3/ppo", 600, {}, 256),
-        ("N-matrix ERMAS, 64 seeds: 256 members", "coop_bimatrix_3/ermas_paper", 900, {}, 64),
-        ("Economy PPO, compact model, 1 seed", "aie/ermas", 768, COMPACT_ECONOMY, 1),
-        ("Economy PPO, compact model, 64 seeds", "aie/ermas", 512, COMPACT_ECONOMY, 64),
-    ]
-    header = ["Work", "Steps/s", "Seconds per outer iteration"]
-    table(torch.cuda.get_device_name(), header, (row(*each) for each in work))
+    if problem := cuda_problem():
+        print(f"\nThe part cuda is left out: {problem}")
+    else:
+        gpu_check.speeds("cuda")
 
 
 def main() -> None:
+    if sys.argv[1:2] == ["gpu-check"]:
+        sys.exit(gpu_check.main(sys.argv[2:]))
     parts = {part.__name__: part for part in (grid, peers, learning, economy, scaling, cuda)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="|".join(parts))
     chosen = parser.parse_args().parts or list(parts)
     if unknown := set(chosen) - set(parts):
         parser.error(f"there is no part called {unknown.pop()}")
-    for name in chosen:
-        parts[name]()
+    try:
+        for name in chosen:
+            parts[name]()
+    except MeasurementError as error:
+        sys.exit(str(error))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Run one measurement in a process of its own, so that its peak memory and start-up are its own."""
 
 import json
+import math
 import subprocess
 import sys
 import tempfile
@@ -21,8 +22,17 @@ def _resident_bytes(process: psutil.Process, family: bool) -> int:
     return total
 
 
-def isolated(function: str, *arguments: Any, family: bool = False) -> dict[str, Any]:
-    """Call `module:function`. `family` counts the memory of the processes that it starts too."""
+class MeasurementError(RuntimeError):
+    """A measurement's process failed, or ran out of time."""
+
+
+def isolated(
+    function: str, *arguments: Any, family: bool = False, deadline: float = math.inf
+) -> dict[str, Any]:
+    """Call `module:function`, and end it at `deadline`, a value of `time.monotonic`.
+
+    `family` counts the memory of the processes that it starts too.
+    """
     with tempfile.TemporaryDirectory() as folder:
         output, started, peak = Path(folder) / "result.json", time.time(), 0
         command = [
@@ -35,10 +45,13 @@ def isolated(function: str, *arguments: Any, family: bool = False) -> dict[str, 
         ]
         with psutil.Popen(command, stdout=subprocess.DEVNULL) as process:
             while process.poll() is None:
+                if time.monotonic() > deadline:
+                    process.kill()
+                    raise MeasurementError("ran out of time")
                 peak = max(peak, _resident_bytes(process, family))
                 time.sleep(1.0 if family else 0.1)
         if process.returncode:
-            raise SystemExit(f"{function} failed with status {process.returncode}")
+            raise MeasurementError(f"{function} failed with status {process.returncode}")
         result = json.loads(output.read_text())
     result = result if isinstance(result, dict) else {"steps_per_s": result}
     return result | {"peak_gb": peak / 1e9, "started_at": started}

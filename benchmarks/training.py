@@ -14,7 +14,7 @@ COMPACT_ECONOMY = {"stages": [], "general.schedule_episodes": None}
 PUBLISHED_PROBING = {"ermas.inner_main_iterations": 2, "ermas.inner_me_iterations": 5}
 
 
-def _rows(run: Path) -> list[dict[str, Any]]:
+def read_rows(run: Path) -> list[dict[str, Any]]:
     return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
 
 
@@ -57,7 +57,7 @@ def measure(
     with tempfile.TemporaryDirectory() as folder:
         choices = {"overrides": overrides, "seed": 0, "seeds": seeds, "device": device}
         runs = [run.path for run in ermas.train(folder, config, progress=False, **choices).runs]
-        curves, work = [_rows(run) for run in runs], _multiply_adds(runs[0])
+        curves, work = [read_rows(run) for run in runs], _multiply_adds(runs[0])
     first, count = curves[0][0], len(runs)
     steps = first["perf/steps_per_s"] * first["perf/iteration_s"]
     seconds = logged_at[-1] - logged_at[count - 1]
@@ -66,7 +66,7 @@ def measure(
             "seconds": logged_at[(index + 1) * count - 1] - logged_at[0],
             "steps_per_seed": rows[0]["timesteps_total"],
             "planner_return": [row["reward/planner"] for row in rows],
-            "agent_return": [_agents_mean(row) for row in rows],
+            "agent_return": [agents_mean(row) for row in rows],
         }
         for index, rows in enumerate(zip(*curves, strict=True))
     ]
@@ -79,7 +79,7 @@ def measure(
     }
 
 
-def _agents_mean(row: dict[str, Any]) -> float:
+def agents_mean(row: dict[str, Any]) -> float:
     returns = [value for key, value in row.items() if key.startswith("reward/agent_")]
     return sum(returns) / len(returns)
 

@@ -1,40 +1,25 @@
 """CUDA graphs: record the launches of a step or an update, and repeat them without Python."""
 
 from collections.abc import Callable, Hashable
-from functools import cache
 
 import torch
 
-
-class _Studio:
-    """The stream on which graphs are recorded, and the memory that they take turns to use."""
-
-    def __init__(self) -> None:
-        self.stream = torch.cuda.Stream()
-        self.latest: torch.cuda.CUDAGraph | None = None
-        """Keeps the memory pool alive for the next graph."""
-
-
-@cache
-def _studio() -> _Studio:
-    return _Studio()
+_latest: torch.cuda.CUDAGraph | None = None
+"""The last graph recorded. It keeps alive the memory pool that all graphs share."""
 
 
 def record(launches: Callable[[], None]) -> torch.cuda.CUDAGraph:
-    """Call `launches`, but keep its work for the graph's `replay`.
+    """Call `launches`, and capture its kernels in a graph instead of running them.
 
     Every kernel must have run before, since nothing can be compiled or loaded while recording.
     Graphs share their memory, so results must go into tensors that already exist.
     """
-    studio, graph = _studio(), torch.cuda.CUDAGraph()
-    pool = None if studio.latest is None else studio.latest.pool()
-    with torch.cuda.stream(studio.stream):
-        graph.capture_begin(pool, capture_error_mode="relaxed")
-        try:
-            launches()
-        finally:
-            graph.capture_end()
-    studio.latest = graph
+    global _latest
+    graph, pool = torch.cuda.CUDAGraph(), None if _latest is None else _latest.pool()
+    # Torch first waits for the device and empties its cache, which the graphs' pool cannot use.
+    with torch.cuda.graph(graph, pool, capture_error_mode="relaxed"):
+        launches()
+    _latest = graph
     return graph
 
 

@@ -8,6 +8,8 @@ from support.engines_cuda import CASES, SMALLEST, assert_close_states, bases, ta
 from support.runs import checkpoint, rows, train
 
 from ermas.engine import rollout
+from ermas.engine.cuda_graphs import record as record_graph
+from ermas.engine.devices import choose_device
 from ermas.engine.rollout import play_stepwise
 from ermas.engine.side import Side
 from ermas_envs.device import CPU, Device
@@ -74,3 +76,21 @@ def test_replayed_steps_and_updates_equal_launched_ones(tax_model, monkeypatch):
     assert len(graphs) >= 16
     monkeypatch.setattr(Side, "can_replay", False)
     np.testing.assert_equal(replayed, final_state())
+
+
+def test_auto_takes_the_gpu():
+    assert choose_device("auto") == Device("cuda")
+
+
+def test_recording_a_graph_first_frees_the_memory_that_torch_has_cached():
+    """A graph cannot use that memory, so a large update would otherwise need twice its size."""
+    total = torch.zeros(1, device="cuda")
+
+    def update():
+        total.add_(torch.ones(2**26, device="cuda")[:1])
+
+    update()
+    reserved = torch.cuda.memory_reserved()
+    record_graph(update).replay()
+    assert torch.cuda.memory_reserved() < reserved + 2**27
+    assert total.item() == 2
