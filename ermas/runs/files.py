@@ -1,18 +1,20 @@
 """Writing that survives a kill or a full disk, and a lock that gives a directory one writer."""
 
+import errno
 import io
 import json
+import logging
 import math
 import os
 import tempfile
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from filelock import FileLock, Timeout
+from filelock import FileLock, SoftFileLease, Timeout
 
 from ermas_envs.errors import InputError
 
@@ -20,6 +22,17 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 LOCK_FILE = ".lock"
+LEASE_FILE = ".lease"
+LEASE_SECONDS = 20.0
+
+_NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
+"""How NFS without a lock service, and Lustre mounted without `flock`, answer a request to lock."""
+
+_leased: set[Path] = set()
+"""The directories on which this process holds a lease."""
+
+logger = logging.getLogger("ermas")
 
 
 @contextmanager
@@ -28,9 +41,10 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        advice = "Free some space" if error.errno in _NO_SPACE else "Choose a writable directory"
         raise InputError(
             f"{path}: cannot write: {error.strerror or error}. Earlier results are intact. "
-            "Free some space or choose a writable directory, then run the command again."
+            f"{advice}, then run the command again."
         ) from error
 
 
@@ -38,26 +52,53 @@ def writing(path: Path) -> Iterator[None]:
 def locked_directory(path: Path) -> Iterator[None]:
     """Create `path`, check that it is writable, and keep other processes out of it.
 
-    The operating system holds the lock, so it ends with the process, however that ends.
+    The operating system holds the lock, so it ends with the process, however that ends. On a file
+    system without locks, a lease takes its place.
     """
-    lock = FileLock(path / LOCK_FILE, timeout=0, thread_local=False)
-    with writing(path):
-        if path.exists() and not path.is_dir():
-            raise InputError(f"{path}: is a file. Give a directory, new or existing.")
-        path.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryFile(dir=path, buffering=0) as probe:
-            probe.write(b"\n")
-        try:
-            lock.acquire()
-        except Timeout:
-            raise InputError(
-                f"{path}: another process is using this directory. "
-                "Wait for it to end, or choose another directory."
-            ) from None
-    try:
+    with ExitStack() as stack:
+        with writing(path):
+            if path.exists() and not path.is_dir():
+                raise InputError(f"{path}: is a file. Give a directory, new or existing.")
+            path.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryFile(dir=path, buffering=0) as probe:
+                probe.write(b"\n")
+            try:
+                _lock(path, stack)
+            except Timeout:
+                raise InputError(
+                    f"{path}: another process is using this directory. "
+                    "Wait for it to end, or choose another directory."
+                ) from None
         yield
-    finally:
-        lock.release()
+
+
+def _lock(path: Path, stack: ExitStack) -> None:
+    # filelock's own fallback is a marker file that outlives a job killed on another machine.
+    lock = FileLock(path / LOCK_FILE, timeout=0, thread_local=False, fallback_to_soft=False)
+    try:
+        stack.enter_context(lock)
+    except OSError as error:
+        if error.errno not in _NO_LOCKS:
+            raise
+        _lease(path.resolve(), stack)
+
+
+def _lease(path: Path, stack: ExitStack) -> None:
+    """Hold a marker file that a thread keeps renewing, and that expires if the process dies.
+
+    The lease on a sweep covers its points, so that resuming it waits for only one to expire.
+    """
+    if _leased.intersection(path.parents):
+        return
+    lease = SoftFileLease(path / LEASE_FILE, lease_duration=LEASE_SECONDS, thread_local=False)
+    try:
+        lease.acquire(timeout=0)
+    except Timeout:
+        logger.warning("%s may be in use. Waiting %g s to find out.", path, LEASE_SECONDS)
+        lease.acquire(timeout=1.25 * LEASE_SECONDS)
+    stack.callback(lease.release)
+    _leased.add(path)
+    stack.callback(_leased.discard, path)
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:
