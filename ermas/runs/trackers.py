@@ -8,16 +8,20 @@ from pathlib import Path
 from typing import Protocol
 
 from ermas.config import Config
+from ermas.runs.cache import read_cached
 from ermas.runs.directory import RunDirectory
+from ermas.runs.files import write_json
 from ermas.runs.metrics import METRICS_FILE, Row
 from ermas_envs.errors import InputError
+
+DELIVERED_FILE = "mirrored.json"
 
 logger = logging.getLogger("ermas")
 
 
 class Mirror(Protocol):
     is_new: bool
-    """Whether this is the first time that the run is mirrored here."""
+    """Whether the mirror has none of this run yet."""
 
     def log(self, row: Row) -> None: ...
 
@@ -27,21 +31,32 @@ class Mirror(Protocol):
 
 
 class Trackers:
-    """Passes each row to every mirror. A mirror that fails is dropped, with one warning."""
+    """Passes each row to every mirror. A mirror that fails is dropped, with one warning.
 
-    def __init__(self) -> None:
+    W&B buffers rows, and a kill loses them. So rows count as delivered only once their mirror has
+    closed, and the next start sends all the others again.
+    """
+
+    def __init__(self, run: RunDirectory) -> None:
+        self._run = run
         self._mirrors: dict[str, Mirror] = {}
+        self._delivered = _read_delivered(run.path / DELIVERED_FILE)
+        self._sent: dict[str, int] = {}
 
-    def add(self, name: str, start: Callable[[], Mirror], earlier_rows: Iterator[Row]) -> None:
+    def add(self, name: str, start: Callable[[], Mirror]) -> None:
         with self._tolerating(name):
             mirror = self._mirrors[name] = start()
-            for row in earlier_rows if mirror.is_new else ():
-                mirror.log(row)
+            if mirror.is_new and name in self._delivered:
+                self._record_delivery(name, 0)
+            self._sent[name] = delivered = self._delivered.get(name, 0)
+            for row in self._run.rows():
+                if row["iteration"] > delivered:
+                    self._send(name, row)
 
     def log(self, row: Row) -> None:
-        for name, mirror in list(self._mirrors.items()):
+        for name in list(self._mirrors):
             with self._tolerating(name):
-                mirror.log(row)
+                self._send(name, row)
 
     def finish(self, summary: Row) -> None:
         for name, mirror in list(self._mirrors.items()):
@@ -53,6 +68,15 @@ class Trackers:
         for name in list(self._mirrors):
             with self._tolerating(name):
                 self._mirrors.pop(name).close(failed)
+                self._record_delivery(name, self._sent[name])
+
+    def _send(self, name: str, row: Row) -> None:
+        self._mirrors[name].log(row)
+        self._sent[name] = row["iteration"]
+
+    def _record_delivery(self, name: str, iteration: int) -> None:
+        self._delivered[name] = iteration
+        write_json(self._run.path / DELIVERED_FILE, {"format_version": 1, **self._delivered})
 
     @contextmanager
     def _tolerating(self, name: str) -> Iterator[None]:
@@ -65,6 +89,14 @@ class Trackers:
                     mirror.close(failed=True)
                 except Exception:
                     logger.debug("%s did not close either.", name, exc_info=True)
+
+
+def _read_delivered(path: Path) -> dict[str, int]:
+    """The last iteration that each mirror is known to have. Without the file, none."""
+    stored = read_cached(path)
+    if not isinstance(stored, dict) or stored.pop("format_version", None) != 1:
+        return {}
+    return {name: iteration for name, iteration in stored.items() if isinstance(iteration, int)}
 
 
 def require_tensorboard() -> None:
@@ -81,7 +113,7 @@ def open_trackers(
     tensorboard: bool,
     group: str | None = None,
 ) -> Iterator[Trackers]:
-    """Call it after `resume`: a mirror that is new to the run first gets the rows so far."""
+    """Call it after `resume`: each mirror first gets the earlier rows that it lacks."""
     run = directory if isinstance(directory, RunDirectory) else RunDirectory(directory)
 
     def start_tensorboard() -> Mirror:
@@ -94,13 +126,13 @@ def open_trackers(
 
         return WandbMirror(run.path, config, group)
 
-    trackers, failed = Trackers(), True
+    trackers, failed = Trackers(run), True
     try:
         if tensorboard:
             require_tensorboard()
-            trackers.add("TensorBoard", start_tensorboard, run.rows())
+            trackers.add("TensorBoard", start_tensorboard)
         if wandb:
-            trackers.add("W&B", start_wandb, run.rows())
+            trackers.add("W&B", start_wandb)
         yield trackers
         failed = False
     finally:

@@ -5,7 +5,8 @@ import os
 import re
 import secrets
 import shlex
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -45,16 +46,17 @@ logger = logging.getLogger("ermas")
 class WandbMirror:
     def __init__(self, run: Path, config: Config, group: str | None) -> None:
         self._folder = run.resolve()
-        identifier = _recorded_id(run)
-        self.is_new = identifier is None
-        self.run = _connection().start(
-            identifier or _new_id(),
+        connection, recorded = _connection(), _recorded_id(run)
+        identifier = recorded or connection.new_id()
+        if recorded is None and not connection.is_disabled:
+            write_atomically(run / RUN_ID_FILE, identifier + "\n")
+        self.run = connection.start(
+            identifier,
             dir=self._folder,
             config=plain(config.to_dict()),
             **_names(self._folder, config, group),
         )
-        if self.is_new and not self.run.disabled:
-            write_atomically(run / RUN_ID_FILE, self.run.id + "\n")
+        self.is_new = recorded is None or not (self.run.offline or self.run.resumed)
         # W&B drops rows whose own step goes backward, as it would after a resume.
         self.run.define_metric(STEP_AXIS)
         self.run.define_metric("*", step_metric=STEP_AXIS)
@@ -84,21 +86,56 @@ class _Connection:
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         os.environ.setdefault("WANDB_INIT_TIMEOUT", SECONDS_TO_CONNECT)
         self._online = _logged_in()
+        self._used_ids: set[str] = set()
+
+    @property
+    def is_disabled(self) -> bool:
+        import wandb
+
+        return wandb.setup().settings.mode == "disabled"
+
+    def new_id(self) -> str:
+        """`wandb agent` reads its trial's result from one run. The first new run gets that id."""
+        import wandb
+
+        settings = wandb.setup().settings
+        taken = self._used_ids | ({wandb.run.id} if wandb.run else set())
+        if settings.sweep_id and settings.run_id and settings.run_id not in taken:
+            return settings.run_id
+        return secrets.token_hex(6)
 
     def start(self, identifier: str, **arguments: Any) -> "Run":
         import wandb
 
-        arguments |= {"resume": "allow", "reinit": "create_new"}
-        if wandb.setup().settings.mode == "disabled":
-            return wandb.init(id=identifier, settings=SETTINGS, **arguments)
-        if self._online:
-            try:
-                return wandb.init(id=identifier, settings=SETTINGS, **arguments)
-            except Exception as error:
-                logger.warning(NO_CONNECTION, error)
-                # wandb holds on to the id of a start that failed.
-                self._online, identifier = False, _new_id()
-        return wandb.init(id=identifier, settings=SETTINGS | OFFLINE_SETTINGS, **arguments)
+        self._used_ids.add(identifier)
+        arguments |= {"id": identifier, "resume": "allow", "reinit": "create_new"}
+        if self.is_disabled:
+            return wandb.init(settings=SETTINGS, **arguments)
+        with _keeping_our_id(identifier):
+            if self._online:
+                try:
+                    return wandb.init(settings=SETTINGS, **arguments)
+                except Exception as error:
+                    logger.warning(NO_CONNECTION, error)
+                    self._online = False
+                    # wandb's service holds on to the id of a start that failed.
+                    wandb.setup().ensure_service().inform_finish(identifier)
+            return wandb.init(settings=SETTINGS | OFFLINE_SETTINGS, **arguments)
+
+
+@contextmanager
+def _keeping_our_id(identifier: str) -> Iterator[None]:
+    """In an agent's sweep, wandb gives every run the agent's id. Start the others outside it."""
+    import wandb
+
+    settings = wandb.setup().settings
+    sweep = settings.sweep_id
+    if identifier != settings.run_id:
+        settings.sweep_id = None
+    try:
+        yield
+    finally:
+        settings.sweep_id = sweep
 
 
 def _logged_in() -> bool:
@@ -116,10 +153,6 @@ def _logged_in() -> bool:
         return False
 
 
-def _new_id() -> str:
-    return secrets.token_hex(6)
-
-
 @cache
 def _connection() -> _Connection:
     return _Connection()
@@ -128,7 +161,7 @@ def _connection() -> _Connection:
 def _recorded_id(run: Path) -> str | None:
     with suppress(OSError, UnicodeError):
         identifier = (run / RUN_ID_FILE).read_text(encoding="utf-8-sig").strip()
-        return identifier if identifier.isalnum() else None
+        return identifier if re.fullmatch(r"[\w-]+", identifier) else None
     return None
 
 

@@ -1,10 +1,11 @@
 import shlex
+import shutil
 import socket
 import sys
 
 import pytest
 from support.run_samples import run_child, sample_config, sample_row, train
-from support.runs_wandb import values, wandb_log, wandb_rows
+from support.runs_wandb import values, wandb_log, wandb_rows, wandb_server
 
 from ermas.runs.trackers import open_trackers
 from ermas_envs.errors import InputError
@@ -84,6 +85,64 @@ def test_with_a_login_and_a_dead_server_wandb_logs_offline(tmp_path):
         )
     assert "did not connect" in errors and "wandb sync" in errors
     assert wandb_rows(tmp_path) == [sample_row(1)]
+
+
+def recorded_id(run):
+    return (run / "wandb-run-id").read_text().strip()
+
+
+@pytest.mark.slow
+def test_rows_that_a_kill_kept_from_wandb_are_sent_on_resuming(tmp_path):
+    def mirror(run):
+        return open_trackers(run, sample_config(), wandb=True, tensorboard=False)
+
+    with mirror(train(tmp_path / "run", 2)):
+        pass
+    with mirror(tmp_path / "run") as trackers:
+        train(tmp_path / "run", 5)
+        for iteration in (3, 4, 5):
+            trackers.log(sample_row(iteration))
+        # What a kill leaves at worst: our files, and nothing that W&B was given.
+        shutil.copytree(tmp_path / "run", tmp_path / "killed", ignore=lambda *_: ["wandb"])
+    for _ in range(2):
+        with mirror(tmp_path / "killed"):
+            pass
+    assert wandb_rows(tmp_path / "killed") == [sample_row(iteration) for iteration in (3, 4, 5)]
+
+
+@pytest.mark.slow
+def test_a_start_that_the_server_refuses_goes_on_offline_under_the_same_id(tmp_path):
+    (tmp_path / "wandb-run-id").write_text("earlier-run\n")
+    with wandb_server(accepts_runs=False) as server:
+        _, errors = run_child(LOG_ONE_ROW, tmp_path, **server.login)
+    assert "did not connect" in errors and "wandb sync" in errors
+    assert wandb_rows(tmp_path) == [sample_row(1)]
+    assert {start.run_id for start in wandb_log(tmp_path, "run")} == {"earlier-run"}
+    assert recorded_id(tmp_path) == "earlier-run"
+
+
+LOG_A_BATCH = """
+from contextlib import ExitStack
+from ermas.runs.trackers import open_trackers
+with ExitStack() as stack:
+    for iterations, name in enumerate(["resumed", "first", "second"], start=1):
+        run = train(path / name, iterations)
+        stack.enter_context(open_trackers(run, sample_config(), wandb=True, tensorboard=False))
+"""
+
+
+@pytest.mark.slow
+def test_under_wandb_agent_one_new_run_is_the_trial_and_the_others_keep_their_own_ids(tmp_path):
+    (tmp_path / "resumed").mkdir()
+    (tmp_path / "resumed/wandb-run-id").write_text("ours\n")
+    agent = {"WANDB_SWEEP_ID": "search", "WANDB_RUN_ID": "trial", "WANDB_PROJECT": "ermas"}
+    with wandb_server() as server:
+        _, errors = run_child(LOG_A_BATCH, tmp_path, **server.login, **agent)
+    assert "failed" not in errors
+    resumed, first, second = (recorded_id(tmp_path / n) for n in ("resumed", "first", "second"))
+    assert (resumed, first) == ("ours", "trial")
+    assert server.iterations == {"ours": [1], "trial": [1, 2], second: [1, 2, 3]}
+    assert server.sweeps == {"ours": None, "trial": "search", second: None}
 
 
 def test_a_failing_tracker_warns_once_and_the_run_goes_on(tmp_path, caplog):
