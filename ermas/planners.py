@@ -8,7 +8,7 @@ import csv
 import json
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property, lru_cache
 from os import PathLike
 from pathlib import Path
@@ -18,17 +18,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ermas.config import Config, changed_keys, config_from_dict
+from ermas.config.files import Files
+from ermas.config.policy import FUNCTION
 from ermas.config.reading import read_file
 from ermas.config.trained import is_trained, trained_runs
 from ermas.config.tree import leaves
 from ermas.models.blueprint import Blueprint
-from ermas.models.given import CERTAIN_LOGIT, BadRowError, network_outputs
+from ermas.models.given import CERTAIN_LOGIT, BadRowError, Function, network_outputs
 from ermas.models.published import model_section
 from ermas.runs.checkpoints import Weights, find_weights
+from ermas.runs.formats import sha256
+from ermas.runs.inputs import load_run_config
 from ermas.runs.sources import RESOLVED_FILE
 from ermas.runs.store import CHECKPOINTS
 from ermas.runs.sweeps import POINTS
 from ermas.training.starts import fit_weights, load_weights
+from ermas_envs import user_code
+from ermas_envs.device import CPU
 from ermas_envs.errors import InputError
 from ermas_envs.protocol import GameSettings, Role
 from ermas_envs.registry import GAME_NAMES, settings_class
@@ -39,6 +45,7 @@ TABLE_SUFFIXES = (".npy", ".csv")
 MAX_CSV_BYTES = 50_000_000
 
 Location = str | PathLike[str]
+PlannerSource = Location | Callable[..., Any]
 
 logger = logging.getLogger("ermas")
 
@@ -66,6 +73,10 @@ class Planner:
     def arrays(self, config: Config) -> Weights | None:
         """Its weights, if it has any. `config` already has its `changes`."""
         return None
+
+    def identity(self, game: GameSettings) -> Any:
+        """JSON that, with its weights, tells it from other planners wherever its files lie."""
+        return self.changes(game)
 
     def place_in(self, config: Config) -> tuple[Config, Weights]:
         """`config` with this planner in it, and the weights, with a description of their network.
@@ -114,7 +125,10 @@ class StoredPlanner(Planner):
         """Read on first use: it may name a user's module, which the weights alone do not need."""
         if self._known_config or self.run is None:
             return self._known_config
-        return config_from_dict(read_file(self.run / RESOLVED_FILE))
+        try:
+            return load_run_config(self.run)
+        except InputError:  # A file of its game is gone, but it may still play another game.
+            return config_from_dict(read_file(self.run / RESOLVED_FILE))
 
     def changes(self, game: GameSettings) -> dict[str, Any]:
         network = model_section(self.weights.tensors)
@@ -211,8 +225,45 @@ class TablePlanner(Planner):
         return _zeros_but(config, "logits/bias" if len(outputs) == 1 else "logits/table", outputs)
 
 
-def find_planners(source: Location) -> list[Planner]:
-    """A sweep gives one planner for each point, and anything else gives one."""
+class FunctionPlanner(Planner):
+    """A user's function from an observation to action probabilities, or to a continuous action."""
+
+    def __init__(self, source: str, reference: str):
+        super().__init__(source)
+        self._reference = reference
+        self._tried_on: set[Role] = set()
+        function = user_code.load(reference)
+        if isinstance(function, type) or not callable(function):
+            raise InputError(f"{source}: is not a function. Name one that takes an observation.")
+
+    def changes(self, game: GameSettings) -> dict[str, Any]:
+        options = {"function": self._reference}
+        return {MODEL: {"custom_model": FUNCTION, "custom_model_config": options}}
+
+    def identity(self, game: GameSettings) -> Any:
+        files = user_code.input_files(self._reference).values()
+        return [self._reference.rpartition(":")[2], *(sha256(f.read_bytes()) for f in files)]
+
+    def place_in(self, config: Config) -> tuple[Config, Weights]:
+        """Try the function on an episode's first observation, before anything trains."""
+        config, weights = super().place_in(config)
+        role = config.env.spec().planner
+        if role.has_choice and role not in self._tried_on:
+            game = config.env.game_class()([config.env], 1, CPU)
+            game.reset(np.zeros(1, np.int64))
+            Function(role, 1, self._reference).outputs(game.observe("planner").features[0])
+            self._tried_on.add(role)
+        return config, weights
+
+
+def find_planners(source: PlannerSource, folder: Path | None = None) -> list[Planner]:
+    """A sweep gives one planner for each point, and anything else gives one.
+
+    A function's module is looked for in `folder`, the config's, and then in the working directory.
+    """
+    if callable(source):
+        reference = user_code.reference_to(source)
+        return [FunctionPlanner(reference, reference)]
     if not str(source).strip():
         raise InputError("Name a planner, such as a run directory or uniform.")
     if isinstance(source, str) and (named := _by_name(source.strip())):
@@ -220,6 +271,9 @@ def find_planners(source: Location) -> list[Planner]:
     if is_trained(source):
         return [StoredPlanner(run, source=str(source)) for run in trained_runs(str(source))]
     path = expanded(source)
+    if isinstance(source, str) and user_code.is_reference(source) and not os.path.exists(path):  # noqa: PTH110
+        reference = user_code.locate(source, Files(folder, (), False, "").find)
+        return [FunctionPlanner(source, reference)]
     _check_path(path)
     if path.suffix.lower() in TABLE_SUFFIXES and path.is_file():
         return [TablePlanner(path)]
@@ -230,11 +284,11 @@ def find_planners(source: Location) -> list[Planner]:
     return planners
 
 
-def find_planner(source: Location) -> Planner:
+def find_planner(source: PlannerSource, folder: Path | None = None) -> Planner:
     """For a command that takes one planner. A sweep is refused, with the names of some points."""
-    if os.path.isdir(expanded(source) / POINTS):  # noqa: PTH112
+    if not callable(source) and os.path.isdir(expanded(source) / POINTS):  # noqa: PTH112
         find_weights(expanded(source), "planner")
-    first, *others = find_planners(source)
+    first, *others = find_planners(source, folder)
     if others:
         logger.warning("%s has several seeds. Using the first. To choose, add /SEED.", source)
     return first

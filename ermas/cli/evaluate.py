@@ -20,9 +20,9 @@ Planners = Annotated[
     typer.Option(
         "--planner",
         metavar="NAME=SOURCE",
-        help="A run, a sweep, a checkpoint, a weight file, trained:NAME, trained:all, or "
-        "uniform, constant:K, free_market, us_federal or saez. Repeatable: the same NAME again "
-        "adds seeds.",
+        help="A run, a sweep, a checkpoint, a weight file, module:function, a .npy or .csv table "
+        "of probabilities, trained:NAME, trained:all, uniform, constant:K, or in the economy "
+        "free_market, us_federal, saez or rates:R. Repeatable: the same NAME again adds seeds.",
     ),
 ]
 Against = Annotated[

@@ -13,6 +13,7 @@ from pydantic import (
 )
 
 from ermas_envs.protocol import Section, SettingError
+from ermas_envs.user_code import UserCode
 
 MAX_COUNT = 2**63 - 1
 MAX_FLOAT32 = 3e38
@@ -23,12 +24,14 @@ Positive = Annotated[float, Field(gt=0, le=MAX_FLOAT32)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 
 CONV_LSTM = "keras_conv_lstm"
+FUNCTION = "function"
 MODEL_ALIASES = {"ppo_conv_lstm_old_style": CONV_LSTM}
 MODEL_OPTIONS: dict[str, tuple[str, ...]] = {
     "ppo_linear": (),
     "ppo_fc": ("shared_n", "pre_logits_n", "pre_values_n"),
     "ppo_table": (),
     "random": (),
+    FUNCTION: ("function",),
     CONV_LSTM: ("num_conv", "num_fc", "fc_dim", "lstm_cell_size", "idx_emb_dim", "input_emb_vocab"),
 }
 
@@ -78,16 +81,24 @@ class ModelOptions(Section):
     """Conv-LSTM: the size of the embedding of index maps."""
     input_emb_vocab: Count = 100
     """Conv-LSTM: how many indices that embedding has."""
+    function: UserCode | None = None
+    """`function`: your `module:name`, from an observation to action probabilities."""
 
 
 class ModelSettings(Section):
     """A policy's network."""
 
     custom_model: Literal[
-        "ppo_linear", "ppo_fc", "ppo_table", "random", "keras_conv_lstm", "ppo_conv_lstm_old_style"
+        "ppo_linear",
+        "ppo_fc",
+        "ppo_table",
+        "random",
+        "function",
+        "keras_conv_lstm",
+        "ppo_conv_lstm_old_style",
     ]
     """The architecture. `ppo_table` has free logits for each state of a grid game, `random` never
-    learns, and the last two names are the same conv-LSTM."""
+    learns, `function` is your own planner, and the last two names are the same conv-LSTM."""
     max_seq_len: Count = 25
     """The length of back-propagation through time."""
     custom_model_config: ModelOptions = ModelOptions()
@@ -105,6 +116,10 @@ class ModelSettings(Section):
             raise SettingError(
                 ("custom_model_config", option),
                 f"is not an option of {self.custom_model}, which takes {', '.join(own) or 'none'}.",
+            )
+        if self.architecture == FUNCTION and self.custom_model_config.function is None:
+            raise SettingError(
+                "custom_model", "needs custom_model_config: {function: module:name}. Add that."
             )
         return self
 
@@ -157,6 +172,12 @@ class AgentPolicy(PolicySettings):
 
     sharing: Literal["shared", "shared_with_index", "separate"] = "shared"
     """One policy for all agents, one that also sees the agent's index, or one each."""
+
+    @model_validator(mode="after")
+    def _is_a_network(self) -> Self:
+        if self.model.architecture == FUNCTION:
+            raise SettingError(("model", "custom_model"), "only the planner may be a function.")
+        return self
 
 
 class PlannerPolicy(PolicySettings):

@@ -28,8 +28,9 @@ from ermas.evaluation.plots import PLOT_FILE, plot_results
 from ermas.evaluation.results import RESULTS_FILE, Row, write_results
 from ermas.evaluation.tables import TABLES_FILE, Table, caveats, comparison_tables, markdown_text
 from ermas.evaluation.trials import TEST_SEEDS, TRIALS, Trial, plan_trial
-from ermas.planners import Location, Planner, find_planners
+from ermas.planners import Planner, PlannerSource, find_planners
 from ermas.runs.files import locked_directory, write_atomically
+from ermas.runs.inputs import changed_inputs, name_changes
 from ermas.runs.sources import RESOLVED_FILE
 from ermas.runs.sweeps import POINTS
 from ermas.runs.wandb_mirror import WandbMirror
@@ -41,7 +42,7 @@ from ermas_envs.errors import InputError
 
 NOMINAL_FILE = "bench.yaml"
 
-Named = Sequence[str] | Mapping[str, Location | Sequence[Location]]
+Named = Sequence[str] | Mapping[str, PlannerSource | Sequence[PlannerSource]]
 
 logger = logging.getLogger("ermas")
 
@@ -116,11 +117,12 @@ def plan(
     strict: bool = True,
 ) -> tuple[Config, list[Trial]]:
     """The nominal config and the trials. Writes nothing."""
-    methods = _named_planners(planners)
+    given = None if config is None else config_source(None, config)
+    methods = _named_planners(planners, given.parent if isinstance(given, Path) else None)
     everyone = [planner for own in methods.values() for planner in own]
-    if config is None and any(is_trained(planner.source) for planner in everyone):
-        config = trained_test()  # The test that the package's planners took.
-    source, folder = _config_source(config, everyone)
+    if given is None and any(is_trained(planner.source) for planner in everyone):
+        given = trained_test()  # The test that the package's planners took.
+    source, folder = _config_source(given, everyone)
     nominal, warnings = load_nominal_config(
         source, overrides, bindings, strict, folder=folder, warn_of_aids=True
     )
@@ -137,19 +139,19 @@ def plan(
         for condition in conditions
         for test_seed, planner in own
     ]
-    if config is None:
+    if given is None:
         warnings += _order_matters(methods)
     for warning in dict.fromkeys(warnings + _other_games(methods, nominal)):
         logger.warning("%s", warning)
     return nominal, trials
 
 
-def _named_planners(planners: Named) -> dict[str, list[Planner]]:
+def _named_planners(planners: Named, folder: Path | None) -> dict[str, list[Planner]]:
     """The planners of each method."""
     methods: dict[str, list[Planner]] = {}
     for name, source in _names_and_sources(planners):
         try:
-            methods.setdefault(name, []).extend(find_planners(source))
+            methods.setdefault(name, []).extend(find_planners(source, folder))
         except InputError as error:
             raise InputError(f"--planner {name}: {error}") from error
     if not methods:
@@ -157,12 +159,12 @@ def _named_planners(planners: Named) -> dict[str, list[Planner]]:
     return methods
 
 
-def _names_and_sources(planners: Named) -> Iterator[tuple[str, Location]]:
+def _names_and_sources(planners: Named) -> Iterator[tuple[str, PlannerSource]]:
     """A source alone is its own name."""
-    pairs: list[tuple[str, Location]] = []
+    pairs: list[tuple[str, PlannerSource]] = []
     if isinstance(planners, Mapping):
         for name, given in planners.items():
-            sources = [given] if isinstance(given, str | PathLike) else given
+            sources = [given] if isinstance(given, str | PathLike) or callable(given) else given
             pairs += [(str(name), source) for source in sources]
     else:
         for option in map(str, [planners] if isinstance(planners, str) else planners):
@@ -183,12 +185,11 @@ def _names_and_sources(planners: Named) -> Iterator[tuple[str, Location]]:
 
 
 def _config_source(
-    config: Source | None, planners: Sequence[Planner]
+    given: Path | Mapping[str, Any] | None, planners: Sequence[Planner]
 ) -> tuple[Path | Mapping[str, Any] | Config, Path | None]:
-    """`config`, or else that of the first run, and the folder that relative paths start from."""
-    if config is not None:
-        source = config_source(None, config)
-        return source, source.parent if isinstance(source, Path) else None
+    """The given config or else the first run's, and the folder that relative paths start from."""
+    if given is not None:
+        return given, given.parent if isinstance(given, Path) else None
     for planner in planners:
         if planner.trained:
             return planner.trained, planner.run
@@ -232,12 +233,20 @@ def _order_matters(methods: dict[str, list[Planner]]) -> list[str]:
 
 
 def _other_games(methods: dict[str, list[Planner]], nominal: Config) -> list[str]:
-    return [
-        f"{method} was trained with another {', '.join(keys)} than it is tested with."
-        for method, planners in methods.items()
-        for planner in planners
-        if planner.trained and (keys := game_differences(planner.trained, nominal))
-    ]
+    """What to say about planners that did not learn in the game of the test."""
+    notes = []
+    for method, planners in methods.items():
+        for planner in planners:
+            if planner.trained and (keys := game_differences(planner.trained, nominal)):
+                notes.append(
+                    f"{method} was trained with another {', '.join(keys)} than it is tested with."
+                )
+            if planner.run and (changed := changed_inputs(planner.run)):
+                notes.append(
+                    f"{method}: {name_changes(changed)} since it trained. It is tested in the game "
+                    "as it is now."
+                )
+    return notes
 
 
 def _check_directory(run_dir: Path) -> None:

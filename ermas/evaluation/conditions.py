@@ -35,11 +35,12 @@ class Condition:
     """Where a relative path is looked for, before the working directory."""
 
     def applied(self, config: Config) -> Config:
-        return _applied(self, config)
+        return _applied(self, config, Path.cwd())
 
 
 @lru_cache(maxsize=1024)
-def _applied(condition: Condition, config: Config) -> Config:
+def _applied(condition: Condition, config: Config, working_directory: Path) -> Config:
+    """Cached, because every planner and seed needs the same. Paths depend on the directory."""
     try:
         return with_changes(config, condition.changes, Files(condition.folder, (), False, ""))
     except InputError as error:

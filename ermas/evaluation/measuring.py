@@ -9,6 +9,7 @@ from ermas.config import Config
 from ermas.engine.interface import Floats
 from ermas.evaluation.batches import Batches
 from ermas.evaluation.results import Row
+from ermas.evaluation.trials import FIGURES_FILE as FIGURES_FILE
 from ermas.evaluation.trials import Trial, write_copies
 from ermas.exact.regret import independent_regret
 from ermas.runs.cache import cached, read_cached
@@ -19,7 +20,7 @@ from ermas.training.starts import load_weights
 from ermas.training.strategies import Strategies
 from ermas_envs.protocol import SettingError
 
-FIGURES_FILE, REGRET_FILE = "figures.json", "regret.json"
+REGRET_FILE = "regret.json"
 
 strategies_of = lru_cache(maxsize=16)(Strategies)
 

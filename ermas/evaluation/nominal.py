@@ -13,6 +13,7 @@ from ermas.config.overrides import apply_overrides
 from ermas.config.resolving import resolve
 from ermas.config.tree import leaves
 from ermas.planners import game_values
+from ermas.runs.inputs import content_key
 from ermas.training.command import Changes
 from ermas_envs.errors import InputError
 from ermas_envs.normal_form.settings import NormalFormSettings
@@ -130,9 +131,12 @@ def give_other_agents(first: Config, second: Config) -> bool:
 
 
 def game_differences(first: Config, second: Config) -> list[str]:
-    """The `env` keys that differ, aside from the planner's own keys and the training aids."""
-    old, new = game_values(first.env), game_values(second.env)
-    ignored = {*first.env.training_aids, *first.env.planner_keys, "factory_file"}
+    """The `env` keys that differ, aside from the planner's own keys and the training aids.
+
+    Files count by their content.
+    """
+    old, new = (dict(leaves(content_key(config)["env"])) for config in (first, second))
+    ignored = {*first.env.training_aids, *first.env.planner_keys}
     same_game = type(first.env) is type(second.env)
     keys = old | new if same_game else old
     return [f"env.{key}" for key in keys if key not in ignored and old.get(key) != new.get(key)]

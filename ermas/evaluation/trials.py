@@ -3,18 +3,25 @@
 import json
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ruamel.yaml import YAML, YAMLError
+
 from ermas.config import Config
+from ermas.config.recorded import RecordedInputs
 from ermas.config.trained import is_trained, trained_runs
+from ermas.config.tree import leaves
 from ermas.evaluation.conditions import Condition
 from ermas.models.blueprint import Blueprint
 from ermas.planners import Planner
 from ermas.runs.checkpoints import Checkpoint, Weights, find_weights
 from ermas.runs.files import write_atomically
 from ermas.runs.formats import WEIGHT_FILES, encode_checkpoint, sha256
+from ermas.runs.inputs import content_key, input_digests
+from ermas.runs.sources import RESOLVED_FILE
 from ermas.runs.sweeps import POINTS
 from ermas.training.jobs import Job
 from ermas.training.starts import fit_weights
@@ -23,6 +30,8 @@ from ermas_envs.errors import InputError
 TEST_SEEDS = 2**40
 """Test agents take their seeds from here on, far above any seed that training draws."""
 TRIALS, PLANNERS = "trials", "planners"
+FIGURES_FILE = "figures.json"
+"""A finished run's final returns."""
 LONGEST_NAME = 40
 
 
@@ -101,17 +110,38 @@ def _agents_of_seed(source: str | None, seed: int) -> str | None:
 
 
 def fingerprint(config: Config) -> str:
-    """Of all that decides a run's result. Weights count by their content, wherever they lie."""
-    values = config.to_dict()
-    general = values["general"]
-    if planner := general["restore_tf_weights_planner"]:
-        general["restore_tf_weights_planner"] = Path(planner).name
-    if agents := general["restore_tf_weights_agents"]:
-        general["restore_tf_weights_agents"] = _agents_checksum(agents)
-    for key in ("game_file", "factory_file"):
-        if file := values["env"].get(key):
-            values["env"][key] = [file, sha256(Path(file).read_bytes())]
-    return digest(values)
+    """A digest of all that decides a run's result. Files count by content, wherever they lie."""
+    planner = config.general.restore_tf_weights_planner
+    return digest(_contents(config, planner and Path(planner).name))
+
+
+def _contents(config: Config, planner: str | None) -> dict[str, Any]:
+    """`planner` stands for the planner's weights, whose frozen copy may not be written yet."""
+    values = content_key(starting_from(config, agents=None, planner=None))
+    agents = config.general.restore_tf_weights_agents
+    values["general"]["restore_tf_weights_planner"] = planner
+    values["general"]["restore_tf_weights_agents"] = agents and _agents_checksum(agents)
+    return values
+
+
+def _folder_under_an_older_name(
+    folder: Path, stem: str, config: Config, copy: FrozenCopy | None
+) -> Path | None:
+    """A finished trial from when names held the paths of a game's files, if it is this very trial.
+
+    It must have recorded the present content of every file that the game reads.
+    """
+    needed = set(input_digests(config).values())
+    for earlier in sorted(folder.glob(f"{stem}-*")) if needed else ():
+        recorded = {key: e.get("sha256") for key, e in RecordedInputs.of(earlier).paths.items()}
+        if (earlier / FIGURES_FILE).is_file() and needed <= set(recorded.values()):
+            now = _contents(config, sha256(copy.content) if copy else None)
+            del now["inputs"]
+            with suppress(OSError, YAMLError):
+                then = YAML(typ="safe").load(earlier / RESOLVED_FILE)
+                if dict(leaves(then)) | recorded == dict(leaves(now)):
+                    return earlier
+    return None
 
 
 def _agents_checksum(source: str) -> str:
@@ -145,8 +175,12 @@ def plan_trial(
     copy = frozen_copy(folder, weights, config) if weights.tensors else None
     start = agents or _agents_of_seed(config.general.restore_tf_weights_agents, seed)
     config = varied(starting_from(config, agents=start), TEST_SEEDS + seed, method, copy)
-    name = f"{safe_name(condition.name)}-seed={seed}-{digest(fingerprint(config), condition.name)}"
+    parent = folder / TRIALS / f"method-{safe_name(method)}"
+    stem = f"{safe_name(condition.name)}-seed={seed}"
+    path = parent / f"{stem}-{digest(fingerprint(config), condition.name)}"
+    if not path.exists():
+        path = _folder_under_an_older_name(parent, stem, config, copy) or path
     row = {"method": method, "condition": condition.name, "seed": seed, **labels}
-    row["planner"] = digest(copy and copy.path.name, planner.changes(config.env))
+    row["planner"] = digest(copy and copy.path.name, planner.identity(config.env))
     row["training_seed"] = planner.trained and planner.trained.trainer.seed
-    return Trial(row, Job(config, folder / TRIALS / f"method-{safe_name(method)}" / name), copy)
+    return Trial(row, Job(config, path), copy)

@@ -1,7 +1,7 @@
 """`ermas.load_planner` and `ermas.load_agents`: trained policies that act on observations."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,11 +9,13 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import softmax
 
+from ermas.config.policy import FUNCTION
 from ermas.export.in_torch import TorchNetwork
 from ermas.export.observations import OwnSpaces, Rows, read_observation
 from ermas.export.policy import Policy, find_agent_policies, find_policy
 from ermas.models.blueprint import INDEX_FIELD
-from ermas.planners import Location
+from ermas.models.given import Function
+from ermas.planners import Location, PlannerSource
 from ermas.training.command import Changes, Source
 from ermas_envs.adapters.parallel import PLANNER
 from ermas_envs.errors import InputError
@@ -22,7 +24,7 @@ Flags = NDArray[np.bool_]
 
 
 def load_planner(
-    source: Location,
+    source: PlannerSource,
     *,
     seed: int | None = None,
     spaces: tuple[Any, Any] | None = None,
@@ -34,7 +36,7 @@ def load_planner(
     With `spaces`, the planner's observation and action spaces in a user's own environment, it
     takes and gives that environment's values, one at a time.
 
-    Published weight files, "uniform" and "constant:K" need `config`, which says what the game is.
+    A source that does not come from a run needs `config`, which says what the game is.
     """
     return TrainedPlanner(find_policy(source, config, overrides), _generator(seed), spaces)
 
@@ -61,11 +63,18 @@ def _generator(seed: int | None) -> np.random.Generator:
         raise InputError(f"seed is {seed!r}. Give an integer, 0 or more, or None.") from None
 
 
+def _network_of(policy: Policy) -> Callable[..., Any]:
+    if policy.architecture == FUNCTION:
+        function = Function(policy.role, 1, policy.blueprint.options["function"])
+        return lambda features: torch.from_numpy(function.outputs(features.numpy()))
+    return TorchNetwork(policy)
+
+
 class Actor:
     """Plays one policy, and keeps its memory from step to step."""
 
     def __init__(self, policy: Policy, generator: np.random.Generator, spaces: Any = None):
-        self._policy, self._role, self._network = policy, policy.role, TorchNetwork(policy)
+        self._policy, self._role, self._network = policy, policy.role, _network_of(policy)
         self._spaces = None if spaces is None else OwnSpaces(policy.role, spaces)
         self._generator = generator
         self._memory: NDArray[np.float32] | None = None

@@ -9,6 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from ermas.config.policy import FUNCTION
 from ermas.export.description import describe
 from ermas.export.policy import Policy, find_policy
 from ermas.planners import Location, expanded
@@ -47,6 +48,8 @@ def export_planner(
     format_name = format_name or ("keras" if str(output).endswith(".keras") else "torch")
     _check_format(format_name)
     policy = find_policy(source, config, overrides)
+    if policy.architecture == FUNCTION:
+        raise InputError(f"{source}: is Python code, so it has no network. Call it as it is.")
     description, home = describe(policy, format_name), _home(source)
     path = default = (home or Path()) / DEFAULT_NAMES[format_name]
     with writing(Path(output or path)):

@@ -1,6 +1,7 @@
 """From a source to the network of a planner or an agent: the policy alone, without its critic."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +11,15 @@ from ermas.config.trained import is_trained
 from ermas.evaluation.nominal import load_nominal_config
 from ermas.models.blueprint import Blueprint
 from ermas.models.published import model_section
-from ermas.planners import BuiltInPlanner, Location, Planner, StoredPlanner, expanded, find_planner
+from ermas.planners import (
+    BuiltInPlanner,
+    Location,
+    Planner,
+    PlannerSource,
+    StoredPlanner,
+    expanded,
+    find_planner,
+)
 from ermas.runs.checkpoints import Weights
 from ermas.training.command import Changes, Source, config_source
 from ermas.training.starts import fit_weights, load_weights
@@ -51,9 +60,10 @@ class Policy:
         return {"logits": self.role.outputs} | memory
 
 
-def find_policy(source: Location, config: Source | None, overrides: Changes) -> Policy:
+def find_policy(source: PlannerSource, config: Source | None, overrides: Changes) -> Policy:
     """Our own weights describe their network. Others need `config` to say what the game is."""
-    planner = find_planner(source)
+    given = None if config is None else config_source(None, config)
+    planner = find_planner(source, given.parent if isinstance(given, Path) else None)
     if isinstance(planner, BuiltInPlanner):
         raise InputError(
             f"{source}: is a formula that the game itself plays, so it has no network. "

@@ -42,6 +42,8 @@ class Model(ABC):
 
     memory_size = 0
     """Floats of recurrent state per player."""
+    runs_python = False
+    """Whether `forward` calls a user's code on the host, which a CUDA graph cannot replay."""
     rows_per_pass = 4096
     """How many rows a training pass on the CPU should take at once, to stay in the cache."""
 

@@ -1,9 +1,21 @@
-"""Policies that a user gives as probabilities and actions, in the terms of a network's outputs."""
+"""Policies that a user gives, as a function or as numbers, in the terms of a network's outputs."""
+
+import inspect
+import reprlib
+import sys
+from collections.abc import Mapping
+from contextlib import redirect_stdout, suppress
+from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from scipy.special import logit
+from torch import Tensor
 
+from ermas.models.base import Model, Output
+from ermas_envs import user_code
+from ermas_envs.adapters.spaces import by_field
 from ermas_envs.errors import InputError
 from ermas_envs.protocol import Role
 
@@ -17,6 +29,84 @@ class BadRowError(InputError):
     def __init__(self, row: int, message: str):
         super().__init__(message)
         self.row = row
+
+
+class Function(Model):
+    """A model without weights. A user's function maps each observation to a row of numbers.
+
+    The function must depend on the observation alone: equal observations share one call.
+    """
+
+    activations = 0
+    runs_python = True
+
+    def __init__(self, role: Role, value_heads: int, reference: str):
+        super().__init__(role, value_heads, {})
+        self.reference = reference
+
+    def forward(
+        self,
+        weights: Mapping[str, Tensor],
+        features: Tensor,
+        memory: Tensor | None = None,
+        starts: Tensor | None = None,
+        critic: bool = True,
+    ) -> Output:
+        rows = features.shape[:3]
+        outputs = self.outputs(features.flatten(0, 2).cpu().numpy())
+        values = features.new_zeros(*rows, self.value_heads) if critic else None
+        return Output(torch.from_numpy(outputs).to(features).unflatten(0, rows), values, None)
+
+    def outputs(self, features: NDArray[Any]) -> NDArray[np.float64]:
+        """[rows, role.features] → [rows, role.outputs]"""
+        distinct = {row.tobytes(): row for row in features}
+        function, seen = user_code.load(self.reference), list(distinct.values())
+        if not seen:
+            return np.zeros((0, self.role.outputs))
+        with redirect_stdout(sys.stderr):
+            answers = [self._answer(function, row) for row in seen]
+        # Rows of unequal length cannot be stacked. One of them is then wrong, and is named.
+        size = self.role.logits + len(self.role.bounds)
+        wrong = [index for index, answer in enumerate(answers) if len(answer) != size]
+        try:
+            outputs = network_outputs(
+                self.role, np.array([answers[wrong[0]]] if wrong else answers)
+            )
+        except BadRowError as error:
+            row = seen[wrong[0] if wrong else error.row]
+            raise self._refusal(function, row, str(error)) from None
+        position = {key: index for index, key in enumerate(distinct)}
+        return outputs[[position[row.tobytes()] for row in features]]
+
+    def _answer(self, function: Any, features: NDArray[Any]) -> NDArray[np.float64]:
+        """The function's result as one flat row. It may give a part for each action."""
+        try:
+            answer = function(by_field(self.role, features, None))
+        except (Exception, SystemExit) as error:
+            cause = user_code.raised(self._name, error)
+            raise InputError(f"{cause} It was given {self._shown(features)}.") from error
+        parts = answer if isinstance(answer, list | tuple) and answer else [answer]
+        with suppress(TypeError, ValueError, RuntimeError):
+            row = np.concatenate([np.ravel(np.asarray(part)) for part in parts])
+            if row.dtype.kind in "biuf":
+                return row.astype(np.float64)
+        problem = f"{reprlib.repr(answer)} is not a number, or a list or array of numbers"
+        raise self._refusal(function, features, problem)
+
+    @property
+    def _name(self) -> str:
+        return self.reference.rpartition(":")[2]
+
+    def _shown(self, features: NDArray[Any]) -> str:
+        fields = by_field(self.role, features, None)
+        return reprlib.repr({name: values.tolist() for name, values in fields.items()})
+
+    def _refusal(self, function: Any, features: NDArray[Any], problem: str) -> InputError:
+        code = getattr(inspect.unwrap(function), "__code__", None)
+        place = f"{code.co_filename}:{code.co_firstlineno}" if code else self.reference
+        return InputError(
+            f"{place}: in what {self._name} returns for {self._shown(features)}, {problem}."
+        )
 
 
 def network_outputs(role: Role, rows: NDArray[np.float64]) -> NDArray[np.float64]:
