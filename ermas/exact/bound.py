@@ -9,7 +9,7 @@ import numpy as np
 from ermas.exact.compiled import compiled
 from ermas.exact.lookahead import Lookahead, look, new_lookahead, step_back
 from ermas.exact.lottery import cheapest_lottery
-from ermas.exact.tables import Floats, Tables, reward_spreads
+from ermas.exact.tables import Floats, Tables, reward_spreads, rounding_share
 
 LARGEST_MULTIPLIER = 1e3
 
@@ -53,9 +53,12 @@ class LowerBound:
         return passes
 
     def _bounds(self, epsilon: float) -> Floats:
-        returns = np.array(self._returns)
+        """One for each μ, lowered by what rounding may have added."""
+        game, returns = self._tables.game, np.array(self._returns)
         surplus = returns[:, :-1] - self._security + epsilon
-        return np.asarray(returns[:, -1] - (np.array(self._multipliers) * surplus).sum(axis=1))
+        errors = rounding_share(game) * game.horizon * np.abs(game.rewards).max(axis=0)
+        penalties = np.array(self._multipliers) * (surplus + errors[:-1])
+        return np.asarray(returns[:, -1] - errors[-1] - penalties.sum(axis=1))
 
     def _try(self, multipliers: Floats) -> None:
         game = self._tables.game

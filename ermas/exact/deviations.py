@@ -17,17 +17,17 @@ from ermas_envs.normal_form.table import NormalForm
 class Deviations:
     """Products with A, without building it, for payoffs [games, A_0, …, A_{n−1}, n].
 
-    A distribution x is [games, samples, profiles], with the profiles in row-major order.
+    A distribution x is [games, samples, profiles], with the profiles in row-major order. With
+    `absolute`, a gain is the sum of its two payoffs, not their difference, which bounds rounding.
     """
 
-    def __init__(self, payoffs: Floats):
+    def __init__(self, payoffs: Floats, absolute: bool = False):
         self.shape: tuple[int, ...] = payoffs.shape[1:-1]
         self.first_rows = np.cumsum([0, *self.shape[:-1]])
         self.rows = sum(self.shape)
-        # Regret ignores a constant in an agent's payoffs, but its rounding error does not.
-        least = payoffs.min(axis=tuple(range(1, payoffs.ndim - 1)), keepdims=True)
+        self._sign = 1.0 if absolute else -1.0
         self._own = [
-            np.ascontiguousarray(payoffs[..., agent] - least[..., agent]).reshape(
+            np.ascontiguousarray(payoffs[..., agent]).reshape(
                 len(payoffs), math.prod(self.shape[:agent]), actions, -1
             )
             for agent, actions in enumerate(self.shape)
@@ -39,7 +39,8 @@ class Deviations:
         for own in self._own:
             split = x.reshape(*x.shape[:2], *own.shape[1:])
             deviating = np.einsum("gpaq,gspq->gsa", own, split.sum(axis=3))
-            blocks.append(deviating - np.einsum("gpaq,gspaq->gs", own, split)[..., None])
+            earned = np.einsum("gpaq,gspaq->gs", own, split)
+            blocks.append(deviating + self._sign * earned[..., None])
         return np.concatenate(blocks, axis=-1)
 
     def regrets(self, x: Floats) -> Floats:
@@ -52,7 +53,7 @@ class Deviations:
         for own, prices in zip(self._own, np.split(y, self.first_rows[1:], axis=-1), strict=True):
             split = total.reshape(*y.shape[:2], *own.shape[1:])
             split += np.einsum("gpaq,gsa->gspq", own, prices)[:, :, :, None]
-            split -= own[:, None] * prices.sum(axis=-1)[..., None, None, None]
+            split += own[:, None] * (self._sign * prices.sum(axis=-1))[..., None, None, None]
         return total
 
     def columns(self, profiles: NDArray[np.intp]) -> sparse.csr_array:
@@ -65,13 +66,24 @@ class Deviations:
         return sparse.vstack(blocks, format="csr")
 
 
+def least_payoffs(payoffs: Floats) -> Floats:
+    """Each player's payoff that is nearest to 0.
+
+    Subtracting it changes no regret. It removes a constant that would cause rounding errors, and at
+    most doubles the size of any other payoff.
+    """
+    flat = payoffs.reshape(-1, payoffs.shape[-1])
+    return flat[np.abs(flat).argmin(axis=0), np.arange(flat.shape[1])]
+
+
 def joint_regret(payoffs: ArrayLike, joint: ArrayLike) -> tuple[Floats, Floats]:
     """Each player's return and regret, for payoffs [A_0, …, n] and a distribution [A_0, …]."""
     table = NormalForm.from_payoffs(payoffs).payoffs
     if np.shape(joint) != table.shape[:-1]:
         raise InputError(f"the play has shape {np.shape(joint)}, not {table.shape[:-1]}.")
     x = distributions(np.ravel(joint), (table[..., 0].size,), "the joint distribution")
-    return x @ table.reshape(len(x), -1), Deviations(table[None]).regrets(x[None, None])[0, 0]
+    deviations = Deviations(table[None] - least_payoffs(table))
+    return x @ table.reshape(len(x), -1), deviations.regrets(x[None, None])[0, 0]
 
 
 def strategy_regret(payoffs: ArrayLike, strategies: list[ArrayLike]) -> tuple[Floats, Floats]:

@@ -15,7 +15,7 @@ from ermas.exact.lookahead import Lookahead, look, new_lookahead, step_back
 from ermas.exact.profiles import GRAINS, Evaluated, PolicyWriter, Profile
 from ermas.exact.security import Security
 from ermas.exact.simplex import Program, new_program, solve
-from ermas.exact.tables import Floats, Tables, reward_spreads
+from ermas.exact.tables import Floats, Tables, outlier_factor, reward_spreads, typical_range
 from ermas_envs.markov import MarkovGame
 
 PROHIBITIVE = 1e5
@@ -43,7 +43,7 @@ def build_profile(tables: Tables, recipe: Recipe, threats: Sequence[Security] = 
     count = len(agents)
     ahead = new_lookahead(tables, [*agents, count, *agents, *(agents if threats else [])])
     program = new_program(*tables.switched.shape)
-    program.price[:] = PROHIBITIVE * _exchange_rate(game.rewards)
+    program.price[:] = PROHIBITIVE * _exchange_rate(game.rewards) * _outliers(game.rewards)
     steering = _Steering(game.rewards, game.horizon)
     favour = np.full(count, recipe.favour, np.float64)
     noticed = _noticed_moves(tables) if threats else np.zeros((0, 0, 0, 0), np.bool_)
@@ -73,6 +73,11 @@ def _exchange_rate(rewards: Floats) -> Floats:
     """The planner's reward per unit of each agent's, as far as their spreads tell."""
     spreads = reward_spreads(rewards)
     return np.asarray(spreads[-1] / spreads[:-1])
+
+
+def _outliers(rewards: Floats) -> Floats:
+    """An outlier among an agent's rewards must not make its ordinary regret look cheap."""
+    return np.array([outlier_factor(own, typical_range(own)) for own in rewards.T[:-1]])
 
 
 class _Steering:

@@ -21,10 +21,11 @@ class Lottery(NamedTuple):
 def cheapest_lottery(
     costs: Floats, loads: Floats | sparse.sparray, limits: Floats, penalty: float | None = None
 ) -> Lottery | None:
-    """Minimise costs·w subject to loads·w ≤ limits over distributions w, or None if none fits.
+    """Minimise costs·w subject to loads·w ≤ limits over distributions w, or None if none is found.
 
     With a `penalty`, a limit may be exceeded at that cost per unit. Shapes: [options],
-    [limits, options], [limits]. Each row is scaled for HiGHS, whose tolerances are absolute.
+    [limits, options], [limits]. Each row is scaled for HiGHS, whose tolerances are absolute. An
+    outlier can still mislead it, so neither a lottery nor None is a proof.
     """
     rows = sparse.csr_array(loads)
     row_scale = np.ravel(abs(rows).max(axis=1).toarray())
@@ -46,4 +47,4 @@ def cheapest_lottery(
             weights = np.maximum(result.x[: len(costs)], 0.0)
             multipliers = np.maximum(-result.ineqlin.marginals, 0.0) * cost_scale / row_scale
             return Lottery(weights / weights.sum(), multipliers)
-    raise RuntimeError(f"HiGHS could not solve a linear program: {result.message}")
+    return None

@@ -1,6 +1,5 @@
 """The planner's worst case in a finite Markov game: a checked witness and a proven bound."""
 
-import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -14,7 +13,7 @@ from ermas.exact.compiled import in_threads
 from ermas.exact.induction import Recipe, build_profile
 from ermas.exact.lottery import cheapest_lottery
 from ermas.exact.points import (
-    REGRET_TOLERANCE,
+    GAP_TOLERANCE,
     AuditPoint,
     checked_epsilons,
     never_rising,
@@ -32,7 +31,10 @@ from ermas.exact.tables import (
     distributions,
     fix_planner,
     joint_distribution,
-    reward_spreads,
+    outlier_factor,
+    rounding_share,
+    typical_range,
+    without_offsets,
 )
 from ermas_envs.errors import InputError
 from ermas_envs.markov import MarkovGame
@@ -43,6 +45,8 @@ SIZE_LIMIT = (
     "states × joint actions, 100,000 steps and 6,561 joint actions, the planner's included"
 )
 SECURITY_PATIENCE = 32
+REGRET_TOLERANCE = 1e-7
+"""A witness's regret may pass ε by this share of the typical range of the agent's rewards."""
 
 
 def fits_exactly(game: MarkovGame | GameSettings) -> bool:
@@ -80,12 +84,55 @@ def audit_markov(
         raise InputError(f"the game is too large for an exact audit. The limits are {SIZE_LIMIT}.")
     if effort not in BUDGETS:
         raise InputError(f"there is no effort called {effort!r}. Choose from {', '.join(BUDGETS)}.")
+    centred, offsets = without_offsets(game)
+    units = _units(centred.rewards)
+    scaled = replace(centred, rewards=centred.rewards / units)
+    targets = [epsilon / float(units[0]) for epsilon in asked]
+    points = _audit(scaled, planner_policy, targets, candidates, effort, threats)
+    return [_in_game_units(each, e, units, offsets) for each, e in zip(points, asked, strict=True)]
+
+
+def _units(rewards: Floats) -> Floats:
+    """The solvers' tolerances suit rewards near 1. Dividing by powers of two rounds nothing."""
+    ranges = np.array([typical_range(own) for own in rewards.T])
+    ranges[:-1] = ranges[:-1].min()  # The agents share one ε.
+    return np.asarray(2.0 ** (8 * np.trunc(np.log2(ranges) / 8)))
+
+
+def _in_game_units(
+    point: AuditPoint[Witness], epsilon: float, units: Floats, offsets: Floats
+) -> AuditPoint[Witness]:
+    def restored(value: float) -> float:
+        return float(value * units[-1] + offsets[-1])
+
+    calm = point.without_threats and _in_game_units(point.without_threats, epsilon, units, offsets)
+    if point.lower_bound is None:
+        point = proven_infeasible(epsilon)
+    elif point.worst_case is None or point.regrets is None:
+        point = none_found(epsilon, restored(point.lower_bound))
+    else:
+        ends = restored(point.worst_case), restored(point.lower_bound)
+        tolerance = float(point.tolerance * units[-1])
+        point = AuditPoint(
+            epsilon, *ends, point.regrets * units[:-1], point.witness, tolerance=tolerance
+        )
+    return replace(point, without_threats=calm)
+
+
+def _audit(
+    game: MarkovGame,
+    planner_policy: ArrayLike,
+    asked: list[float],
+    candidates: Iterable[ArrayLike],
+    effort: Effort,
+    threats: bool,
+) -> list[AuditPoint[Witness]]:
     tables = fix_planner(game, planner_policy)
     pool = [_learned(tables, each, planner_policy) for each in candidates]
     threats = threats and game.slip == 0 and game.override == 0
     built, bound = _search(tables, asked, affordable_passes(tables, effort), threats)
     pool += built
-    tolerance = REGRET_TOLERANCE * max(1.0, float(reward_spreads(game.rewards)[:-1].max()))
+    tolerance = _Tolerance(game)
     markov = [each for each in pool if not each.profile.threats]
     least = min((epsilon for epsilon in asked if epsilon >= 0), default=None)
     if least is not None and _best_lottery(markov, least, tolerance) is None:
@@ -142,14 +189,37 @@ def _bound(tables: Tables, epsilons: list[float], passes: int) -> tuple[list[Sec
 Mix = Sequence[tuple[float, Evaluated]]
 
 
-def _best_lottery(options: list[Evaluated], epsilon: float, tolerance: float) -> Mix | None:
-    regrets: Floats = np.array([each.regrets for each in options]).T
-    regrets[np.abs(regrets - epsilon) <= tolerance / 2] = epsilon
+class _Tolerance:
+    """What counts as a regret within ε. It depends on no outlier among the rewards."""
+
+    def __init__(self, game: MarkovGame):
+        ranges = np.array([typical_range(own) for own in game.rewards.T])
+        self.regret: Floats = REGRET_TOLERANCE * ranges[:-1]
+        self.slack: Floats = self.regret / outlier_factor(game.rewards[:, -1], ranges[-1])
+        """Less is excused where a little more regret could buy an outlier of the planner's."""
+        self.gap = float(GAP_TOLERANCE * game.horizon * ranges[-1])
+        self._most = game.horizon * np.maximum(game.rewards[:, :-1].max(axis=0), 0)
+        self._rounding = rounding_share(game)
+
+    def accepts(self, mix: Mix, epsilon: float) -> bool:
+        """A penalty causes rounding errors only in play that incurs it, and so shows in returns."""
+        regrets = sum(weight * each.regrets for weight, each in mix)
+        sizes = sum(w * (np.abs(each.returns[:-1]) + np.abs(each.regrets)) for w, each in mix)
+        errors = self._rounding * (sizes + self._most)
+        is_sure = regrets + errors <= epsilon + self.regret
+        return bool(np.all(is_sure & (regrets <= epsilon + self.slack)))
+
+
+def _best_lottery(options: list[Evaluated], epsilon: float, tolerance: _Tolerance) -> Mix | None:
+    """If an outlier misleads the solver, the worst single profile within ε stands in."""
+    regrets: Floats = np.array([each.regrets for each in options])
+    regrets[np.abs(regrets - epsilon) <= tolerance.slack / 2] = epsilon
     costs = np.array([each.returns[-1] for each in options])
-    lottery = cheapest_lottery(costs, regrets, np.full(len(regrets), epsilon))
-    if lottery is None:
-        return None
-    return [pair for pair in zip(lottery.weights.tolist(), options, strict=True) if pair[0] > 0]
+    mixes: list[Mix] = [[(1.0, options[index])] for index in np.argsort(costs, kind="stable")]
+    if lottery := cheapest_lottery(costs, regrets.T, np.full(regrets.shape[1], epsilon)):
+        weighted = zip(lottery.weights.tolist(), options, strict=True)
+        mixes.insert(0, [pair for pair in weighted if pair[0] > 0])
+    return next((mix for mix in mixes if tolerance.accepts(mix, epsilon)), None)
 
 
 def _recheck(game: MarkovGame, planner_policy: ArrayLike, built: Evaluated) -> Evaluated:
@@ -165,19 +235,21 @@ def _point(
     mix: Mix | None,
     verified: dict[int, Evaluated],
     bound: LowerBound,
-    tolerance: float,
+    tolerance: _Tolerance,
 ) -> AuditPoint[Witness]:
     """Every figure of the witness comes from the recheck."""
-    if bound.proves_infeasible(epsilon + tolerance):
+    loosest = epsilon + float(tolerance.regret.max())
+    if bound.proves_infeasible(loosest):
         return proven_infeasible(epsilon)
-    if mix is None:
+    mix = [(weight, verified[id(each)]) for weight, each in mix or ()]
+    if not mix or not tolerance.accepts(mix, epsilon):
         return none_found(epsilon, bound.at(epsilon))
     weights = np.array([weight for weight, _ in mix])
-    profiles, returns, regrets = zip(*(verified[id(each)] for _, each in mix), strict=True)
-    value, mean_regrets = float(weights @ np.array(returns)[:, -1]), weights @ np.array(regrets)
-    if mean_regrets.max() > epsilon + tolerance:
-        return none_found(epsilon, bound.at(epsilon))
-    least = bound.at(epsilon + tolerance)
-    if least > value and not math.isclose(least, value, rel_tol=1e-6, abs_tol=1e-6):
+    profiles, returns, regrets = zip(*(each for _, each in mix), strict=True)
+    value = float(weights @ np.array(returns)[:, -1])
+    if (least := bound.at(loosest)) > value + 10 * tolerance.gap:
         raise RuntimeError(f"the bound {least} is above the witness {value} at ε = {epsilon}")
-    return AuditPoint(epsilon, value, bound.at(epsilon), mean_regrets, Witness(weights, profiles))
+    witness, mean_regrets = Witness(weights, profiles), weights @ np.array(regrets)
+    return AuditPoint(
+        epsilon, value, bound.at(epsilon), mean_regrets, witness, tolerance=tolerance.gap
+    )

@@ -10,8 +10,8 @@ from ermas_envs.errors import InputError
 
 Play = TypeVar("Play")
 
-REGRET_TOLERANCE = 1e-6
-"""A witness's regret may pass ε by this much, times the scale of the rewards."""
+GAP_TOLERANCE = 1e-7
+"""A witness meets its bound within this share of the objective's typical range."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +30,10 @@ class AuditPoint(Generic[Play]):
     """In a Markov game, the same point when agents do not punish each other's past moves."""
     nearest: "AuditPoint[Play] | None" = None
     """If sampled play missed ε: that play, as a point at the regret that it really has."""
+    tolerance: float = 0.0
+    """How far apart the two ends may be, and still count as meeting."""
+    method: str = ""
+    """In a normal-form game, what found the point."""
 
     @property
     def max_regret(self) -> float | None:
@@ -47,8 +51,7 @@ class AuditPoint(Generic[Play]):
             return "exact"
         if self.worst_case is None:
             return "bound"
-        meet = math.isclose(self.worst_case, self.lower_bound, rel_tol=1e-7, abs_tol=1e-7)
-        return "exact" if meet else "bound"
+        return "exact" if self.worst_case - self.lower_bound <= self.tolerance else "bound"
 
     def summary(self) -> dict[str, float | str | None]:
         """One entry of the JSON curve."""
@@ -56,14 +59,14 @@ class AuditPoint(Generic[Play]):
         return {name: getattr(self, name) for name in names}
 
 
-def proven_infeasible(epsilon: float) -> AuditPoint[Play]:
+def proven_infeasible(epsilon: float, method: str = "") -> AuditPoint[Play]:
     reason = f"no play keeps every regret at or below {epsilon:g}: this ε is proven infeasible."
-    return AuditPoint(epsilon, reason=reason)
+    return AuditPoint(epsilon, reason=reason, method=method)
 
 
-def none_found(epsilon: float, lower_bound: float) -> AuditPoint[Play]:
-    reason = f"no play was found with every regret at or below {epsilon:g}, but some may exist."
-    return AuditPoint(epsilon, lower_bound=lower_bound, reason=reason)
+def none_found(epsilon: float, lower_bound: float, method: str = "") -> AuditPoint[Play]:
+    reason = f"no play was proven to keep every regret at or below {epsilon:g}, but some may exist."
+    return AuditPoint(epsilon, lower_bound=lower_bound, reason=reason, method=method)
 
 
 def checked_epsilons(epsilons: Iterable[float]) -> list[float]:

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ermas.exact.compiled import compiled, in_threads
 from ermas.exact.profiles import JointPolicy, Profile, SparseTable, Witness
-from ermas.exact.tables import Floats, distributions
+from ermas.exact.tables import Floats, distributions, without_offsets
 from ermas_envs.errors import InputError
 from ermas_envs.markov import MarkovGame
 
@@ -45,6 +45,7 @@ def profile_regret(
     game: MarkovGame, profile: Profile, planner_policy: ArrayLike
 ) -> tuple[Floats, Floats]:
     """Returns [N + 1] and regrets [N]. Correlation can make a regret negative."""
+    game, offsets = without_offsets(game)
     rules, agents = _rules(game, planner_policy), game.n_agents
     if len(profile.threats) not in (0, agents):
         raise InputError(f"a profile has {len(profile.threats)} threats for {agents} agents.")
@@ -62,7 +63,7 @@ def profile_regret(
                 _deviate(rules, threat, agent, noticed, noticed, False, punished[agent])
             _deviate(rules, table, agent, unnoticed, noticed, bool(profile.threats), free[agent])
     returns = values @ game.start
-    return returns, free @ game.start - returns[:agents]
+    return returns + offsets, free @ game.start - returns[:agents]
 
 
 def _rules(game: MarkovGame, planner_policy: ArrayLike) -> _Rules:

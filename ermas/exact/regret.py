@@ -15,6 +15,7 @@ from ermas.exact.tables import (
     distributions,
     fix_planner,
     joint_distribution,
+    without_offsets,
 )
 from ermas_envs.markov import MarkovGame
 
@@ -29,6 +30,7 @@ def independent_regret(
 
     Rows are the game's states: index a table of observations by `game.seen` first.
     """
+    game, offsets = without_offsets(game)
     tables = fix_planner(game, planner_policy)
     shape = (game.n_agents, game.states, tables.actions)
     intended = distributions(agent_policies, shape, "the agents' policies")
@@ -40,7 +42,7 @@ def independent_regret(
         return _best_return(tables, policies, agent)
 
     *best, returns = in_threads(one_pass, range(game.n_agents + 1))
-    return returns, np.maximum(np.array(best) - returns[:-1], 0.0)
+    return returns + offsets, np.maximum(np.array(best) - returns[:-1], 0.0)
 
 
 def _weights(tables: Tables, policies: Floats) -> Floats:

@@ -1,6 +1,6 @@
 """A Markov game with the planner's policy folded into its transitions."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -39,8 +39,40 @@ def joint_distribution(policies: Floats) -> Floats:
 
 def reward_spreads(rewards: Floats) -> Floats:
     """A positive scale for each player's rewards, from a table [S, players]."""
-    spreads = rewards.std(axis=0)
-    return np.where(spreads > 1e-9 * np.abs(rewards).max(axis=0), spreads, 1.0)
+    return np.where(np.ptp(rewards, axis=0) > 0, rewards.std(axis=0), 1.0)
+
+
+def typical_range(values: Floats) -> float:
+    """The range of `values` as it would be without outliers, and 1 if all are equal.
+
+    It is the median gap between neighbouring values, times the number of gaps. Gaps that are only
+    rounding errors do not count.
+    """
+    levels = np.unique(values)
+    gaps = np.diff(levels)
+    gaps = gaps[gaps > 2 * np.spacing(np.abs(levels[1:]))]
+    return float(np.quantile(gaps, 0.5, method="lower")) * len(gaps) if len(gaps) else 1.0
+
+
+def outlier_factor(values: Floats, typical: float) -> float:
+    """1 for ordinary `values`, and otherwise how much outliers widen their `typical` range."""
+    return max(1.0, float(np.ptp(values)) / (100 * typical))
+
+
+def without_offsets(game: MarkovGame) -> tuple[MarkovGame, Floats]:
+    """The game without any large constant in a player's rewards, and what that adds to its return.
+
+    A constant changes no regret, but its rounding errors would.
+    """
+    middle = np.array([np.quantile(np.unique(r), 0.5, method="higher") for r in game.rewards.T])
+    ranges = np.array([typical_range(rewards) for rewards in game.rewards.T])
+    offsets = np.where(np.abs(middle) > 100 * ranges, middle, 0.0)
+    return replace(game, rewards=game.rewards - offsets), game.horizon * offsets
+
+
+def rounding_share(game: MarkovGame) -> float:
+    """The rounding error of a backward pass, as a share of the absolute rewards that it adds up."""
+    return 2e-15 * float(np.sqrt(game.horizon))
 
 
 @dataclass(frozen=True)

@@ -99,10 +99,10 @@ def test_decoupled_excess_regret_shrinks_as_the_run_grows():
 
 
 def test_a_game_too_large_for_the_program_is_enclosed_by_sampling(monkeypatch):
-    (payoffs,) = random_games(1, (12, 12))
+    (payoffs,) = random_games(1, (13, 13))
     exact = audit_normal_form(payoffs, [0, 0.1])
     monkeypatch.setattr(normal_audit, "MAX_PROGRAM_ENTRIES", 0)
-    monkeypatch.setattr(normal_audit, "REPAIR_ENTRIES", 24 * 5)
+    monkeypatch.setattr(normal_audit, "REPAIR_ENTRIES", 26 * 5)
     impossible, *sampled = audit_normal_form(payoffs, [-0.9, 0, 0.1])
     assert impossible.infeasible
     for truth, point in zip(exact, sampled, strict=True):
@@ -141,7 +141,7 @@ def test_one_agents_large_payoffs_do_not_excuse_anothers_regret(monkeypatch):
     monkeypatch.setattr(normal_audit, "SAMPLING_BUDGET", 0)
     payoffs = np.array([[[1e7, 1], [0, 0]]])  # Only the second agent has a choice.
     (point,) = audit_normal_form(payoffs, [0], method="sampler")
-    assert point.worst_case is None and point.nearest.epsilon > 0.5
+    assert (point.worst_case, point.max_regret) == (1e7 + 1, 0)
 
 
 def test_a_constant_in_the_agents_payoffs_changes_no_regret():

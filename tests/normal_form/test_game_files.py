@@ -11,6 +11,7 @@ from ermas_envs.errors import InputError
 from ermas_envs.normal_form.files import read_game, write_nfg
 from ermas_envs.normal_form.nfg import format_nfg, parse_nfg
 from ermas_envs.normal_form.table import NormalForm
+from ermas_envs.registry import parse_settings
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=100)
 
@@ -149,3 +150,32 @@ def test_arrays_that_are_not_games_are_refused(tmp_path, data, message):
     (tmp_path / "g.npy").write_bytes(data)
     with pytest.raises(InputError, match=message):
         read_game(tmp_path / "g.npy")
+
+
+def test_an_array_that_fits_two_layouts_says_how_it_was_read(tmp_path, caplog):
+    row, path = np.array([[4, 1], [6, 2]]), tmp_path / "g.npy"
+    np.save(path, [row, row.T])
+    assert read_game(path, "players_first").payoffs[..., 0].tolist() == row.tolist()
+    assert read_game(path, "players_last").payoffs[0].tolist() == row.tolist() and not caplog.text
+    assert read_game(path).payoffs[0].tolist() == row.tolist()
+    assert "last axis" in caplog.text and 'layout="players_first"' in caplog.text
+    section = {"env_name": "normal_form", "game_file": str(path)}
+    assert "env.layout: players_first" in parse_settings(section).notices()[0]
+    chosen = parse_settings(section | {"layout": "players_first"})
+    assert not chosen.notices() and chosen.payoffs()[..., 0].tolist() == row.tolist()
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("a.efg", 'EFG 2 R "" { "a" }', "extensive-form.*read_efg"),
+        ("a.nfg", 'EFG 2 R "" { "a" }', "extensive-form.*read_efg"),
+        ("a.agg", "2 2 0", "action-graph.*read_agg"),
+        ("a.txt", "#BAGG\n2", "Bayesian.*read_bagg"),
+        ("a.GBT", "<?xml?>", "workbook.*read_gbt"),
+    ],
+)
+def test_gambits_other_formats_are_named_with_a_way_to_convert_them(tmp_path, name, text, message):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(InputError, match=message):
+        read_game(tmp_path / name)

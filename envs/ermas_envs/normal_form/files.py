@@ -1,10 +1,12 @@
 """Read a normal-form game from a `.nfg`, `.npy` or `.npz` file, and write `.nfg`."""
 
 import codecs
+import logging
 import math
 import zipfile
+from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Literal, get_args
 
 import numpy as np
 from numpy.lib import format as npy
@@ -15,24 +17,73 @@ from ermas_envs.normal_form.nfg import format_nfg, parse_nfg
 from ermas_envs.normal_form.table import MAX_PAYOFF_ENTRIES, NormalForm
 
 GAME_SUFFIXES = (".nfg", ".npy", ".npz")
+OTHER_GAMBIT_FORMATS = {
+    ".efg": "an extensive-form game",
+    ".agg": "an action-graph game",
+    ".bagg": "a Bayesian action-graph game",
+    ".gbt": "a workbook",
+}
+_HEADERS = {"EFG": ".efg", "#AGG": ".agg", "#BAGG": ".bagg"}
 MAX_TEXT_BYTES = 2**31
 
+Layout = Literal["players_last", "players_first"]
 
-def read_game(path: str | Path) -> NormalForm:
-    """Arrays have shape [A_0, …, A_{n−1}, n], or [n, A_0, …] where only that reading fits."""
-    path = Path(path)
+logger = logging.getLogger("ermas")
+
+
+def read_game(path: str | Path, layout: Layout | None = None) -> NormalForm:
+    """An array is [A_0, …, A_{n−1}, n] (`players_last`) or [n, A_0, …] (`players_first`).
+
+    Without `layout` its shape decides. Where both fit, the players are last, with a warning.
+    """
+    game = read_quietly(Path(path), layout)
+    if game.ambiguous:
+        logger.warning("%s", layout_notice(path, game, 'layout="{}"'))
+    return game
+
+
+def layout_notice(path: str | Path, game: NormalForm, option: str) -> str:
+    """For an `ambiguous` game. `option` shows how to choose, with {} in place of the layout."""
+    return (
+        f"{path}: an array of shape {game.payoffs.shape} fits two layouts, and was read with the "
+        f"players on the last axis. If you saved np.array([A, B]), give "
+        f"{option.format('players_first')}. To confirm this reading, give "
+        f"{option.format('players_last')}."
+    )
+
+
+def read_quietly(path: Path, layout: Layout | None) -> NormalForm:
+    """`read_game`, for callers who tell the user about an ambiguous layout themselves."""
+    if layout not in (None, *get_args(Layout)):
+        raise InputError(f"there is no layout {layout!r}. Choose players_last or players_first.")
     try:
         if path.suffix.lower() in (".npy", ".npz"):
-            return _read_arrays(path)
+            return _read_arrays(path, layout)
         if path.stat().st_size > MAX_TEXT_BYTES:
             raise InputError(f"{path}: the file is over 2 GiB. Save the payoffs as .npy.")
-        return parse_nfg(_decode(path.read_bytes()), str(path))
+        text = _decode(path.read_bytes())
+        _refuse_other_formats(path, text)
+        if layout is not None:
+            raise InputError(f"{path}: is not a NumPy array, so it has no layout. Leave that out.")
+        return parse_nfg(text, str(path))
     except OSError as error:
         raise InputError(f"{path}: cannot read the game: {error.strerror or error}.") from error
 
 
 def write_nfg(game: NormalForm, path: str | Path) -> None:
     Path(path).write_text(format_nfg(game), encoding="utf-8")
+
+
+def _refuse_other_formats(path: Path, text: str) -> None:
+    """The file's first word decides, or else its suffix."""
+    first_word = next(iter(text[:1000].split()), "")
+    suffix = _HEADERS.get(first_word, path.suffix.lower())
+    if first_word != "NFG" and suffix in OTHER_GAMBIT_FORMATS:
+        convert = f"pygambit.read_{suffix[1:]}({path.name!r}).to_nfg('converted.nfg')"
+        raise InputError(
+            f"{path}: is {OTHER_GAMBIT_FORMATS[suffix]} of Gambit's ({suffix}), and only its "
+            f"strategic form (.nfg) can be read. Convert it with the package pygambit: {convert}"
+        )
 
 
 def _decode(data: bytes) -> str:
@@ -48,14 +99,12 @@ def _decode(data: bytes) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _read_arrays(path: Path) -> NormalForm:
+def _read_arrays(path: Path, layout: Layout | None) -> NormalForm:
     with path.open("rb") as file:
         try:
             is_archive = file.read(2) == b"PK"
             file.seek(0)
-            return NormalForm.from_payoffs(
-                _players_last(_read_archive(file) if is_archive else _read_array(file))
-            )
+            return _in_layout(_read_archive(file) if is_archive else _read_array(file), layout)
         except InputError as error:
             raise InputError(f"{path}: {error}") from error
         except Exception as error:  # NumPy, zipfile and zlib raise a dozen kinds for damaged files.
@@ -87,8 +136,18 @@ def _read_array(file: IO[bytes]) -> NDArray[Any]:
     return npy.read_array(file, allow_pickle=False)
 
 
-def _players_last(payoffs: NDArray[Any]) -> NDArray[Any]:
+def _in_layout(payoffs: NDArray[Any], layout: Layout | None) -> NormalForm:
     players = payoffs.ndim - 1
-    if players > 0 and payoffs.shape[0] == players != payoffs.shape[-1]:
-        return np.moveaxis(payoffs, 0, -1)
-    return payoffs
+    first_fits = players > 0 and payoffs.shape[0] == players
+    if layout == "players_first" and not first_fits:
+        raise InputError(
+            f"an array of shape {payoffs.shape} does not have its players first, as (2, 3, 4) "
+            "would for a 3×4 game."
+        )
+    if first_fits and (layout == "players_first" or (not layout and payoffs.shape[-1] != players)):
+        return NormalForm.from_payoffs(np.moveaxis(payoffs, 0, -1))
+    game = NormalForm.from_payoffs(payoffs)
+    both_fit = first_fits and not layout
+    return replace(
+        game, ambiguous=both_fit and not np.array_equal(payoffs, np.moveaxis(payoffs, 0, -1))
+    )

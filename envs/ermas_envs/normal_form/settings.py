@@ -12,14 +12,14 @@ from pydantic import StrictInt
 
 from ermas_envs.errors import InputError
 from ermas_envs.grid.settings import MAX_EPISODE_LENGTH, OFF
-from ermas_envs.normal_form.files import read_game
+from ermas_envs.normal_form.files import Layout, layout_notice, read_quietly
 from ermas_envs.normal_form.table import NormalForm
-from ermas_envs.protocol import Field, Game, GameSettings, GameSpec, Role, SettingError
+from ermas_envs.protocol import Field, Game, GameSettings, GameSpec, Role, SettingError, is_unset
 
 
 @lru_cache(maxsize=4)
-def _read_once(path: Path, version: tuple[int, int]) -> NormalForm:
-    return read_game(path)
+def _read_once(path: Path, layout: Layout | None, version: tuple[int, ...]) -> NormalForm:
+    return read_quietly(path, layout)
 
 
 class NormalFormSettings(GameSettings):
@@ -51,6 +51,9 @@ class NormalFormSettings(GameSettings):
     env_name: Literal["normal_form"] = "normal_form"
     game_file: str = Key(min_length=1)
     """A Gambit `.nfg` file, or a NumPy `.npy` or `.npz` array [A_1, …, A_n, n] of payoffs."""
+    layout: Layout | None = Key(None, exclude_if=is_unset)
+    """Which axis of an array holds the players. Null goes by its shape, and is `players_last`
+    where both fit."""
     planner: StrictInt | str | None = None
     """The planner's number, counting from 1, or name. Null is the last player. The other players
     are the agents, in order."""
@@ -66,7 +69,9 @@ class NormalFormSettings(GameSettings):
             status = path.stat()
         except (OSError, ValueError) as error:
             raise InputError(f"env.game_file: there is no file {self.game_file!r}.") from error
-        return _read_once(path, (status.st_mtime_ns, status.st_size))
+        return _read_once(
+            path, self.layout, (status.st_mtime_ns, status.st_ctime_ns, status.st_size)
+        )
 
     def payoffs(self) -> NDArray[np.float64]:
         """One round's rewards after spite, [A_0, …, A_{N−1}, A_p, N + 1], with the planner last."""
@@ -111,6 +116,11 @@ class NormalFormSettings(GameSettings):
 
     def input_files(self) -> dict[str, Path]:
         return {"game_file": Path(self.game_file)}
+
+    def notices(self) -> list[str]:
+        if not Path(self.game_file).is_file() or not self.normal_form().ambiguous:
+            return []
+        return [layout_notice(self.game_file, self.normal_form(), "env.layout: {}")]
 
     def _planner_axis(self) -> int:
         game = self.normal_form()
