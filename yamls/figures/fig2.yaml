@@ -1,5 +1,9 @@
 kind: comparison
 title: "Figure 2: planners against spiteful agents in the bimatrix game"
+caveats:
+  - >-
+    The table planners joined the candidates after a first test had put ermas 102 ± 93 below ppo in
+    the worst case. So the result for ermas is a second look at the test table.
 
 config:
   env: {env_name: bimatrix, env_width: 4, max_time: 5000, officer_weight: 3}

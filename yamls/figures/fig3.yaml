@@ -1,5 +1,10 @@
 kind: comparison
 title: "Figure 3: planners against unseen agents in the N-matrix game"
+caveats:
+  - >-
+    The methods were not tuned equally. Every method with a setting to choose has three or four
+    candidates. But the learner that they share, and the candidates of ermas, came from about twenty
+    further trials on the validation tables, most of them of ERMAS.
 
 config:
   env: {env_name: nmatrix, env_width: 7, max_time: 500}

@@ -6,6 +6,10 @@ caveats:
     the period, and they discount the later payment. So they keep working at rates where doing
     nothing would serve them better, and high taxes look less harmful than they are. Do not rank tax
     policies by this figure.
+  - >-
+    The methods ppo and ermas have four candidates each. The validation's score, and the longer
+    phase one that the test agents start from at the standard budget, were chosen after seeing
+    validation results and before any test.
 
 # What all stages share. A stage changes a component by its name: `components: {NAME: {…}}`.
 config:
@@ -116,7 +120,7 @@ audit:
     ermas: {initial_lambda: 2, alpha_lr: 0.01, inner_main_iterations: 5, inner_me_iterations: 1}
     trainer: {evaluation_num_episodes: 16}
   probe_iterations: 10
-  check_episodes: 64
+  effort: standard
 trained:
   methods: [ppo, ermas_paper, ermas]
   seeds: 8
@@ -155,7 +159,7 @@ budgets:
       shares: [0.05]
       adversaries: {general: {episodes: 64}, ermas: {inner_main_iterations: 4}}
       probe_iterations: 1
-      check_episodes: 8
+      effort: quick
   standard:
     # After the short phase one, agents still waste labour, and give up under any high tax.
     unseen_phase_one:
@@ -229,4 +233,3 @@ budgets:
       seeds: 8
       adversaries: {general: {episodes: 20000}, ermas: *published_loop}
       probe_iterations: 100
-      check_episodes: 128
