@@ -1,45 +1,37 @@
 """A task is a game's settings with other values for the keys that may change once it is built."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from difflib import get_close_matches
-from typing import TYPE_CHECKING, Any
+from typing import Any, Literal, Protocol, Self, TypeVar
 
 from ermas_envs.errors import InputError, SettingError
-
-if TYPE_CHECKING:
-    from ermas_envs.protocol import GameSettings
-
-KeyPath = tuple[str, ...]
+from ermas_envs.keys import KeyPath, Names, dotted, leaves, walk
 
 
-def _is_components(value: Any) -> bool:
-    """Whether it is a list of one-key mappings, whose items then go by their keys."""
-    items = value if isinstance(value, list | tuple) else ()
-    return bool(items) and all(isinstance(item, Mapping) and len(item) == 1 for item in items)
+class Settings(Protocol):
+    """What this module needs of a `GameSettings`."""
+
+    def task_keys(self) -> tuple[str, ...]: ...
+
+    def agents_present(self) -> int: ...
+
+    def model_dump(self, *, mode: Literal["json"]) -> dict[str, Any]: ...
+
+    @classmethod
+    def model_validate(cls, values: Any, /) -> Self: ...
 
 
-def _leaves(value: Any, free: tuple[str, ...], path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
-    """The value of a key in `free` is one leaf, whatever it holds."""
-    if ".".join(path) in free:
-        yield path, value
-    elif _is_components(value):
-        for item in value:
-            yield from _leaves({name: keys or {} for name, keys in item.items()}, free, path)
-    elif isinstance(value, Mapping):
-        for key, child in value.items():
-            yield from _leaves(child, free, (*path, str(key)))
-    else:
-        yield path, value
+AnySettings = TypeVar("AnySettings", bound=Settings)
 
 
-def _by_key(settings: "GameSettings") -> dict[str, Any]:
-    leaves = _leaves(settings.model_dump(mode="json"), settings.task_keys())
-    return {".".join(path): value for path, value in leaves}
+def _by_key(settings: Settings) -> dict[str, Any]:
+    return dict(leaves(settings.model_dump(mode="json"), settings.task_keys()))
 
 
 def _assign(values: Any, path: KeyPath, value: Any) -> None:
     for step in path:
-        holder = next(item for item in values if step in item) if _is_components(values) else values
+        is_components = isinstance(values, list)
+        holder = next(item for item in values if step in item) if is_components else values
         values = holder.setdefault(step, {})
     holder[path[-1]] = value
 
@@ -49,7 +41,7 @@ def _same(old: Any, new: Any) -> bool:
     return bool(old == new or (isinstance(old, bool) and str(old).lower() == new))
 
 
-def _refusal(settings: "GameSettings", key: str, known: list[str]) -> str:
+def _refusal(settings: Settings, key: str, known: list[str]) -> str:
     free = settings.task_keys()
     if key not in known and (close := get_close_matches(key, [*free, *known], n=1)):
         return f"is not a key of this game. Did you mean {close[0]}?"
@@ -59,23 +51,23 @@ def _refusal(settings: "GameSettings", key: str, known: list[str]) -> str:
     return f"{problem}. A task may change {', '.join(free) or 'nothing in this game'}."
 
 
-def task_of(settings: "GameSettings", changes: Mapping[str, Any]) -> "GameSettings":
+def task_of(settings: AnySettings, changes: Mapping[str, Any]) -> AnySettings:
     """`settings` with `changes`, which are nested as in an `env` section.
 
     Raises `SettingError` for a key that is fixed, and pydantic's `ValidationError` for a bad value.
     """
     values, free = settings.model_dump(mode="json"), settings.task_keys()
-    present = dict(_leaves(values, free))
-    for path, value in _leaves(changes, free):
-        if ".".join(path) in free:
-            _assign(values, tuple(".".join(path).split(".")), value)
-        elif path not in present or not _same(present[path], value):
-            known = [".".join(each) for each in present]
-            raise SettingError(path, _refusal(settings, ".".join(path), known))
+    present = _by_key(settings)
+    for path, value in walk(changes, free):
+        key = dotted(path)
+        if key in free:
+            _assign(values, tuple(key.split(".")), value)
+        elif not isinstance(value, Names) and not (key in present and _same(present[key], value)):
+            raise SettingError(path, _refusal(settings, key, list(present)))
     return settings.model_validate(values)
 
 
-def task_values(settings: "GameSettings") -> dict[str, Any]:
+def task_values(settings: Settings) -> dict[str, Any]:
     """The value of each key that a task may change, in a form that `task_of` accepts."""
     values = _by_key(settings) | {"active_agents": settings.agents_present()}
     return {key: values[key] for key in settings.task_keys() if key in values}
@@ -90,7 +82,7 @@ def check_active_agents(active_agents: int | None, n_agents: int) -> None:
         )
 
 
-def check_task(settings: "GameSettings", task: "GameSettings") -> None:
+def check_task(settings: Settings, task: Settings) -> None:
     """Refuse a task that a game built from `settings` cannot take up."""
     if task is settings:
         return

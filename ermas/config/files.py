@@ -47,9 +47,18 @@ def _parse_bindings(bindings: Bindings) -> dict[str, Path]:
 class Files:
     """Makes the paths of one file's points absolute, and gathers the warnings."""
 
-    def __init__(self, folder: Path | None, bindings: Bindings, strict: bool, source: str):
-        self.folders = [folder, Path.cwd()] if folder else [Path.cwd()]
-        self.recorded = recorded_paths(folder) if folder else {}
+    def __init__(
+        self,
+        folder: Path | None,
+        bindings: Bindings,
+        strict: bool,
+        source: str,
+        named: Iterable[str] = (),
+    ):
+        """`folder` is the config's. `named` holds the texts of a config that is located already."""
+        self.folder = folder
+        self.recorded = {text: Path(text) for text in named if Path(text).is_absolute()}
+        self.recorded |= recorded_paths(folder) if folder else {}
         self.bindings = _parse_bindings(bindings)
         self.unused = set(self.bindings)
         self.strict, self.source = strict, source
@@ -59,6 +68,9 @@ class Files:
 
     def find(self, text: str) -> Path | None:
         return next((path for path in self._candidates(text) if _exists(path)), None)
+
+    def find_file(self, text: str) -> Path | None:
+        return next(filter(os.path.isfile, self._candidates(text)), None)
 
     def game(self, env: GameSettings, tree: Tree) -> GameSettings:
         """The settings with their files located and checked."""
@@ -96,11 +108,12 @@ class Files:
         """A run copies its config but not the files beside it, so its records say where to look."""
         if text in self.recorded:
             return [self.recorded[text]]
-        own, *others = (_absolute(folder, text) for folder in self.folders)
+        own = self.folder and _absolute(self.folder, text)
         recorded = user_code.among(self.recorded.values())(text)
         neighbours = dict.fromkeys(path.parent for path in self.recorded.values())
         beside = [_absolute(folder, text) for folder in neighbours]
-        return [own, *([recorded] if recorded else []), *others, *filter(_exists, beside)]
+        places = [own, recorded, _absolute(Path.cwd(), text), *filter(_exists, beside)]
+        return [place for place in places if place]
 
     def _weight_path(self, text: str, tree: Tree, key: KeyPath) -> str:
         if is_trained(text):

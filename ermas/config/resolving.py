@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from fractions import Fraction
 from itertools import accumulate
+from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
@@ -14,11 +15,11 @@ from ermas.config.messages import blame, explain
 from ermas.config.overrides import apply_overrides
 from ermas.config.schema import STAGE_SECTIONS, Config, Stage
 from ermas.config.spelling import for_validation, plain, respell
-from ermas.config.tree import Tree, item_name, key_in, merge, place_of
+from ermas.config.tree import Tree, item_name, key_in, leaves, merge, place_of
 from ermas.config.warpdrive import translate
 from ermas_envs.protocol import GameSettings, SettingError
 from ermas_envs.registry import game_name, parse_settings, settings_class
-from ermas_envs.user_code import with_located_code
+from ermas_envs.user_code import is_reference, with_located_code
 
 _BUDGETS = ("episodes", "schedule_episodes")
 
@@ -29,7 +30,15 @@ def config_from_dict(mapping: Mapping[str, Any]) -> Config:
 
 
 def update_config(config: Config, changes: Mapping[str, Any]) -> Config:
-    return resolve(apply_overrides(config.to_dict(), changes))
+    """A relative path or a module among the changes is located as `load_config` would."""
+    values = config.to_dict()
+    tree = apply_overrides(values, changes)
+    old = {value for _, value in leaves(values) if isinstance(value, str)}
+    new = {value for _, value in leaves(tree) if isinstance(value, str)} - old
+    files = Files(None, (), strict=False, source="", named=old)
+    relative = (text for text in new if not Path(text).is_absolute())
+    names_files = any(map(is_reference, new)) or any(map(files.find_file, relative))
+    return resolve(tree, files=files if names_files else None)
 
 
 def stage_configs(config: Config) -> list[tuple[str, Config]]:

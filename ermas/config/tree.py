@@ -3,14 +3,17 @@
 No function here changes its arguments, so trees may share branches.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 from ermas.config.policy import MODEL_ALIASES
 from ermas_envs.errors import InputError
+from ermas_envs.keys import KeyPath as KeyPath
+from ermas_envs.keys import dotted as dotted
+from ermas_envs.keys import item_name as item_name
+from ermas_envs.keys import leaves as leaves
 
 Tree = dict[str, Any]
-KeyPath = tuple[str | int, ...]
 
 SWEEP = "SWEEP"
 _SAME_SETTING = {"n_agents": "num_players", "num_players": "n_agents"}
@@ -49,10 +52,6 @@ def refusal(place: str, message: str) -> InputError:
     return InputError(f"{place}: {message}" if place else message)
 
 
-def dotted(path: Iterable[str | int]) -> str:
-    return ".".join(map(str, path))
-
-
 def nested(dotted_key: str, value: Any, place: str = "") -> Tree:
     """`a.b` and 1 give `{"a": {"b": 1}}`."""
     first, *rest = dotted_key.split(".")
@@ -70,13 +69,6 @@ def key_in(mapping: Tree, name: str) -> str:
     return next(key for key in mapping if key == name)
 
 
-def item_name(item: Any) -> str | None:
-    """What a list item is called: a component's only key, or a stage's name."""
-    if isinstance(item, dict):
-        item = item.get("name", next(iter(item)) if len(item) == 1 else None)
-    return item if isinstance(item, str) else None
-
-
 def _is_component(item: Any) -> bool:
     return isinstance(item, dict) and len(item) == 1 and "name" not in item
 
@@ -87,19 +79,6 @@ def index_in(items: list[Any], step: str | int) -> int | None:
     if isinstance(step, str) and step in names:
         return names.index(step)
     return next((index for index in range(len(items)) if str(index) == str(step)), None)
-
-
-def leaves(value: Any, path: KeyPath = ()) -> Iterator[tuple[str, Any]]:
-    """Dotted keys and their values. Components and stages are entered, by name."""
-    if isinstance(value, dict):
-        for key, child in value.items():
-            yield from leaves(child, (*path, key))
-    elif isinstance(value, list) and all(isinstance(i, dict) and item_name(i) for i in value):
-        yield dotted(path), [item_name(item) for item in value]
-        for item in value:
-            yield from leaves(item, (*path, item["name"]) if "name" in item else path)
-    else:
-        yield dotted(path), value
 
 
 def merge(base: Any, over: Any) -> Any:

@@ -11,9 +11,6 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, Self
 
-from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
-
 from ermas.config import Config, changed_keys, config_from_dict, dump_yaml, stage_configs
 from ermas.config.tree import leaves
 from ermas.runs.files import locked_directory, write_atomically, write_json
@@ -21,9 +18,9 @@ from ermas.runs.formats import Checkpoint
 from ermas.runs.inputs import (
     accept_changed_inputs,
     changed_inputs,
-    moved_keys,
     name_changes,
     record_inputs,
+    recorded_values,
 )
 from ermas.runs.metrics import METRICS_FILE, MetricsFile, Row
 from ermas.runs.sources import RESOLVED_FILE
@@ -58,7 +55,7 @@ class RunDirectory:
     def check(self, config: Config, accept_changes: bool = False) -> Config:
         """Refuse a config that cannot continue this run, and give it the recorded seed if it has
         none. Writes nothing."""
-        recorded = self.recorded_config()
+        recorded = self.recorded_config(like=config)
         if recorded is None:
             return config
         if config.trainer.seed is None:
@@ -140,7 +137,8 @@ class RunDirectory:
     def _has_results(self) -> bool:
         return has_checkpoint(self.path) or (self.path / SUMMARY_FILE).exists()
 
-    def recorded_config(self) -> Config | None:
+    def recorded_config(self, like: Config | None = None) -> Config | None:
+        """The config in force. A file that has moved gets its path in `like`, or its new place."""
         resolved = self.path / RESOLVED_FILE
         if not resolved.exists():
             if self._has_results() or next(self.rows(), None) is not None:
@@ -150,9 +148,8 @@ class RunDirectory:
                 )
             return None
         try:
-            # Not `load_config`, which looks for the named files: they may have moved since.
-            return _config_in(resolved)
-        except (InputError, OSError, YAMLError) as error:
+            return config_from_dict(recorded_values(self.path, like))
+        except InputError as error:
             if not self._has_results():
                 return None
             raise InputError(
@@ -162,26 +159,17 @@ class RunDirectory:
 
     def _forbidden_changes(self, recorded: Config, config: Config) -> list[str]:
         old, new = dict(leaves(recorded.to_dict())), dict(leaves(config.to_dict()))
-        allowed = moved_keys(self.path, config)
-        if config.general.episodes > recorded.general.episodes:
-            allowed.add(BUDGET)
+        is_extended = config.general.episodes > recorded.general.episodes
         return [
             f"{key} was {_shown(old.get(key))}, now {_shown(new.get(key))}"
             for key in changed_keys(recorded, config)
-            if key not in allowed
+            if not (key == BUDGET and is_extended)
         ]
 
 
 def _shown(value: object) -> str:
     text = json.dumps(value, ensure_ascii=False)
     return text if len(text) <= LONGEST_VALUE else text[:LONGEST_VALUE] + "…"
-
-
-def _config_in(path: Path) -> Config:
-    values = YAML(typ="safe", pure=True).load(path.read_bytes())
-    if not isinstance(values, dict):
-        raise InputError("it holds no settings.")
-    return config_from_dict(values)
 
 
 @cache

@@ -10,6 +10,7 @@ from typing import Any
 
 from ermas.config import Config, load_config, stage_configs
 from ermas.config.overrides import Overrides
+from ermas.config.reading import read_file
 from ermas.config.recorded import (
     INPUTS_FILE,
     INPUTS_VERSION,
@@ -23,6 +24,7 @@ from ermas.config.tree import leaves
 from ermas.runs.files import write_json
 from ermas.runs.sources import find_weights
 from ermas_envs.errors import InputError
+from ermas_envs.user_code import is_reference
 
 
 def input_digests(config: Config) -> dict[str, str]:
@@ -39,8 +41,7 @@ def content_key(config: Config) -> dict[str, Any]:
     digests = {}
     for key, value in _paths_in(values).items():
         if digest := _digest(_file_behind(key, value)):
-            is_code = file_named(value) != Path(value)
-            digests[value] = f"{digest}:{value.rpartition(':')[2]}" if is_code else digest
+            digests[value] = digest + _name_in(value)
     inputs = input_digests(config)
     return dict(_replaced(values, digests)) | ({"inputs": inputs} if inputs else {})
 
@@ -103,18 +104,27 @@ def accept_changed_inputs(run: Path, config: Config | None, iteration: int | Non
     return [path for _, path in changes]
 
 
-def moved_keys(run: Path, config: Config) -> set[str]:
-    """The keys whose path has the recorded place relative to `run`, or the recorded content."""
+def recorded_values(run: Path, like: Config | None = None) -> dict[str, Any]:
+    """The values in `resolved.yaml`, with each path brought up to date. No code of the user's runs.
+
+    A path of `like` stands in if it has the recorded place relative to `run`, or the same content.
+    """
+    values = read_file(run / RESOLVED_FILE)
+    if not values:
+        raise InputError("it holds no settings.")
     earlier = RecordedInputs.of(run).paths
-    moved = set()
-    for key, entry in _entries(run, config).items():
+    places = {entry.get("path", ""): present_path(run, entry) for entry in earlier.values()}
+    for key, entry in (_entries(run, like) if like else {}).items():
         old = earlier.get(key, {})
-        is_code = file_named(entry["path"]) != Path(entry["path"])
-        if is_code and old.get("path", "").rpartition(":")[2] != entry["path"].rpartition(":")[2]:
-            continue  # It names another class or function of the same file.
-        if entry.items() & old.items():
-            moved.add(key)
-    return moved
+        is_same_name = _name_in(old.get("path", "")) == _name_in(entry["path"])
+        if is_same_name and entry.items() & old.items():
+            places[old["path"]] = entry["path"]
+    return dict(_replaced(values, {old: new for old, new in places.items() if old != new}))
+
+
+def _name_in(value: str) -> str:
+    """The `:name` of a user's `module:name`. Nothing for a plain path."""
+    return f":{value.rpartition(':')[2]}" if is_reference(value) else ""
 
 
 def _changes(run: Path, recorded: RecordedInputs, config: Config | None) -> list[tuple[str, Path]]:

@@ -1,17 +1,27 @@
 """The directory of a sweep: one run under `points/` for each point, and a summary of them all."""
 
+import json
+from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
-from ermas.config import Loaded
-from ermas.runs.directory import SUMMARY_FILE, SUMMARY_VERSION, package_versions
+from ermas.config import Config, Loaded
+from ermas.config.recorded import RESOLVED_FILE
+from ermas.runs.directory import (
+    BUDGET,
+    SUMMARY_FILE,
+    SUMMARY_VERSION,
+    RunDirectory,
+    package_versions,
+)
 from ermas.runs.files import write_json
 from ermas.runs.store import has_checkpoint
 from ermas_envs.errors import InputError
-
-if TYPE_CHECKING:
-    from ermas.training.jobs import Outcome
+from ermas_envs.keys import leaves
 
 POINTS = "points"
 
@@ -31,8 +41,54 @@ def check_layout(run_dir: Path, loaded: Loaded) -> None:
             )
 
 
+def with_existing_names(run_dir: Path, loaded: Loaded) -> Loaded:
+    """Give each point the folder that already holds it, so that a sweep can grow.
+
+    More seeds or values change the points' numbers and labels, but no folder is ever renamed.
+    """
+    folders = sorted(path.parent for path in run_dir.glob(f"{POINTS}/*/{RESOLVED_FILE}"))
+    holding = defaultdict(list)
+    for folder in folders:
+        with suppress(InputError):  # Checking that run reports it.
+            if recorded := RunDirectory(folder).recorded_config():
+                holding[_identity(recorded)].append(folder.name)
+    own = (holding[_identity(point.config)] for point in loaded.points)
+    names = [candidates.pop(0) if candidates else None for candidates in own]
+    if not any(names):
+        return loaded
+    unclaimed = {folder.name for folder in folders} - set(names)
+    used = {folder.name.partition("-")[0] for folder in folders}
+    numbers = (f"{number:03d}" for number in count() if f"{number:03d}" not in used)
+    points = []
+    for point, name in zip(loaded.points, names, strict=True):
+        if name is None and point.name not in unclaimed:
+            name = "".join([next(numbers), *point.name.partition("-")[1:]])
+        points.append(replace(point, name=name or point.name))
+    return replace(loaded, points=points)
+
+
+def _identity(config: Config) -> str:
+    """What tells one point from another, whatever its budget and the folders of its files."""
+    values = dict(leaves(config.to_dict()))
+    del values[BUDGET]
+    for key, value in values.items():
+        if isinstance(value, str) and Path(value).is_absolute():
+            values[key] = Path(value).name
+    return json.dumps(values, sort_keys=True)
+
+
+class Outcome(Protocol):
+    """What became of a point."""
+
+    @property
+    def summary(self) -> dict[str, Any]: ...
+
+    @property
+    def error(self) -> str | None: ...
+
+
 def write_sweep_summary(
-    run_dir: Path, loaded: Loaded, outcomes: Sequence["Outcome"]
+    run_dir: Path, loaded: Loaded, outcomes: Sequence[Outcome]
 ) -> dict[str, Any]:
     points = [
         {"name": point.name, "values": point.values, "error": outcome.error}

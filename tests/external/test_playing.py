@@ -136,26 +136,24 @@ REFUSALS = [
     (section("Guess", prize=float("inf")), "env.kwargs.prize must hold only finite numbers"),
     (section("Guess", "q"), "env.planner: there is no player q. Choose from a, p, b."),
     (section("Motley"), "env.planner is missing. Choose from early, boss, late."),
-    (section("Uneven"), "env.episode_length is missing, and .* took 2 to 6 steps"),
     (section("batched", "0", env_name="toy"), "env.planner: a batched game has its own"),
     *(
         (section("faulty", fault=fault), message)
         for fault, message in {
             "raises": r"raised KeyError at .*own_games.py:\d+: 'no such market'",
-            "aec": r"turn-based \(AEC\) environment",
-            "single": "single-agent Gymnasium environment",
+            "single": "follows Gymnasium's API, which does not name players",
             "none": "returned NoneType, which is not an environment",
             "class": "returned the class Guess",
-            "box actions": "the action space of a is Box, which is not supported",
-            "text": "the space of a's note is Text, which is not supported",
+            "unbounded": "the action space of a is unbounded: .* lowest and highest values",
+            "list": "the space of a's observation is Sequence, which is not supported",
             "wide": "a's observation does not fit its space, Box.*: it has 1 values",
             "narrow": "a's observation does not fit its space, Discrete",
             "alone": "training needs a planner and at least one agent",
-            "unlisted": "no possible_agents",
-            "endless": "env.episode_length is missing, and an episode had not ended",
+            "unseen": "b has to act, but got no observation",
+            "nothing seen": "p has to act, but got no observation",
             "nan reward": "the reward of b is nan",
             "two rewards": r"the reward of b is \[1. 1.\]",
-            "stranger": "'c' has appeared, but the players are a, b, p",
+            "stranger": "'c' has appeared, but the players are a, p, b",
             "blind": "the observation of p holds NaN",
             "short mask": "action_mask of a must hold a 0 or 1 for each of its 3 actions",
             "one flag": "step returned its terminations as bool",
@@ -166,14 +164,14 @@ REFUSALS = [
 
 
 @pytest.mark.parametrize(("env", "message"), REFUSALS, ids=[text for _, text in REFUSALS])
-def test_what_is_not_supported_is_refused_by_name_in_one_line(env, message, monkeypatch):
-    monkeypatch.setattr("ermas_envs.external.survey.ENDLESS", 50)
+def test_what_is_not_supported_is_refused_by_name_in_one_line(env, message):
     with pytest.raises(InputError, match=message) as refusal:
         configure(base={f"env.{key}": value for key, value in env.items()})
     assert "\n" not in str(refusal.value)
 
 
-def test_a_fault_that_comes_late_names_the_factory():
+def test_a_fault_that_comes_late_names_the_factory(monkeypatch):
+    monkeypatch.setattr("ermas_envs.external.survey.FIRST_STEPS", 1)
     settings = configure(base=base("faulty", None, 5, fault="nan reward", after=2)).env
     with pytest.raises(InputError, match=r"env.factory .*:faulty: the reward of b is nan"):
         history(started(settings.model_dump()))

@@ -6,7 +6,6 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
-from pettingzoo.utils import parallel_to_aec
 from support.runs import TINY
 
 from ermas_envs.device import CPU
@@ -275,17 +274,15 @@ def faulty(fault, after=0):
     step = env.step
     if fault == "raises":
         raise KeyError("no such market")
-    others = {"aec": parallel_to_aec(env), "single": gymnasium.Env(), "none": None, "class": Guess}
+    others = {"single": gymnasium.Env(), "none": None, "class": Guess}
     if fault in others:
         return others[fault]
     replaced = {
-        "box actions": ("action_space", lambda _: spaces.Box(0, 1, (2,))),
-        "text": ("observation_space", lambda _: spaces.Dict({"note": spaces.Text(4)})),
+        "unbounded": ("action_space", lambda _: spaces.Box(0, np.inf, (2,))),
+        "list": ("observation_space", lambda _: spaces.Sequence(spaces.Discrete(2))),
         "wide": ("observation_space", lambda _: spaces.Box(0, 1, (2,))),
         "narrow": ("observation_space", lambda _: spaces.Discrete(1, start=7)),
         "alone": ("possible_agents", ["p"]),
-        "unlisted": ("possible_agents", None),
-        "endless": ("steps", 10**9),
         "blind": ("observation_space", lambda _: spaces.Box(0, 1, ())),
     }
     if fault in replaced:
@@ -293,7 +290,9 @@ def faulty(fault, after=0):
     changes = {
         "nan reward": lambda: (1, {"b": float("nan")}),
         "two rewards": lambda: (1, {"b": np.ones(2)}),
-        "stranger": lambda: (1, {"c": 1.0}),
+        "stranger": lambda: env.agents.append("c") or (1, {"c": 1.0}),
+        "unseen": lambda: (0, {"a": 0, "p": 0}),
+        "nothing seen": lambda: (0, {"a": 0, "p": None, "b": 0}),
         "blind": lambda: (0, {"p": np.nan}),
         "short mask": lambda: (4, {"a": {"action_mask": [1, 1]}}),
         "one flag": lambda: (2, False),

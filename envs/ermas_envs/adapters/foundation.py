@@ -49,7 +49,9 @@ def make_scenario(section: Mapping[str, Any]) -> Any:
         {key: value or {} for key, value in each.items()} if isinstance(each, Mapping) else each
         for each in section.get("components") or []
     ]
-    return foundation.make_env_instance(**{**section, "components": components})
+    # A section of the built-in economy may leave these out, but Foundation requires them.
+    usual = {"n_agents": 4, "world_size": [25, 25]} if "wood_and_stone" in name else {}
+    return foundation.make_env_instance(**{**usual, **section, "components": components})
 
 
 class FoundationEnv(ParallelEnv):  # type: ignore[misc]

@@ -89,7 +89,11 @@ class GameEnv(ParallelEnv):  # type: ignore[misc]
         if not self.agents:
             raise InputError("no episode is running. Call reset() before step().")
         *agents, planner = self._choices(actions)
-        self._game.step(np.array([agents], np.int32), np.array([[planner]], np.int32))
+        spec = self._game.spec
+        self._game.step(
+            np.array([agents], spec.agent.action_dtype),
+            np.array([[planner]], spec.planner.action_dtype),
+        )
         self._finished = bool(self._game.done[0])
         players = self._present()
         paid = dict(zip(self.possible_agents, self._game.rewards[0].tolist(), strict=True))
@@ -119,8 +123,8 @@ class GameEnv(ParallelEnv):  # type: ignore[misc]
         deciding = self._deciding()
         return {player: {"decides": deciding[player]} for player in self._present()}
 
-    def _choices(self, actions: Mapping[str, Any]) -> list[list[int]]:
-        """Every player's checked action, with zeros for those who need none."""
+    def _choices(self, actions: Mapping[str, Any]) -> list[list[float]]:
+        """Every player's checked action, with a stand-in for those who need none."""
         players = self.possible_agents
         if not isinstance(actions, Mapping):
             raise InputError(f"actions must be a mapping with the keys {players}.")
@@ -132,8 +136,10 @@ class GameEnv(ParallelEnv):  # type: ignore[misc]
             if decides and player not in actions:
                 raise InputError(f"player {player!r} decides in this step. Give it an action.")
             role = self._roles[player]
-            action = actions.get(player, [0] * len(role.heads))
-            choices.append(spaces.checked_action(role, player, action))
+            if player in actions:
+                choices.append(spaces.checked_action(role, player, actions[player]))
+            else:
+                choices.append(spaces.idle_action(role))
         return choices
 
     def _observations(self) -> ByPlayer:

@@ -8,6 +8,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from ermas_envs.errors import InputError
+from ermas_envs.keys import dotted
 from ermas_envs.protocol import GameSettings, SettingError
 from ermas_envs.registry import game_name, parse_settings, settings_class
 from ermas_envs.tasks import task_of
@@ -58,8 +59,8 @@ def _existing_file(name: str) -> Path | None:
         return None
 
 
-def _dotted(key: Iterable[object]) -> str:
-    return ".".join(map(str, ["env", *key]))
+def _dotted(key: Iterable[str | int]) -> str:
+    return dotted(["env", *key])
 
 
 def _first_problem(error: ValidationError, known_keys: Iterable[str]) -> str:

@@ -12,10 +12,23 @@ from ermas_envs.protocol import Field, Role
 MASK = "action_mask"
 
 
+class MixedActions(spaces.Tuple):
+    """(discrete, continuous). Its `sample` takes the observation's mask, which is the first's."""
+
+    def sample(self, mask: Any = None, probability: Any = None) -> tuple[Any, ...]:
+        return super().sample(None if mask is None else (mask, None), probability)
+
+
 def action_space(role: Role) -> spaces.Space[Any]:
+    parts: list[spaces.Space[Any]] = []
     if len(role.heads) == 1:
-        return spaces.Discrete(role.heads[0])
-    return spaces.MultiDiscrete(list(role.heads))
+        parts.append(spaces.Discrete(role.heads[0]))
+    elif role.heads:
+        parts.append(spaces.MultiDiscrete(list(role.heads)))
+    if role.bounds:
+        low, high = np.array(role.bounds, np.float32).T
+        parts.append(spaces.Box(low, high))
+    return parts[0] if len(parts) == 1 else MixedActions(parts)
 
 
 def observation_space(role: Role) -> spaces.Dict:
@@ -47,18 +60,37 @@ def by_field(role: Role, features: NDArray[Any], mask: NDArray[Any] | None) -> d
     return observation
 
 
-def checked_action(role: Role, player: str, action: object) -> list[int]:
-    """One integer for each head. Kernels do not check bounds, so nothing else may reach them."""
+def idle_action(role: Role) -> list[float]:
+    """A valid flat action, for a player whose action does not count."""
+    return [0] * len(role.heads) + [low for low, _ in role.bounds]
+
+
+def checked_action(role: Role, player: str, action: Any) -> list[float]:
+    """The action, flat. Kernels check no bounds, so nothing else may reach them."""
     try:
-        choices = np.asarray(action).ravel().tolist()
+        is_mixed = role.heads and role.bounds
+        parts = action if is_mixed else ((), action) if role.bounds else (action, ())
+        choices, values = (np.asarray(part).ravel().tolist() for part in parts)
+        is_valid = all(
+            type(choice) is int and 0 <= choice < size
+            for choice, size in zip(choices, role.heads, strict=True)
+        ) and all(
+            type(value) in (int, float) and np.float32(low) <= np.float32(value) <= np.float32(high)
+            for value, (low, high) in zip(values, role.bounds, strict=True)
+        )
     except (TypeError, ValueError):
-        choices = []
-    if len(choices) == len(role.heads) and all(
-        type(choice) is int and 0 <= choice < size
-        for choice, size in zip(choices, role.heads, strict=True)
-    ):
-        return list(choices)
-    wanted = f"{len(role.heads)} integers, from 0 and below {list(role.heads)}"
+        is_valid = False
+    if not is_valid:
+        raise InputError(f"the action of player {player!r} is {action!r}. Give {_wanted(role)}.")
+    return [*choices, *values]
+
+
+def _wanted(role: Role) -> str:
+    discrete = f"{len(role.heads)} integers, from 0 and below {list(role.heads)}"
     if len(role.heads) == 1:
-        wanted = f"an integer from 0 to {role.heads[0] - 1}"
-    raise InputError(f"the action of player {player!r} is {action!r}. Give {wanted}.")
+        discrete = f"an integer from 0 to {role.heads[0] - 1}"
+    ranges = ", ".join(f"from {low:g} to {high:g}" for low, high in role.bounds)
+    continuous = f"an array of numbers {ranges}"
+    if role.heads and role.bounds:
+        return f"a pair: {discrete}, and {continuous}"
+    return continuous if role.bounds else discrete

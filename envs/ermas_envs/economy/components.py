@@ -12,6 +12,10 @@ from ermas_envs.protocol import Section, SettingError
 
 MAX_STEPS = 1_000_000
 MAX_BRACKETS = 100
+ON_FOUNDATION = (
+    "Foundation itself runs its other scenarios and components: set env.factory to "
+    "ai_economist.foundation:make_env_instance, and move the keys of env into env.kwargs."
+)
 US_FEDERAL = "us-federal-single-filer-2018-scaled"
 US_CUTOFFS = (0, 9700, 39475, 84200, 160725, 204100, 510300)
 US_RATES = (0.10, 0.12, 0.22, 0.24, 0.32, 0.35, 0.37)
@@ -198,7 +202,7 @@ def normalise(entries: object, foundation_defaults: bool) -> list[dict[str, obje
             raise SettingError(
                 ("components", index),
                 f"unknown component {name!r}. {hint}"
-                f"The components are {', '.join(COMPONENT_NAMES)}.",
+                f"The components are {', '.join(COMPONENT_NAMES)}. {ON_FOUNDATION}",
             )
         if name in found:
             raise SettingError(("components", index), f"{name} is listed twice. Remove one.")

@@ -11,6 +11,7 @@ from ermas_envs.economy import maps
 from ermas_envs.economy.components import (
     COMPONENT_NAMES,
     MAX_STEPS,
+    ON_FOUNDATION,
     US_CUTOFFS,
     AuctionSettings,
     BuildSettings,
@@ -189,7 +190,11 @@ class EconomySettings(GameSettings):
     def _fill_in_defaults(cls, data: object) -> object:
         if not isinstance(data, Mapping):
             return data
-        is_foundation = data.get("scenario_name") is not None
+        scenario = data.get("scenario_name")
+        if scenario not in (None, built_in := "layout_from_file/simple_wood_and_stone"):
+            problem = f"{scenario} is not the built-in economy, which is {built_in}."
+            raise SettingError("scenario_name", f"{problem} {ON_FOUNDATION}")
+        is_foundation = scenario is not None
         components = normalise(data.get("components", COMPONENT_NAMES), is_foundation)
         return {"fixed_four_skill_and_loc": not is_foundation, **data, "components": components}
 

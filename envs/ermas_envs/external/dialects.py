@@ -1,4 +1,4 @@
-"""PettingZoo's parallel API, RLlib's and RLlib's older one, behind one interface."""
+"""PettingZoo's two APIs, RLlib's and RLlib's older one, behind one interface."""
 
 import inspect
 import warnings
@@ -7,12 +7,16 @@ from typing import Any, NamedTuple
 
 import gymnasium
 from pettingzoo import AECEnv, ParallelEnv
+from pettingzoo.utils.conversions import turn_based_aec_to_parallel_wrapper as TakingTurns
 
 from ermas_envs.adapters.foundation import PLANNER, FoundationEnv, is_foundation
-from ermas_envs.external.faults import UnsupportedError
+from ermas_envs.adapters.spaces import MASK
+from ermas_envs.external.faults import UnsupportedError, listed
 
 EVERYONE = "__all__"
-KINDS = "a PettingZoo parallel environment, an RLlib MultiAgentEnv or the settings of a game"
+KINDS = "a PettingZoo environment, an RLlib MultiAgentEnv or the settings of a game"
+SEARCH_STEPS = 1000
+"""How long to play in search of the players of an environment that does not list them."""
 
 ByName = Mapping[Hashable, Any]
 
@@ -31,15 +35,17 @@ class Dialect:
     """One environment. Who acts next, and when an episode ends, follow its own library's rules."""
 
     def __init__(self, env: Any):
-        env = FoundationEnv(env) if is_foundation(env) else env
-        self.env: Any = env
-        _check_kind(env)
-        self._is_pettingzoo = isinstance(env, ParallelEnv) or callable(
-            getattr(env, "observation_space", None)
+        self.env: Any = _converted(env)
+        _check_kind(self.env)
+        self.is_turn_based = isinstance(self.env, TakingTurns)
+        self._is_pettingzoo = isinstance(self.env, ParallelEnv) or callable(
+            getattr(self.env, "observation_space", None)
         )
-        parameters = inspect.signature(env.reset).parameters.values()
+        parameters = inspect.signature(self.env.reset).parameters.values()
         self._takes_seed = any(p.name == "seed" or p.kind == p.VAR_KEYWORD for p in parameters)
         self._finished: set[Hashable] = set()
+        self._unobserved: list[Hashable] = []
+        self.players: list[Hashable] = []
         self.players = self._find_players()
 
     def attribute(self, name: str) -> Any:
@@ -49,20 +55,28 @@ class Dialect:
 
     def space(self, kind: str, player: Hashable) -> Any:
         """`kind` is "observation" or "action"."""
+        try:
+            return self._space(kind, player)
+        except (AttributeError, LookupError):  # Some make their spaces in `reset`.
+            self.reset(1)
+            return self._space(kind, player)
+
+    def _space(self, kind: str, player: Hashable) -> Any:
+        """As in both libraries, a method of the environment's own outranks its attributes."""
         with warnings.catch_warnings(action="ignore"):  # PettingZoo deprecates the plural.
-            one, many, planners = (
-                getattr(self.env, f"{kind}_space{ending}", None) for ending in ("", "s", "_pl")
-            )
+            one = getattr(self.env, f"{kind}_space", None)
+            if callable(one):
+                return one(player)
+            many, planners = (getattr(self.env, f"{kind}_space{end}", None) for end in ("s", "_pl"))
+        ask = getattr(self.env, f"get_{kind}_space", None)
+        if callable(ask) and not getattr(ask, "__qualname__", "").startswith("MultiAgentEnv."):
+            return ask(player)
         if isinstance(many, Mapping) and player in many:
             return many[player]
-        if callable(one):
-            return one(player)
         if player == PLANNER and planners is not None:
             return planners
         if isinstance(one, Mapping) and all(name in one.keys() for name in self.players):  # noqa: SIM118
             return one[player]
-        if one is None and callable(ask := getattr(self.env, f"get_{kind}_space", None)):
-            one = ask(player)
         if one is None:
             raise UnsupportedError(f"{player} has no {kind} space. Set {kind}_spaces.")
         return one
@@ -78,7 +92,12 @@ class Dialect:
         return Turn(self._acting(observations, infos or {}), infos or {}, {}, False)
 
     def step(self, actions: ByName) -> Turn:
-        result = self.env.step(actions)
+        try:
+            result = self.env.step(actions)
+        except KeyError as error:
+            if error.args and error.args[0] in self._unobserved:
+                raise _no_observation(error.args[0]) from error
+            raise
         if not isinstance(result, tuple | list) or len(result) not in (4, 5):
             raise UnsupportedError(
                 "step must return observations, rewards, terminations, truncations and infos."
@@ -95,23 +114,56 @@ class Dialect:
         return Turn({} if over else self._acting(observations, infos), infos, rewards, over)
 
     def _acting(self, observations: ByName, infos: ByName) -> ByName:
-        return {
+        present = self.env.agents if self._is_pettingzoo else self.players
+        present = [self.env.aec_env.agent_selection] if self.is_turn_based else present
+        self._unobserved = [name for name in present if name not in observations]
+        acting = {
             name: observation
             for name, observation in observations.items()
             if name not in self._finished
-            and (not self._is_pettingzoo or name in self.env.agents)
+            and (name in present if self._is_pettingzoo else name != "__common__")
             and info_of(infos, name).get("decides", True)
         }
+        for name in acting:
+            if acting[name] is None:
+                raise _no_observation(name)
+        return acting
 
     def _find_players(self) -> list[Hashable]:
         names = getattr(self.env, "possible_agents", None)
-        if names is None and self._is_pettingzoo:
-            raise UnsupportedError("it has no possible_agents. List every player there.")
-        for other in ("agents", "_agent_ids", "observation_spaces"):
-            names = names or getattr(self.env, other, None)
-        if not names or not all(isinstance(name, str | int | tuple) for name in names):
-            return list(self.reset(1).observations)
+        if self._is_pettingzoo:
+            names = self._players_seen() if names is None or not len(names) else names
+        else:
+            for other in ("agents", "_agent_ids", "observation_spaces"):
+                names = names or getattr(self.env, other, None)
+            if not names or not all(isinstance(name, str | int | tuple) for name in names):
+                return list(self.reset(1).observations)
         return sorted(names, key=str) if isinstance(names, set | frozenset) else list(names)
+
+    def _players_seen(self) -> Any:
+        """PettingZoo lets an environment leave out `possible_agents`, or set it in `reset`."""
+        turn = self.reset(1)
+        if names := getattr(self.env, "possible_agents", None):
+            return names
+        seen = dict.fromkeys(self.env.agents)
+        for step in range(SEARCH_STEPS):
+            actions = {}
+            for name, observation in turn.observations.items():
+                space = self.space("action", name)
+                space.seed(step)
+                actions[name] = space.sample(mask_of(observation, info_of(turn.infos, name)))
+            turn = self.step(actions)
+            turn = self.reset(step + 2) if turn.over else turn
+            seen |= dict.fromkeys(self.env.agents)
+        return seen
+
+    def check_is_no_player(self, name: Hashable) -> None:
+        """PettingZoo allows entries for no one, such as `common`. A player must have a seat."""
+        if not self._is_pettingzoo or name in self.env.agents:
+            raise UnsupportedError(
+                f"{name!r} has appeared, but the players are {listed([*self.players])}. "
+                "List every player in possible_agents."
+            )
 
 
 def info_of(infos: ByName, player: Hashable) -> Mapping[str, Any]:
@@ -119,16 +171,39 @@ def info_of(infos: ByName, player: Hashable) -> Mapping[str, Any]:
     return info if isinstance(info, dict) else {}
 
 
+def mask_of(observation: Any, info: Mapping[str, Any]) -> Any:
+    mask = observation.get(MASK) if isinstance(observation, dict) else None
+    return info.get(MASK) if mask is None else mask
+
+
+def _no_observation(player: Hashable) -> UnsupportedError:
+    return UnsupportedError(
+        f"{player} has to act, but got no observation. Return one for it from reset and step. "
+        "If it has nothing to see, give it the space Discrete(1) and the observation 0."
+    )
+
+
+def _converted(env: Any) -> Any:
+    if is_foundation(env):
+        return FoundationEnv(env)
+    if isinstance(env, AECEnv):
+        if not hasattr(env, "metadata"):
+            env.metadata = {}
+        with warnings.catch_warnings(action="ignore"):  # It asks for a `render_mode`.
+            return TakingTurns(env)
+    return env
+
+
 def _check_kind(env: Any) -> None:
     name = type(env).__name__
-    if isinstance(env, AECEnv):
-        raise UnsupportedError(
-            f"{name} is a turn-based (AEC) environment, which is not supported. Name the module's "
-            "parallel_env, or convert it with pettingzoo.utils.aec_to_parallel."
-        )
     is_rllib = any(base.__name__ == "MultiAgentEnv" for base in type(env).__mro__)
     if isinstance(env, gymnasium.Env) and not is_rllib and not hasattr(env, "possible_agents"):
-        raise UnsupportedError(f"{name} is a single-agent Gymnasium environment. Return {KINDS}.")
+        raise UnsupportedError(
+            f"{type(env.unwrapped).__name__} follows Gymnasium's API, which does not name players, "
+            "and training needs a planner and agents. If it has several players, list their names "
+            "in possible_agents, make both spaces a Dict by name, and let reset and step take and "
+            "return dicts by name, also for terminations and truncations."
+        )
     if isinstance(env, type):
         raise UnsupportedError(f"it returned the class {env.__name__}. Return an instance.")
     if not all(callable(getattr(env, method, None)) for method in ("reset", "step")):

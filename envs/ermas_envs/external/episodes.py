@@ -14,11 +14,9 @@ from numpy.typing import NDArray
 
 from ermas_envs.errors import InputError
 from ermas_envs.external.dialects import Dialect, Turn, info_of
-from ermas_envs.external.factories import Factory
-from ermas_envs.external.faults import UnsupportedError, listed
-from ermas_envs.external.generators import GlobalGenerators
+from ermas_envs.external.factories import Factory, GlobalGenerators
+from ermas_envs.external.faults import UnsupportedError
 from ermas_envs.external.seats import Player, Seat
-from ermas_envs.external.values import as_json, shaped_like
 from ermas_envs.protocol import GameSpec
 from ermas_envs.user_code import blamed, raised
 
@@ -95,12 +93,14 @@ class Environment:
         self._checked = [frame.rewards[row].data, frame.agent_features[row].data, arrays[0].data]
         self._acting: list[int] = []
         self._seed = self._episode = self._checksum = 0
-        self._actions: list[list[list[int]]] = []
+        self._actions: list[list[list[float]]] = []
         self.carried: str | None = None
         """What `save_state` gave before this episode, as JSON."""
         self.inherited: str | None = None
         """What `load_state` is to be given before the next."""
         self.metrics: dict[str, float] = {}
+        self.strays: set[str] = set()
+        """The names under which it has paid rewards to no player."""
         with self._generators, blamed("get_task"):
             self._first_task = recipe.task and deepcopy(self.dialect.attribute("get_task")())
             self._task = as_json(self._first_task)
@@ -112,7 +112,7 @@ class Environment:
         if task is not None and task != self._task:
             self._generators.seed(0)
             with self._generators, blamed(f"set_task({task})"):
-                self.dialect.attribute("set_task")(shaped_like(self._first_task, json.loads(task)))
+                self.dialect.attribute("set_task")(_shaped_like(self._first_task, json.loads(task)))
             self._task = task
 
     def begin(self, seed: int, episode: int = 0) -> None:
@@ -128,8 +128,8 @@ class Environment:
     def begin_next(self) -> None:
         self.begin(self._seed, self._episode + 1)
 
-    def step(self, choices: list[list[int]]) -> None:
-        """`choices` holds each player's index in each action head."""
+    def step(self, choices: list[list[float]]) -> None:
+        """`choices` holds each player's flat action."""
         self._actions.append(choices)
         seats = self._seats
         actions = {seats[k].name: seats[k].action(choices[k]) for k in self._acting}
@@ -169,7 +169,7 @@ class Environment:
         self.inherited, self.metrics = record["inherited"], record["metrics"]
         return is_same
 
-    def _repeat(self, actions: list[list[list[int]]]) -> bool:
+    def _repeat(self, actions: list[list[list[float]]]) -> bool:
         for choices in actions:
             if self._frame.done[self._row]:
                 return False
@@ -196,8 +196,14 @@ class Environment:
         frame.done[row] = turn.over or cut
         frame.rewards[row] = frame.active[row] = 0
         for name, reward in turn.rewards.items():
-            frame.rewards[row, self._column(name)] = _number(name, reward)
-        self._acting = sorted(map(self._column, turn.observations))
+            if name in self._columns:
+                frame.rewards[row, self._columns[name]] = _number(name, reward)
+            else:
+                self.dialect.check_is_no_player(name)
+                self.strays.add(str(name))
+        for name in turn.observations.keys() - self._columns.keys():
+            self.dialect.check_is_no_player(name)
+        self._acting = sorted(self._columns[name] for name in turn.observations)
         for column, seat in enumerate(self._seats):
             if seat.name in turn.observations:
                 seat.see(turn.observations[seat.name], info_of(turn.infos, seat.name))
@@ -206,14 +212,6 @@ class Environment:
                 seat.rest()
         for shown in self._checked:
             self._checksum = zlib.crc32(shown, self._checksum)
-
-    def _column(self, name: Hashable) -> int:
-        if name not in self._columns:
-            raise UnsupportedError(
-                f"{name!r} has appeared, but the players are {listed([*self._columns])}. "
-                "List every player in possible_agents."
-            )
-        return self._columns[name]
 
     def _measure(self) -> None:
         figures: Any = {}
@@ -232,4 +230,28 @@ def _number(player: Hashable, reward: Any) -> float:
         value = math.nan
     if not math.isfinite(value):
         raise UnsupportedError(f"the reward of {player} is {reward}. Return one finite number.")
+    return value
+
+
+def as_json(value: Any) -> str:
+    return json.dumps(value, default=_as_list)
+
+
+def _as_list(value: Any) -> Any:
+    if not isinstance(value, np.ndarray | np.generic):
+        kinds = "numbers, text, lists, dicts and NumPy arrays"
+        raise TypeError(f"a {type(value).__name__} cannot be saved. Return only {kinds}")
+    return value.tolist()
+
+
+def _shaped_like(own: Any, value: Any) -> Any:
+    """`value`, from JSON, with the tuples, arrays and keys that `own` has in the same places."""
+    if as_json(own) == as_json(value):
+        return deepcopy(own)
+    if isinstance(own, dict) and isinstance(value, dict):
+        keys = {str(key): key for key in own}
+        entries = ((keys.get(name, name), entry) for name, entry in value.items())
+        return {key: _shaped_like(own.get(key), entry) for key, entry in entries}
+    if isinstance(own, np.ndarray | tuple) and isinstance(value, list):
+        return tuple(value) if isinstance(own, tuple) else np.array(value)
     return value

@@ -1,16 +1,21 @@
-"""Call the factory that a config names."""
+"""Call the factory that a config names, apart from our own random numbers and output."""
 
 import inspect
 import json
-from collections.abc import Callable, Mapping
+import random
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
 
+import numpy as np
+from numpy.random.mtrand import get_bit_generator, set_bit_generator
+
 from ermas_envs import user_code
 from ermas_envs.adapters import foundation
 from ermas_envs.external.faults import UnsupportedError, listed
-from ermas_envs.external.generators import GlobalGenerators, sheltered
 
 CONFIG_PARAMETERS = ("config", "env_config", "env_context")
 """RLlib's environments take all their settings as one mapping, under such a name."""
@@ -76,3 +81,38 @@ def _call(function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
     except ValueError:
         pass  # It has no signature to check against.
     return function(**arguments)
+
+
+class GlobalGenerators:
+    """Many environments draw from NumPy's or Python's global generator, so each copy has its own.
+
+    Inside `with`, these stand in for the global ones. Enter it only within `sheltered`.
+    """
+
+    def __init__(self) -> None:
+        self._numpy = np.random.MT19937(0)
+        self._python = random.Random(0).getstate()
+
+    def seed(self, seed: int) -> None:
+        with self:
+            np.random.seed(seed)
+            random.seed(seed)
+
+    def __enter__(self) -> None:
+        set_bit_generator(self._numpy)
+        random.setstate(self._python)
+
+    def __exit__(self, *_: object) -> None:
+        self._python = random.getstate()
+
+
+@contextmanager
+def sheltered() -> Iterator[None]:
+    """Keep the caller's global generators as they are, and prints out of the standard output."""
+    generator, python_state = get_bit_generator(), random.getstate()
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        set_bit_generator(generator)
+        random.setstate(python_state)

@@ -25,5 +25,11 @@ def as_setting_error() -> Iterator[None]:
         raise SettingError(key, str(error)) from error
 
 
+def space_name(space: object) -> str:
+    """The old `gym` package has spaces of the same names as Gymnasium's."""
+    package = type(space).__module__.partition(".")[0]
+    return type(space).__name__ if package != "gym" else f"gym's {type(space).__name__}"
+
+
 def listed(names: list[object]) -> str:
     return ", ".join(map(str, names[:_MOST_NAMES])) + ", …" * (len(names) > _MOST_NAMES)

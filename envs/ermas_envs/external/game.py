@@ -6,7 +6,7 @@ import math
 import weakref
 from collections.abc import Mapping, Sequence
 from statistics import fmean
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,16 +17,22 @@ from ermas_envs.external.episodes import Frame, Recipe
 from ermas_envs.external.stepping import current_host
 from ermas_envs.protocol import Game, Observation, RoleName, State
 
-if TYPE_CHECKING:
-    from ermas_envs.external.settings import CustomSettings
-
 logger = logging.getLogger("ermas.envs")
+
+
+class Settings(Protocol):
+    """What this game needs of its `env` section."""
+
+    factory: str
+    episode_length: int | None
+
+    def recipe(self) -> Recipe: ...
 
 
 class PythonGame(Game):
     """A player who is not asked to act is inactive, sees zeros, and still collects rewards."""
 
-    def __init__(self, settings: Sequence["CustomSettings"], envs: int, device: Device):
+    def __init__(self, settings: Sequence[Settings], envs: int, device: Device):
         super().__init__(settings, envs, device)
         self._factory = settings[0].factory
         self._may_cut = settings[0].episode_length is not None
@@ -34,10 +40,8 @@ class PythonGame(Game):
         weakref.finalize(self, self._host, "close").atexit = False
         empty = Frame.empty(self.spec, self.size)
         self._observations = {
-            "agent": Observation(device.put(empty.agent_features), device.put(empty.agent_masks)),
-            "planner": Observation(
-                device.put(empty.planner_features), device.put(empty.planner_masks)
-            ),
+            name: Observation(device.put(features), device.put(masks) if masks.size else None)
+            for name, (features, masks) in _by_role(empty).items()
         }
         self._any_done = False
 
@@ -82,7 +86,7 @@ class PythonGame(Game):
             )
         self._show(self._call("observe"))
 
-    def set_task(self, settings: Sequence["CustomSettings"]) -> None:
+    def set_task(self, settings: Sequence[Settings]) -> None:
         super().set_task(settings)
         self._call("set_task", [recipe.task for recipe in self._recipes()])
 
@@ -107,14 +111,21 @@ class PythonGame(Game):
             raise InputError(f"env.factory {self._factory}: {error}") from error
 
     def _show(self, frame: Frame) -> None:
-        agents, planner = self._observations["agent"], self._observations["planner"]
-        self.device.write(agents.features, frame.agent_features)
-        self.device.write(agents.mask, frame.agent_masks)
-        self.device.write(planner.features, frame.planner_features)
-        self.device.write(planner.mask, frame.planner_masks)
+        for name, (features, masks) in _by_role(frame).items():
+            observation = self._observations[name]
+            self.device.write(observation.features, features)
+            if observation.mask is not None:
+                self.device.write(observation.mask, masks)
         self.device.write(self.active, frame.active)
         self.device.write(self.done, frame.done)
         self._any_done = bool(frame.done.any())
+
+
+def _by_role(frame: Frame) -> dict[RoleName, tuple[NDArray[Any], NDArray[Any]]]:
+    return {
+        "agent": (frame.agent_features, frame.agent_masks),
+        "planner": (frame.planner_features, frame.planner_masks),
+    }
 
 
 def _means(figures: Sequence[Mapping[str, float]]) -> dict[str, float]:

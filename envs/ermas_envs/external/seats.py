@@ -9,7 +9,9 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from ermas_envs.adapters.spaces import MASK
-from ermas_envs.external.faults import UnsupportedError
+from ermas_envs.external.actions import Actions, shared_bounds
+from ermas_envs.external.dialects import mask_of
+from ermas_envs.external.faults import UnsupportedError, space_name
 from ermas_envs.protocol import Field, Role
 
 WHOLE = "observation"
@@ -31,14 +33,9 @@ class Player:
     """One player's spaces, checked."""
 
     def __init__(self, name: Hashable, observation_space: Any, action_space: Any):
-        self.name, self.action_space = name, action_space
+        self.name, self.observation_space = name, observation_space
         self.leaves = list(self._leaves(observation_space, ()))
-        if not isinstance(action_space, spaces.Discrete | spaces.MultiDiscrete):
-            raise UnsupportedError(
-                f"the action space of {name} is {_kind(action_space)}, which is not supported. "
-                "Use Gymnasium's Discrete or MultiDiscrete."
-            )
-        self.heads: list[int] = _choices(action_space).tolist()
+        self.actions = Actions(name, action_space)
 
     def _leaves(self, space: Any, path: tuple[Hashable, ...]) -> Iterator[Leaf]:
         name = ".".join(map(str, path))
@@ -51,35 +48,33 @@ class Player:
         elif isinstance(space, spaces.Box | spaces.MultiBinary):
             yield Leaf(path, space, Field(name, tuple(map(int, space.shape)) or (1,)))
         elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-            starts = np.ravel(space.start)
-            ranges = tuple(map(range, starts, starts + _choices(space)))
+            sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
+            starts = np.ravel(space.start).astype(np.int64)
+            ranges = tuple(map(range, starts, starts + np.ravel(sizes).astype(np.int64)))
+            yield Leaf(path, space, Field(name, (sum(map(len, ranges)),)), ranges)
+        elif isinstance(space, spaces.Text):
+            ranges = (range(len(space.character_set) + 1),) * space.max_length
             yield Leaf(path, space, Field(name, (sum(map(len, ranges)),)), ranges)
         else:
             raise UnsupportedError(
-                f"the space of {self.name}'s {name} is {_kind(space)}, which is not supported. Use "
-                "Gymnasium's Box, Discrete, MultiDiscrete or MultiBinary, nested in Dict or Tuple."
+                f"the space of {self.name}'s {name} is {space_name(space)}, which is not "
+                "supported. Use Gymnasium's Box, Discrete, MultiDiscrete, MultiBinary or Text, "
+                "nested in Dict or Tuple. Pad a list to its greatest length."
             )
 
 
-def _kind(space: Any) -> str:
-    package = type(space).__module__.partition(".")[0]
-    return type(space).__name__ if package != "gym" else f"gym's {type(space).__name__}"
-
-
-def _choices(space: Any) -> NDArray[np.int64]:
-    return np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).astype(np.int64)
-
-
 def role_of(players: Sequence[Player]) -> Role:
-    """Room for each of these players: every field and action head, at its largest."""
+    """Room for each of these players: every field and action, at its largest."""
     fields: dict[str, Field] = {}
     for field in (leaf.field for player in players for leaf in player.leaves):
         other = fields.setdefault(field.name, field)
         if other != field:
             fields[field.name] = Field(field.name, (max(field.size, other.size),))
-    heads = zip_longest(*(player.heads for player in players), fillvalue=1)
+    heads = tuple(map(max, zip_longest(*(each.actions.heads for each in players), fillvalue=1)))
+    bounds = shared_bounds([player.actions for player in players])
     seen = tuple(field for field in fields.values() if field.size) or (Field(WHOLE, (1,)),)
-    return Role(seen, tuple(map(max, heads)), masked=True)
+    heads = heads if heads or bounds else (1,)
+    return Role(seen, heads, masked=bool(heads), bounds=bounds)
 
 
 class Seat:
@@ -93,10 +88,12 @@ class Seat:
             for leaf in player.leaves
             if leaf.field.size
         ]
-        self._firsts = np.array([0, *accumulate(role.heads[:-1])])
-        own = zip(self._firsts, player.heads, strict=False)
-        self._own = np.concatenate([first + np.arange(size) for first, size in own])
-        """Where its own actions lie among the role's."""
+        self._firsts = np.array([0, *accumulate(role.heads)][:-1], np.intp)
+        own = zip(self._firsts, player.actions.heads, strict=False)
+        self._own = np.array([first + k for first, size in own for k in range(size)], np.intp)
+        """Where its own discrete actions lie among the role's."""
+        self._bounds = list(zip(role.bounds, player.actions.bounds, strict=False))
+        """The role's bounds and its own, for each of its continuous actions."""
         self._resting = np.zeros_like(mask)
         self._resting[self._firsts] = 1
         self._free = self._resting.copy()
@@ -107,31 +104,35 @@ class Seat:
         self._mask[:] = self._resting
 
     def see(self, observation: Any, info: Mapping[str, Any]) -> None:
+        allowed = mask_of(observation, info)
+        if isinstance(observation, dict):
+            observation = _without_envelope(observation, self._player.observation_space)
         for leaf, target in self._parts:
             try:
                 _encode(leaf, observation, target)
             except (LookupError, TypeError, ValueError) as error:
                 raise UnsupportedError(
                     f"{self.name}'s {leaf.field.name} does not fit its space, {leaf.space}: "
-                    f"{'it is missing' if isinstance(error, KeyError) else error}."
+                    f"{'it is missing' if isinstance(error, KeyError) else error}. "
+                    "Declare the space that the observations have."
                 ) from error
-        allowed = observation.get(MASK) if isinstance(observation, dict) else None
-        allowed = info.get(MASK) if allowed is None else allowed
-        if allowed is None:
+        if allowed is None or not self._own.size:
             self._mask[:] = self._free
         else:
             self._allow(allowed)
 
-    def action(self, choices: list[int]) -> Any:
-        space = self._player.action_space
-        if isinstance(space, spaces.Discrete):
-            return choices[0] + int(space.start)
-        own = np.array(choices[: len(self._player.heads)], space.dtype)
-        return own.reshape(space.shape) + space.start
+    def action(self, flat: Sequence[float]) -> Any:
+        """The player's own form of one of its role's actions."""
+        heads = len(self._firsts)
+        values = [
+            value if shared == own else np.interp(value, shared, own)
+            for value, (shared, own) in zip(flat[heads:], self._bounds, strict=False)
+        ]
+        return self._player.actions.action(flat[:heads], values)
 
     def _allow(self, allowed: Any) -> None:
         """A head that allows nothing takes its first action, as in Gymnasium's `sample`."""
-        flat = _flattened(allowed)
+        flat = self._player.actions.flat_mask(allowed)
         if flat.size != self._own.size or flat.dtype.kind not in "biuf" or not (flat >= 0).all():
             raise UnsupportedError(
                 f"the {MASK} of {self.name} must hold a 0 or 1 for each of its {self._own.size} "
@@ -142,17 +143,32 @@ class Seat:
         self._mask[self._firsts] |= np.maximum.reduceat(self._mask, self._firsts) == 0
 
 
-def _flattened(mask: Any) -> NDArray[Any]:
-    if isinstance(mask, tuple | list) and mask and not np.isscalar(mask[0]):
-        return np.concatenate([_flattened(part) for part in mask])
-    return np.ravel(mask)
+def _without_envelope(observation: dict[Any, Any], space: Any) -> Any:
+    """PettingZoo's games return {"observation": …, "action_mask": …}, and some declare only the
+    space of what is inside."""
+    keys = [key for key in observation if key != MASK]
+    if len(keys) != 1 and WHOLE not in keys:
+        return observation
+    inner = keys[0] if len(keys) == 1 else WHOLE
+    is_declared = isinstance(space, spaces.Dict) and (
+        inner in space.spaces or not isinstance(observation[inner], Mapping)
+    )
+    return observation if is_declared else observation[inner]
+
+
+def _letters(space: spaces.Text, text: str) -> list[int]:
+    """Each letter's number, counting from 1, and then zeros."""
+    alphabet = sorted(space.character_set)
+    return [alphabet.index(letter) + 1 for letter in text] + [0] * (space.max_length - len(text))
 
 
 def _encode(leaf: Leaf, observation: Any, target: NDArray[Any]) -> None:
     value = observation
     for key in leaf.path:
         value = value[key]
-    values = np.asarray(value).ravel()
+    if value is None:
+        raise KeyError(leaf.path)
+    values = np.ravel(_letters(leaf.space, value) if isinstance(leaf.space, spaces.Text) else value)
     if values.size != (len(leaf.ranges) or target.size):
         raise ValueError(f"it has {values.size} values")
     if not leaf.ranges:

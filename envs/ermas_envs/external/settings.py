@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self, cast
+from typing import Any, Literal, Self, cast
 
 from pydantic import Field as Key
 from pydantic import StrictInt, field_validator
@@ -13,15 +13,14 @@ from pydantic import StrictInt, field_validator
 from ermas_envs import user_code
 from ermas_envs.device import Device
 from ermas_envs.external import tasks
+from ermas_envs.external.episodes import Recipe
+from ermas_envs.external.factories import Factory
 from ermas_envs.external.faults import as_setting_error
+from ermas_envs.external.game import PythonGame
+from ermas_envs.external.survey import Survey, survey
 from ermas_envs.grid.settings import MAX_EPISODE_LENGTH
 from ermas_envs.markov import MarkovGame
 from ermas_envs.protocol import Game, GameSettings, GameSpec, SettingError
-
-if TYPE_CHECKING:
-    from ermas_envs.external.episodes import Recipe
-    from ermas_envs.external.factories import Factory
-    from ermas_envs.external.survey import Survey
 
 
 class CustomSettings(GameSettings):
@@ -29,7 +28,7 @@ class CustomSettings(GameSettings):
 
     env_name: Literal["custom"] = "custom"
     factory: str
-    """`module:callable`, which returns a PettingZoo parallel environment, an RLlib
+    """`module:callable`, which returns a PettingZoo environment, an RLlib
     `MultiAgentEnv`, or a batched game or its settings. This key implies `env_name`."""
     kwargs: dict[str, Any] = {}  # noqa: RUF012
     """The factory's keyword arguments. Quoted values stay text."""
@@ -46,6 +45,11 @@ class CustomSettings(GameSettings):
 
     def __hash__(self) -> int:
         return hash((self.factory, json.dumps(self.kwargs, sort_keys=True)))
+
+    @field_validator("factory", mode="before")
+    @classmethod
+    def _may_be_given_in_python(cls, value: Any) -> Any:
+        return str(user_code.reference_to(value)) if callable(value) else value
 
     @field_validator("factory")
     @classmethod
@@ -69,7 +73,7 @@ class CustomSettings(GameSettings):
         found = self._tasked()
         return found.spec() if isinstance(found, GameSettings) else found.spec
 
-    def recipe(self) -> "Recipe":
+    def recipe(self) -> Recipe:
         found = self._tasked()
         assert not isinstance(found, GameSettings)
         return found
@@ -95,7 +99,7 @@ class CustomSettings(GameSettings):
 
     def input_files(self) -> dict[str, Path]:
         """The user's modules, the files that `kwargs` names, and those that a trial run opened."""
-        game, opened, written = self._surveyed()
+        game, opened, written, _ = self._surveyed()
         reference = self._factory().reference
         module, root = user_code.file_of(reference), user_code.root_of(reference)
         folders = [folder for folder in (module and module.parent, root, Path.cwd()) if folder]
@@ -109,8 +113,6 @@ class CustomSettings(GameSettings):
         return user_code.input_files(reference, data - written)
 
     def game_class(self) -> type[Game]:
-        from ermas_envs.external.game import PythonGame
-
         return _unwrapping(inner.game_class()) if (inner := self.batched()) else PythonGame
 
     def locate_files(self, find: Callable[[str], Path | None]) -> Self:
@@ -131,7 +133,8 @@ class CustomSettings(GameSettings):
         return located
 
     def notices(self) -> list[str]:
-        return inner.notices() if (inner := self.batched()) else []
+        own = [f"{self.factory}: {notice}" for notice in self._surveyed().notices]
+        return inner.notices() if (inner := self.batched()) else own
 
     def stretched(self, factor: float) -> Self:
         return self._varied(lambda inner: inner.stretched(factor))
@@ -150,19 +153,15 @@ class CustomSettings(GameSettings):
         inner = self.batched()
         return self if inner is None or vary(inner) == inner else cast(Self, vary(inner))
 
-    def _factory(self) -> "Factory":
-        from ermas_envs.external.factories import Factory
-
+    def _factory(self) -> Factory:
         return Factory(self.factory, self.factory_file, json.dumps(self.kwargs))
 
-    def _surveyed(self) -> "Survey":
-        from ermas_envs.external.survey import survey
-
+    def _surveyed(self) -> Survey:
         planner = None if self.planner is None else str(self.planner)
         with as_setting_error():
             return survey(self._factory(), planner, self.episode_length)
 
-    def _tasked(self) -> "Recipe | GameSettings":
+    def _tasked(self) -> Recipe | GameSettings:
         found = self._surveyed().game
         with as_setting_error():
             return found if self.task == {} else tasks.with_task(found, self.task)

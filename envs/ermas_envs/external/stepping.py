@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ermas_envs.external.episodes import Environment, Frame, Recipe, Record
+from ermas_envs.external.factories import sheltered
 from ermas_envs.external.faults import UnsupportedError
-from ermas_envs.external.generators import sheltered
 
 
 class EnvironmentList:
@@ -77,6 +77,9 @@ class EnvironmentList:
 
     def metrics(self) -> list[dict[str, float]]:
         return [environment.metrics for environment in self._all]
+
+    def strays(self) -> list[set[str]]:
+        return [environment.strays for environment in self._all]
 
     def close(self) -> list[None]:
         for environment in self._all:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from functools import lru_cache
 from numbers import Integral
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,20 +14,22 @@ from numpy.typing import NDArray
 from ermas_envs import user_code
 from ermas_envs.errors import InputError
 from ermas_envs.external.dialects import Dialect
-from ermas_envs.external.episodes import Frame, Recipe, players_of
-from ermas_envs.external.factories import Factory
+from ermas_envs.external.episodes import Frame, Recipe, as_json, players_of
+from ermas_envs.external.factories import Factory, GlobalGenerators, sheltered
 from ermas_envs.external.faults import UnsupportedError, listed
-from ermas_envs.external.generators import GlobalGenerators, sheltered
 from ermas_envs.external.seats import role_of
 from ermas_envs.external.stepping import EnvironmentList
-from ermas_envs.external.values import as_json
-from ermas_envs.protocol import Game, GameSettings, GameSpec
+from ermas_envs.protocol import Game, GameSettings, GameSpec, Role
 from ermas_envs.user_files import files_opened
 
 USUAL_PLANNERS = ("p", "planner")
 LIMITS = ("max_cycles", "max_steps", "max_episode_steps", "max_time", "horizon")
 """Attributes that usually hold the most steps of an episode, give or take one."""
 TRIAL_EPISODES, TRIAL_STEPS, ENDLESS = 16, 1000, 10_000
+FIRST_STEPS = 100
+"""How long the trial is when the episode length is known."""
+ENDLESS_CUT = 1000
+"""Where episodes that never end are cut, as in PettingZoo's API test."""
 LONGEST = 10**6
 """A larger limit is a way to say that there is none."""
 BYTES_PER_ENV = 2**16
@@ -40,6 +42,7 @@ class Survey(NamedTuple):
     """The user's files that it was seen to read."""
     written: frozenset[Path]
     """The files that it was seen to write, such as a log. They are no input."""
+    notices: tuple[str, ...]
 
 
 _surveys: dict[tuple[Factory, str | None, int | None], tuple[int, Survey]] = {}
@@ -51,32 +54,53 @@ def survey(factory: Factory, planner: str | None, length: int | None) -> Survey:
     if key not in _surveys or _surveys[key][0] != user_code.edits():
         factory.function()
         with files_opened(user_code.root_of(factory.reference)) as (read, written):
-            game = _game(factory, planner, length)
+            game, notices = _game(factory, planner, length)
         user_code.input_files(factory.reference, read)  # From now on, their edits are noticed.
-        _surveys[key] = user_code.edits(), Survey(game, frozenset(read), frozenset(written))
+        _surveys[key] = (
+            user_code.edits(),
+            Survey(game, frozenset(read), frozenset(written), tuple(notices)),
+        )
     return _surveys[key][1]
 
 
-def _game(factory: Factory, planner: str | None, length: int | None) -> Recipe | GameSettings:
+def _game(
+    factory: Factory, planner: str | None, length: int | None
+) -> tuple[Recipe | GameSettings, list[str]]:
     built = factory.build()
     if isinstance(built, Game | GameSettings):
-        return _batched(built.settings[0] if isinstance(built, Game) else built, planner, length)
+        settings = built.settings[0] if isinstance(built, Game) else built
+        return _batched(settings, planner, length), []
     with sheltered(), GlobalGenerators(), user_code.blamed("reading its players and spaces"):
         dialect = Dialect(built)
         names = _planner_last([str(name) for name in dialect.players], planner)
         *agents, own = players_of(dialect, names)
-        length = length or _count(dialect, "episode_length")
-        limit = next(filter(None, (_count(dialect, name) for name in LIMITS)), None)
+        limit = None
+        if not dialect.is_turn_based:  # There the attributes may count rounds, or turns.
+            limit = next(filter(None, (_count(dialect, name) for name in LIMITS)), None)
+            length = length or _count(dialect, "episode_length")
         task = _first_task(dialect)
         if callable(close := getattr(built, "close", None)):
             close()
     longest = length or max(ENDLESS, 2 * (limit or 0))
     spec = GameSpec(len(agents), longest, role_of(agents), role_of([own]), BYTES_PER_ENV)
     with _trial(Recipe(factory, names, spec)) as trial:
-        if length:
-            _play_at_random(trial, spec, seed=0, steps=1)
-        length = length or _measured_length(trial, spec, limit)
-    return Recipe(factory, names, dataclasses.replace(spec, episode_length=length), task)
+        first_steps = min(longest, FIRST_STEPS)
+        episodes = (
+            [_play_at_random(trial, spec, 0, first_steps)]
+            if length
+            else _trial_episodes(trial, spec)
+        )
+        (strays,) = trial.call("strays")
+    notices = [f"its rewards for {name!r} are ignored: it is no player." for name in sorted(strays)]
+    if episodes[0].steps != FIRST_STEPS and not any(each.planner_acted for each in episodes):
+        notices.append(
+            f"the planner, {names[-1]}, never acted in a trial of random play. A player acts only "
+            "when reset or step returns an observation for it."
+        )
+    if not length:
+        length, notice = _measured_length([each.steps for each in episodes], longest, limit)
+        notices += [f"{notice} To choose the most steps, set env.episode_length."] if notice else []
+    return Recipe(factory, names, dataclasses.replace(spec, episode_length=length), task), notices
 
 
 @lru_cache(maxsize=256)
@@ -137,39 +161,56 @@ def _count(dialect: Dialect, attribute: str) -> int | None:
     return int(value) if isinstance(value, Integral) and 0 < int(value) <= LONGEST else None
 
 
-def _measured_length(trial: EnvironmentList, spec: GameSpec, limit: int | None) -> int:
-    lengths: list[int] = []
-    while len(lengths) < TRIAL_EPISODES and (sum(lengths) < TRIAL_STEPS or len(lengths) < 2):
-        lengths.append(_play_at_random(trial, spec, len(lengths), spec.episode_length))
-        if lengths[-1] == spec.episode_length:
-            raise _unknown_length(f"an episode had not ended after {lengths[-1]:,} steps")
-    if min(lengths) < max(lengths) and (limit is None or max(lengths) > limit + 1):
-        raise _unknown_length(
-            f"episodes of random play took {min(lengths)} to {max(lengths)} steps"
+def _measured_length(lengths: list[int], endless: int, limit: int | None) -> tuple[int, str]:
+    """The most steps of an episode, and what to tell the user if that is a guess."""
+    shortest, longest = min(lengths), max(lengths)
+    if longest == endless:
+        return ENDLESS_CUT, (
+            f"an episode had not ended after {endless:,} steps, so all are cut at {ENDLESS_CUT:,}."
         )
-    return max(limit or 0, *lengths)
+    if shortest < longest and (limit is None or longest > limit + 1):
+        return 2 * longest, (
+            f"episodes of random play took {shortest} to {longest} steps, so they are cut at "
+            f"{2 * longest}."
+        )
+    return max(limit or 0, longest), ""
 
 
-def _unknown_length(cause: str) -> UnsupportedError:
-    advice = "Give the most steps that an episode may take."
-    return UnsupportedError(f"is missing, and {cause}. {advice}", "episode_length")
+class _Episode(NamedTuple):
+    steps: int
+    planner_acted: bool
 
 
-def _play_at_random(trial: EnvironmentList, spec: GameSpec, seed: int, steps: int) -> int:
-    """The episode's length, or `steps` if it is longer."""
+def _trial_episodes(trial: EnvironmentList, spec: GameSpec) -> list[_Episode]:
+    episodes: list[_Episode] = []
+    steps = 0
+    while len(episodes) < 2 or (len(episodes) < TRIAL_EPISODES and steps < TRIAL_STEPS):
+        episodes.append(_play_at_random(trial, spec, len(episodes), spec.episode_length))
+        steps += episodes[-1].steps
+        if episodes[-1].steps == spec.episode_length:
+            break
+    return episodes
+
+
+def _play_at_random(trial: EnvironmentList, spec: GameSpec, seed: int, steps: int) -> _Episode:
+    """One episode, or its first `steps`."""
     generator = np.random.default_rng(seed)
     frame: Frame = trial.call("reset", np.array([seed]))
+    acted = False
     for step in range(1, steps + 1):
-        agents = _allowed_actions(frame.agent_masks, spec.agent.heads, generator)
-        planner = _allowed_actions(frame.planner_masks, spec.planner.heads, generator)
+        acted |= bool(frame.active[0, -1])
+        agents = _random_actions(frame.agent_masks, spec.agent, generator)
+        planner = _random_actions(frame.planner_masks, spec.planner, generator)
         frame = trial.call("step", agents, planner)
         if frame.done[0]:
-            return step
-    return steps
+            return _Episode(step, acted)
+    return _Episode(steps, acted)
 
 
-def _allowed_actions(
-    masks: NDArray[np.uint8], heads: tuple[int, ...], generator: np.random.Generator
-) -> NDArray[np.intp]:
-    scores = np.split(masks + generator.random(masks.shape), np.cumsum(heads)[:-1], axis=-1)
-    return np.stack([head.argmax(axis=-1) for head in scores], axis=-1)
+def _random_actions(
+    masks: NDArray[np.uint8], role: Role, generator: np.random.Generator
+) -> NDArray[Any]:
+    scores = np.split(masks + generator.random(masks.shape), np.cumsum(role.heads, dtype=int), -1)
+    choices = [head.argmax(axis=-1) for head in scores[:-1]]
+    values = [generator.uniform(low, high, masks.shape[:-1]) for low, high in role.bounds]
+    return np.stack([*choices, *values], axis=-1).astype(role.action_dtype)

@@ -2,22 +2,21 @@
 
 import dataclasses
 import json
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic import ValidationError
 
+from ermas_envs.external.episodes import Recipe
 from ermas_envs.external.faults import UnsupportedError, listed
+from ermas_envs.external.survey import try_task
+from ermas_envs.keys import Names, leaves
 from ermas_envs.protocol import GameSettings, SettingError
 from ermas_envs.tasks import task_of
-
-if TYPE_CHECKING:
-    from ermas_envs.external.episodes import Recipe
 
 TASK, ACTIVE = "task", "active_agents"
 
 
-def keys_of(game: "Recipe | GameSettings") -> tuple[str, ...]:
+def keys_of(game: Recipe | GameSettings) -> tuple[str, ...]:
     """A task that is not a mapping, such as a level, is replaced as a whole."""
     if isinstance(game, GameSettings):
         return tuple(f"{TASK}.{key}" for key in game.task_keys())
@@ -27,19 +26,17 @@ def keys_of(game: "Recipe | GameSettings") -> tuple[str, ...]:
     return tuple(f"{TASK}.{key}" for key in first) if isinstance(first, dict) else (TASK,)
 
 
-def present(recipe: "Recipe") -> int:
+def present(recipe: Recipe) -> int:
     task = json.loads(recipe.task or "{}")
     count = task.get(ACTIVE) if isinstance(task, dict) else None
     return count if type(count) is int else recipe.spec.n_agents
 
 
-def with_task(game: "Recipe | GameSettings", changes: Any) -> "Recipe | GameSettings":
-    from ermas_envs.external.survey import try_task
-
+def with_task(game: Recipe | GameSettings, changes: Any) -> Recipe | GameSettings:
     known = keys_of(game)
     if not known:
         raise UnsupportedError("needs an environment with get_task and set_task.", TASK)
-    given = dict(_leaves(changes, TASK, known))
+    given = {k: v for k, v in leaves({TASK: changes}, known) if not isinstance(v, Names)}
     for key in given.keys() - set(known):
         raise UnsupportedError(f"cannot set {key}. Choose from {listed([*known])}.", TASK)
     if isinstance(game, GameSettings):
@@ -51,14 +48,6 @@ def with_task(game: "Recipe | GameSettings", changes: Any) -> "Recipe | GameSett
         raise SettingError((TASK, ACTIVE), f"must be from 1 to {recipe.spec.n_agents}.")
     try_task(recipe)
     return recipe
-
-
-def _leaves(value: Any, key: str, known: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
-    if key in known or not isinstance(value, dict):
-        yield key, value
-        return
-    for name, child in value.items():
-        yield from _leaves(child, f"{key}.{name}", known)
 
 
 def _batched_task(settings: GameSettings, changes: Any) -> GameSettings:

@@ -1,0 +1,128 @@
+"""Between a Gymnasium action space and a flat action: discrete heads, then continuous values."""
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from itertools import islice, zip_longest
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from numpy.typing import NDArray
+
+from ermas_envs.external.faults import UnsupportedError, space_name
+
+Bounds = tuple[float, float]
+
+MOST_CHOICES = 256
+"""A `Box` of integers with more values than this is learned as a continuous one, and rounded."""
+LARGEST_BOUND = 1e30
+"""A larger bound, such as the largest float, is a way to say that there is none."""
+
+
+class Actions:
+    """One player's action space, checked."""
+
+    def __init__(self, player: Hashable, space: Any):
+        self.space = space
+        self.heads: list[int] = []
+        self.bounds: list[Bounds] = []
+        for part in _parts(space):
+            _check(player, part)
+            if _is_continuous(part):
+                self.bounds += zip(
+                    part.low.ravel().tolist(), part.high.ravel().tolist(), strict=True
+                )
+            else:
+                self.heads += _choices(part)
+
+    def action(self, choices: Sequence[float], values: Sequence[float]) -> Any:
+        """The action for each head's index and each continuous value. It lies in the space."""
+        return _assembled(self.space, map(int, choices), iter(values))
+
+    def flat_mask(self, mask: Any) -> NDArray[Any]:
+        """`mask` is what the space's `sample` takes, or holds all heads end to end."""
+        return _flat_mask(self.space, mask)
+
+
+def shared_bounds(players: Sequence[Actions]) -> tuple[Bounds, ...]:
+    """Bounds that cover these players'. A seat maps them linearly onto its own."""
+    shared = []
+    for own in zip_longest(*(player.bounds for player in players)):
+        low, high = min(b[0] for b in own if b), max(b[1] for b in own if b)
+        is_too_narrow_for_float32 = high - low <= 1e-4 * max(abs(low), abs(high))
+        shared.append((0.0, 1.0) if is_too_narrow_for_float32 else (float(low), float(high)))
+    return tuple(shared)
+
+
+def _parts(space: Any) -> Iterator[Any]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for part in space.values() if isinstance(space, spaces.Dict) else space:
+            yield from _parts(part)
+    else:
+        yield space
+
+
+def _check(player: Hashable, space: Any) -> None:
+    kinds = spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary | spaces.Box
+    if not isinstance(space, kinds):
+        raise UnsupportedError(
+            f"the action space of {player} is {space_name(space)}, which is not supported. Use "
+            "Gymnasium's Discrete, MultiDiscrete, MultiBinary or Box, nested in Dict or Tuple."
+        )
+    if isinstance(space, spaces.Box):
+        largest = np.abs(np.array([space.low, space.high], float)).max(initial=0)
+        if not space.is_bounded() or largest > LARGEST_BOUND:
+            raise UnsupportedError(
+                f"the action space of {player} is unbounded: {' '.join(str(space).split())}. Give "
+                "it the lowest and highest values that make sense, as in Box(-10, 10, shape)."
+            )
+
+
+def _is_continuous(space: Any) -> bool:
+    if not isinstance(space, spaces.Box):
+        return False
+    widths = space.high.astype(float) - space.low
+    return bool(space.dtype.kind == "f" or (widths >= MOST_CHOICES).any())  # type: ignore[union-attr]
+
+
+def _choices(space: Any) -> list[int]:
+    if isinstance(space, spaces.MultiBinary):
+        return [2] * int(np.prod(space.shape))
+    if isinstance(space, spaces.Box):
+        sizes = space.high.astype(np.int64) - space.low.astype(np.int64) + 1
+    else:
+        sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
+    return [int(size) for size in np.ravel(sizes)]
+
+
+def _assembled(space: Any, choices: Iterator[int], values: Iterator[float]) -> Any:
+    if isinstance(space, spaces.Discrete):
+        return next(choices) + int(space.start)
+    if isinstance(space, spaces.Dict):
+        return {key: _assembled(part, choices, values) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_assembled(part, choices, values) for part in space)
+    is_continuous = _is_continuous(space)
+    size = int(np.prod(space.shape))
+    own = np.reshape(list(islice(values if is_continuous else choices, size)), space.shape)
+    if is_continuous:
+        own = np.clip(own if space.dtype.kind == "f" else np.rint(own), space.low, space.high)
+    else:
+        own = own + (space.low if isinstance(space, spaces.Box) else getattr(space, "start", 0))
+    return np.asarray(own, space.dtype)
+
+
+def _flat_mask(space: Any, mask: Any) -> NDArray[Any]:
+    is_nested = isinstance(mask, tuple | list) and len(mask) > 0 and not np.isscalar(mask[0])
+    if mask is None:
+        discrete = (part for part in _parts(space) if not _is_continuous(part))
+        return np.ones(sum(sum(_choices(part)) for part in discrete), np.int8)
+    if isinstance(space, spaces.Dict) and isinstance(mask, Mapping):
+        return np.concatenate([_flat_mask(part, mask.get(key)) for key, part in space.items()])
+    if isinstance(space, spaces.Tuple) and is_nested and len(mask) == len(space):
+        return np.concatenate(list(map(_flat_mask, space, mask)))
+    if is_nested:
+        return np.concatenate([_flat_mask(spaces.Discrete(1), part) for part in mask])
+    if isinstance(space, spaces.MultiBinary) and np.shape(mask) == space.shape:
+        # For Gymnasium, 0 and 1 fix a bit, and 2 leaves it free.
+        return np.stack([np.ravel(mask) != 1, np.ravel(mask) != 0], axis=-1).ravel()
+    return np.ravel(mask)

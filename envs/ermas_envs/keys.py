@@ -1,0 +1,55 @@
+"""Walk nested settings by their dotted keys."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any
+
+KeyPath = tuple[str | int, ...]
+
+
+class Names(list[str]):
+    """Stands for a list whose items are walked one by one, and gives their order."""
+
+
+def dotted(path: Iterable[str | int]) -> str:
+    return ".".join(map(str, path))
+
+
+def item_name(item: Any) -> str | None:
+    """What a list item is called: a component's only key, or a stage's name."""
+    if isinstance(item, Mapping):
+        item = item.get("name", next(iter(item)) if len(item) == 1 else None)
+    return item if isinstance(item, str) else None
+
+
+def walk(
+    value: Any, whole: Collection[str] = (), path: KeyPath = ()
+) -> Iterator[tuple[KeyPath, Any]]:
+    """Each value that has no keys below it, with its path. Components and stages go by name.
+
+    The value of a dotted key in `whole` is not entered.
+    """
+    if whole and dotted(path) in whole:
+        yield path, value
+    elif isinstance(value, Mapping):
+        for key, child in value.items():
+            yield from walk(child, whole, (*path, key))
+    elif _has_named_items(value):
+        yield path, Names(str(item_name(item)) for item in value)
+        for item in value:
+            name = str(item_name(item))
+            yield from walk(item if "name" in item else item[name] or {}, whole, (*path, name))
+    else:
+        yield path, value
+
+
+def leaves(value: Any, whole: Collection[str] = ()) -> Iterator[tuple[str, Any]]:
+    """`walk`, with dotted keys."""
+    return ((dotted(path), leaf) for path, leaf in walk(value, whole))
+
+
+def _has_named_items(value: Any) -> bool:
+    items = value if isinstance(value, list | tuple) else ()
+    if not all(isinstance(item, Mapping) and item_name(item) for item in items):
+        return False
+    is_section = ("name" in each or isinstance(*each.values(), Mapping | None) for each in items)
+    return bool(items) and all(is_section) and len(set(map(item_name, items))) == len(items)
