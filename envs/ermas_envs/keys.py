@@ -51,5 +51,6 @@ def _has_named_items(value: Any) -> bool:
     items = value if isinstance(value, list | tuple) else ()
     if not all(isinstance(item, Mapping) and item_name(item) for item in items):
         return False
-    is_section = ("name" in each or isinstance(*each.values(), Mapping | None) for each in items)
-    return bool(items) and all(is_section) and len(set(map(item_name, items))) == len(items)
+    components = [item[item_name(item)] for item in items if "name" not in item]
+    are_sections = all(isinstance(keys, Mapping | None) for keys in components)
+    return bool(items) and are_sections and len(set(map(item_name, items))) == len(items)

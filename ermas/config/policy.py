@@ -25,7 +25,7 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 
 CONV_LSTM = "keras_conv_lstm"
 FUNCTION = "function"
-MODEL_ALIASES = {"ppo_conv_lstm_old_style": CONV_LSTM}
+MODEL_ALIASES = {"ppo_conv_lstm_old_style": CONV_LSTM, "keras_linear": "ppo_linear"}
 MODEL_OPTIONS: dict[str, tuple[str, ...]] = {
     "ppo_linear": (),
     "ppo_fc": ("shared_n", "pre_logits_n", "pre_values_n"),
@@ -90,6 +90,7 @@ class ModelSettings(Section):
 
     custom_model: Literal[
         "ppo_linear",
+        "keras_linear",
         "ppo_fc",
         "ppo_table",
         "random",
@@ -97,8 +98,9 @@ class ModelSettings(Section):
         "keras_conv_lstm",
         "ppo_conv_lstm_old_style",
     ]
-    """The architecture. `ppo_table` has free logits for each state of a grid game, `random` never
-    learns, `function` is your own planner, and the last two names are the same conv-LSTM."""
+    """The architecture. `keras_linear` is Foundation's name for `ppo_linear`, `ppo_table` has free
+    logits for each state of a grid game, `random` never learns, `function` is your own planner,
+    and the last two names are the same conv-LSTM."""
     max_seq_len: Count = 25
     """The length of back-propagation through time."""
     custom_model_config: ModelOptions = ModelOptions()

@@ -62,7 +62,7 @@ def _parts(space: Any) -> Iterator[Any]:
 
 
 def _check(player: Hashable, space: Any) -> None:
-    kinds = spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary | spaces.Box
+    kinds = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary, spaces.Box)
     if not isinstance(space, kinds):
         raise UnsupportedError(
             f"the action space of {player} is {space_name(space)}, which is not supported. Use "
@@ -88,7 +88,7 @@ def _choices(space: Any) -> list[int]:
     if isinstance(space, spaces.MultiBinary):
         return [2] * int(np.prod(space.shape))
     if isinstance(space, spaces.Box):
-        sizes = space.high.astype(np.int64) - space.low.astype(np.int64) + 1
+        sizes: Any = space.high.astype(np.int64) - space.low.astype(np.int64) + 1
     else:
         sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
     return [int(size) for size in np.ravel(sizes)]
