@@ -33,6 +33,7 @@ lint: .venv/test.stamp
 	$(VENV) -m ruff check .
 	$(VENV) -m ruff format --check .
 	$(VENV) -m mypy
+	$(VENV) .venv/bin/lint-imports
 
 resolve: .venv/test.stamp
 	$(VENV) .ci/resolve.py $(TEST_TOOLS) $(CUDA)
@@ -46,7 +47,7 @@ $(VENV):
 
 # requirements.txt as pip constraints, which take neither extras nor the project itself.
 $(PINS): requirements.txt | $(VENV)
-	sed -e '/^-e/d' -e 's/\[[a-z]*\]//' requirements.txt > $@
+	sed -e '/^-e/d' -e 's/\[[a-z,]*\]//' requirements.txt > $@
 
 .venv/core.stamp: pyproject.toml $(PINS)
 	@echo "Installing ermas into .venv. The first time takes a few minutes." >&2

@@ -53,8 +53,8 @@ def audit(
     # Imported here, so that a game file is audited without loading torch.
     from ermas.auditing.planner import audit_planner, is_exact
     from ermas.auditing.subjects import find_subject
+    from ermas.cluster.placement import placed
     from ermas.training.jobs import Options
-    from ermas.training.placement import placed
 
     given = {"--planner": planner is not None, "--strategy": strategy is not None}
     _refuse(given, f"{target} is not a game file")

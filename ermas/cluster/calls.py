@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from ermas_envs.errors import InputError
+from ermas_envs.user_files import OUR_PACKAGES
 
-PACKAGES = ("ermas", "ermas_envs", "ermas_rllib")
 SECONDS_TO_CANCEL = 3.0
 
 
@@ -18,7 +18,7 @@ SECONDS_TO_CANCEL = 3.0
 def code_digest() -> str:
     """Changes with any edit to our modules. A version number would not, between releases."""
     digest = hashlib.sha256()
-    for package in filter(None, map(find_spec, PACKAGES)):
+    for package in filter(None, map(find_spec, OUR_PACKAGES)):
         folder = Path(package.origin or "").parent
         for path in sorted(folder.rglob("*.py"), key=Path.as_posix):
             digest.update(path.read_bytes().replace(b"\r\n", b"\n"))
@@ -29,7 +29,7 @@ def submit(
     ray: Any, needs: dict[str, Any], function: Callable[..., Any], argument: Any, *handles: Any
 ) -> Any:
     """Start `function(argument, *handles)` as a task. `handles` are Ray's own objects."""
-    task = ray.remote(max_retries=0, **needs)(_entrance())
+    task = ray.remote(max_retries=0, **needs)(_task_function())
     return task.remote(code_digest(), pickle.dumps((function, argument)), *handles)
 
 
@@ -55,7 +55,7 @@ def on_this_node(ray: Any) -> dict[str, Any]:
 
 
 def cancel(ray: Any, tasks: list[Any]) -> None:
-    """Gently at first, so that workers clear their scratch folders.
+    """Cancel the tasks: without force at first, so that workers clear their scratch folders.
 
     Tasks that have ended are left alone: Ray can crash if it cancels one that is just ending.
     """
@@ -67,8 +67,8 @@ def cancel(ray: Any, tasks: list[Any]) -> None:
 
 
 @cache
-def _entrance() -> Callable[..., tuple[str | None, Any]]:
-    """Nested, so that Ray sends its code, and it runs even where nothing of ours is installed."""
+def _task_function() -> Callable[..., tuple[str | None, Any]]:
+    """What a worker runs. Ray sends a nested function's code, so it can report a missing ermas."""
 
     def ermas_task(digest: str, call: bytes, *handles: Any) -> tuple[str | None, Any]:
         import pickle

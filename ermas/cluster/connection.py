@@ -1,9 +1,7 @@
-"""From `--ray ADDRESS` to a connection, or soon to a message that says why there is none."""
+"""Connect to the cluster that `--ray ADDRESS` names, or say quickly why that is impossible."""
 
 import logging
 import os
-import socket
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -11,7 +9,7 @@ from urllib.parse import urlsplit
 
 import psutil
 
-from ermas.cluster.local import disconnecting, environment, import_ray, local_ray
+from ermas.cluster.local import environment, import_ray, local_ray, ray_session
 from ermas.cluster.settings import LOCAL
 from ermas_envs.errors import InputError
 
@@ -19,11 +17,10 @@ AUTO, CLIENT = "auto", "ray://"
 CLIENT_PORT = 10001
 SECONDS_TO_ANSWER = 10.0
 JOIN_ATTEMPTS = 2
-"""Once a server is known to answer. Ray would ask one that is not its head 20 times."""
+"""Ray's default is 20, which is a long wait when the server is not a Ray head."""
 
-# Ray speaks HTTP/2, in which a server answers this greeting with a frame of settings.
-_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes([0, 0, 0, 4, 0, 0, 0, 0, 0])
-_SETTINGS_FRAME = b"\x04"
+_HEAD_METHOD = "/grpc.health.v1.Health/Check"
+_CLIENT_METHOD = "/ray.rpc.RayletDriver/ClusterInfo"
 _ATTEMPTS_VARIABLE = "RAY_gcs_server_port_wait_time_s"
 
 
@@ -39,12 +36,14 @@ def connected(address: str) -> Iterator[Any]:
             yield ray
     else:
         found = _running_cluster() if address == AUTO else address
-        _check_reachable(found)
         attempts = os.environ.get(_ATTEMPTS_VARIABLE, str(JOIN_ATTEMPTS))
-        with disconnecting(ray):
+        with ray_session(ray):
             try:
+                _check_reachable(found)
                 with environment({_ATTEMPTS_VARIABLE: attempts}):
                     ray.init(found, logging_level=logging.ERROR)
+            except InputError:
+                raise
             except Exception as error:  # Ray has no one type for a wrong version, token or port.
                 cause = " ".join(str(error).split())
                 raise InputError(f"--ray {address}: cannot join the cluster: {cause}") from error
@@ -74,26 +73,24 @@ def _running_cluster() -> str:
 
 
 def _check_reachable(address: str) -> None:
-    """Ray itself would go on trying for many minutes."""
+    """Refuse a wrong address within seconds. Ray itself would go on trying for many minutes."""
     host, port = _host_and_port(address)
-    if port == CLIENT_PORT and not address.startswith(CLIENT):
+    is_client = address.startswith(CLIENT)
+    if port == CLIENT_PORT and not is_client:
         raise InputError(f"--ray {address}: that is Ray Client's port. Write {CLIENT}{address}.")
-    problems: list[str | None] = []
-    # In a thread, since no timeout applies to looking a name up.
-    asking = threading.Thread(target=lambda: problems.append(_greet(host, port)), daemon=True)
-    asking.start()
-    asking.join(SECONDS_TO_ANSWER)
-    if problem := problems[0] if problems else f"no answer in {SECONDS_TO_ANSWER:g} s":
+    method = _CLIENT_METHOD if is_client else _HEAD_METHOD
+    status, details = _call_once(host, port, method)
+    if status in ("UNAVAILABLE", "DEADLINE_EXCEEDED"):
         raise InputError(
-            f"--ray {address}: cannot reach a Ray cluster there: {problem}. Check that it is "
+            f"--ray {address}: cannot reach a Ray cluster there ({details}). Check that it is "
             "running, and give the address that `ray start --head` printed."
         )
-    if address.startswith(CLIENT) and _lacks_client_service(host, port):
+    if is_client and status == "UNIMPLEMENTED":
         raise InputError(
             f"--ray {address}: Ray Client is not served on that port. Its usual one is "
             f"{CLIENT_PORT}. On a node of the cluster, give the head's port without {CLIENT}."
         )
-    if not address.startswith(CLIENT) and not _is_node():
+    if not is_client and not _is_node():
         raise InputError(
             f"--ray {address}: this machine is not a node of a Ray cluster. Run the command on "
             f"one, or connect from outside with --ray {CLIENT}{host}:{CLIENT_PORT}."
@@ -112,35 +109,21 @@ def _host_and_port(address: str) -> tuple[str, int]:
     )
 
 
-def _greet(host: str, port: int) -> str | None:
-    """What is wrong with the server there, if anything."""
-    try:
-        with socket.create_connection((host, port), 2 * SECONDS_TO_ANSWER) as connection:
-            if os.environ.get("RAY_USE_TLS", "0").lower() in ("1", "true"):
-                return None
-            connection.sendall(_GREETING)
-            with connection.makefile("rb") as reply:
-                return None if reply.read(4)[3:] == _SETTINGS_FRAME else "another service answers"
-    except (OSError, UnicodeError) as error:
-        return str(getattr(error, "strerror", None) or error).lower()
+def _call_once(host: str, port: int, method: str) -> tuple[str, str]:
+    """The gRPC status of an empty call, and its details."""
+    import grpc
+    from ray._private.grpc_utils import init_grpc_channel
 
-
-def _lacks_client_service(host: str, port: int) -> bool:
-    """As with the head's own port. Any other problem is left for Ray to report."""
-    try:
-        import grpc
-        from ray.core.generated import ray_client_pb2 as messages
-        from ray.core.generated.ray_client_pb2_grpc import RayletDriverStub
-    except ImportError:
-        return False
     target = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-    ping = messages.ClusterInfoRequest(type=messages.ClusterInfoType.PING)
-    with grpc.insecure_channel(target, [("grpc.enable_http_proxy", 0)]) as channel:
+    # Ray's own channel knows its TLS certificates, but insists on a token before it connects.
+    uses_tls = os.environ.get("RAY_USE_TLS", "0").lower() in ("1", "true")
+    open_channel = init_grpc_channel if uses_tls else grpc.insecure_channel
+    with open_channel(target, [("grpc.enable_http_proxy", 0)]) as channel:
         try:
-            RayletDriverStub(channel).ClusterInfo(ping, timeout=SECONDS_TO_ANSWER / 2)
+            channel.unary_unary(method)(b"", timeout=SECONDS_TO_ANSWER)
         except grpc.RpcError as error:
-            return bool(error.code() == grpc.StatusCode.UNIMPLEMENTED)
-    return False
+            return error.code().name, " ".join(str(error.details()).split())
+    return "OK", ""
 
 
 def _is_node() -> bool:

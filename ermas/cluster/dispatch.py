@@ -1,58 +1,169 @@
-"""Keep a cluster's workers supplied with batches, and start a batch again if its worker is lost."""
+"""Keep a cluster's workers supplied with batches, and start a batch again if its worker is lost.
+
+The driver, this process, holds the runs' locks and does all the writing. Workers send it their
+rows, files and checkpoints through a queue, the mailbox.
+"""
 
 import itertools
 import logging
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import Any
 
-from ermas.cluster.attempt import Attempt
-from ermas.cluster.calls import cancel, last_line, result, submit
-from ermas.cluster.mailboxes import give_back, take_mailbox
-from ermas.cluster.parcels import pack
-from ermas.cluster.resources import Cluster, Needs, Waiting
-from ermas.cluster.sizing import batch_needs
-from ermas.cluster.tally import Tally
-from ermas.cluster.worker import train_parcel
-from ermas.training.jobs import Options, Outcome, RunFailedError
-from ermas.training.opening import Chunk
+from ermas.cluster.calls import cancel, last_line, on_this_node, result, submit
+from ermas.cluster.payload import pack
+from ermas.cluster.resources import ClusterNodes, Needs, Waiting, batch_needs
+from ermas.cluster.worker import Entry, train_payload
+from ermas.runs.files import write_atomically
+from ermas.runs.metrics import Row
+from ermas.runs.progress import Progress
+from ermas.runs.trackers import Trackers, open_trackers
+from ermas.training.jobs import Chunk, Options, Outcome, RunFailedError
+from ermas.training.opening import open_chunk
+from ermas.training.session import target_regret
 
 MOST_MIRRORED_RUNS = 64
 SECONDS_PER_POLL = 0.1
+MAILBOX_SIZE = 64
+"""Workers wait while this many messages are unread, which bounds the memory that they take."""
 
-_numbers = itertools.count()
-"""Of attempts. A mailbox is used again, so none may repeat."""
+_attempt_numbers = itertools.count()
+"""A mailbox serves several commands, so no two attempts of a process may share a number."""
+_idle_mailboxes: dict[tuple[str, str], Any] = {}
 
 logger = logging.getLogger("ermas")
 
 
-def train_on_cluster(
-    cluster: Cluster, chunks: Sequence[Chunk], options: Options, alone: bool
-) -> Iterator[list[Outcome]]:
-    """The outcomes of each chunk, as it ends. Leaving early cancels the tasks."""
-    with ExitStack() as stack:
-        tally = Tally(chunks, options.progress)
-        stack.enter_context(tally.progress)
-        try:
-            dispatcher = _Dispatcher(cluster, options, alone, tally)
-            stack.callback(dispatcher.close)
-            needs = batch_needs(cluster, chunks, options)
-            for outcomes in dispatcher.run(deque(zip(chunks, needs, strict=True))):
-                for outcome in outcomes:
-                    tally.finish(outcome.path)
-                yield outcomes
-        except (cluster.ray.exceptions.RayError, ConnectionError) as error:
-            raise RunFailedError(
-                f"--ray: lost the cluster: {last_line(error)} "
-                "The same command continues from the last checkpoints."
-            ) from error
+class Cluster(ClusterNodes):
+    """The `Executor` that trains on a Ray cluster."""
+
+    def workers(self, options: Options) -> int:
+        return self.places(self.least_needs(options.device.is_cuda))
+
+    def train(
+        self, chunks: Sequence[Chunk], options: Options, alone: bool
+    ) -> Iterator[list[Outcome]]:
+        """The outcomes of each chunk, as it ends. Leaving early cancels the tasks."""
+        with ExitStack() as stack:
+            progress = _TotalProgress(chunks, options.progress)
+            stack.enter_context(progress.display)
+            try:
+                dispatcher = _Dispatcher(self, options, alone, progress)
+                stack.callback(dispatcher.close)
+                needs = batch_needs(self, chunks, options)
+                for outcomes in dispatcher.run(deque(zip(chunks, needs, strict=True))):
+                    for outcome in outcomes:
+                        progress.finish(outcome.path)
+                    yield outcomes
+            except (self.ray.exceptions.RayError, ConnectionError) as error:
+                raise RunFailedError(
+                    f"--ray: lost the cluster: {last_line(error)} "
+                    "The same command continues from the last checkpoints."
+                ) from error
+
+
+class Attempt:
+    """The driver's side of one task: the batch's locks, mirrors and run directories.
+
+    Creating one takes each run back to its last checkpoint. `close` releases the runs.
+    """
+
+    def __init__(self, chunk: Chunk, needs: Needs, options: Options, alone: bool, losses: int = 0):
+        self.chunk, self.needs, self._options = chunk, needs, options
+        self.losses = losses
+        """The workers lost since the last new checkpoint."""
+        self.task: Any = None
+        self.has_started = False
+        self._trackers: dict[Path, Trackers] = {}
+        with ExitStack() as stack:
+            finished, self.groups = open_chunk(chunk, stack, alone)
+            self._stack = stack.pop_all()
+        self._runs = {run.directory.path: run for group in self.groups for run in group}
+        self._summaries = {outcome.path: outcome.summary for outcome in finished}
+
+    @property
+    def name(self) -> str:
+        first, *others = self._runs
+        return f"{first} and {len(others)} more" if others else str(first)
+
+    def write(self, entry: Entry) -> None:
+        directory, trackers = self._runs[entry.run].directory, self._trackers_of(entry.run)
+        if entry.kind == "row":
+            directory.log(entry.content)
+            trackers.log(entry.content)
+        elif entry.kind == "file":
+            name, content = entry.content
+            write_atomically(directory.path / name, content)
+        elif entry.kind == "checkpoint":
+            directory.save(*entry.content)
+            self.losses = 0
+        else:
+            # The mirrors close first: once the summary exists, nothing opens the run again.
+            trackers.finish(entry.content)
+            self._summaries[entry.run] = directory.write_summary(entry.content)
+
+    def outcomes(self, errors: dict[Path, str], otherwise: str = "") -> list[Outcome]:
+        """A run without a summary failed: for its reason in `errors`, or else for `otherwise`."""
+        return [
+            Outcome(job.path, self._summaries[job.path])
+            if job.path in self._summaries
+            else Outcome(job.path, error=errors.get(job.path, f"{job.path}: {otherwise}"))
+            for job, _ in self.chunk
+        ]
+
+    def close(self) -> None:
+        with self._stack:
+            for trackers in self._trackers.values():
+                trackers.close(failed=True)  # Those of finished runs have closed already.
+
+    def _trackers_of(self, path: Path) -> Trackers:
+        if path not in self._trackers:
+            run, options = self._runs[path], self._options
+            mirrors = {"wandb": options.use_wandb, "tensorboard": options.use_tensorboard}
+            opened = open_trackers(run.directory, run.config, **mirrors, group=options.group)
+            self._trackers[path] = self._stack.enter_context(opened)
+        return self._trackers[path]
+
+
+class _TotalProgress:
+    """One display for all the runs: their episodes together, and the metrics of one of them."""
+
+    def __init__(self, chunks: Sequence[Chunk], shown: bool):
+        jobs = [job for chunk in chunks for job, _ in chunk]
+        self._budgets = {job.path: job.config.general.episodes for job in jobs}
+        self._episodes = dict.fromkeys(self._budgets, 0)
+        self._total = 0
+        self._shown_run: Path | None = None
+        epsilons = {target_regret(job.config) for job in jobs}
+        self.display = Progress(
+            sum(self._budgets.values()),
+            epsilons.pop() if len(epsilons) == 1 else None,
+            jobs[0].path.name if len(jobs) == 1 else f"one of {len(jobs)} runs",
+            shown,
+        )
+
+    def add(self, run: Path, row: Row) -> None:
+        self.count(run, row["episodes_total"])
+        self._shown_run = self._shown_run or run
+        metrics = row if run == self._shown_run else {}
+        self.display.update({**metrics, "episodes_total": self._total})
+
+    def finish(self, run: Path) -> None:
+        self.count(run, self._budgets[run])
+        self._shown_run = None if run == self._shown_run else self._shown_run
+
+    def count(self, run: Path, episodes: int) -> None:
+        episodes = min(episodes, self._budgets[run])
+        self._total += episodes - self._episodes[run]
+        self._episodes[run] = episodes
 
 
 class _Dispatcher:
-    def __init__(self, cluster: Cluster, options: Options, alone: bool, tally: Tally):
+    def __init__(self, cluster: Cluster, options: Options, alone: bool, progress: _TotalProgress):
         self._cluster, self._ray, self._options = cluster, cluster.ray, options
-        self._alone, self._tally = alone, tally
+        self._alone, self._progress = alone, progress
         self._attempts: dict[int, Attempt] = {}
         self._mailbox: Any = None
 
@@ -69,7 +180,7 @@ class _Dispatcher:
             if ended or any(attempt.has_started for attempt in self._attempts.values()):
                 waiting.reset()
             else:
-                waiting.go_on(next(iter(self._attempts.values())).needs)
+                waiting.check(next(iter(self._attempts.values())).needs)
             for number in [n for n, attempt in self._attempts.items() if attempt.task in ended]:
                 yield from self._end(self._attempts.pop(number))
 
@@ -80,7 +191,7 @@ class _Dispatcher:
             if self._mailbox is not None and self._ray.is_initialized():
                 with suppress(self._ray.exceptions.RayError, ConnectionError):
                     cancel(self._ray, [attempt.task for attempt in self._attempts.values()])
-                    give_back(self._ray, self._mailbox)
+                    release_mailbox(self._ray, self._mailbox)
 
     def _has_room(self, chunk: Chunk, needs: Needs) -> bool:
         if not self._attempts:
@@ -95,15 +206,17 @@ class _Dispatcher:
             stack.callback(attempt.close)
             for run in itertools.chain.from_iterable(attempt.groups):
                 if run.checkpoint:
-                    self._tally.count(run.directory.path, run.checkpoint.episodes)
+                    self._progress.count(run.directory.path, run.checkpoint.episodes)
             if attempt.groups:
                 if self._mailbox is None:
                     self._mailbox = take_mailbox(self._ray)
-                number, needs = next(_numbers), attempt.needs
-                parcel = pack(number, attempt.groups, self._options, needs)
+                number, needs = next(_attempt_numbers), attempt.needs
+                payload = pack(
+                    number, attempt.groups, self._options, needs, self._cluster.is_private
+                )
                 # A user's modules cannot be unloaded, so their process serves no other batch.
-                asked = needs.options(reusable=not parcel.imports_users_code)
-                attempt.task = submit(self._ray, asked, train_parcel, parcel, self._mailbox)
+                asked = needs.options(reusable=not payload.imports_users_code)
+                attempt.task = submit(self._ray, asked, train_payload, payload, self._mailbox)
                 self._attempts[number] = attempt
                 stack.pop_all()
                 return
@@ -118,7 +231,7 @@ class _Dispatcher:
                 for entry in entries:
                     attempt.write(entry)
                     if entry.kind == "row":
-                        self._tally.add(entry.run, entry.content)
+                        self._progress.add(entry.run, entry.content)
 
     def _end(self, attempt: Attempt) -> Iterator[list[Outcome]]:
         attempt.close()
@@ -148,3 +261,28 @@ class _Dispatcher:
             *(lost.name, cause, losses, retries),
         )
         yield from self._start(Attempt(lost.chunk, lost.needs, self._options, self._alone, losses))
+
+
+def take_mailbox(ray: Any) -> Any:
+    """A queue on the driver's node, so that it outlives the workers.
+
+    One is kept for the connection's life, because a new queue would take over a worker that has
+    spent seconds on loading torch and the kernels. A `runtime_env` would prevent that too, but Ray
+    cannot start one from a Python whose path has a space.
+    """
+    from ray.util.queue import Queue
+
+    if (connection := _connection(ray)) in _idle_mailboxes:
+        return _idle_mailboxes.pop(connection)
+    return Queue(MAILBOX_SIZE, on_this_node(ray))
+
+
+def release_mailbox(ray: Any, mailbox: Any) -> None:
+    """Keep it for the next command. Emptying it raises Ray's error if it has died."""
+    mailbox.get_nowait_batch(mailbox.size())
+    _idle_mailboxes[_connection(ray)] = mailbox
+
+
+def _connection(ray: Any) -> tuple[str, str]:
+    context = ray.get_runtime_context()
+    return context.get_node_id(), context.get_job_id()

@@ -1,10 +1,13 @@
 """Step slow Python environments in Ray actors, beside the task that trains on them."""
 
 import itertools
+import os
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,9 +24,12 @@ TIMED_STEPS = 4
 
 
 class EnvironmentActor:
-    """Holds its part of each game's environments."""
+    """Holds a share of each game's environments."""
 
-    def __init__(self) -> None:
+    def __init__(self, working_directory: Path, search_path: list[str]) -> None:
+        """The arguments are the task's, so that the user's code finds the same files here."""
+        os.chdir(working_directory)
+        sys.path += [folder for folder in search_path if folder not in sys.path]
         self._lists: dict[int, EnvironmentList] = {}
 
     def build(self, game: int, recipes: Sequence[Recipe]) -> None:
@@ -91,7 +97,8 @@ class _Pool:
             raise error.cause if isinstance(error.cause, InputError) else error from None
 
     def _new_actor(self) -> Any:
-        return self._ray.remote(**on_this_node(self._ray))(EnvironmentActor).remote()
+        actor_class = self._ray.remote(**on_this_node(self._ray))(EnvironmentActor)
+        return actor_class.remote(Path.cwd(), sys.path)
 
 
 def seconds_per_step(recipe: Recipe) -> float:

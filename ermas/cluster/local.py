@@ -7,7 +7,7 @@ import signal
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from ermas_envs.errors import InputError
 
 LAUNCHER_FILE = "ray_bootstrap_config.yaml"
 
+_UV_HOOK = "RAY_ENABLE_UV_RUN_RUNTIME_ENV"
 _PRIVATE = {
     # Otherwise Ray finds its own address through a public DNS server, and listens there.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
@@ -40,17 +41,11 @@ def local_ray(**settings: Any) -> Iterator[Any]:
     if ray.is_initialized():
         yield ray
         return
-    from ray._private import ray_constants
-
     _keep_token()
     with ExitStack() as stack:
         home = stack.enter_context(_stand_in_home())
-        # Ray read the variable when it was imported, which may have been long ago.
-        stack.callback(
-            setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER
-        )
-        ray_constants.ENABLE_RAY_CLUSTER = False
-        stack.enter_context(disconnecting(ray))
+        stack.enter_context(_switched_off("ENABLE_RAY_CLUSTER"))
+        stack.enter_context(ray_session(ray))
         with environment(_PRIVATE | {"HOME": home, "USERPROFILE": home}):
             defaults = {"logging_level": logging.ERROR, "include_dashboard": False}
             ray.init("local", _node_ip_address="127.0.0.1", **(defaults | settings))
@@ -58,15 +53,33 @@ def local_ray(**settings: Any) -> Iterator[Any]:
 
 
 @contextmanager
-def disconnecting(ray: Any) -> Iterator[None]:
-    """Afterwards, shut Ray down and take back the handler of SIGTERM that it installs."""
+def ray_session(ray: Any) -> Iterator[None]:
+    """The block in which to call `ray.init`. Afterwards Ray is shut down, and SIGTERM restored.
+
+    Under `uv run`, Ray would upload the working directory, runs included, and install the project
+    again for each worker. That happens only if the user's environment asks for it.
+    """
     handler = signal.getsignal(signal.SIGTERM)
     try:
-        yield
+        with nullcontext() if _UV_HOOK in os.environ else _switched_off(_UV_HOOK):
+            yield
     finally:
         ray.shutdown()
         if handler is not None and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, handler)
+
+
+@contextmanager
+def _switched_off(constant: str) -> Iterator[None]:
+    """Ray reads its variables on import, which may have been long ago, so set the constant."""
+    from ray._private import ray_constants
+
+    earlier = getattr(ray_constants, constant)
+    setattr(ray_constants, constant, False)
+    try:
+        yield
+    finally:
+        setattr(ray_constants, constant, earlier)
 
 
 def _keep_token() -> None:

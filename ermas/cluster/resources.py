@@ -2,11 +2,19 @@
 
 import logging
 import time
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
+import torch
+
 from ermas.cluster.settings import RaySettings
+from ermas.config import Config
+from ermas.engine.assembly import is_fused
+from ermas.engine.footprint import run_bytes
+from ermas.training.jobs import Chunk, Options
 from ermas_envs.errors import InputError
+from ermas_envs.external.settings import CustomSettings
 
 SECONDS_BETWEEN_NOTICES = 30.0
 SECONDS_WITHOUT_A_NODE = 300.0
@@ -18,6 +26,8 @@ Node = dict[str, float]
 
 @dataclass(frozen=True)
 class Needs:
+    """The resources that one batch asks Ray for."""
+
     cpus: int = 1
     gpus: float = 0.0
     memory: int = 0
@@ -34,12 +44,15 @@ class Needs:
         return asked | {"max_calls": 0 if reusable and not self.gpus else 1}
 
     def times_in(self, node: Node) -> int:
+        """How many batches with these needs fit on `node`."""
         asked = {"CPU": self.cpus, "GPU": self.gpus, "memory": self.memory}
         return min(int(node.get(name, 0) / each + 1e-6) for name, each in asked.items() if each)
 
 
 @dataclass(frozen=True)
-class Cluster:
+class ClusterNodes:
+    """The nodes of a connected cluster, and their resources."""
+
     ray: Any
     """The module, connected."""
     settings: RaySettings
@@ -70,16 +83,16 @@ class Cluster:
 
 
 class Waiting:
-    """Speaks up while a task finds no place, and gives up once no node could take it."""
+    """Logs a notice while no task can start, and raises once no node has fitted for a while."""
 
-    def __init__(self, cluster: Cluster):
+    def __init__(self, cluster: ClusterNodes):
         self._cluster = cluster
         self.reset()
 
     def reset(self) -> None:
         self._noticed_at = self._possible_at = time.monotonic()
 
-    def go_on(self, needs: Needs) -> None:
+    def check(self, needs: Needs) -> None:
         now = time.monotonic()
         if now - self._noticed_at < SECONDS_BETWEEN_NOTICES:
             return
@@ -91,3 +104,48 @@ class Waiting:
             logger.info("No node with %s is left. Waiting for one to join.", needs)
         else:
             self._cluster.require(needs)
+
+
+def batch_needs(cluster: ClusterNodes, chunks: Sequence[Chunk], options: Options) -> list[Needs]:
+    least = cluster.least_needs(options.device.is_cuda)
+    nodes = cluster.require(least)
+    sizes = [int(node["CPU"]) for node in nodes]
+    # The CPUs that a batch can have on any node while all batches train at once.
+    share = max(1, min(sum(sizes) // len(chunks), min(sizes)))
+    needs = []
+    for chunk in chunks:
+        config = chunk[0][0].config
+        threads = cluster.settings.cpus or _threads(config, options, share, max(sizes))
+        own = replace(least, cpus=threads, threads=threads)
+        if _steps_in_python(config):
+            cpus = cluster.settings.cpus or max(threads, share)
+            own = replace(own, cpus=cpus, threads=min(threads, torch.get_num_threads()))
+        if not options.device.is_cuda:
+            most = max(int(node.get("memory", 0)) for node in nodes if own.times_in(node))
+            own = replace(own, memory=min(len(chunk) * run_bytes(config, options.device), most))
+        needs.append(own)
+    return needs
+
+
+def _steps_in_python(config: Config) -> bool:
+    return isinstance(config.env, CustomSettings) and config.env.batched() is None
+
+
+def _threads(config: Config, options: Options, share: int, most: int) -> int:
+    """The threads of a batch, chosen so that `--ray` does not change its result.
+
+    Fused kernels give one result on any number. Torch's sums depend on the number, so other runs
+    get as many threads as they would have in this process.
+    """
+    if options.device.is_cuda:
+        return 1
+    if options.engine == "native" and is_fused(config):
+        return share
+    if (threads := torch.get_num_threads()) > most:
+        logger.warning(
+            "Torch has %d threads here, but no node has more than %d CPUs, so sums may round "
+            "differently than without --ray.",
+            threads,
+            most,
+        )
+    return min(threads, most)

@@ -1,4 +1,4 @@
-"""Train a parcel's runs in a scratch folder, and send what they write to the driver."""
+"""On a worker: train a batch's runs in a scratch folder, and send what they write to the driver."""
 
 import socket
 import tempfile
@@ -11,7 +11,7 @@ import numba
 import torch
 
 from ermas.cluster.environments import environments_in_actors
-from ermas.cluster.parcels import PackedRun, Parcel, config_here, unpack_files
+from ermas.cluster.payload import PackedRun, Payload, unpacked, worker_config
 from ermas.runs.checkpoints import Checkpoint
 from ermas.runs.directory import RunDirectory
 from ermas.runs.files import plain
@@ -30,7 +30,7 @@ class Entry(NamedTuple):
 
 
 class Outbox:
-    """Entries arrive in order, so a checkpoint never overtakes its rows and files."""
+    """Sends entries to the driver in order, so a checkpoint never overtakes its rows and files."""
 
     def __init__(self, mailbox: Any, number: int):
         self._mailbox, self._number = mailbox, number
@@ -80,28 +80,27 @@ class RelayedDirectory(RunDirectory):
                 path.unlink()
 
 
-def train_parcel(parcel: Parcel, mailbox: Any) -> dict[Path, str]:
-    """The error of each run that diverged."""
-    outbox, errors = Outbox(mailbox, parcel.number), {}
-    numba.set_num_threads(min(parcel.needs.threads, numba.config.NUMBA_NUM_THREADS))
-    torch.set_num_threads(parcel.needs.threads)
+def train_payload(payload: Payload, mailbox: Any) -> dict[Path, str]:
+    """Train the batch, and return the error of each run that diverged."""
+    outbox, errors = Outbox(mailbox, payload.number), {}
+    numba.set_num_threads(min(payload.needs.threads, numba.config.NUMBA_NUM_THREADS))
+    torch.set_num_threads(payload.needs.threads)
     with (
         tempfile.TemporaryDirectory(prefix="ermas-batch-") as scratch,
-        environments_in_actors(parcel.needs.cpus),
+        unpacked(payload.inputs, Path(scratch, "inputs")) as copies,
+        environments_in_actors(payload.needs.cpus),
     ):
-        inputs = Path(scratch, "inputs")
-        copies = None if parcel.files is None else unpack_files(parcel.files, inputs)
-        for number, group in enumerate(parcel.groups):
+        for number, group in enumerate(payload.groups):
             runs = [
                 OpenRun(
                     RelayedDirectory(Path(scratch, f"{number}-{index}"), run, outbox),
-                    config_here(run, copies),
+                    worker_config(run, copies),
                     run.start,
                     run.checkpoint,
                 )
                 for index, run in enumerate(group)
             ]
-            for run, outcome in zip(group, Session(runs, parcel.options).run(), strict=True):
+            for run, outcome in zip(group, Session(runs, payload.options).run(), strict=True):
                 if outcome.error:
                     errors[run.path] = outcome.error.replace(str(outcome.path), str(run.path))
     outbox.send()

@@ -8,6 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from ermas.cluster.placement import placed
 from ermas.cluster.settings import Ray
 from ermas.config import Config, dump_yaml, load_config
 from ermas.config.sweep import MAX_POINTS
@@ -36,7 +37,6 @@ from ermas.runs.sweeps import POINTS
 from ermas.runs.wandb_mirror import WandbMirror
 from ermas.training.command import Changes, RunFailedError, Source, config_source
 from ermas.training.jobs import Job, Options
-from ermas.training.placement import placed
 from ermas.training.runner import check_job
 from ermas_envs.errors import InputError
 

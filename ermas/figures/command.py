@@ -8,6 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from ermas.cluster.placement import placed
 from ermas.cluster.settings import Ray
 from ermas.config.presets import figure_presets
 from ermas.config.spelling import respell
@@ -23,7 +24,6 @@ from ermas.figures.workspace import Workspace
 from ermas.runs.files import locked_directory, plain, write_atomically
 from ermas.training.command import Changes
 from ermas.training.jobs import Job, Options
-from ermas.training.placement import placed
 from ermas.training.stages import check_any_job
 from ermas_envs.errors import InputError
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import torch
 
-from ermas.cluster.resources import Cluster
+from ermas.cluster.dispatch import Cluster
 from ermas.evaluation.tables import Table, markdown_text
 from ermas.figures.cost import duration
 from ermas.figures.preset import Preset

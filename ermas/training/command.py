@@ -126,8 +126,8 @@ def train(
     loaded = with_existing_names(run_dir, loaded)
     check_layout(run_dir, loaded)
 
+    from ermas.cluster.placement import placed
     from ermas.training.engines import device_name
-    from ermas.training.placement import placed
     from ermas.training.stages import check_any_job, run_any_jobs
 
     group = run_dir.resolve().name if loaded.is_sweep else None

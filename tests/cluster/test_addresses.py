@@ -19,9 +19,9 @@ from ermas.cli import main
 from ermas.cli.options import with_ray_address
 from ermas.cluster import calls, connection, local, resources
 from ermas.cluster.local import LAUNCHER_FILE, local_ray
+from ermas.cluster.placement import placed
 from ermas.figures.method import hardware
 from ermas.training.jobs import Options
-from ermas.training.placement import placed
 from ermas_envs.device import CPU
 
 
@@ -67,7 +67,7 @@ def test_the_address_is_optional(given, meant):
 def test_a_closed_port_is_refused(refusal, port, scheme):
     message = refusal("--ray", scheme + port[1])
     assert message.startswith(f"--ray {scheme}{port[1]}: cannot reach a Ray cluster there")
-    assert "connection refused" in message
+    assert "connection refused" in message.lower()
 
 
 def test_a_server_that_never_answers_is_given_up(refusal, port, monkeypatch):
@@ -85,7 +85,7 @@ def test_a_web_server_is_not_taken_for_a_cluster(refusal, port):
 
     port[0].listen()
     threading.Thread(target=answer, daemon=True).start()
-    assert "another service answers" in refusal("--ray", port[1])
+    assert "cannot reach a Ray cluster there" in refusal("--ray", port[1])
 
 
 @pytest.fixture
@@ -110,7 +110,7 @@ def test_a_grpc_server_that_is_no_head_is_soon_given_up(refusal, other_grpc_serv
     monkeypatch.setattr(connection, "_is_node", lambda: True)
     monkeypatch.setattr(connection, "JOIN_ATTEMPTS", 1)
     assert refusal("--ray", address).startswith(f"--ray {address}: cannot join the cluster")
-    assert len(called) == 1
+    assert len(called) == 2  # Our check, and one attempt to join.
 
 
 def test_a_port_that_does_not_serve_ray_client_is_asked_once(refusal, other_grpc_server):
@@ -156,7 +156,7 @@ def test_without_ray_one_line_says_how_to_install_it(refusal, monkeypatch):
 
 def test_a_worker_without_ermas_says_so(monkeypatch):
     monkeypatch.setitem(sys.modules, "ermas.cluster.calls", None)
-    refused, _ = calls._entrance()("digest", b"")
+    refused, _ = calls._task_function()("digest", b"")
     assert "lacks ermas" in refused
 
 
@@ -183,13 +183,28 @@ def test_a_private_ray_listens_only_on_loopback_and_ends_with_its_block(
             monkeypatch.setattr(resources, "SECONDS_BETWEEN_NOTICES", 0)
             waiting = resources.Waiting(options.cluster)
             with caplog.at_level("INFO", "ermas"):
-                waiting.go_on(resources.Needs(cpus=2))
+                waiting.check(resources.Needs(cpus=2))
             assert "No node with 2 CPUs is left" in caplog.text
             monkeypatch.setattr(resources, "SECONDS_WITHOUT_A_NODE", 0)
             with pytest.raises(InputError, match="needs 2 CPUs"):
-                waiting.go_on(resources.Needs(cpus=2))
+                waiting.check(resources.Needs(cpus=2))
     assert not ray.is_initialized()
     assert not psutil.wait_procs(started, timeout=60)[1]
+
+
+UPLOADED = """
+from ermas.cluster.local import local_ray
+with local_ray(num_cpus=1, object_store_memory=80 * 2**20) as ray:
+    print(dict(ray.get_runtime_context().runtime_env))
+"""
+
+
+@pytest.mark.slow
+def test_under_uv_run_the_working_directory_is_not_uploaded(tmp_path):
+    (tmp_path / "start.py").write_text(UPLOADED)
+    uv_run = [sys.executable, "-m", "uv", "run", "--offline", "--no-project"]
+    command = [*uv_run, "--python", sys.executable, sys.executable, "start.py"]
+    assert subprocess.check_output(command, cwd=tmp_path, text=True, timeout=300).strip() == "{}"
 
 
 @pytest.mark.slow

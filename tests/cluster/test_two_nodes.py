@@ -22,7 +22,7 @@ from support.runs import (
 )
 
 import ermas
-from ermas.cluster import RaySettings, calls, mailboxes
+from ermas.cluster import RaySettings, calls, dispatch
 from ermas.figures.command import reproduce
 from ermas.runs.directory import RunDirectory
 
@@ -173,12 +173,12 @@ def test_a_figure_is_the_same_on_the_cluster_and_its_method_names_that(
 
 
 def test_one_mailbox_serves_every_command_so_that_none_takes_over_a_warm_worker(cluster, folder):
-    first = mailboxes.take_mailbox(cluster.ray)
-    mailboxes.give_back(cluster.ray, first)
+    first = dispatch.take_mailbox(cluster.ray)
+    dispatch.release_mailbox(cluster.ray, first)
     train(folder / "ray", ray=True)
-    again = mailboxes.take_mailbox(cluster.ray)
+    again = dispatch.take_mailbox(cluster.ray)
     assert again is first and again.empty()
-    mailboxes.give_back(cluster.ray, again)
+    dispatch.release_mailbox(cluster.ray, again)
 
 
 def test_ctrl_c_cancels_the_task_and_the_same_command_continues(cluster, folder, monkeypatch):
@@ -240,9 +240,15 @@ def test_what_the_cluster_cannot_do_is_refused_before_anything_is_written(
 
 SLOW_GAME = """
 import os, pathlib, time
+import market_helpers
 from .rules import Marketplace
 
 class Slow(Marketplace):
+    def __init__(self, named):
+        files = [pathlib.Path(__file__).with_name("beside.txt"), "data/relative.txt", named]
+        cost = sum(float(pathlib.Path(file).read_text()) for file in files)
+        super().__init__(cost=cost + market_helpers.EXTRA)
+
     def step(self, actions):
         time.sleep(0.001)
         pathlib.Path({notes!r}, f"stepped-{{os.getpid()}}").touch()
@@ -250,7 +256,7 @@ class Slow(Marketplace):
 """
 
 
-def test_a_users_package_travels_and_its_slow_environments_step_in_actors(
+def test_a_users_modules_and_data_travel_and_their_slow_environments_step_in_actors(
     cluster, folder, one_thread, monkeypatch
 ):
     monkeypatch.setattr(sys, "path", sys.path.copy())
@@ -262,6 +268,15 @@ def test_a_users_package_travels_and_its_slow_environments_step_in_actors(
     )
     base = {key: value for key, value in TINY.items() if not key.startswith("env.")}
     base |= {"env.factory": "slow_market.game:Slow", "env.planner": "platform"}
+    base["env.kwargs"] = {"named": str(folder / "named.txt")}
+    contents = dict.fromkeys(
+        ["slow_market/beside.txt", "work/data/relative.txt", "named.txt"], "0.2"
+    )
+    for name, text in (contents | {"elsewhere/market_helpers.py": "EXTRA = 0.1"}).items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    monkeypatch.syspath_prepend(folder / "elsewhere")
+    monkeypatch.chdir(folder / "work")
     config = write_config(folder, {"env.episode_length": 10, "general.episodes": 24}, base)
     for name, ray in {"plain": None, "ray": RaySettings(cpus=2)}.items():
         ermas.train(folder / name, config, device="cpu", progress=False, ray=ray)
