@@ -177,6 +177,10 @@ class GameSettings(Section, ABC):
         """The numbers of states and of joint actions with every agent present, or None."""
         return None
 
+    def payoffs(self) -> NDArray[np.float64] | None:
+        """If the game repeats one round without state: its rewards, [A_0, …, A_p, players]."""
+        return None
+
     def markov(self) -> MarkovGame:
         """The game of the agents who are present, as tables. Ask `markov_size` first."""
         raise NotImplementedError(f"{type(self).__name__} has no Markov form")
@@ -209,6 +213,12 @@ class Game(ABC):
         """1 where the last step ended an episode."""
         self.active = device.put(np.ones((self.size, players), np.uint8))
         """1 where a player takes part in the next step."""
+        self.reward_offsets: NDArray[np.float64] | None = None
+        """[members, players]: a typical reward, which the learner subtracts from each one.
+
+        Then a constant in the rewards changes nothing that is learned. Set it only if all episodes
+        are equally long, since otherwise that constant is an incentive.
+        """
 
     @abstractmethod
     def reset(self, seeds: NDArray[np.int64]) -> None:

@@ -21,7 +21,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator
 
@@ -32,6 +32,8 @@ Find = Callable[[str], Path | None]
 """From a path as it was written to the file that it means, or None."""
 
 _REFERENCE = re.compile(r"(.+\.py|(.*[/\\])?\w+(\.\w+)*):\w+(\.\w+)*")
+Base = TypeVar("Base")
+
 _IN_MEMORY = "__main__"
 """The module in the reference of an object that no other process can import."""
 
@@ -169,6 +171,15 @@ def load(reference: str) -> Any:
         close = get_close_matches(name, public - {name}, n=1)
         advice = f"Did you mean {close[0]}?" if close else "Name one that it defines."
         raise InputError(f"{_module_name(reference)} has no function or class {name}. {advice}")
+    return found
+
+
+def load_subclass(reference: str, base: type[Base]) -> type[Base]:
+    found = load(reference)
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise refusal(reference, found, f"must be a subclass of {base.__module__}.{base.__name__}.")
+    if missing := sorted(getattr(found, "__abstractmethods__", ())):
+        raise refusal(reference, found, f"must define {' and '.join(missing)}.")
     return found
 
 
@@ -409,6 +420,15 @@ def blamed(subject: str) -> Iterator[None]:
         raise
     except (Exception, SystemExit) as error:
         raise raised(subject, error) from error
+
+
+def refusal(reference: str, culprit: Any, problem: str) -> InputError:
+    """An error that gives the file and line where the `culprit`, a class or function, begins."""
+    place = reference
+    with suppress(OSError, TypeError):
+        file, line = inspect.getsourcefile(culprit), inspect.getsourcelines(culprit)[1]
+        place = f"{file}:{line}: {reference.rpartition(':')[2]}"
+    return InputError(f"{place}: {problem}")
 
 
 def raised(subject: str, error: BaseException) -> InputError:

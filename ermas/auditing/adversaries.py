@@ -14,7 +14,6 @@ from ermas.models.blueprint import Blueprint
 from ermas.runs.checkpoints import Checkpoint, Weights
 from ermas.runs.formats import WEIGHT_FILES, encode_checkpoint, sha256
 from ermas.training.jobs import Job
-from ermas.training.schedules import scheduled_value
 from ermas.training.starts import fit_weights
 from ermas_envs.errors import InputError
 
@@ -94,7 +93,7 @@ def _learning(subject: Seated) -> dict[str, Any]:
     rates = trained.agent_policy.lr_schedule or [(0, trained.agent_policy.lr)]
     policy: dict[str, Any] = {"lr_schedule": None, "entropy_coeff_schedule": None}
     policy["lr"] = max(rate for _, rate in rates)
-    policy["entropy_coeff"] = scheduled_value(trained, "agent", "entropy_coeff", steps)
+    policy["entropy_coeff"] = trained.scheduled("agent", "entropy_coeff", steps)
     if trained.agent_policy.sharing == "shared_with_index":
         policy["sharing"] = "shared_with_index"
     changes = {f"ermas.{key}": value for key, value in loop.items()}

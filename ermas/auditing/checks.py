@@ -16,10 +16,10 @@ from ermas.engine.states import below, join
 from ermas.evaluation.intervals import Estimate, estimate
 from ermas.evaluation.measuring import has_exact_regret, policies_of, strategies_of
 from ermas.exact.regret import independent_regret
+from ermas.methods.regret import probed_agents
 from ermas.runs.files import write_json
 from ermas.runs.store import CHECKPOINTS, CheckpointStore
 from ermas.training.jobs import Job
-from ermas.training.multipliers import probed_agents
 from ermas_envs.device import Device
 
 Check = dict[str, Any]

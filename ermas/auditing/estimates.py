@@ -11,11 +11,11 @@ from ermas.auditing.grids import PLANNER_RETURN
 from ermas.auditing.request import Request
 from ermas.auditing.subjects import Seated
 from ermas.cluster.placement import own_device
-from ermas.evaluation.batches import Batches
 from ermas.evaluation.measuring import has_exact_regret
 from ermas.training.batching import check_memory
 from ermas.training.command import RunFailedError
 from ermas.training.jobs import Job, Options
+from ermas.training.runner import Batches
 from ermas_envs.errors import InputError
 from ermas_envs.protocol import SettingError
 

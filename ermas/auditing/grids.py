@@ -10,10 +10,10 @@ from ermas.auditing.request import Request
 from ermas.auditing.subjects import Seated
 from ermas.exact.markov_audit import SIZE_LIMIT, audit_markov, fits_exactly
 from ermas.exact.witness_file import save_witnesses
+from ermas.methods.exact_regret import Strategies
 from ermas.models.blueprint import Blueprint
 from ermas.runs.checkpoints import Weights
 from ermas.runs.files import write_atomically
-from ermas.training.strategies import Strategies
 
 WITNESS_FILE, PLANNER_FILE = "witnesses.safetensors", "planner.npy"
 PLANNER_RETURN = "the planner's return"

@@ -9,7 +9,7 @@ from ermas.auditing.findings import Findings
 from ermas.auditing.grids import PLANNER_RETURN
 from ermas.auditing.normal_forms import joint_findings
 from ermas.auditing.request import Request
-from ermas.engine.assembly import flat_weights
+from ermas.engine.interface import flat_weights
 from ermas.exact.normal_audit import Method, audit_normal_form
 from ermas.exact.tables import Floats
 from ermas.models.blueprint import Blueprint

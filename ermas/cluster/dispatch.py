@@ -21,8 +21,7 @@ from ermas.runs.metrics import Row
 from ermas.runs.progress import Progress
 from ermas.runs.trackers import Trackers, open_trackers
 from ermas.training.jobs import Chunk, Options, Outcome, RunFailedError
-from ermas.training.opening import open_chunk
-from ermas.training.session import target_regret
+from ermas.training.session import open_chunk
 
 MOST_MIRRORED_RUNS = 64
 SECONDS_PER_POLL = 0.1
@@ -136,7 +135,7 @@ class _TotalProgress:
         self._episodes = dict.fromkeys(self._budgets, 0)
         self._total = 0
         self._shown_run: Path | None = None
-        epsilons = {target_regret(job.config) for job in jobs}
+        epsilons = {job.config.target_regret for job in jobs}
         self.display = Progress(
             sum(self._budgets.values()),
             epsilons.pop() if len(epsilons) == 1 else None,

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, SerializeAsAny, model_validator
+import numpy as np
+from pydantic import AfterValidator, BeforeValidator, Field, SerializeAsAny, model_validator
 
 from ermas.config.curriculum import CurriculumStage, check_curriculum
 from ermas.config.policy import (
@@ -15,13 +16,16 @@ from ermas.config.policy import (
     Count,
     NonNegative,
     PlannerPolicy,
+    PolicySettings,
     Positive,
     only,
 )
 from ermas.config.population import PopulationSettings
 from ermas_envs import user_code
-from ermas_envs.protocol import GameSettings, Section, SettingError, is_unset
+from ermas_envs.deviations import BUILT_IN
+from ermas_envs.protocol import GameSettings, RoleName, Section, SettingError, is_unset
 from ermas_envs.tasks import task_of
+from ermas_envs.user_code import UserCode
 
 WEIGHT_KEYS = ("restore_tf_weights_agents", "restore_tf_weights_planner")
 STAGE_SECTIONS = ("env", "general", "ermas", "agent_policy", "planner_policy", "trainer")
@@ -69,8 +73,9 @@ class ErmasSettings(Section):
     """The regret ε that each agent may have, as an undiscounted episode sum. May be negative."""
     initial_lambda: NonNegative
     """Each multiplier's first value. Agent i maximises (λ·Uᵢ − Uₚ)/(1 + λ)."""
-    alpha_lr: NonNegative
-    """The multipliers' step size: λ ← clip(λ + `alpha_lr`·(regret − ε), 0, 100)."""
+    alpha_lr: NonNegative | None
+    """The published rule's step size: λ ← clip(λ + `alpha_lr`·(regret − ε), 0, 100). Null takes a
+    rule that needs no step size, and works at any scale of the rewards."""
     freeze_alpha: bool = False
     """Keep the multipliers fixed."""
     inner_main_iterations: Count
@@ -93,8 +98,9 @@ class ErmasSettings(Section):
     """Every so many outer iterations the oldest team restarts. Null is never."""
     max_probes: Count = 8
     """With more agents than this, a rotating subset is probed."""
-    regret: Literal["probe", "exact"] = "probe"
-    """What drives the multipliers. Exact regret needs a game with few states."""
+    regret: Literal["probe", "pool", "exact"] = "probe"
+    """What drives the multipliers: the published probes, a pool of deviations that is exact where
+    the game has tables, or only the exact regret."""
     log_exact_regret: bool = False
     """Also log the exact regret, where the game allows."""
 
@@ -116,6 +122,10 @@ class TrainerSettings(Section):
     """Epochs per PPO iteration."""
     evaluation_num_episodes: Count
     """Episodes behind each estimate of regret."""
+    final_episodes: Count | None = Field(None, exclude_if=is_unset)
+    """Episodes behind the final figures of `summary.json`. Null is `evaluation_num_episodes`."""
+    fast_paths: bool = Field(True, exclude_if=bool)
+    """False runs the plain rollout and PPO update, without fused kernels, tables or CUDA graphs."""
     batch_mode: Literal["truncate_episodes"] = "truncate_episodes"
     """Episodes continue from one batch into the next."""
     observation_filter: Literal["NoFilter"] = "NoFilter"
@@ -154,6 +164,44 @@ class TrainerSettings(Section):
                 f"{self.train_batch_size}. Use a smaller minibatch or a larger batch.",
             )
         return self
+
+
+class MethodSettings(Section):
+    """A training method of your own, in place of plain PPO or ERMAS."""
+
+    code: UserCode
+    """`module:Class`, a subclass of `ermas.methods.Method`."""
+    settings: dict[str, Any] = {}  # noqa: RUF012
+    """Values for the fields of that class's `Settings`."""
+
+
+class OwnDeviation(Section):
+    """A deviation of your own."""
+
+    code: UserCode
+    """`module:Class`, a subclass of `ermas_envs.deviations.Deviation`."""
+    strength: NonNegative
+    """Passed to that class. 0 is off."""
+
+
+def _check_deviations(section: Any) -> Any:
+    """A built-in name has a strength, and any other name a `code` and a `strength`."""
+    if not isinstance(section, Mapping):
+        return {} if section is None else section
+    for name, given in section.items():
+        if name in BUILT_IN:
+            most = min(BUILT_IN[name].most, MAX_FLOAT32)
+            if not isinstance(given, int | float) or not 0 <= given <= most:
+                raise SettingError(name, f"must be a number from 0 to {most:g}.")
+        elif isinstance(given, Mapping):
+            OwnDeviation.model_validate(given)
+        elif not isinstance(given, OwnDeviation):
+            raise SettingError(
+                name,
+                f"is none of the built-in deviations: {', '.join(BUILT_IN)}. Write your own as "
+                "{code: module:Class, strength: 0.5}.",
+            )
+    return section
 
 
 class Metadata(Section):
@@ -207,6 +255,45 @@ class Config(Section):
     stages: tuple[Stage, ...] = ()
     curriculum: tuple[CurriculumStage, ...] = Field((), exclude_if=is_unset)
     pbt: PopulationSettings | None = Field(None, exclude_if=is_unset)
+    method: MethodSettings | None = Field(None, exclude_if=is_unset)
+    deviations: Annotated[dict[str, float | OwnDeviation], BeforeValidator(_check_deviations)] = (
+        Field({}, exclude_if=lambda section: not section)
+    )
+
+    def __hash__(self) -> int:
+        return hash(self.model_dump_json())
+
+    @property
+    def method_name(self) -> str:
+        """`ppo`, `ermas`, or the `module:Class` of a user's method."""
+        if self.method:
+            return self.method.code
+        return "ermas" if self.ermas.use_ermas else "ppo"
+
+    @property
+    def epsilon(self) -> float:
+        """ε in the units of an episode's return."""
+        return self.ermas.epsilon
+
+    @property
+    def target_regret(self) -> float | None:
+        """ε, if the run is ERMAS or a user's method that builds on its settings."""
+        return self.epsilon if self.ermas.use_ermas else None
+
+    @property
+    def uses_probes(self) -> bool:
+        return self.method_name != "ppo" and self.ermas.use_me_trainers
+
+    def policy(self, role: RoleName) -> PolicySettings:
+        return self.agent_policy if role == "agent" else self.planner_policy
+
+    def scheduled(self, role: RoleName, name: str, timesteps: int) -> float:
+        """`lr` or `entropy_coeff` at this step. Outside its schedule, the nearest value holds."""
+        points = getattr(self.policy(role), f"{name}_schedule")
+        if points is None:
+            return float(getattr(self.policy(role), name))
+        steps, values = np.array(points, float).T
+        return float(np.interp(timesteps / self.schedule_stretch, steps, values))
 
     @property
     def schedule_stretch(self) -> float:

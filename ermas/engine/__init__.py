@@ -1,1 +1,1 @@
-"""Member-axis PPO: one rollout and one update advance every member at once."""
+"""Multi-agent PPO for a batch of runs. Methods drive it through `interface.Engine`."""

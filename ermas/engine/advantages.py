@@ -1,4 +1,8 @@
-"""Generalised advantage estimation (Schulman et al., 2016), and the cost-sharing mix."""
+"""Generalised advantage estimation (Schulman et al., 2016), and the objective of each row.
+
+An agent's critic has two heads: for its own return, and for the target's, which is usually the
+planner's. The method chooses the weights with which the two advantages make up its objective.
+"""
 
 import math
 
@@ -23,8 +27,8 @@ def _estimate_head(rows: Rows, lane: int, head: int, count: int) -> None:
     for back in range(count):
         row = np.uint64(count - 1 - back)
         value, discount = values[row, head], discounts[row]
-        surprise = rewards[row, head] + discount * next_value - value
-        advantage = surprise + discount * trace * advantage
+        td_error = rewards[row, head] + discount * next_value - value
+        advantage = td_error + discount * trace * advantage
         rows.advantages[lane, row, head] = advantage
         rows.targets[lane, row, head] = value + advantage
         # A player who sits a step out has no value estimate there: rewards pass straight through.
@@ -43,12 +47,12 @@ def _sum_moments(advantages: Array, active: Array, count: int, moments: Array) -
 
 @rule
 def _estimate_lane(lane: int, rows: Rows, count: int, moments: Array) -> None:
-    advantages, shares = rows.advantages[lane], rows.shares[lane]
+    advantages, weights = rows.advantages[lane], rows.objective_weights[lane]
     for head in range(advantages.shape[1]):
         _estimate_head(rows, lane, head, count)
     if advantages.shape[1] > 1 and rows.hyper[rows.policy[lane], RAW_MIX]:
         for row in range(count):
-            advantages[row, 0] = shares[0] * advantages[row, 0] + shares[1] * advantages[row, 1]
+            advantages[row, 0] = weights[0] * advantages[row, 0] + weights[1] * advantages[row, 1]
     _sum_moments(advantages, rows.active[lane], count, moments[lane])
 
 
@@ -70,13 +74,15 @@ def _pool_policy(index: int, slots: Array, lane_moments: Array, policy_moments: 
 
 @rule
 def _mix_lane(lane: int, rows: Rows, count: int, moments: Array) -> None:
-    slot = rows.policy[lane]
+    slot, weights = rows.policy[lane], rows.objective_weights[lane]
     mixed_already = rows.advantages.shape[2] == 1 or rows.hyper[slot, RAW_MIX] != 0
     for row in range(count):
         objective = (rows.advantages[lane, row, 0] - moments[slot, 0, 0]) * moments[slot, 0, 1]
         if not mixed_already:
             other = (rows.advantages[lane, row, 1] - moments[slot, 1, 0]) * moments[slot, 1, 1]
-            objective = rows.shares[lane, 0] * objective + rows.shares[lane, 1] * other
+            objective = weights[0] * objective + weights[1] * other
+        elif rows.advantages.shape[2] == 1:
+            objective *= weights[0]
         rows.objective[lane, row] = objective
     for row in range(count, rows.objective.shape[1]):
         rows.objective[lane, row] = 0.0
@@ -91,7 +97,7 @@ def compute_advantages(trajectory: Trajectory) -> None:
     """Fill the value targets and the objective of the complete rows.
 
     Each advantage is standardised over its policy's rows, then the two are mixed by the lane's
-    shares. With `raw_mix` they are mixed in reward units, and the mix is standardised.
+    weights. With `raw_mix` they are mixed in reward units, and the mix is standardised.
     """
     device, rows, count = trajectory.bank.device, trajectory.rows, trajectory.complete
     lanes, slots = rows.policy.shape[0], trajectory.slots

@@ -1,20 +1,18 @@
-"""Build the two sides of a batch of runs from their configs."""
+"""Build the two learners of a batch of runs from their configs, each on its fastest path."""
 
 import math
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ermas.config import Config, PolicySettings
+from ermas.config import Config
 from ermas.engine.bank import Bank, Hyper
-from ermas.engine.fused.learner import FusedTables, can_fuse
-from ermas.engine.side import Side, with_indices
-from ermas.engine.tables import Tables
-from ermas.engine.update import UpdatePlan
-from ermas.models.base import Model
+from ermas.engine.deviating import Deviations
+from ermas.engine.fast.learner import FusedLearner, can_fuse
+from ermas.engine.fast.row_gradients import FusedLossLearner
+from ermas.engine.fast.tables import TableLearner, observation_table
+from ermas.engine.ppo import RoleLearner, UpdatePlan
 from ermas.models.blueprint import Blueprint
-from ermas.runs.checkpoints import Weights
 from ermas_envs.protocol import ROLES, FiniteGame, Game, RoleName
 
 MAX_STATES_PER_STEP = 4
@@ -22,13 +20,9 @@ MAX_STATES_PER_STEP = 4
 MAX_TABLE_FLOATS = 2**24
 
 
-def policy_settings(config: Config, role: RoleName) -> PolicySettings:
-    return config.agent_policy if role == "agent" else config.planner_policy
-
-
 def hyperparameters(config: Config, role: RoleName) -> list[float]:
     """A row of `Bank.hyper`."""
-    policy = policy_settings(config, role)
+    policy = config.policy(role)
     derived = {
         "grad_clip": policy.grad_clip or math.inf,
         "gae_lambda": policy.gae_lambda if policy.use_gae else 1.0,
@@ -39,7 +33,7 @@ def hyperparameters(config: Config, role: RoleName) -> list[float]:
 
 def table_states(config: Config) -> int:
     """How many rows the policies' tables have, or 0 if playing step by step is the better way."""
-    size = config.env.markov_size()
+    size = config.env.markov_size() if config.trainer.fast_paths else None
     if size is None or not issubclass(config.env.game_class(), FiniteGame):
         return 0
     blueprints = [Blueprint.of(config, role) for role in ROLES]
@@ -55,36 +49,35 @@ def table_states(config: Config) -> int:
 def is_fused(config: Config) -> bool:
     """Whether, on the CPU, no network of this run goes through torch's matrix products."""
     models = [Blueprint.of(config, role).build() for role in ROLES]
-    return bool(table_states(config)) and all(can_fuse(m) or not m.size for m in models)
+    fusable = all(can_fuse(model) or not model.size for model in models)
+    deviates = Deviations(config.deviations).change_probabilities
+    return bool(table_states(config)) and fusable and not deviates
 
 
-def build_side(configs: Sequence[Config], role: RoleName, count: int, game: Game) -> Side:
-    """A side with `count` policies in all, whose weights are still to be set."""
+def build_learner(configs: Sequence[Config], role: RoleName, count: int, game: Game) -> RoleLearner:
+    """A learner with `count` policies in all, whose weights are still to be set."""
     config, blueprint = configs[0], Blueprint.of(configs[0], role)
     bank = Bank(blueprint.build(), count, game.device)
     rows = np.repeat([hyperparameters(each, role) for each in configs], count // len(configs), 0)
     for column in Hyper:
         bank.set_hyper(column, rows[:, column])
     own_count = config.planner_policy.minibatches if role == "planner" else None
-    tabular = bool(table_states(config))
     plan = UpdatePlan(
         epochs=config.trainer.num_sgd_iter,
         minibatches=own_count or config.trainer.minibatches,
-        max_seq_len=policy_settings(config, role).model.max_seq_len,
+        max_seq_len=config.policy(role).model.max_seq_len,
         adapts_kl=bool(rows[:, Hyper.kl_coeff].any()),
-        fused_loss=not (tabular or game.device.is_cuda),
     )
-    side = Side(bank, plan, blueprint.sees_index, every_step=blueprint.role.period == 1)
-    if isinstance(game, FiniteGame) and tabular:
-        features = game.observation_table(role)
-        if side.sees_index:
-            features = with_indices(features, blueprint.n_agents)
-        fused = can_fuse(bank.model) and not game.device.is_cuda
-        side.tables = (FusedTables if fused else Tables)(bank, features)
-    return side
-
-
-def flat_weights(model: Model, weights: Weights) -> NDArray[np.float32]:
-    """[policies, size], from named arrays of the model's shapes."""
-    parts = [weights.tensors[name].reshape(-1, p.size) for name, p in model.parameters.items()]
-    return np.concatenate(parts, axis=1, dtype=np.float32)
+    deviations = Deviations(config.deviations if role == "agent" else {})
+    is_fast, on_cpu = config.trainer.fast_paths, not game.device.is_cuda
+    # A recurrent model's work differs from step to step, and a user's code may wait for the GPU.
+    is_steady = not (bank.model.memory_size or deviations.include_users_code)
+    uses_graphs = is_fast and is_steady and game.device.name == "cuda"
+    arguments = (bank, plan, blueprint.sees_index, deviations, uses_graphs)
+    if isinstance(game, FiniteGame) and table_states(config):
+        fused = on_cpu and can_fuse(bank.model) and not deviations.change_probabilities
+        features = observation_table(game, role, blueprint.sees_index)
+        return (FusedLearner if fused else TableLearner)(features, *arguments)
+    if is_fast and on_cpu and not blueprint.role.bounds:
+        return FusedLossLearner(*arguments)
+    return RoleLearner(*arguments)

@@ -79,9 +79,6 @@ class Bank:
         self.weights[self.index(slots)] = weights
         self.changed[slots] = True
 
-    def copy_weights(self, sources: Slots, targets: Slots) -> None:
-        self.set_weights(targets, self.weights[self.index(sources)])
-
     def copy_policies(self, sources: Slots, targets: Slots) -> None:
         """Weights, optimiser and hyperparameters. The targets keep their own random numbers."""
         for name in _STATE:

@@ -9,7 +9,7 @@ import torch
 
 from ermas.config import Config
 from ermas.engine.assembly import table_states
-from ermas.engine.layout import Layout
+from ermas.engine.seating import Layout
 from ermas.models.blueprint import Blueprint
 from ermas_envs.device import Device
 
@@ -34,6 +34,7 @@ def run_bytes(config: Config, device: Device) -> int:
     states, members = table_states(config), layout.teams * (1 + layout.probed)
     total = 2 * members * spec.bytes_per_member
     envs = members * (trainer.envs + trainer.evaluation_num_episodes)
+    envs += layout.teams * (trainer.final_episodes or 0)
     steps = layout.teams * trainer.envs * trainer.steps_per_env
     for model, seats, policies, rows in [
         (agent, spec.n_agents, layout.count, steps * (spec.n_agents + layout.probed)),
@@ -41,7 +42,7 @@ def run_bytes(config: Config, device: Device) -> int:
     ]:
         observation = 0 if states else FLOAT * model.role.features + model.role.logits
         total += envs * seats * (2 * observation + FLOAT * model.memory_size + ROW_BYTES)
-        total += rows * (observation + FLOAT * len(model.role.heads) + ROW_BYTES)
+        total += rows * (observation + FLOAT * model.role.action_size + ROW_BYTES)
         total += policies * FLOAT * (COPIES_OF_WEIGHTS * model.size + 12 * states)
         at_once = rows // trainer.minibatches if device.is_cuda else 0
         total += 3 * FLOAT * at_once * (model.activations + model.role.features)
@@ -50,11 +51,11 @@ def run_bytes(config: Config, device: Device) -> int:
 
 
 def device_bytes(device: Device) -> int:
-    """All the memory that the device, or the container that we run in, has."""
+    """The memory of this machine or its container, or what other processes leave of a GPU's."""
     if isinstance(device, RemoteDevice):
         return device.memory
     if device.name == "cuda":
-        return torch.cuda.mem_get_info()[1]
+        return torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved()
     limits = [int(psutil.virtual_memory().total)]
     for path in _CONTAINER_LIMITS:
         with suppress(OSError, ValueError):

@@ -1,4 +1,4 @@
-"""The rules by which a rollout keeps its books, whichever way it chooses actions."""
+"""Record each step's rewards: in the episodes' returns, and in the learning policies' rows."""
 
 from typing import NamedTuple
 
@@ -23,6 +23,10 @@ class Ledger(NamedTuple):
     """[environments, 2]: whether the agents, and the planner, have yet to decide this episode."""
     lane: Array
     """[environments, players]: the lane in the role's trajectory, or −1 if nothing learns."""
+    offsets: Array
+    """[environments, players]: subtracted from the rewards that policies learn from."""
+    history: Array
+    """[environments, steps, players]: this rollout's rewards. It has no steps unless asked for."""
     rewards: Array
     done: Array
     first_only: bool
@@ -50,28 +54,12 @@ def credit(rows: Rows, lane: int, row: int, own: float, planner: float, done: in
 
 
 @rule
-def settle(
-    env: int,
-    planner: int,
-    ledger: Ledger,
-    agents: Rows,
-    agent_row: int,
-    planners: Rows,
-    planner_row: int,
-) -> None:
-    """Book the step that environment `env` has just taken. `planner` is that player's index."""
-    done, planner_reward = ledger.done[env], ledger.rewards[env, planner]
-    for agent in range(planner):
-        reward, lane = ledger.rewards[env, agent], ledger.lane[env, agent]
-        ledger.running[env, agent] += reward
-        if lane >= 0:
-            credit(agents, lane, agent_row, reward, planner_reward, done)
-    ledger.running[env, planner] += planner_reward
-    if ledger.lane[env, planner] >= 0:
-        credit(planners, ledger.lane[env, planner], planner_row, planner_reward, 0.0, done)
+def add_to_returns(env: int, players: int, ledger: Ledger) -> None:
+    for player in range(players):
+        ledger.running[env, player] += ledger.rewards[env, player]
     ledger.elapsed[env] += 1
-    if done:
-        for player in range(planner + 1):
+    if ledger.done[env]:
+        for player in range(players):
             if not (ledger.first_only and ledger.finished[env] > 0):
                 ledger.latest[env, player] = ledger.running[env, player]
             ledger.running[env, player] = 0.0
@@ -81,10 +69,36 @@ def settle(
 
 
 @rule
-def _settle_step(
+def record_step(
+    env: int,
+    planner: int,
+    ledger: Ledger,
+    agents: Rows,
+    agent_row: int,
+    planners: Rows,
+    planner_row: int,
+) -> None:
+    """Record the step that environment `env` has just taken. `planner` is that player's index."""
+    done = ledger.done[env]
+    planner_reward = ledger.rewards[env, planner] - ledger.offsets[env, planner]
+    for agent in range(planner):
+        lane = ledger.lane[env, agent]
+        if lane >= 0:
+            reward = ledger.rewards[env, agent] - ledger.offsets[env, agent]
+            credit(agents, lane, agent_row, reward, planner_reward, done)
+    if ledger.lane[env, planner] >= 0:
+        credit(planners, ledger.lane[env, planner], planner_row, planner_reward, 0.0, done)
+    if 0 <= agent_row < ledger.history.shape[1]:
+        for player in range(planner + 1):
+            ledger.history[env, agent_row, player] = ledger.rewards[env, player]
+    add_to_returns(env, planner + 1, ledger)
+
+
+@rule
+def _record_step(
     env: int, planner: int, ledger: Ledger, agents: Rows, planners: Rows, filled: Array
 ) -> None:
-    settle(env, planner, ledger, agents, filled[0] - 1, planners, filled[1] - 1)
+    record_step(env, planner, ledger, agents, filled[0] - 1, planners, filled[1] - 1)
 
 
-settle_step = Kernel(_settle_step)
+record_step_kernel = Kernel(_record_step)

@@ -1,45 +1,69 @@
-"""Rollouts of any game with any model: one network call per block and step."""
+"""Rollouts of any game with any model: one network call for each block of policies and step."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ermas.engine.cohort import Cohort
 from ermas.engine.cuda_graphs import record
-from ermas.engine.recording import settle_step
-from ermas.engine.sampling import Choice, sample_actions
+from ermas.engine.distributions import (
+    EDGE,
+    Choice,
+    beta_of,
+    sample_continuous,
+    sample_discrete,
+    uniform_draws,
+)
+from ermas.engine.episodes import AfterStep, EpisodeBatch
+from ermas.engine.ppo import RoleLearner
+from ermas.engine.recording import record_step_kernel
 from ermas.engine.seating import Block
-from ermas.engine.table_rollout import play_from_tables
+from ermas.engine.trajectory import Trajectory
 from ermas.models.base import Output
 from ermas_envs.device import Array
 from ermas_envs.protocol import ROLES, Observation, RoleName
 
 
+class SeatedBatch(EpisodeBatch):
+    """What a rollout needs of a batch of environments. `EnvBatch` fills it in."""
+
+    learners: Mapping[RoleName, RoleLearner]
+    policy: Array
+    """[environments, players]: each player's slot in its bank."""
+    blocks: dict[RoleName, list[Block]]
+    trajectories: dict[RoleName, Trajectory]
+    memory: dict[RoleName, Tensor]
+    """[environments · seats, memory size]: the state of recurrent policies."""
+
+
 class _Actor:
     """Plays one block for one rollout. Frozen policies run no critic and record nothing."""
 
-    def __init__(self, cohort: Cohort, role: RoleName, block: Block, cursors: Array):
-        game, side = cohort.game, cohort.sides[role]
-        self.device, self.model, self.block = game.device, side.bank.model, block
-        self.trajectory, self.memory = cohort.trajectories[role], cohort.memory[role]
-        weights = self.model.named(side.bank.weights[side.bank.index(block.policies)])
+    def __init__(self, batch: SeatedBatch, role: RoleName, block: Block, cursors: Array):
+        game, learner = batch.game, batch.learners[role]
+        self.device, self.model, self.block = game.device, learner.bank.model, block
+        self.trajectory, self.memory = batch.trajectories[role], batch.memory[role]
+        weights = self.model.named(learner.bank.weights[learner.bank.index(block.policies)])
         self.weights = self.model.prepared(weights)
-        seats, column = cohort.seats[role], ROLES.index(role)
-        self.lanes = side.bank.index(block.lanes.ravel())
+        seats, column = batch.seats[role], ROLES.index(role)
+        self.lanes = learner.bank.index(block.lanes.ravel())
         self.envs, seat = self.lanes // seats, self.lanes % seats
         self.players = column * game.spec.n_agents + seat
-        self.indices = torch.eye(seats, device=seat.device)[seat] if side.sees_index else None
-        self.fresh = self.device.tensor(cohort.ledger.fresh)[:, column]
+        self.indices = torch.eye(seats, device=seat.device)[seat] if learner.sees_index else None
+        self.fresh = self.device.tensor(batch.ledger.fresh)[:, column]
         self.active = self.device.tensor(game.active)
         self.cursor = self.device.tensor(cursors)[column : column + 1]
         self.no_masks = self.device.zeros((game.size, seats, 0), np.uint8)
+        self.deviations = learner.deviations
+        self.stream_indices = self.envs * (game.spec.n_agents + 1) + self.players
+        if bounds := self.model.role.bounds:
+            self.bounds = learner.bank.weights.new_tensor(bounds).T
         self.choice = Choice(
             self.device.array(self.lanes),
             self.device.put(np.array(self.model.role.heads, np.int64)),
-            cohort.actions[role],
-            cohort.streams,
+            batch.actions[role],
+            batch.streams,
             game.active,
             column * game.spec.n_agents,
             block.learns,
@@ -49,7 +73,7 @@ class _Actor:
     def _own(self, array: Array) -> Tensor:
         return self.device.tensor(array).flatten(0, 1).index_select(0, self.lanes)
 
-    def _think(self, observation: Observation) -> tuple[Tensor, Tensor | None, Output]:
+    def _forward(self, observation: Observation) -> tuple[Tensor, Tensor | None, Output]:
         """The features [lanes, features], the memory that the network started from, its output."""
         features, shape = self._own(observation.features), self.block.lanes.shape
         if self.indices is not None:
@@ -67,13 +91,19 @@ class _Actor:
         return features, memory, output
 
     def act(self, observation: Observation) -> None:
-        features, memory, output = self._think(observation)
+        features, memory, output = self._forward(observation)
         trajectory, row = self.trajectory, self.trajectory.filled
         if output.memory is not None:
             self.memory[self.lanes] = output.memory.flatten(0, 1)
-        logits = self.device.array(output.logits.flatten(0, 2).contiguous())
+        outputs = output.logits.flatten(0, 2)
+        if self.deviations.change_probabilities:
+            own_masks = None if observation.mask is None else self._own(observation.mask)
+            outputs = self.deviations.outputs(outputs, own_masks, self.model.role)
+        logits = self.device.array(outputs.contiguous())
         masks = self.no_masks if observation.mask is None else observation.mask
-        sample_actions(self.device, len(self.lanes), self.choice, logits, masks, trajectory.rows)
+        sample_discrete(self.device, len(self.lanes), self.choice, logits, masks, trajectory.rows)
+        if self.model.role.bounds:
+            self._act_continuously(outputs[:, self.model.role.logits :])
         if output.values is None:
             return
         self._store(trajectory.features, features)
@@ -88,6 +118,23 @@ class _Actor:
         trajectory.filled += 1
         self.cursor += 1
 
+    def _act_continuously(self, outputs: Tensor) -> None:
+        """Sample the continuous actions. They go after the discrete ones, in the same row."""
+        first, count, streams = len(self.model.role.heads), len(self.bounds.T), self.choice.streams
+        draws = uniform_draws(self.device, streams, self.stream_indices, count)
+        shares = sample_continuous(self.device, outputs, draws)
+        if self.block.learns:
+            rows = self.trajectory.tensors
+            log_probs = beta_of(outputs).log_prob(shares.clamp(EDGE, 1 - EDGE).double())
+            rows.log_probs.index_add_(1, self.cursor, log_probs.sum(-1, keepdim=True).float())
+            self._store(rows.actions[..., first:], shares)
+        if self.deviations.change_continuous_actions:
+            draws = uniform_draws(self.device, streams, self.stream_indices, count + 1)
+            shares = self.deviations.continuous_actions(shares, draws.float())
+        low, high = self.bounds
+        actions = self.device.tensor(self.choice.actions).flatten(0, 1)
+        actions[self.lanes, first:] = low.lerp(high, shares).clamp(low, high)
+
     def _store(self, rows: Tensor, values: Tensor) -> None:
         if self.device.is_cuda:
             rows.index_copy_(1, self.cursor, values[:, None])
@@ -96,47 +143,47 @@ class _Actor:
 
     def bootstrap(self, observation: Observation) -> None:
         """Close the trajectory with the value of the decision that comes next."""
-        values, trajectory = self._think(observation)[2].values, self.trajectory
+        values, trajectory = self._forward(observation)[2].values, self.trajectory
         assert values is not None
         takes_part = self.active[self.envs, self.players, None]
         trajectory.tensors.values[:, trajectory.filled] = values.flatten(0, 2) * takes_part
         trajectory.complete = trajectory.filled
 
 
-def _decides(cohort: Cohort, role: RoleName) -> bool:
-    return cohort.sides[role].every_step or cohort.game.planner_acts
+def _decides(batch: SeatedBatch, role: RoleName) -> bool:
+    return batch.learners[role].every_step or batch.game.planner_acts
 
 
 class _Rollout:
     """Nothing between its start and its `finish` waits for the device."""
 
-    def __init__(self, cohort: Cohort):
-        self.cohort, self.game = cohort, cohort.game
-        self.trajectories = [cohort.trajectories[role] for role in ROLES]
+    def __init__(self, batch: SeatedBatch):
+        self.batch, self.game = batch, batch.game
+        self.trajectories = [batch.trajectories[role] for role in ROLES]
         for trajectory in self.trajectories:
             trajectory.begin()
         self.cursors = self.game.device.put(np.array([t.filled for t in self.trajectories]))
         """Each trajectory's `filled`, on the device, where a replayed step can advance it."""
         self.actors = {
-            role: [_Actor(cohort, role, block, self.cursors) for block in cohort.blocks[role]]
+            role: [_Actor(batch, role, block, self.cursors) for block in batch.blocks[role]]
             for role in ROLES
         }
-        self.can_replay = all(side.can_replay for side in cohort.sides.values())
+        self.uses_graphs = all(learner.uses_graphs for learner in batch.learners.values())
         self._graph: torch.cuda.CUDAGraph | None = None
 
-    def step(self, after_step: Callable[[Array, Array], None] | None = None) -> None:
-        cohort, game = self.cohort, self.game
+    def step(self, after_step: AfterStep | None = None) -> None:
+        batch, game = self.batch, self.game
         for role in ROLES:
-            if _decides(cohort, role):
+            if _decides(batch, role):
                 observation = game.observe(role)
                 for actor in self.actors[role]:
                     actor.act(observation)
                 self.actors[role][0].fresh.zero_()
-        game.step(cohort.actions["agent"], cohort.actions["planner"])
-        books = cohort.ledger, *(trajectory.rows for trajectory in self.trajectories)
-        settle_step(game.device, game.size, game.spec.n_agents, *books, self.cursors)
+        game.step(batch.actions["agent"], batch.actions["planner"])
+        records = batch.ledger, *(trajectory.rows for trajectory in self.trajectories)
+        record_step_kernel(game.device, game.size, game.spec.n_agents, *records, self.cursors)
         if after_step is not None:
-            after_step(cohort.actions["agent"], cohort.actions["planner"])
+            after_step(batch.actions["agent"], batch.actions["planner"])
         game.restart()
 
     def replay(self, steps: int) -> None:
@@ -147,39 +194,29 @@ class _Rollout:
         for _ in range(steps):
             self._graph.replay()
         for role, trajectory in zip(ROLES, self.trajectories, strict=True):
-            if trajectory.block is not None and self.cohort.sides[role].every_step:
+            if trajectory.block is not None and self.batch.learners[role].every_step:
                 trajectory.filled += unseen
         self.game.replayed(unseen)
 
     def finish(self) -> None:
         for role in ROLES:
             for actor in self.actors[role]:
-                if actor.block.learns and _decides(self.cohort, role):
+                if actor.block.learns and _decides(self.batch, role):
                     actor.bootstrap(self.game.observe(role))
                 elif actor.block.learns:  # Its last decision stays open, and bootstraps the others.
                     actor.trajectory.complete = actor.trajectory.filled - 1
 
 
 @torch.no_grad()
-def play_stepwise(
-    cohort: Cohort, steps: int, after_step: Callable[[Array, Array], None] | None = None
-) -> None:
+def play_stepwise(batch: SeatedBatch, steps: int, after_step: AfterStep | None = None) -> None:
     """On a GPU, and without `after_step`, most steps replay a graph."""
-    rollout, left = _Rollout(cohort), steps
+    rollout, left = _Rollout(batch), steps
     while left:
-        steady = min(left, cohort.game.steady_steps)
-        if rollout.can_replay and after_step is None and steady > 1 and left < steps:
+        steady = min(left, batch.game.steady_steps)
+        if rollout.uses_graphs and after_step is None and steady > 1 and left < steps:
             rollout.replay(steady)
             left -= steady
         else:
             rollout.step(after_step)
             left -= 1
     rollout.finish()
-
-
-def play(cohort: Cohort, steps: int) -> None:
-    """Advance every environment by `steps`, and record what the learning policies did."""
-    if cohort.sides["agent"].tables is None:
-        play_stepwise(cohort, steps)
-    else:
-        play_from_tables(cohort, steps)

@@ -17,11 +17,12 @@ MOMENTS = 3
 
 
 class Rows(NamedTuple):
-    """Arrays [lanes, rows, …]. The last axis of values and rewards is (own, planner's)."""
+    """Arrays [lanes, rows, …]. The last axis of values and rewards is (own, target)."""
 
     states: Array
     """The observation's row in the policy tables, where there are tables."""
     actions: Array
+    """Continuous ones as shares of their ranges."""
     log_probs: Array
     values: Array
     """One row longer, for the bootstrap value."""
@@ -36,8 +37,8 @@ class Rows(NamedTuple):
     """The advantage that the policy maximises."""
     policy: Array
     """[lanes]: the slot in the bank."""
-    shares: Array
-    """[lanes, 2]: the weights of the own and the planner's advantage."""
+    objective_weights: Array
+    """[lanes, 2]: the weights of the two advantages, which the method sets."""
     hyper: Array
     """The bank's hyperparameters."""
 
@@ -66,7 +67,7 @@ class Trajectory:
         self.slots = device.put(block.policies if block else np.zeros(0, np.int64))
         self.rows = Rows(
             states=device.zeros(shape, np.int32),
-            actions=device.zeros((*shape, len(model.role.heads)), np.int32),
+            actions=device.zeros((*shape, model.role.action_size), model.role.action_dtype),
             log_probs=device.zeros(shape, np.float32),
             values=device.zeros((lanes, self.capacity + 1, heads), np.float32),
             rewards=device.zeros((*shape, heads), np.float32),
@@ -76,7 +77,7 @@ class Trajectory:
             targets=device.zeros((*shape, heads), np.float32),
             objective=device.zeros(shape, np.float32),
             policy=device.put(np.repeat(device.get(self.slots), per_policy)),
-            shares=device.put(np.tile(np.array([1, 0], np.float32), (lanes, 1))),
+            objective_weights=device.put(np.tile(np.array([1, 0], np.float32), (lanes, 1))),
             hyper=device.array(bank.hyper),
         )
         self.lane_moments = device.zeros((lanes, heads, MOMENTS), np.float64)

@@ -21,7 +21,6 @@ from ermas.config.trained import (
     trained_names,
     trained_test,
 )
-from ermas.evaluation.batches import Batches
 from ermas.evaluation.conditions import Against, parse_conditions
 from ermas.evaluation.measuring import measure
 from ermas.evaluation.nominal import game_differences, give_other_agents, load_nominal_config
@@ -37,7 +36,7 @@ from ermas.runs.sweeps import POINTS
 from ermas.runs.wandb_mirror import WandbMirror
 from ermas.training.command import Changes, RunFailedError, Source, config_source
 from ermas.training.jobs import Job, Options
-from ermas.training.runner import check_job
+from ermas.training.runner import Batches, check_job
 from ermas_envs.errors import InputError
 
 NOMINAL_FILE = "bench.yaml"

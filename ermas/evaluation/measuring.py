@@ -7,18 +7,16 @@ from typing import Any
 
 from ermas.config import Config
 from ermas.engine.interface import Floats
-from ermas.evaluation.batches import Batches
 from ermas.evaluation.results import Row
 from ermas.evaluation.trials import FIGURES_FILE as FIGURES_FILE
 from ermas.evaluation.trials import Trial, write_copies
 from ermas.exact.regret import independent_regret
+from ermas.methods.exact_regret import Strategies, exact_obstacle
 from ermas.runs.cache import cached, read_cached
 from ermas.runs.files import write_json
-from ermas.training.exact_regret import check_exact_regret
 from ermas.training.jobs import Job, Outcome
+from ermas.training.runner import Batches
 from ermas.training.starts import load_weights
-from ermas.training.strategies import Strategies
-from ermas_envs.protocol import SettingError
 
 REGRET_FILE = "regret.json"
 
@@ -87,9 +85,5 @@ def policies_of(job: Job, source: Path | None = None) -> tuple[Floats, Floats]:
 
 def has_exact_regret(config: Config) -> bool:
     """Not where each team plays its own variation of the game."""
-    asking = config.ermas.model_copy(update={"log_exact_regret": True})
-    try:
-        check_exact_regret(config.model_copy(update={"ermas": asking}))
-    except SettingError:
-        return False
-    return config.env.for_team(1) == config.env
+    has_table = config.env.markov_size() is not None and not exact_obstacle(config)
+    return has_table and config.env.for_team(1) == config.env

@@ -24,7 +24,7 @@ from ermas.figures.workspace import Workspace
 from ermas.runs.files import locked_directory, plain, write_atomically
 from ermas.training.command import Changes
 from ermas.training.jobs import Job, Options
-from ermas.training.stages import check_any_job
+from ermas.training.runner import check_job
 from ermas_envs.errors import InputError
 
 ALL = "all"
@@ -73,7 +73,7 @@ def reproduce(
             grouped = replace(options, group=f"{name}-{budget}")
             planned.append((maker, Workspace(folder, name, budget, grouped, command)))
             for config, method in {work.config: work.method for work in maker.work()}.items():
-                check_any_job(Job(config, folder / "unused", _place(name, method)), options)
+                check_job(Job(config, folder / "unused", _place(name, method)), options)
         return [_make(maker, workspace) for maker, workspace in planned]
 
 

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from ermas.config import Config
 from ermas.config.policy import CONV_LSTM
-from ermas.engine.layout import Layout
-from ermas.training.exact_regret import wants_exact_regret
+from ermas.engine.seating import Layout
 
 EXACT_REGRET = "regret"
 SECONDS_PER_CALCULATION = {EXACT_REGRET: 0.3, "quick": 12.0, "standard": 40.0, "thorough": 120.0}
@@ -47,7 +46,9 @@ class Work:
         config, speed = self.config, _speed(self.config)
         seconds = speed.seconds_to_start + self.steps / speed.main_steps_per_second
         seconds += probe_steps(config) / speed.probe_steps_per_second
-        if wants_exact_regret(config):
+        if config.ermas.log_exact_regret or (
+            config.target_regret is not None and config.ermas.regret == "exact"
+        ):
             regrets = self.steps // iteration_steps(config) * config.ermas.teams
             seconds += regrets * SECONDS_PER_CALCULATION[EXACT_REGRET]
         return seconds
@@ -60,7 +61,7 @@ def _speed(config: Config) -> Speed:
 
 
 def iteration_steps(config: Config) -> int:
-    inner = config.ermas.inner_main_iterations if config.ermas.use_ermas else 1
+    inner = config.ermas.inner_main_iterations if config.method_name != "ppo" else 1
     return inner * config.ermas.teams * config.trainer.envs * config.trainer.steps_per_env
 
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ermas.evaluation.batches import Batches
 from ermas.evaluation.measuring import final_figures
 from ermas.evaluation.results import RESULTS_FILE, Row
 from ermas.evaluation.trials import fingerprint, safe_name, starting_from, varied
@@ -15,6 +14,7 @@ from ermas.runs.directory import SUMMARY_FILE
 from ermas.runs.files import write_json
 from ermas.runs.sources import RESOLVED_FILE
 from ermas.training.jobs import Job, Options, RunFailedError
+from ermas.training.runner import Batches
 from ermas_envs.errors import InputError
 
 RECORD_FILE, FORMAT_VERSION = ".figure.json", 1

@@ -2,8 +2,9 @@
 
 import sys
 import time
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Self
+from typing import Self, TypeVar
 
 from rich.columns import Columns
 from rich.console import Console, Group
@@ -19,16 +20,24 @@ SECONDS_BETWEEN_LINES = 10.0
 MOST_AGENTS_SHOWN = 40
 LONGEST_LABEL = 24
 
+Item = TypeVar("Item")
+
 
 class Progress:
-    """Rotating probes give only some regrets in each row, so the last one of each agent shows."""
+    """Counts a run's episodes, and shows its latest metrics. With a `unit` it only counts those.
+
+    Rotating probes give only some regrets in each row, so each agent's latest one is shown.
+    """
 
     def __init__(
-        self, total_episodes: int, epsilon: float | None, label: str, enabled: bool = True
+        self, total: int, epsilon: float | None, label: str, enabled: bool = True, unit: str = ""
     ) -> None:
-        self._total, self._epsilon, self._enabled = max(total_episodes, 1), epsilon, enabled
+        self._total, self._epsilon, self._enabled = max(total, 1), epsilon, enabled
+        self._unit = unit
         label = "".join(letter if letter.isprintable() else " " for letter in label)
-        self._label = label if len(label) <= LONGEST_LABEL else "…" + label[1 - LONGEST_LABEL :]
+        self._label = (
+            label if unit or len(label) <= LONGEST_LABEL else "…" + label[1 - LONGEST_LABEL :]
+        )
         self._latest: Row = {}
         self._first: tuple[float, float] | None = None
         self._updated_at = self._printed_at = time.monotonic()
@@ -71,11 +80,15 @@ class Progress:
             heading.add_column(ratio=ratio, no_wrap=True)
         bar = ProgressBar(self._total, self._episodes)
         heading.add_row(Text(self._label, "bold"), bar, Text(self._pace()))
+        if self._unit:
+            return Group(heading)
         cells, hidden = self._agents()
         lines = [Text(self._outcome())] + ([Text(f"and {hidden} more agents")] if hidden else [])
         return Group(heading, lines[0], Columns(cells, padding=(0, 2)), *lines[1:])
 
     def line(self) -> str:
+        if self._unit:
+            return f"{self._label}: {self._pace()}"
         cells, hidden = self._agents()
         agents = [cell.plain for cell in cells] + ([f"and {hidden} more"] if hidden else [])
         return f"{self._label}: " + "  ".join([self._pace(), self._outcome(), *agents])
@@ -93,6 +106,8 @@ class Progress:
 
     def _pace(self) -> str:
         parts = [f"{min(100, int(100 * self._episodes / self._total))}%"]
+        if self._unit:
+            parts = [f"{self._episodes:.0f} of {self._total} {self._unit} done"]
         if speed := numbers(self._latest).get("perf/steps_per_s"):
             parts.append(f"{speed:,.0f} steps/s")
         # Measured from the first row, so that neither compiling nor a resume distorts it.
@@ -105,30 +120,49 @@ class Progress:
     def _outcome(self) -> str:
         planner = numbers(self._latest).get("reward/planner")
         text = "starting" if not self._latest else f"planner's return {_short(planner, 4)}"
-        if self._epsilon is not None and per_agent(self._latest, "regret"):
+        if self._epsilon is not None and any("regret/" in key for key in self._latest):
             text += f"  regret against ε = {self._epsilon:g}"
         return text
 
     def _agents(self) -> tuple[list[Text], int]:
         """A cell for each agent, and how many did not fit. The largest regrets always do."""
-        regrets, multipliers = per_agent(self._latest, "regret"), per_agent(self._latest, "lambda")
+        exact, multipliers = (
+            per_agent(self._latest, "exact_regret"),
+            per_agent(self._latest, "lambda"),
+        )
+        regrets = per_agent(self._latest, "regret") | exact
         agents = sorted(regrets | multipliers, key=lambda agent: -regrets.get(agent, 0.0))
         if (active := self._latest.get("curriculum/active_agents")) is not None:
             agents = [agent for agent in agents if agent < active]
         cells = []
         for agent in sorted(agents[:MOST_AGENTS_SHOWN]):
-            cell = Text(f"{agent}: ").append(self._regret(regrets.get(agent)))
+            cell = Text(f"{agent}: ").append(self._regret(regrets.get(agent), agent in exact))
             if agent in multipliers:
                 cell.append(f" λ {_short(multipliers[agent])}")
             cells.append(cell)
         return cells, len(agents) - len(cells)
 
-    def _regret(self, regret: float | None) -> Text:
+    def _regret(self, regret: float | None, is_exact: bool) -> Text:
+        """A probe finds only a lower bound, which can show that regret exceeds ε, but no more."""
+        shown = _short(regret) if is_exact or regret is None else f"at least {_short(regret)}"
         if regret is None or self._epsilon is None:
-            return Text(f"regret {_short(regret)}")
+            return Text(f"regret {shown}")
         if regret > self._epsilon:
-            return Text(f"{_short(regret)} > ε", "red")
-        return Text(f"{_short(regret)} ≤ ε", "green")
+            return Text(f"{shown} > ε", "red")
+        return Text(f"{shown} ≤ ε", "green") if is_exact else Text(shown)
+
+
+def counting(
+    batches: Iterable[list[Item]], total: int, label: str, unit: str, enabled: bool
+) -> Iterator[list[Item]]:
+    """Pass the batches on, and show how many of their items are done."""
+    done = 0
+    with Progress(total, None, label, enabled and total > 0, unit) as progress:
+        progress.update({"episodes_total": done})
+        for batch in batches:
+            yield batch
+            done += len(batch)
+            progress.update({"episodes_total": done})
 
 
 def _short(value: float | None, digits: int = 3) -> str:

@@ -2,8 +2,9 @@
 
 import json
 from collections.abc import Hashable
+from typing import Any
 
-from ermas.config import Config
+from ermas.config import Config, ModelOptions
 from ermas.config.schema import WEIGHT_KEYS
 from ermas.engine.assembly import is_fused
 from ermas.engine.footprint import device_bytes, run_bytes
@@ -17,6 +18,21 @@ MAX_RUNS_ON_CUDA = 256
 MEMORY_SHARE = 0.8
 """Of the device's memory, for one run. A batch of several takes half as much."""
 
+_ORDINARY_SIZES = {
+    "trainer.train_batch_size": 15_000,
+    "trainer.num_workers": 15,
+    "trainer.num_envs_per_worker": 4,
+    "trainer.evaluation_num_episodes": 10,
+    "trainer.final_episodes": 10,
+    "ermas.teams": 1,
+    "ermas.max_probes": 1,
+    "pbt.population": 2,
+    **{
+        f"{section}.model.custom_model_config.{option}": field.default
+        for section in ("agent_policy", "planner_policy")
+        for option, field in ModelOptions.model_fields.items()
+    },
+}
 _POLICY_SHAPE = ("model", "sharing", "minibatches")
 _PER_RUN = {
     "trainer": ("seed",),
@@ -34,7 +50,9 @@ def batch_key(config: Config, start: Start) -> Hashable:
     }
     for section in ("agent_policy", "planner_policy"):
         shared[section] = {key: values[section].get(key) for key in _POLICY_SHAPE}
-    shared |= {section: values.get(section) for section in ("curriculum", "pbt")}
+    shared |= {
+        section: values.get(section) for section in ("curriculum", "pbt", "method", "deviations")
+    }
     every_step = start.planner is not None and start.planner.description["every_step"]
     fresh_agents = config.general.restore_tf_weights_agents is None, start.agents is None
     return json.dumps(shared), config.env.batch_key(), fresh_agents, every_step
@@ -43,12 +61,33 @@ def batch_key(config: Config, start: Start) -> Hashable:
 def check_memory(config: Config, device: Device, copies: int = 1) -> None:
     needed, present = copies * run_bytes(config, device), device_bytes(device)
     if needed > MEMORY_SHARE * present:
+        place = "is free on the GPU" if device.name == "cuda" else "this machine has"
         raise SettingError(
-            ("trainer", "train_batch_size"),
-            f"this run needs about {needed // 10**9:,} GB, but the {device.name} has "
-            f"{present // 10**9} GB. Use a smaller batch, or fewer environments, evaluation "
-            "episodes, teams or weights.",
+            _costliest_key(config, device),
+            f"with this, the run needs about {_gigabytes(needed)} of memory. It may use "
+            f"{_gigabytes(MEMORY_SHARE * present)}, which is {MEMORY_SHARE:.0%} of what {place}. "
+            "Make it smaller.",
         )
+
+
+def _gigabytes(size: float) -> str:
+    return f"{size / 10**9:,.1f} GB"
+
+
+def _costliest_key(config: Config, device: Device) -> tuple[str, ...]:
+    """The key whose return to an ordinary value saves the most, or `env` if none saves half."""
+    sizes: dict[tuple[str, ...], int] = {("env",): run_bytes(config, device) // 2}
+    for key, value in _ORDINARY_SIZES.items():
+        path = tuple(key.split("."))
+        if getattr(config, path[0]) is not None:
+            sizes[path] = run_bytes(_with_value(config, path, value), device)
+    return min(sizes, key=sizes.__getitem__)
+
+
+def _with_value(section: Any, path: tuple[str, ...], value: Any) -> Any:
+    """Without validation, which might refuse the value beside the other keys."""
+    inner = _with_value(getattr(section, path[0]), path[1:], value) if path[1:] else value
+    return section.model_copy(update={path[0]: inner})
 
 
 def batch_size(config: Config, device: Device, engine: str = "native") -> int:

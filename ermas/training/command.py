@@ -128,7 +128,7 @@ def train(
 
     from ermas.cluster.placement import placed
     from ermas.training.engines import device_name
-    from ermas.training.stages import check_any_job, run_any_jobs
+    from ermas.training.runner import check_job, run_jobs
 
     group = run_dir.resolve().name if loaded.is_sweep else None
     wishes = Options(use_wandb=use_wandb, use_tensorboard=use_tensorboard, progress=progress)
@@ -138,14 +138,14 @@ def train(
     if accept_changes:
         _accept_changes(run_dir, jobs)
     with placed(wishes, device_name(engine, device), ray) as options:
-        jobs = [check_any_job(job, options) for job in jobs]
+        jobs = [check_job(job, options) for job in jobs]
         with locked_directory(run_dir):
             _keep_config(run_dir, source, is_default=config is None)
             if loaded.is_sweep:
-                outcomes = run_any_jobs(jobs, options)
+                outcomes = run_jobs(jobs, options)
                 summary = write_sweep_summary(run_dir, loaded, outcomes)
                 return TrainResult(run_dir, summary, outcomes)
-        outcomes = run_any_jobs(jobs, options)  # A single run takes that lock itself.
+        outcomes = run_jobs(jobs, options)  # A single run takes that lock itself.
     if outcomes[0].error:
         raise RunFailedError(outcomes[0].error)
     return TrainResult(run_dir, outcomes[0].summary, outcomes)

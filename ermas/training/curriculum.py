@@ -12,11 +12,9 @@ import numpy as np
 
 from ermas.config import Config
 from ermas.config.curriculum import Trigger
-from ermas.engine.interface import CurriculumEngine, Engine
-from ermas.engine.layout import Layout
-from ermas.training.lineage import member_key
+from ermas.engine.interface import Engine
 from ermas_envs.errors import InputError
-from ermas_envs.protocol import ROLES, State
+from ermas_envs.protocol import ROLES, GameSettings, State
 
 logger = logging.getLogger("ermas")
 
@@ -34,10 +32,10 @@ def _kind(metric: str) -> str:
 class Curriculum:
     """The runs change task together, between outer iterations. Without stages it does nothing."""
 
-    def __init__(self, configs: Sequence[Config], engine: Engine, layout: Layout):
+    def __init__(self, configs: Sequence[Config], engine: Engine[Any]):
         self._stages, self._stretch = configs[0].curriculum, configs[0].schedule_stretch
         self._tasks = [config.tasks() for config in configs]
-        self._engine, self._layout = engine, layout
+        self._engine = engine
         self._has_population = configs[0].pbt is not None
         self.stage = self._entered = 0
         self._recent: list[float] = []
@@ -70,9 +68,14 @@ class Curriculum:
                 self._stages[-1].name,
             )
 
-    def figures(self) -> dict[str, int]:
-        figures = {"curriculum/stage": self.stage, "curriculum/active_agents": self._layout.present}
-        return figures if self._stages else {}
+    def task(self, run: int) -> GameSettings:
+        """The game that the run is playing."""
+        return self._tasks[run][self.stage]
+
+    def metrics(self) -> dict[str, int]:
+        present = self._engine.layout.present
+        metrics = {"curriculum/stage": self.stage, "curriculum/active_agents": present}
+        return metrics if self._stages else {}
 
     def state(self) -> State:
         if not self._stages:
@@ -99,20 +102,14 @@ class Curriculum:
         return is_above and (until.below is None or mean < until.below)
 
     def _enter(self, stage: int, timesteps: int) -> None:
-        if not isinstance(self._engine, CurriculumEngine):
-            raise InputError(
-                "curriculum: this engine cannot change its games. Use --engine native."
-            )
-        tasks = [own[stage] for own in self._tasks]
-        self._engine.set_task(tasks, stage)
-        self._layout.present = tasks[0].agents_present()
+        self._engine.set_task([own[stage] for own in self._tasks], stage)
         self.stage, self._entered, self._recent = stage, timesteps, []
 
     def _check_metrics(self, logged: Iterable[str]) -> None:
         """Refuse a metric that will never come, while the directory still takes another config."""
         known = set(logged)
         if self._has_population:  # These come only in a round.
-            known.update(member_key(0, role, "fitness") for role in ROLES)
+            known.update(f"pbt/member_0/{role}/fitness" for role in ROLES)
         for stage in self._stages:
             metric = stage.until and stage.until.metric
             if not metric:

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
 from ermas.config import Config
-from ermas.engine.interface import Engine, Start
+from ermas.engine.interface import RLLIB_VERSION_KEY, Engine, Start
 from ermas.engine.native import NativeEngine
 from ermas.runs.formats import STATE_FILE
 from ermas.runs.store import CHECKPOINTS, STAGES, step_folders
@@ -18,8 +19,6 @@ from ermas_envs.errors import InputError
 from ermas_envs.protocol import SettingError
 
 ENGINES = ("native", "rllib")
-RLLIB_VERSION_KEY = "rllib/format_version"
-"""The entry of a checkpoint's state that only the RLlib engine writes."""
 RLLIB_COPIES = 5
 """RLlib copies a batch several times on its way from episodes to minibatches."""
 
@@ -62,12 +61,17 @@ def _check_rllib(config: Config, options: Options) -> None:
         raise InputError('--engine rllib needs RLlib. In the clone, run: pip install ".[ray]"')
     if options.device.is_cuda:
         raise InputError("--engine rllib runs on the CPU. Pass --device cpu, or --engine native.")
-    if config.pbt:
-        raise SettingError("pbt", "needs --engine native. Use that, or remove this section.")
+    for section in ("pbt", "deviations"):
+        if getattr(config, section):
+            raise SettingError(section, "needs --engine native. Use that, or remove this section.")
+    if (spec := config.env.spec()).agent.bounds or spec.planner.bounds:
+        raise SettingError("env", "has continuous actions, which need --engine native.")
     check_memory(config, options.device, RLLIB_COPIES)
 
 
-def build_engine(configs: Sequence[Config], starts: Sequence[Start], options: Options) -> Engine:
+def build_engine(
+    configs: Sequence[Config], starts: Sequence[Start], options: Options
+) -> Engine[Any]:
     if options.engine == "rllib":
         from ermas_rllib.engine import RllibEngine
 

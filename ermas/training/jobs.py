@@ -35,7 +35,7 @@ class Options:
     use_tensorboard: bool = False
     progress: bool = True
     plots: bool = True
-    """Whether each run ends with pictures."""
+    """Whether each run ends with pictures, and a robust method's with a check of its regret."""
     group: str | None = None
     """The W&B group."""
     engine: str = "native"

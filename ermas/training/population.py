@@ -2,7 +2,6 @@
 
 import logging
 import math
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -12,21 +11,23 @@ import numpy as np
 
 from ermas.config import Config
 from ermas.config.policy import MAX_COUNT
-from ermas.engine.assembly import policy_settings
-from ermas.engine.interface import Floats, PopulationEngine, Start
+from ermas.engine.interface import Floats, Start
+from ermas.engine.native import NativeEngine
 from ermas.engine.states import below, prefixed
+from ermas.methods import Metrics
 from ermas.models.blueprint import Blueprint
 from ermas.runs.checkpoints import Checkpoint
 from ermas.runs.directory import RunDirectory
+from ermas.runs.files import write_json
 from ermas.training import selection
 from ermas.training.jobs import Options
-from ermas.training.lineage import member_key, write_lineage
-from ermas.training.lineup import Lineup, Rows
-from ermas_envs.errors import InputError
+from ermas.training.run_batch import Rows, RunBatch
+from ermas.training.selection import member_key
 from ermas_envs.protocol import ROLES, RoleName, State
 from ermas_envs.streams import derive
 
 FINAL_RANKING = -1
+LINEAGE_FILE, LINEAGE_VERSION = "lineage.json", 1
 
 logger = logging.getLogger("ermas")
 
@@ -47,7 +48,7 @@ def _column(key: str) -> str:
     return "gae_lambda" if key == "lambda" else key
 
 
-class Population(Lineup):
+class Population(RunBatch):
     """The directory shows the best member: the one whose planner ranked first most recently."""
 
     def __init__(self, configs: Sequence[Config], starts: Sequence[Start], options: Options):
@@ -55,9 +56,8 @@ class Population(Lineup):
         assert config.pbt is not None
         self._config, self._pbt, self._size = config, config.pbt, config.pbt.population
         super().__init__(member_configs(config, self._size), [start] * self._size, options)
-        if not isinstance(self.loop.engine, PopulationEngine):
-            raise InputError("pbt: this engine cannot train a population. Use --engine native.")
-        self._engine = self.loop.engine
+        assert isinstance(self.engine, NativeEngine)
+        self._engine = self.engine
         self._ranges = {role: self._ranges_of(role) for role in ROLES}
         self._deciding: RoleName = "planner" if _learns(config, "planner") else "agent"
         self._leader = 0
@@ -66,40 +66,45 @@ class Population(Lineup):
         for role in ROLES:
             self._apply_values(role)
 
-    def iterate(self) -> tuple[Rows, list[bool]]:
-        started = time.perf_counter()
-        rows, finite = super().iterate()
-        figures = self._value_figures()
+    def end_iteration(self, metrics: Metrics) -> tuple[Rows, list[bool]]:
+        rows, finite = super().end_iteration(metrics)
+        logged = self._value_metrics()
         for member, row in enumerate(rows):
-            figures[f"pbt/member_{member}/reward"] = row.get("reward/planner")
-        is_due = self.loop.iteration % self._pbt.interval == 0
-        can_go_on = all(side.any() for side in self._engine.finite_sides().values())
+            logged[f"pbt/member_{member}/reward"] = row.get("reward/planner")
+        is_due = self.iteration % self._pbt.interval == 0
+        can_go_on = all(each.any() for each in self._engine.finite_roles().values())
         if can_go_on and (is_due or not all(finite)):
-            figures |= self._hold_round(is_due)
-        row, seconds = rows[self._leader], time.perf_counter() - started
-        row["perf/steps_per_s"] = self._size * self.loop.steps_per_iteration / seconds
-        row["perf/iteration_s"] = seconds
-        return [row | {"pbt/best_member": self._leader} | figures], [can_go_on]
+            logged |= self._hold_round(is_due)
+        row = rows[self._leader] | self._speed()
+        row["perf/steps_per_s"] *= self._size
+        return [row | {"pbt/best_member": self._leader} | logged], [can_go_on]
 
     def shown(self, directory: int) -> int:
-        return int(self._final[self._deciding].argmax()) if self.loop.finished else self._leader
+        return int(self._final[self._deciding].argmax()) if self.finished else self._leader
 
     @cached_property
     def _final(self) -> dict[RoleName, Floats]:
         """At the budget the members are ranked once more, which a longer run does not notice."""
         return self.fitness(FINAL_RANKING)
 
-    def final_figures(self) -> Rows:
+    def final_metrics(self) -> Rows:
         best = self.shown(0)
-        figures = super().final_figures()[best] | {"pbt/best_member": best}
+        logged = super().final_metrics()[best] | {"pbt/best_member": best}
         for role, values in self.values.items():
             for key, own in (values | {"fitness": self._final[role]}).items():
-                figures[f"pbt/best/{role}/{key}"] = float(own[best])
-        return [figures]
+                logged[f"pbt/best/{role}/{key}"] = float(own[best])
+        return [logged]
 
     def write_results(self, directory: RunDirectory) -> None:
-        keys = {role: list(ranges) for role, ranges in self._ranges.items() if ranges}
-        write_lineage(directory, self._size, self.shown(0), keys)
+        """`lineage.json`: the members and hyperparameters through which the best descended."""
+        best = self.shown(0)
+        record: dict[str, Any] = {"format_version": LINEAGE_VERSION, "best_member": best}
+        for role, ranges in self._ranges.items():
+            if ranges:
+                record[role] = selection.ancestry(directory.rows(), self._size, role, [*ranges])[
+                    best
+                ]
+        write_json(directory.path / LINEAGE_FILE, record)
 
     def save(self) -> list[Checkpoint]:
         """The best member's weights, and every member's state."""
@@ -120,11 +125,11 @@ class Population(Lineup):
 
     def fitness(self, key: int) -> dict[RoleName, Floats]:
         """Each side's [members], against all of the other side. One that diverged gets −∞."""
-        loop, sound, returns = self.loop, self._engine.finite_sides(), self._engine.cross_play(key)
-        multipliers = loop.multipliers[sound["agent"]] if loop.settings.use_ermas else None
+        sound, returns = self._engine.finite_roles(), self._engine.cross_play(key)
+        weights = self.method.fitness_weights(sound["agent"])
         scores: dict[RoleName, Floats] = {
             "agent": selection.agent_fitness(
-                returns[sound["planner"]], loop.layout.present, multipliers
+                returns[sound["planner"]], self.engine.layout.present, *weights
             ),
             "planner": selection.planner_fitness(returns[:, sound["agent"]]),
         }
@@ -132,7 +137,7 @@ class Population(Lineup):
 
     def _hold_round(self, is_due: bool) -> dict[str, Any]:
         """Rank both sides, then let each exploit and explore. Unless due, only mend divergence."""
-        fitness, figures = self.fitness(self.loop.iteration), {}
+        fitness, logged = self.fitness(self.iteration), {}
         self._leader = int(fitness[self._deciding].argmax())
         for role in ROLES:
             quantile = self._pbt.quantile if is_due and self._ranges[role] else 0.0
@@ -141,20 +146,20 @@ class Population(Lineup):
             self._replace(role, parents, generator)
             for member, parent in enumerate(parents.tolist()):
                 score = float(fitness[role][member])
-                figures[member_key(member, role, "fitness")] = score
+                logged[member_key(member, role, "fitness")] = score
                 if parent != member:
-                    figures[member_key(member, role, "parent")] = parent
+                    logged[member_key(member, role, "parent")] = parent
                 if not math.isfinite(score):
                     message = "The %s policy of member %d diverged, and restarts from member %d's."
                     logger.warning(message, role, member, parent)
-        return figures
+        return logged
 
     def _replace(
         self, role: RoleName, parents: selection.Members, generator: np.random.Generator
     ) -> None:
         self._engine.inherit(role, parents)
         if role == "agent":
-            self.loop.multipliers = self.loop.multipliers[parents]
+            self.method.state.update({name: v[parents] for name, v in self.method.state.items()})
         for key, (low, high) in self._ranges[role].items():
             values = self.values[role][key] = self.values[role][key][parents]
             for member in np.flatnonzero(parents != np.arange(self._size)):
@@ -165,7 +170,7 @@ class Population(Lineup):
         for key, values in self.values[role].items():
             self._engine.set_hyperparameter(role, _column(key), values)
 
-    def _value_figures(self) -> dict[str, Any]:
+    def _value_metrics(self) -> dict[str, Any]:
         return {
             member_key(member, role, key): float(own[member])
             for member in range(self._size)
@@ -181,7 +186,7 @@ class Population(Lineup):
         return ranges
 
     def _first_values(self, role: RoleName) -> dict[str, Floats]:
-        policy, generator, values = policy_settings(self._config, role), self._generator(role), {}
+        policy, generator, values = self._config.policy(role), self._generator(role), {}
         for key, (low, high) in self._ranges[role].items():
             own = getattr(policy, _column(key))
             values[key] = np.full(self._size, math.inf if own is None else own)
@@ -192,4 +197,4 @@ class Population(Lineup):
     def _generator(self, role: RoleName) -> np.random.Generator:
         """Each side has its own in each iteration, so there is no state to save."""
         seed = self._config.trainer.seed or 0
-        return np.random.default_rng([seed, self.loop.iteration, ROLES.index(role)])
+        return np.random.default_rng([seed, self.iteration, ROLES.index(role)])

@@ -1,34 +1,130 @@
-"""Train any number of runs: check them all, then train those that fit together in batches."""
+"""The job runner: check any number of runs, and train those that fit together in batches."""
 
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Generator, Hashable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from typing import TypeVar
 
+from ermas.engine.deviating import check_deviations
 from ermas.engine.interface import Start
+from ermas.methods.loading import check_method
 from ermas.runs.directory import RunDirectory
+from ermas.runs.progress import counting
 from ermas.runs.store import has_checkpoint
 from ermas.runs.trackers import require_tensorboard
 from ermas.training.batching import batch_key, batch_size, check_memory
 from ermas.training.engines import check_engine
-from ermas.training.exact_regret import check_exact_regret
-from ermas.training.jobs import Job, Options, Outcome
-from ermas.training.opening import Chunk, open_chunk
-from ermas.training.session import Session
-from ermas.training.starts import load_start
+from ermas.training.jobs import Chunk, Job, Options, Outcome
+from ermas.training.session import Session, open_chunk
+from ermas.training.stages import StagedRun, stage_jobs
+from ermas.training.starts import RESTORE_KEYS, load_start
 from ermas_envs.errors import InputError
 from ermas_envs.protocol import SettingError
 
 MAX_WANDB_RUNS = 8
 
 Outcomes = Generator[list[Outcome], None, None]
+Item = TypeVar("Item")
 
 logger = logging.getLogger("ermas")
 
 
+def check_job(job: Job, options: Options) -> Job:
+    """Refuse a job that cannot run. Writes nothing.
+
+    The job that it returns carries the starting weights, so that they are not loaded again.
+    """
+    if not job.config.stages:
+        return replace(job, checked={job.path: _checked_start(job, options)})
+    stages = stage_jobs(replace(job, config=RunDirectory(job.path).check(job.config)))
+    with _blaming(job):
+        check_engine(job.config, options, job.path)
+    own, checked = {str(stage.path.absolute()) for stage in stages}, {}
+    for stage in stages:
+        if not has_checkpoint(stage.path):
+            # The weights that an earlier stage hands on do not exist yet.
+            handed = [k for k in RESTORE_KEYS.values() if getattr(stage.config.general, k) in own]
+            config = stage.config.updated({f"general.{key}": None for key in handed})
+            start = _checked_start(replace(stage, config=config), options)
+            if not handed:
+                checked[stage.path] = start
+    return replace(job, checked=checked)
+
+
+def run_jobs(jobs: Sequence[Job], options: Options) -> list[Outcome]:
+    """Train or resume each job. Finished ones are skipped, and a failure stops no other batch."""
+    batches = _train(jobs, options, alone=len(jobs) == 1)
+    outcomes = {outcome.path: outcome for batch in batches for outcome in batch}
+    return [outcomes[job.path] for job in jobs]
+
+
+class Batches:
+    """`run_jobs` for commands with many small runs: no pictures, and one progress display for all.
+
+    A run that fails is noted in `errors`.
+    """
+
+    def __init__(self, options: Options, after_batch: Callable[[], None] = lambda: None):
+        self._options = replace(options, progress=False, plots=False)
+        self._shown, self.after_batch = options.progress, after_batch
+        self.errors: list[str] = []
+
+    def run(self, jobs: Sequence[Job], label: str) -> Iterator[tuple[Job, Outcome]]:
+        """Each job that succeeds, as soon as its batch has."""
+        by_path = {job.path: job for job in jobs}
+        with closing(_train([*by_path.values()], self._options, alone=False)) as batches:
+            for batch in counting(batches, len(by_path), label, "runs", self._shown):
+                for outcome in batch:
+                    if outcome.error:
+                        self.errors.append(outcome.error)
+                    else:
+                        yield by_path[outcome.path], outcome
+                self.after_batch()
+
+    def showing(self, batches: list[list[Item]], label: str, unit: str) -> Iterator[list[Item]]:
+        """Iterate over other work, under the same kind of display."""
+        for batch in counting(batches, sum(map(len, batches)), label, unit, self._shown):
+            yield batch
+            self.after_batch()
+
+
+def _train(jobs: Sequence[Job], options: Options, alone: bool) -> Outcomes:
+    """The outcomes of each batch, as it ends. A batch of an early stage may end no job.
+
+    A run that is `alone` is all that the user asked for. It says when it resumes, and its failure
+    is raised instead of returned.
+    """
+    chunks = _chunks([job for job in jobs if not job.config.stages], options)
+    if options.cluster and chunks:
+        yield from options.cluster.train(chunks, options, alone)
+    else:
+        yield from (_run_chunk(chunk, options, alone) for chunk in chunks)
+    if staged := [job for job in jobs if job.config.stages]:
+        options = replace(options, group=options.group or staged[0].path.resolve().name)
+        with ExitStack() as stack:
+            runs = [StagedRun(job, stack if alone else None) for job in staged]
+            yield from _train_stages(runs, options, alone)
+
+
+def _train_stages(runs: Sequence[StagedRun], options: Options, alone: bool) -> Outcomes:
+    """The same stage of all the runs trains together."""
+    count = max(len(run.stages) for run in runs)
+    for index in range(count):
+        due = {run.stages[index].path: run for run in runs if index in run.remaining}
+        if due and options.progress:
+            names = ", ".join(dict.fromkeys(path.name for path in due))
+            logger.info("Stage %d of %d: %s", index + 1, count, names)
+        with closing(_train([run.job(index) for run in due.values()], options, alone)) as batches:
+            for outcomes in batches:
+                ends = (due[outcome.path].after(outcome, options) for outcome in outcomes)
+                yield [end for end in ends if end]
+
+
 @contextmanager
-def blaming(job: Job) -> Iterator[None]:
+def _blaming(job: Job) -> Iterator[None]:
     """Give a `SettingError` its place in the job's config."""
     try:
         yield
@@ -37,46 +133,24 @@ def blaming(job: Job) -> Iterator[None]:
         raise InputError(f"{job.where(key) if job.where else job.path}: {key}: {error}") from error
 
 
-def check_job(job: Job, options: Options) -> Start:
-    """Refuse a job that cannot run, and load the weights that it starts from. Writes nothing."""
+def _checked_start(job: Job, options: Options) -> Start:
     if job.path in job.checked:
         return job.checked[job.path]
     if options.use_tensorboard:
         require_tensorboard()
     RunDirectory(job.path).check(job.config)
-    with blaming(job):
+    with _blaming(job):
         check_engine(job.config, options, job.path)
+        check_deviations(job.config)
         check_memory(job.config, options.device)
-        check_exact_regret(job.config)
+        check_method(job.config)
         return Start() if has_checkpoint(job.path) else load_start(job.config)
-
-
-def run_jobs(jobs: Sequence[Job], options: Options) -> list[Outcome]:
-    """Train or resume each job. Finished ones are skipped, and a failure stops no other batch."""
-    return in_order(jobs, train_batches(jobs, options, alone=len(jobs) == 1))
-
-
-def in_order(jobs: Sequence[Job], batches: Iterable[list[Outcome]]) -> list[Outcome]:
-    outcomes = {outcome.path: outcome for batch in batches for outcome in batch}
-    return [outcomes[job.path] for job in jobs]
-
-
-def train_batches(jobs: Sequence[Job], options: Options, alone: bool) -> Outcomes:
-    """The outcomes of each batch, as it ends.
-
-    A run that is `alone` is all that the user asked for: it says that it resumes, and it raises.
-    """
-    chunks = _chunks(jobs, options)
-    if options.cluster and chunks:
-        yield from options.cluster.train(chunks, options, alone)
-    else:
-        yield from (_run_chunk(chunk, options, alone) for chunk in chunks)
 
 
 def _chunks(jobs: Sequence[Job], options: Options) -> list[Chunk]:
     groups: dict[Hashable, Chunk] = defaultdict(list)
     for job in jobs:
-        start = check_job(job, options)
+        start = _checked_start(job, options)
         groups[batch_key(job.config, start)].append((job, start))
     most, chunks = _most_runs(len(jobs), options), []
     for group in groups.values():

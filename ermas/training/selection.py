@@ -1,10 +1,15 @@
 """The arithmetic of population-based training (Jaderberg et al., 2017)."""
 
+from collections.abc import Iterable, Sequence
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
 from ermas.config.population import PopulationSettings
 from ermas.engine.interface import Floats
+from ermas.runs.metrics import Row
+from ermas_envs.protocol import RoleName
 
 Members = NDArray[np.int64]
 
@@ -14,16 +19,12 @@ def planner_fitness(returns: Floats) -> Floats:
     return np.asarray(returns[..., -1].mean(axis=(1, 2)))
 
 
-def agent_fitness(returns: Floats, agents: int, multipliers: Floats | None) -> Floats:
+def agent_fitness(returns: Floats, agents: int, own: Floats, planner: Floats) -> Floats:
     """The mean objective of each member's first `agents`, against all planners.
 
-    That is Uᵢ, or with multipliers [members, teams, agents] (λᵢ·Uᵢ − Uₚ)/(1 + λᵢ). There λᵢ is the
-    mean over members and teams: by its own, a member would score for its λ and not for its play.
+    `own` and `planner` are each agent's weights on its own and on the planner's return.
     """
-    objective = returns[..., :agents]
-    if multipliers is not None:
-        common = multipliers[..., :agents].mean(axis=(0, 1))
-        objective = (common * objective - returns[..., -1:]) / (1 + common)
+    objective = own[:agents] * returns[..., :agents] + planner[:agents] * returns[..., -1:]
     return np.asarray(objective.mean(axis=(0, 2, 3)))
 
 
@@ -66,3 +67,24 @@ def mutated(
 def spread(count: int, low: float, high: float, generator: np.random.Generator) -> Floats:
     """One value from each of `count` equal parts of the range, in random order."""
     return value_at((generator.permutation(count) + generator.random(count)) / count, low, high)
+
+
+def member_key(member: int, role: RoleName, name: str) -> str:
+    """A key of `metrics.jsonl`."""
+    return f"pbt/member_{member}/{role}/{name}"
+
+
+def ancestry(
+    rows: Iterable[Row], size: int, role: RoleName, keys: Sequence[str]
+) -> list[list[dict[str, Any]]]:
+    """For each member, the stretches of training that its policy has been through."""
+    lines: list[list[dict[str, Any]]] = [[] for _ in range(size)]
+    steps = 0
+    for row in rows:
+        for member, line in enumerate(lines):
+            if not line or line[-1]["member"] != member:
+                values = {key: row.get(member_key(member, role, key)) for key in keys}
+                line.append({"from_step": steps, "member": member, **values})
+        parents = [row.get(member_key(member, role, "parent"), member) for member in range(size)]
+        lines, steps = [list(lines[parent]) for parent in parents], row["timesteps_total"]
+    return lines

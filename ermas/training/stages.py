@@ -1,29 +1,24 @@
 """Runs with `stages`: train each stage under `stages/NAME/`, and hand its weights to the next."""
 
-import logging
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, nullcontext
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from typing import Any
 
 from ermas.config import Config, stage_configs
-from ermas.engine.layout import Layout
+from ermas.engine.seating import Layout
 from ermas.models.blueprint import Blueprint
 from ermas.runs.curves import plot_curves
 from ermas.runs.directory import BUDGET, RunDirectory
 from ermas.runs.store import STAGES, has_checkpoint
-from ermas.training.engines import check_engine
 from ermas.training.jobs import Job, Options, Outcome
-from ermas.training.runner import Outcomes, blaming, check_job, in_order, train_batches
-from ermas.training.session import CURVES_FILE, target_regret
+from ermas.training.session import CURVES_FILE
 from ermas.training.starts import RESTORE_KEYS
 from ermas_envs.errors import InputError
 from ermas_envs.protocol import RoleName
 
 _COUNTS = ("iteration", "timesteps_total", "episodes_total")
-
-logger = logging.getLogger("ermas")
 
 
 def stage_jobs(job: Job) -> list[Job]:
@@ -66,44 +61,12 @@ def _shapes(config: Config, role: RoleName) -> dict[str, tuple[int, ...]]:
     return {name: parameter.shape for name, parameter in parameters.items()}
 
 
-def check_any_job(job: Job, options: Options) -> Job:
-    """`check_job`, also for a job with stages, whose later weights do not exist yet.
+class StagedRun:
+    """A run with stages, and which of them are still to train.
 
-    The job that it returns carries the weights that were loaded.
+    It holds the run's lock until `stack` closes. Large sweeps pass no stack, to avoid thousands of
+    open files, and lock their parent folder instead.
     """
-    if not job.config.stages:
-        return replace(job, checked={job.path: check_job(job, options)})
-    stages = stage_jobs(replace(job, config=RunDirectory(job.path).check(job.config)))
-    with blaming(job):
-        check_engine(job.config, options, job.path)
-    own, checked = {str(stage.path.absolute()) for stage in stages}, {}
-    for stage in stages:
-        if not has_checkpoint(stage.path):
-            handed = [k for k in RESTORE_KEYS.values() if getattr(stage.config.general, k) in own]
-            config = stage.config.updated({f"general.{key}": None for key in handed})
-            start = check_job(replace(stage, config=config), options)
-            if not handed:
-                checked[stage.path] = start
-    return replace(job, checked=checked)
-
-
-def run_any_jobs(jobs: Sequence[Job], options: Options) -> list[Outcome]:
-    """`run_jobs`, also for jobs with stages."""
-    return in_order(jobs, train_any_batches(jobs, options, alone=len(jobs) == 1))
-
-
-def train_any_batches(jobs: Sequence[Job], options: Options, alone: bool) -> Outcomes:
-    """`train_batches`, also for jobs with stages. A batch of an early stage may end no job."""
-    yield from train_batches([job for job in jobs if not job.config.stages], options, alone)
-    if staged := [job for job in jobs if job.config.stages]:
-        options = replace(options, group=options.group or staged[0].path.resolve().name)
-        with ExitStack() as stack:
-            runs = [_StagedRun(job, stack if alone else None) for job in staged]
-            yield from _train_stages(runs, options, alone)
-
-
-class _StagedRun:
-    """With a `stack` it stays locked. Thousands could not, and their command locks their folder."""
 
     def __init__(self, job: Job, stack: ExitStack | None):
         self.path, self._is_locked = job.path, stack is not None
@@ -113,6 +76,19 @@ class _StagedRun:
         # A stage that has handed its weights on stays as it is, even if the budget has grown.
         started = [index for index, stage in enumerate(self.stages) if has_checkpoint(stage.path)]
         self.remaining = range(max(started, default=0), len(self.stages))
+
+    def job(self, index: int) -> Job:
+        """That stage's job, with no smaller budget than it has trained with.
+
+        Shares are rounded, so a slightly larger whole can give a stage one episode less.
+        """
+        stage = self.stages[index]
+        recorded = (
+            RunDirectory(stage.path).recorded_config() if has_checkpoint(stage.path) else None
+        )
+        if recorded is None or recorded.general.episodes <= stage.config.general.episodes:
+            return stage
+        return replace(stage, config=stage.config.updated({BUDGET: recorded.general.episodes}))
 
     def after(self, outcome: Outcome, options: Options) -> Outcome | None:
         """The whole run's outcome, if this stage was its last or has failed."""
@@ -124,35 +100,10 @@ class _StagedRun:
         directory, names = RunDirectory(self.path), [stage.path.name for stage in self.stages]
         with nullcontext() if self._is_locked else directory:
             if options.plots:
-                epsilon, title = target_regret(self.stages[-1].config), self.path.resolve().name
+                epsilon, title = self.stages[-1].config.target_regret, self.path.resolve().name
                 plot_curves(staged_rows(self.stages), self.path / CURVES_FILE, epsilon, title)
             summary = outcome.summary | _totals(self.stages) | {"stages": names}
             return Outcome(self.path, directory.write_summary(summary))
-
-
-def _train_stages(
-    runs: Sequence[_StagedRun], options: Options, alone: bool
-) -> Iterator[list[Outcome]]:
-    """The same stage of all the runs trains together."""
-    count = max(len(run.stages) for run in runs)
-    for index in range(count):
-        due = {run.stages[index].path: run for run in runs if index in run.remaining}
-        if due and options.progress:
-            names = ", ".join(dict.fromkeys(path.name for path in due))
-            logger.info("Stage %d of %d: %s", index + 1, count, names)
-        jobs = [_never_shortened(run.stages[index]) for run in due.values()]
-        with closing(train_batches(jobs, options, alone)) as batches:
-            for outcomes in batches:
-                ends = (due[outcome.path].after(outcome, options) for outcome in outcomes)
-                yield [end for end in ends if end]
-
-
-def _never_shortened(stage: Job) -> Job:
-    """Shares are rounded, so a slightly larger whole can give a stage one episode less."""
-    recorded = RunDirectory(stage.path).recorded_config() if has_checkpoint(stage.path) else None
-    if recorded is None or recorded.general.episodes <= stage.config.general.episodes:
-        return stage
-    return replace(stage, config=stage.config.updated({BUDGET: recorded.general.episodes}))
 
 
 def _totals(stages: Sequence[Job]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ermas.config import Config
 from ermas.config.schema import WEIGHT_KEYS
 from ermas.engine.interface import Start
-from ermas.engine.layout import Layout
+from ermas.engine.seating import Layout
 from ermas.models.base import Model
 from ermas.models.blueprint import Blueprint
 from ermas.models.published import read_published

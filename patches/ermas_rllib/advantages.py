@@ -1,4 +1,4 @@
-"""The learner connector that turns two advantages into the cost-sharing objective."""
+"""The learner connector that turns two advantages into the objective that the method has set."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -16,6 +16,8 @@ from ermas_rllib.episodes import ACTIVE, NEXT_VALUES, PLANNER_REWARDS
 from ermas_rllib.module import Batch
 
 Array = NDArray[Any]
+Objectives = Mapping[str, tuple[float, float]]
+"""By agent id, the weights on the own and on the planner's advantage."""
 _REWARDS = (Columns.REWARDS, PLANNER_REWARDS)
 _READ = (*_REWARDS, Columns.LOSS_MASK, Columns.TERMINATEDS, Columns.VF_PREDS, NEXT_VALUES, ACTIVE)
 
@@ -38,10 +40,10 @@ def value_targets(steps: Mapping[str, Array], hyper: Mapping[str, float], period
     )
 
 
-def share_costs(advantages: Array, multipliers: Array, counted: Array, raw: bool) -> Array:
-    """(λ·Aᵢ − Aₚ)/(1 + λ), from [rows, (own, planner's)]. Where λ is NaN it is Aᵢ alone.
+def mix(advantages: Array, weights: Array, counted: Array, raw: bool) -> Array:
+    """The weighted sum of each row's advantages. Both arrays are [rows, (own, planner's)].
 
-    The advantages are standardised over the counted rows, or with `raw` their mix is.
+    The advantages are standardised over the counted rows, or with `raw` their sum is.
     """
 
     def standardised(values: Array) -> Array:
@@ -49,7 +51,7 @@ def share_costs(advantages: Array, multipliers: Array, counted: Array, raw: bool
         return np.asarray((values - mean) / np.maximum(deviation, MIN_DEVIATION))
 
     own, planners = (advantages if raw else standardised(advantages)).T[[0, -1]]
-    mixed = np.where(np.isnan(multipliers), own, (multipliers * own - planners) / (1 + multipliers))
+    mixed = weights[:, 0] * own + weights[:, 1] * planners
     return standardised(mixed) if raw else mixed
 
 
@@ -62,10 +64,10 @@ class CostSharingAdvantages(ConnectorV2):  # type: ignore[misc]
     def __init__(
         self,
         hyperparameters: Mapping[str, Mapping[str, float]],
-        multipliers: Mapping[str, Mapping[str, float]],
+        objectives: Mapping[str, Objectives],
     ):
         super().__init__()
-        self._hyperparameters, self._multipliers = hyperparameters, multipliers
+        self._hyperparameters, self._objectives = hyperparameters, objectives
 
     def __call__(self, *, rl_module: Any, batch: Batch, episodes: Sequence[Any], **_: Any) -> Batch:
         chunks = list(self.single_agent_episode_iterator(episodes, agents_that_stepped_only=False))
@@ -78,13 +80,13 @@ class CostSharingAdvantages(ConnectorV2):  # type: ignore[misc]
         hyper, real = self._hyperparameters[name], _unpadded(rows)
         steps = {key: rows[key][real].numpy() for key in _READ if key in rows}
         targets = value_targets(steps, hyper, period)
-        known = self._multipliers.get(name, {})
-        by_chunk = [known.get(chunk.agent_id, np.nan) for chunk in chunks]
-        multipliers = np.repeat(by_chunk, [len(chunk) for chunk in chunks])
+        known = self._objectives.get(name, {})
+        by_chunk = [known.get(chunk.agent_id, (1.0, 0.0)) for chunk in chunks]
+        weights = np.repeat(by_chunk, [len(chunk) for chunk in chunks], axis=0)
         counted, objective = steps[Columns.LOSS_MASK] & (steps[ACTIVE] != 0), np.zeros(len(targets))
         if counted.any():
             advantages = (targets - steps[Columns.VF_PREDS]).astype(float)
-            objective = share_costs(advantages, multipliers, counted, bool(hyper["raw_mix"]))
+            objective = mix(advantages, weights, counted, bool(hyper["raw_mix"]))
         rows[Columns.VALUE_TARGETS] = _padded(targets, real)
         rows[Columns.ADVANTAGES] = _padded((objective * counted).astype(np.float32), real)
         rows[Columns.LOSS_MASK] = _padded(counted, real)

@@ -11,9 +11,9 @@ from ray.rllib.env.env_runner import EnvRunner
 from ray.rllib.utils.metrics import NUM_ENV_STEPS_SAMPLED, NUM_ENV_STEPS_SAMPLED_LIFETIME
 
 from ermas.config import Config
-from ermas.engine.assembly import hyperparameters, policy_settings
+from ermas.engine.assembly import hyperparameters
 from ermas.engine.bank import Hyper
-from ermas.engine.layout import Layout
+from ermas.engine.seating import Layout
 from ermas.models.blueprint import Blueprint
 from ermas_envs.protocol import ROLES, RoleName
 from ermas_rllib import quietly
@@ -36,7 +36,7 @@ class MatchRunner(EnvRunner):  # type: ignore[misc]
         sampled = steps * self.match.game.size
         self.metrics.log_value(NUM_ENV_STEPS_SAMPLED, sampled, reduce="sum")
         self.metrics.log_value(NUM_ENV_STEPS_SAMPLED_LIFETIME, sampled, reduce="lifetime_sum")
-        return self.match.play(steps, self.gammas)
+        return self.match.sample(steps, self.gammas)
 
     def get_metrics(self) -> Any:
         return self.metrics.reduce()
@@ -123,6 +123,6 @@ def _spec(config: Config, role: RoleName, every_step: bool) -> Any:
     period = 1 if every_step else blueprint.role.period
     # Sequences are padded to full length, so a rarely acting planner gets short ones.
     longest = min(trainer.steps_per_env, config.env.spec().episode_length) // period + 2
-    length = min(policy_settings(config, role).model.max_seq_len, longest)
+    length = min(config.policy(role).model.max_seq_len, longest)
     own_count = config.planner_policy.minibatches if role == "planner" else None
     return module_spec(blueprint, length, period, own_count or trainer.minibatches)

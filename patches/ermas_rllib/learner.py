@@ -17,7 +17,7 @@ from torch import Tensor
 
 from ermas.engine.bank import Statistic
 from ermas_envs.streams import derive
-from ermas_rllib.advantages import CostSharingAdvantages
+from ermas_rllib.advantages import CostSharingAdvantages, Objectives
 from ermas_rllib.module import Batch
 
 OWN_STATE = "cost_sharing"
@@ -41,8 +41,8 @@ class CostSharingLearner(PPOTorchLearner):  # type: ignore[misc]
         super().build()
         initial = self.config.learner_config_dict
         self.hyperparameters: dict[str, dict[str, float]] = {name: {} for name in initial}
-        self.multipliers: dict[str, dict[str, float]] = {}
-        """By module and agent id. An agent without one maximises its own return."""
+        self.objectives: dict[str, Objectives] = {}
+        """By module. An agent without one maximises its own return."""
         self.seeds = dict.fromkeys(self.hyperparameters, 0)
         """Each module's random stream, for shuffling."""
         self.statistics = {name: [0.0] * len(Statistic) for name in self.hyperparameters}
@@ -52,9 +52,7 @@ class CostSharingLearner(PPOTorchLearner):  # type: ignore[misc]
         for name, values in initial.items():
             self.set_hyperparameters(name, values)
         self._learner_connector.remove(GeneralAdvantageEstimation)
-        self._learner_connector.append(
-            CostSharingAdvantages(self.hyperparameters, self.multipliers)
-        )
+        self._learner_connector.append(CostSharingAdvantages(self.hyperparameters, self.objectives))
 
     def configure_optimizers_for_module(self, module_id: str, config: Any = None) -> None:
         """Without a scheduler, which would overwrite a learning rate set at run time."""
@@ -74,9 +72,9 @@ class CostSharingLearner(PPOTorchLearner):  # type: ignore[misc]
         config.clip_param, config.kl_target = hyper["clip_param"], hyper["kl_target"]
         config.grad_clip = hyper["grad_clip"] if math.isfinite(hyper["grad_clip"]) else None
 
-    def set_multipliers(self, multipliers: Mapping[str, Mapping[str, float]]) -> None:
-        self.multipliers.clear()
-        self.multipliers.update({name: dict(own) for name, own in multipliers.items()})
+    def set_objectives(self, objectives: Mapping[str, Objectives]) -> None:
+        self.objectives.clear()
+        self.objectives.update(objectives)
 
     def compute_loss_for_module(
         self, *, module_id: str, config: Any, batch: Batch, fwd_out: Batch
@@ -160,7 +158,7 @@ class CostSharingLearner(PPOTorchLearner):  # type: ignore[misc]
     def get_state(self, *arguments: Any, **options: Any) -> dict[str, Any]:
         own = {
             "hyperparameters": self.hyperparameters,
-            "multipliers": self.multipliers,
+            "objectives": self.objectives,
             "seeds": self.seeds,
             "statistics": self.statistics,
         }
@@ -171,5 +169,5 @@ class CostSharingLearner(PPOTorchLearner):  # type: ignore[misc]
         if own := state.get(OWN_STATE):
             for name, values in own["hyperparameters"].items():
                 self.set_hyperparameters(name, values)
-            self.set_multipliers(own["multipliers"])
+            self.set_objectives(own.get("objectives", {}))
             self.seeds, self.statistics = dict(own["seeds"]), dict(own["statistics"])

@@ -1,6 +1,6 @@
-"""A match is a batched game with RLModules in its seats, and every player's returns."""
+"""A match is a batched game with RLModules in its seats."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,13 +8,15 @@ import torch
 from numpy.typing import NDArray
 from ray.rllib.core.columns import Columns
 
+from ermas.engine.distributions import uniform_draws
+from ermas.engine.episodes import AfterStep, EpisodeBatch
 from ermas.engine.interface import Floats
+from ermas.engine.recording import add_to_returns
 from ermas.engine.seating import Seating
 from ermas.engine.states import below, prefixed
-from ermas_envs.device import CPU, Array
-from ermas_envs.kernels import Kernel, rule
+from ermas_envs.device import CPU
+from ermas_envs.kernels import Kernel
 from ermas_envs.protocol import ROLES, Game, Observation, RoleName, State
-from ermas_envs.streams import derive, fill_uniform
 from ermas_rllib.episodes import (
     ACTIVE,
     DISCOUNT,
@@ -33,19 +35,14 @@ def module_id(role: RoleName, slot: int) -> str:
     return f"{role}_{slot}"
 
 
-@rule
-def _draw_lane(lane: int, streams: Array, indices: Array, draws: Array) -> None:
-    fill_uniform(streams, indices[lane], draws[lane])
-
-
-_draw = Kernel(_draw_lane)
+_add_to_returns = Kernel(add_to_returns)
 
 
 def choose(logits: NDArray[Any], heads: tuple[int, ...], draws: Floats) -> NDArray[np.int32]:
     """Sample each head by its inverse distribution function, so that equal draws choose alike."""
     choices = np.empty(draws.shape, np.int32)
     for head, part in enumerate(np.split(logits.astype(float), np.cumsum(heads)[:-1], axis=1)):
-        with np.errstate(invalid="ignore"):  # The outer loop reports a policy that has diverged.
+        with np.errstate(invalid="ignore"):  # The session reports a policy that has diverged.
             totals = np.exp(part - part.max(axis=1, keepdims=True)).cumsum(axis=1)
         choices[:, head] = (totals[:, :-1] <= draws[:, head, None] * totals[:, -1:]).sum(axis=1)
     return choices
@@ -61,7 +58,7 @@ class _Seats:
         agents = match.game.spec.n_agents
         self.envs, self.seats = np.divmod(lanes, agents if role == "agent" else 1)
         self.players = self.seats if role == "agent" else self.seats + agents
-        self.memory = match.books[f"{role}_memory"]
+        self.memory = match.memory[role]
         self.decisions: list[Decision] = []
 
     def _look(self, observation: Observation) -> Decision:
@@ -75,19 +72,16 @@ class _Seats:
             seen[MASK] = observation.mask[place]
         if self.module.model.memory_size:
             seen[MEMORY] = self.memory[place]
-        return seen | {ELAPSED: self.match.books["elapsed"][self.envs]}
+        return seen | {ELAPSED: self.match.ledger.elapsed[self.envs]}
 
     def act(self, observation: Observation) -> None:
         seen, memory = self._think(self._look(observation))
         if memory is not None:
             self.memory[self.envs, self.seats] = memory
         logits = seen[Columns.ACTION_DIST_INPUTS]
-        heads, streams = self.module.model.role.heads, self.match.books["streams"]
-        draws, own = (
-            np.empty((len(logits), len(heads))),
-            self.envs * streams.shape[1] + self.players,
-        )
-        _draw(CPU, len(own), streams.ravel(), own, draws)
+        heads, players = self.module.model.role.heads, self.match.game.spec.n_agents + 1
+        own = torch.from_numpy(self.envs * players + self.players)
+        draws = uniform_draws(CPU, self.match.streams, own, len(heads)).numpy()
         actions = choose(logits, heads, draws)
         self.match.actions[self.role][self.envs, self.seats] = actions
         if self.learns:
@@ -115,9 +109,10 @@ class _Seats:
     def credit(self, gamma: float) -> None:
         """Add the step's rewards to the latest decision."""
         game, decision = self.match.game, self.decisions[-1]
-        decision[Columns.REWARDS] += decision[DISCOUNT] * game.rewards[self.envs, self.players]
+        rewards = game.rewards - self.match.ledger.offsets
+        decision[Columns.REWARDS] += decision[DISCOUNT] * rewards[self.envs, self.players]
         if PLANNER_REWARDS in decision:
-            decision[PLANNER_REWARDS] += decision[DISCOUNT] * game.rewards[self.envs, -1]
+            decision[PLANNER_REWARDS] += decision[DISCOUNT] * rewards[self.envs, -1]
         decision[DONE] |= game.done[self.envs] != 0
         decision[DISCOUNT] *= gamma * ~decision[DONE]
 
@@ -133,28 +128,19 @@ class _Seats:
         return list(to_episodes(decisions, self.name, self.module, lanes))
 
 
-class Match:
-    """Call `seat` and `reset`, then `play`. With `first_only`, later episodes do not count."""
+class Match(EpisodeBatch):
+    """A batch of environments whose policies are RLModules."""
 
     def __init__(self, game: Game, modules: Mapping[str, PolicyModule], first_only: bool = False):
-        self.game, self.modules, self.first_only = game, modules, first_only
-        size, agents = game.size, game.spec.n_agents
-        self.books: State = {
-            "streams": np.zeros((size, agents + 1), np.int64),
-            "running": np.zeros((size, agents + 1)),
-            "latest": np.zeros((size, agents + 1)),
-            "elapsed": np.zeros(size, np.int64),
-            "finished": np.zeros(size, np.int64),
+        super().__init__(game, first_only)
+        self.modules = modules
+        self.memory = {
+            role: np.zeros((game.size, seats, modules[module_id(role, 0)].model.memory_size), "f4")
+            for role, seats in self.seats.items()
         }
-        self.actions: dict[RoleName, NDArray[np.int32]] = {}
-        for role, seats in zip(ROLES, (agents, 1), strict=True):
-            model = modules[module_id(role, 0)].model
-            self.books[f"{role}_memory"] = np.zeros((size, seats, model.memory_size), np.float32)
-            self.actions[role] = np.zeros((size, seats, len(model.role.heads)), np.int32)
         self._seats: list[_Seats] = []
 
     def seat(self, seating: Seating) -> None:
-        """Put modules in the seats. Episodes carry on."""
         self._seats = [
             _Seats(self, role, int(slot), lanes, block.learns)
             for role in ROLES
@@ -163,13 +149,9 @@ class Match:
         ]
 
     def reset(self, seeds: Integers) -> None:
-        """Start afresh. Members with equal seeds [members] draw the same random numbers."""
-        for book in self.books.values():
-            book[:] = 0
-        streams = self.books["streams"]
-        env_seeds = derive(seeds[:, None], np.arange(self.game.envs)).reshape(-1, 1)
-        streams[:] = derive(env_seeds, 1 + np.arange(streams.shape[1]))
-        self.game.reset(derive(env_seeds[:, 0], 0))
+        super().reset(seeds)
+        for memory in self.memory.values():
+            memory[:] = 0
 
     def learning(self, role: RoleName) -> list[str]:
         """The modules of this role that learn here."""
@@ -179,11 +161,11 @@ class Match:
         period = self.modules[module_id(role, 0)].model_config["period"]
         return period == 1 or self.game.planner_acts
 
-    def play(
-        self,
-        steps: int,
-        gammas: Mapping[str, float] | None = None,
-        after_step: Callable[[Any, Any], None] | None = None,
+    def play(self, steps: int, after_step: AfterStep | None = None) -> None:
+        self.sample(steps, {}, after_step)
+
+    def sample(
+        self, steps: int, gammas: Mapping[str, float], after_step: AfterStep | None = None
     ) -> list[Any]:
         """Advance all environments, and return the learning modules' episodes.
 
@@ -198,41 +180,26 @@ class Match:
                         seats.act(observation)
             game.step(*self.actions.values())
             for seats in learners:
-                seats.credit((gammas or {})[seats.name])
-            self._keep_books()
+                seats.credit(gammas[seats.name])
+            _add_to_returns(CPU, game.size, game.spec.n_agents + 1, self.ledger)
+            for memory in self.memory.values():
+                memory[game.done != 0] = 0
             if after_step is not None:
                 after_step(*self.actions.values())
             game.restart()
         return [episode for seats in learners for episode in seats.hand_over()]
 
-    def _keep_books(self) -> None:
-        books, done = self.books, self.game.done != 0
-        books["running"] += self.game.rewards
-        books["elapsed"] += 1
-        counts = done & (books["finished"] == 0) if self.first_only else done
-        books["latest"][counts] = books["running"][counts]
-        books["finished"] += done
-        for name in ("running", "elapsed", "agent_memory", "planner_memory"):
-            books[name][done] = 0
-
-    def returns(self) -> Floats:
-        """[members, envs, players]: the latest returns, or until then those so far, scaled up."""
-        books, game = self.books, self.game
-        scale = game.spec.episode_length / np.maximum(books["elapsed"], 1)[:, None]
-        returns = np.where(books["finished"][:, None], books["latest"], scale * books["running"])
-        return returns.reshape(game.members, game.envs, -1)
-
     def state(self) -> State:
-        state = {name: book.copy() for name, book in self.books.items()}
+        state = super().state() | {f"{role}_memory": self.memory[role].copy() for role in ROLES}
         for seats in self._seats:
             for decision in seats.decisions:
                 state |= prefixed(f"open/{seats.name}", {k: v.copy() for k, v in decision.items()})
-        return state | prefixed("game", self.game.state())
+        return state
 
-    def load_state(self, state: State) -> None:
-        for name, book in self.books.items():
-            book[:] = state[name]
+    def load_state(self, state: Mapping[str, NDArray[Any]]) -> None:
+        super().load_state(state)
+        for role in ROLES:
+            self.memory[role][:] = state[f"{role}_memory"]
         for seats in self._seats:
             decision = {k: v.copy() for k, v in below(f"open/{seats.name}", state).items()}
             seats.decisions = [decision] if decision and seats.learns else []
-        self.game.load_state(below("game", state))

@@ -12,7 +12,7 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from torch import Tensor
 
-from ermas.engine.loss import MASKED
+from ermas.engine.distributions import MASKED
 from ermas.models.blueprint import Blueprint
 
 FEATURES, MASK, MEMORY = "features", "mask", "memory"

@@ -12,8 +12,8 @@ from ermas.auditing.estimates import estimated_point
 from ermas.config import load_config
 from ermas.exact import markov_audit
 from ermas.exact.regret import independent_regret
+from ermas.methods.exact_regret import Strategies
 from ermas.training.starts import load_weights
-from ermas.training.strategies import Strategies
 
 QUICK = {"effort": "quick", "device": "cpu", "progress": False}
 

@@ -3,15 +3,15 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from support.engines import outer_loop
+from support.engines import run_batch
 from support.engines_cuda import CASES, SMALLEST, assert_close_states, bases, taxed_economy
 from support.runs import checkpoint, rows, train
 
 from ermas.engine import rollout
 from ermas.engine.cuda_graphs import record as record_graph
 from ermas.engine.devices import choose_device
+from ermas.engine.fast.tables import TableLearner
 from ermas.engine.rollout import play_stepwise
-from ermas.engine.side import Side
 from ermas_envs.device import CPU, Device
 
 pytestmark = [pytest.mark.gpu, pytest.mark.slow]
@@ -22,18 +22,18 @@ every_game = pytest.mark.parametrize("case", CASES)
 def test_an_outer_iteration_on_the_gpu_agrees_with_the_cpu(case, tmp_path, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     for base in bases(case, tmp_path):
-        loops = [outer_loop(SMALLEST, base, device) for device in (Device("cuda"), CPU)]
-        for loop in loops:
-            loop.iterate()
-        assert_close_states(*(loop.save()[0].state for loop in loops))
+        pair = [run_batch(SMALLEST, base, device) for device in (Device("cuda"), CPU)]
+        for runs in pair:
+            runs.iterate()
+        assert_close_states(*(runs.save()[0].state for runs in pair))
 
 
 @every_game
 def test_nothing_between_a_rollouts_steps_waits_for_the_gpu(case, tmp_path):
     """Torch raises at any synchronisation from the first step's end to the last's."""
     for base in bases(case, tmp_path):
-        engine = outer_loop(SMALLEST, base, Device("cuda")).engine
-        if engine.sides["agent"].tables is not None:
+        engine = run_batch(SMALLEST, base, Device("cuda")).engine
+        if isinstance(engine.learners["agent"], TableLearner):
             continue  # The whole rollout is one kernel.
         engine.train()
         modes = ["default"] + ["error"] * (engine.main.steps - 1)
@@ -64,18 +64,21 @@ def test_replayed_steps_and_updates_equal_launched_ones(tax_model, monkeypatch):
     # With all agents probed, the probes' updates recur too.
     base = taxed_economy(tax_model) | {"env.n_agents": 2}
 
-    def final_state():
-        loop = outer_loop(SMALLEST | {"ermas.max_probes": 2}, base, Device("cuda"))
+    def final_state(fast_paths=True):
+        runs = run_batch(
+            SMALLEST | {"ermas.max_probes": 2, "trainer.fast_paths": fast_paths},
+            base,
+            Device("cuda"),
+        )
         for _ in range(8):
-            loop.iterate()
-        return loop.save()[0].state
+            runs.iterate()
+        return runs.save()[0].state
 
     graphs, record = [], rollout.record
     monkeypatch.setattr(rollout, "record", lambda step: graphs.append(step) or record(step))
     replayed = final_state()
     assert len(graphs) >= 16
-    monkeypatch.setattr(Side, "can_replay", False)
-    np.testing.assert_equal(replayed, final_state())
+    np.testing.assert_equal(replayed, final_state(fast_paths=False))
 
 
 def test_auto_takes_the_gpu():

@@ -2,11 +2,10 @@
 
 import numpy as np
 import pytest
-from support.engines import outer_loop
+from support.engines import run_batch
 from support.engines_cuda import SMALLEST, taxed_economy
 
 from ermas.engine import rollout
-from ermas.engine.side import Side
 from ermas_envs.device import CPU, Device
 from ermas_envs.kernels import Kernel
 
@@ -44,10 +43,11 @@ def test_repeating_one_steady_step_equals_taking_each(tax_model, monkeypatch):
     monkeypatch.setattr(rollout, "record", lambda step: recorded.append(step) or FrozenStep(step))
     states = []
     for can_replay in (False, True):
-        monkeypatch.setattr(Side, "can_replay", can_replay)
-        loop = outer_loop(SMALLEST, taxed_economy(tax_model), Device("cuda-simulator"))
+        runs = run_batch(SMALLEST, taxed_economy(tax_model), Device("cuda-simulator"))
+        for learner in runs.engine.learners.values():
+            learner.uses_graphs = can_replay
         for _ in range(8):
-            loop.iterate()
-        states.append(loop.save()[0].state)
+            runs.iterate()
+        states.append(runs.save()[0].state)
     assert len(recorded) >= 16
     np.testing.assert_equal(*states)

@@ -5,15 +5,12 @@ import json
 import lz4.frame
 import numpy as np
 import pytest
+from support.engines import Runs
 from support.resuming import train_with_stops
 from support.runs import ECONOMY, TINY, assert_same_run, checkpoint, configure, rows, train
 
 from ermas.config import config_from_dict, load_config
-from ermas.engine.interface import Start
-from ermas.engine.native import NativeEngine
 from ermas.exact.regret import independent_regret
-from ermas.training.outer_loop import OuterLoop
-from ermas_envs.device import CPU
 from ermas_envs.errors import InputError
 from ermas_envs.grid.settings import NMatrixSettings
 
@@ -47,9 +44,9 @@ def agents_in(row, prefix):
     return [agent for agent in range(4) if f"{prefix}{agent}" in row]
 
 
-def new_loop(changes):
+def new_batch(changes):
     config = configure(changes, GRID)
-    return OuterLoop([config], NativeEngine([config], [Start()], CPU))
+    return Runs([config])
 
 
 def test_the_n_matrix_game_goes_from_2_to_4_to_3_agents_and_resumes_exactly(tmp_path, monkeypatch):
@@ -81,32 +78,34 @@ def test_the_economy_goes_from_2_to_4_to_3_agents_and_resumes_exactly(tmp_path, 
 
 
 def test_an_absent_agent_keeps_its_weights_its_probe_and_its_multiplier():
-    loop = new_loop({})
-    bank, slots = loop.engine.sides["agent"].bank, loop.layout.slots[0, 0].reshape(2, 4)
+    runs = new_batch({})
+    bank, slots = runs.engine.learners["agent"].bank, runs.engine.layout.slots[0, 0].reshape(2, 4)
     for count in [2, 2, 4, 4, 3, 3]:
-        weights, multipliers = bank.weights.clone(), loop.multipliers.copy()
-        loop.iterate()
+        weights, multipliers = bank.weights.clone(), runs.method.state["multipliers"].copy()
+        runs.iterate()
         present = np.arange(4) < count
         assert ((bank.weights != weights).any(1).numpy()[slots] == present).all()
-        assert ((loop.multipliers != multipliers)[0, 0] == present).all()
+        assert ((runs.method.state["multipliers"] != multipliers)[0, 0] == present).all()
 
 
 def test_a_shared_policy_learns_only_from_the_agents_who_are_present():
-    loop = new_loop({"agent_policy.sharing": "shared_with_index", "general.num_training_agents": 3})
+    runs = new_batch(
+        {"agent_policy.sharing": "shared_with_index", "general.num_training_agents": 3}
+    )
     for expected in [[0, 1]] * 2 + [[0, 1, 2]] * 3:
-        loop.iterate()
-        assert np.flatnonzero(loop.engine.main.seating.learns[0, :4]).tolist() == expected
+        runs.iterate()
+        assert np.flatnonzero(runs.engine.main.seating.learns[0, :4]).tolist() == expected
 
 
 def test_exact_regret_is_that_of_the_smaller_game():
-    loop = new_loop(
+    runs = new_batch(
         {f"{role}_policy.model.custom_model": "ppo_table" for role in ("agent", "planner")}
         | {"agent_policy.lr": 0.3, "planner_policy.lr": 0.3}
     )
-    loop.iterate()
+    runs.iterate()
 
     def policies(role):
-        tables = loop.engine.sides[role].tables
+        tables = runs.engine.learners[role]
         tables.refresh(np.arange(tables.bank.count))
         by_cell = np.exp(tables.arrays.log_probs.astype(float)).reshape(-1, 3, 3, 3, 3, 3, 3)
         chances = by_cell[:, :, :, 0, 0].reshape(-1, 27, 3)
@@ -114,7 +113,9 @@ def test_exact_regret_is_that_of_the_smaller_game():
 
     small = NMatrixSettings(n_agents=2, env_width=3, max_time=9).markov()
     expected = independent_regret(small, policies("agent")[:2], policies("planner")[0])[1]
-    np.testing.assert_allclose(loop.iterate().exact[0, 0], [*expected, np.nan, np.nan], rtol=1e-4)
+    np.testing.assert_allclose(
+        runs.iterate()["exact_regret"][0, 0], [*expected, np.nan, np.nan], rtol=1e-4
+    )
 
 
 def triggered_by(**until):

@@ -6,6 +6,7 @@ import signal
 import numpy as np
 import pytest
 import torch
+from support.engines import iterate
 from support.resuming import train_with_stops
 from support.runs import (
     ECONOMY,
@@ -24,14 +25,13 @@ from support.runs import (
 )
 
 import ermas
-from ermas.engine.assembly import flat_weights
 from ermas.engine.bank import Hyper
-from ermas.engine.interface import Start
+from ermas.engine.interface import Start, flat_weights
 from ermas.exact.regret import independent_regret
+from ermas.methods.exact_regret import Strategies
 from ermas.models.blueprint import Blueprint
 from ermas.training.jobs import Options
 from ermas.training.population import Population
-from ermas.training.strategies import Strategies
 
 RANGES = {"lr": [1e-3, 0.3], "entropy_coeff": [0, 0.1]}
 BOTH = {"pbt.agent_policy": RANGES, "pbt.planner_policy": RANGES}
@@ -45,14 +45,14 @@ def population(changes, base=GRID):
 
 
 def banks(members):
-    return {role: side.bank for role, side in members.loop.engine.sides.items()}
+    return {role: learner.bank for role, learner in members.engine.learners.items()}
 
 
 def test_cross_play_gives_every_pair_its_return_on_common_random_numbers():
     members = population(BOTH | {"trainer.evaluation_num_episodes": 3000, "pbt.interval": 99})
-    engine, game = members.loop.engine, Strategies(configure(BOTH, GRID).env)
+    engine, game = members.engine, Strategies(configure(BOTH, GRID).env)
     for _ in range(5):
-        members.iterate()
+        iterate(members)
     table = engine.cross_play(0)
     for planner, team in np.ndindex(4, 4):
         policies = game.agents(engine.weights(team, "agent"))[0]
@@ -69,7 +69,7 @@ def test_cross_play_gives_every_pair_its_return_on_common_random_numbers():
 
 def test_members_share_the_noise_in_their_teams_games():
     members = population(BOTH | {"env.table_noise": 0.5, "ermas.teams": 2})
-    games = [members.loop.engine.team_settings(member) for member in range(4)]
+    games = [members.engine.team_settings(member) for member in range(4)]
     assert games == [games[0]] * 4 and games[0][0] != games[0][1]
 
 
@@ -90,8 +90,8 @@ def test_a_round_replaces_the_worst_of_one_side_and_leaves_the_other_bit_identic
     after, before = banks(chosen)[role].state(), banks(spared)[role].state()
     for name in ("weights", "momentum", "variance", "steps"):
         assert (after[name].reshape(4, -1) == before[name].reshape(4, -1)[parents]).all()
-    expected = spared.loop.multipliers[parents if role == "agent" else slice(None)]
-    assert (chosen.loop.multipliers == expected).all()
+    expected = spared.method.state["multipliers"][parents if role == "agent" else slice(None)]
+    assert (chosen.method.state["multipliers"] == expected).all()
     rates = after["hyper"][:, Hyper.lr].reshape(4, -1)
     assert (rates == np.float32(chosen.values[role]["lr"])[:, None]).all()
     assert rates[worst, 0] != rates[best, 0]
@@ -126,12 +126,12 @@ def test_a_member_that_diverges_is_replaced_at_once(base, role):
     members = population({"pbt.interval": 99}, base)
     bank = banks(members)[role]
     bank.set_weights(np.array([0]), torch.full((1, bank.model.size), torch.nan))
-    (row,), can_go_on = members.iterate()
+    (row,), can_go_on = iterate(members)
     assert can_go_on == [True] and row[f"pbt/member_0/{role}/parent"] > 0
     for _ in range(2):
-        (row,), _ = members.iterate()
+        (row,), _ = iterate(members)
         assert not any(key.endswith("/parent") for key in row)
-    assert members.loop.engine.finite().all()
+    assert members.engine.finite().all()
 
 
 def test_the_checkpoint_holds_the_planner_that_ranks_first_at_the_end(tmp_path):
@@ -139,7 +139,7 @@ def test_the_checkpoint_holds_the_planner_that_ranks_first_at_the_end(tmp_path):
     best = train(tmp_path, changes, GRID).summary["pbt/best_member"]
     saved, members = checkpoint(tmp_path), population(changes)
     members.restore([saved])
-    assert best == members.loop.engine.cross_play(-1)[..., -1].mean((1, 2)).argmax() != 0
+    assert best == members.engine.cross_play(-1)[..., -1].mean((1, 2)).argmax() != 0
     model = Blueprint.from_json(saved.planner.description["model"]).build()
     own = saved.state[f"member_{best}/planner_bank/weights"]
     np.testing.assert_array_equal(flat_weights(model, saved.planner), own)

@@ -2,11 +2,18 @@
 
 import numpy as np
 import pytest
+from support.engines import run_batch
 
 from ermas.config import config_from_dict, load_config
 from ermas.config.population import PopulationSettings
-from ermas.training.lineage import ancestry
-from ermas.training.selection import agent_fitness, choose_parents, mutated, planner_fitness, spread
+from ermas.training.selection import (
+    agent_fitness,
+    ancestry,
+    choose_parents,
+    mutated,
+    planner_fitness,
+    spread,
+)
 from ermas_envs.errors import InputError
 
 
@@ -20,9 +27,11 @@ def test_a_planner_gains_no_rank_from_its_own_weak_opponents():
 def test_agents_are_ranked_by_what_they_optimise_with_common_multipliers():
     # One agent is present. Member 1's gives up 1 to cost the planner 6.
     returns = np.array([[5, 99, 8], [4, -99, 2]], float).reshape(1, 2, 1, 3)
-    assert agent_fitness(returns, 1, None).tolist() == [5, 4]
-    multipliers = np.array([[[5.0, 0]], [[1.0, 0]]])
-    assert agent_fitness(returns, 1, multipliers).tolist() == [(15 - 8) / 4, (12 - 2) / 4]
+    assert agent_fitness(returns, 1, np.ones(2), np.zeros(2)).tolist() == [5, 4]
+    method = run_batch().method
+    method.state["multipliers"] = np.array([[[5.0, 0]], [[1.0, 0]]])
+    weights = method.fitness_weights(np.array([True, True]))
+    assert agent_fitness(returns, 1, *weights).tolist() == [(15 - 8) / 4, (12 - 2) / 4]
 
 
 @pytest.mark.parametrize(

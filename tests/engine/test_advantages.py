@@ -2,11 +2,10 @@
 
 import numpy as np
 import pytest
-from support.engines import outer_loop, scripted
+from support.engines import run_batch, scripted
 from support.runs import PLAIN_PPO
 
 from ermas.engine.advantages import compute_advantages
-from ermas.engine.rollout import play
 
 STEPS, LENGTH = 10, 6
 
@@ -28,13 +27,15 @@ def standardised(x):
 @pytest.mark.parametrize("raw", [False, True])
 def test_each_policy_gets_its_own_gae_standardisation_and_mix(raw):
     gammas, lambdas, scales = [0.9, 0.5], [0.8, 1.0], [1.0, 0.1]
-    cohort = scripted(
+    batch = scripted(
         STEPS, members=2, gamma=gammas, gae_lambda=lambdas, reward_scale=scales, raw_mix=float(raw)
     )
     multipliers = np.array([[0.5, 3.0], [0.0, 100.0]])
-    cohort.set_shares(np.stack([multipliers, -np.ones((2, 2))], -1) / (1 + multipliers[..., None]))
-    play(cohort, STEPS)
-    trajectory = cohort.trajectories["agent"]
+    batch.set_objective(
+        "agent", np.stack([multipliers, -np.ones((2, 2))], -1) / (1 + multipliers[..., None])
+    )
+    batch.play(STEPS)
+    trajectory = batch.trajectories["agent"]
     rows = trajectory.rows
     rows.values[:] = 5 * np.random.default_rng(0).normal(size=rows.values.shape)
     compute_advantages(trajectory)
@@ -58,9 +59,9 @@ def test_each_policy_gets_its_own_gae_standardisation_and_mix(raw):
 
 def test_without_gae_the_targets_are_monte_carlo_returns():
     changes = {"agent_policy.use_gae": False, "agent_policy.gamma": 0.9, "agent_policy.lambda": 0.1}
-    cohort = outer_loop(PLAIN_PPO | changes).engine.main
-    play(cohort, 15)
-    trajectory = cohort.trajectories["agent"]
+    batch = run_batch(PLAIN_PPO | changes).engine.main
+    batch.play(15)
+    trajectory = batch.trajectories["agent"]
     compute_advantages(trajectory)
     rows = trajectory.rows
     for t in range(10):
@@ -69,9 +70,9 @@ def test_without_gae_the_targets_are_monte_carlo_returns():
 
 
 def test_rewards_pass_through_steps_sat_out_and_those_do_not_count():
-    cohort = scripted(6, envs=1, sits_out=(2, 3), gamma=0.5, gae_lambda=0.0)
-    play(cohort, 6)
-    trajectory = cohort.trajectories["agent"]
+    batch = scripted(6, envs=1, sits_out=(2, 3), gamma=0.5, gae_lambda=0.0)
+    batch.play(6)
+    trajectory = batch.trajectories["agent"]
     rows = trajectory.rows
     compute_advantages(trajectory)
     assert rows.active.tolist() == [[1] * 6, [1, 1, 0, 0, 1, 1]]

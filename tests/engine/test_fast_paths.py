@@ -1,13 +1,13 @@
 """Table rollouts and the fused update against step-by-step play and the update in torch."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
-from support.engines import outer_loop
+from support.engines import run_batch, set_multipliers
 
-from ermas.engine.fused.learner import FusedTables
-from ermas.engine.rollout import play
+from ermas.engine.fast.learner import FusedLearner
+from ermas.engine.fast.row_gradients import FusedLossLearner
+from ermas.engine.fast.tables import TableLearner
+from ermas.engine.ppo import RoleLearner
 from ermas.engine.softmax import exp_below_zero
 
 MODELS = {
@@ -32,14 +32,12 @@ CLIPPING = {
 
 def engines(monkeypatch, changes):
     """The same run with fused tables, with tables in torch, and step by step."""
-    fused = outer_loop(changes).engine
+    fused = run_batch(changes).engine
     monkeypatch.setattr("ermas.engine.assembly.can_fuse", lambda model: False)
-    tables = outer_loop(changes).engine
-    monkeypatch.setattr("ermas.engine.assembly.table_states", lambda config: 0)
-    plain = outer_loop(changes).engine
-    assert isinstance(fused.sides["agent"].tables, FusedTables)
-    assert type(tables.sides["agent"].tables).__name__ == "Tables"
-    assert plain.sides["agent"].tables is None
+    tables = run_batch(changes).engine
+    plain = run_batch(changes | {"trainer.fast_paths": False}).engine
+    kinds = [type(engine.learners["agent"]) for engine in (fused, tables, plain)]
+    assert kinds == [FusedLearner, TableLearner, RoleLearner]
     return fused, tables, plain
 
 
@@ -49,7 +47,7 @@ def test_a_table_rollout_records_what_stepwise_play_does(monkeypatch, game, shar
     changes = {"env.env_name": game, "agent_policy.sharing": sharing, "ermas.teams": 2}
     *fast, plain = engines(monkeypatch, changes | {"env.dr": 0.3, "env.action_perturb": 0.2})
     for engine in (*fast, plain):
-        play(engine.main, 15), play(engine.main, 15)
+        engine.main.play(15), engine.main.play(15)
     for engine in fast:
         np.testing.assert_array_equal(engine.returns(), plain.returns())
         np.testing.assert_array_equal(
@@ -70,11 +68,11 @@ def test_the_fused_update_equals_the_one_in_torch(monkeypatch, model, sharing):
     *fast, plain = engines(monkeypatch, changes)
     for engine in (*fast, plain):
         engine.probe([0, 1, 2], 1)
-        engine.set_multipliers(np.array([[[0.0, 1.0, 9.0], [2.0, 3.0, 4.0]]]))
+        set_multipliers(engine, [[[0, 1, 9], [2, 3, 4]]])
         engine.train()
     for engine in fast:
         for role in ("agent", "planner"):
-            found, expected = (e.sides[role].bank.state() for e in (engine, plain))
+            found, expected = (e.learners[role].bank.state() for e in (engine, plain))
             assert (expected["steps"] == 9).all()
             for name in ("weights", "statistics", "hyper", "steps"):
                 np.testing.assert_allclose(found[name], expected[name], 1e-3, 2e-4, err_msg=name)
@@ -94,13 +92,17 @@ def test_the_fused_loss_equals_autograd_with_masks_and_several_heads(multi_actio
     policy = CLIPPING | {"model": MODELS["trunk"]}
     trainer = {"seed": 0, "num_workers": 1, "train_batch_size": 92, "sgd_minibatch_size": 46}
     base = {"env": env, "agent_policy": policy, "planner_policy": policy, "trainer": trainer}
-    fused, plain = (outer_loop({"trainer.num_sgd_iter": 3}, base).engine for _ in range(2))
-    for side in plain.sides.values():
-        assert side.plan.fused_loss
-        side.plan = replace(side.plan, fused_loss=False)
+    fused, plain = (
+        run_batch({"trainer.num_sgd_iter": 3, "trainer.fast_paths": fast}, base).engine
+        for fast in (True, False)
+    )
+    assert [type(each.learners["agent"]) for each in (fused, plain)] == [
+        FusedLossLearner,
+        RoleLearner,
+    ]
     fused.train(), plain.train()
     for role in ("agent", "planner"):
-        found, expected = (e.sides[role].bank.state() for e in (fused, plain))
+        found, expected = (e.learners[role].bank.state() for e in (fused, plain))
         assert (expected["steps"] == 6).all()
         for name in ("weights", "statistics"):
             np.testing.assert_allclose(found[name], expected[name], 1e-3, 2e-4, err_msg=name)

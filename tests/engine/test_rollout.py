@@ -8,7 +8,6 @@ from support.engines import Recurrent, Script, scripted
 from support.runs import assert_same_arrays
 
 from ermas.engine.bank import Statistic
-from ermas.engine.rollout import play
 
 MISALIGNED = pytest.mark.parametrize(
     ("steps", "period", "length"),
@@ -17,21 +16,21 @@ MISALIGNED = pytest.mark.parametrize(
 
 
 def test_heads_are_sampled_independently_from_their_masked_softmax():
-    cohort = scripted(20, envs=500)
-    bank = cohort.sides["agent"].bank
+    batch = scripted(20, envs=500)
+    bank = batch.learners["agent"].bank
     logits = np.array([0.5, 50.0, -0.5, 9.0, 1.0, 0.0, -1.0])
     bank.weights.zero_()
     bank.model.named(bank.weights)["logits/bias"][0] = torch.tensor(logits)
-    play(cohort, 20)
+    batch.play(20)
     odds = np.exp(logits) * Script.MASK
     joint = np.outer(odds[:3] / odds[:3].sum(), odds[3:] / odds[3:].sum()).ravel()
-    taken = np.array(cohort.game.taken) @ [4, 1]
+    taken = np.array(batch.game.taken) @ [4, 1]
     counts = np.bincount(taken.ravel(), minlength=12)
     assert not counts[joint == 0].any()
     assert chisquare(counts[joint > 0], joint[joint > 0] * taken.size).pvalue > 1e-4
     for one, other in [(taken[..., 0], taken[..., 1]), (taken[1:], taken[:-1])]:
         assert (one == other).mean() == pytest.approx((joint**2).sum(), abs=0.02)
-    trajectory = cohort.trajectories["agent"]
+    trajectory = batch.trajectories["agent"]
     recorded = trajectory.rows.actions @ [4, 1]
     assert (recorded == taken.reshape(20, -1).T[trajectory.block.lanes[0]]).all()
     np.testing.assert_allclose(trajectory.rows.log_probs, np.log(joint[recorded]), atol=1e-5)
@@ -39,11 +38,11 @@ def test_heads_are_sampled_independently_from_their_masked_softmax():
 
 @MISALIGNED
 def test_a_rare_planner_learns_once_from_each_decision_and_all_its_rewards(steps, period, length):
-    cohort, found = scripted(steps, period=period, length=length, gamma=0.9), []
-    trajectory, bank = cohort.trajectories["planner"], cohort.sides["planner"].bank
+    batch, found = scripted(steps, period=period, length=length, gamma=0.9), []
+    trajectory, bank = batch.trajectories["planner"], batch.learners["planner"].bank
     rows, named = trajectory.rows, bank.model.named(bank.weights)
     for _ in range(8):
-        play(cohort, steps)
+        batch.play(steps)
         for row in range(trajectory.complete):
             clock = trajectory.features[1, row, 0].item()
             following = rows.values[1, row + 1, 0]
@@ -64,14 +63,15 @@ def test_a_rare_planner_learns_once_from_each_decision_and_all_its_rewards(steps
 
 @MISALIGNED
 def test_recurrent_minibatches_reproduce_the_rollouts_probabilities(steps, period, length):
-    cohort = scripted(steps, period=period, length=length, sits_out=(1,), model=Recurrent, lr=0.0)
+    batch = scripted(steps, period=period, length=length, sits_out=(1,), model=Recurrent, lr=0.0)
     for _ in range(6):
-        play(cohort, steps)
-        for role, side in cohort.sides.items():
-            trajectory = cohort.trajectories[role]
-            side.learn(trajectory)
+        batch.play(steps)
+        for role, learner in batch.learners.items():
+            trajectory = batch.trajectories[role]
+            if trajectory.complete:
+                learner.learn(trajectory)
             if count := trajectory.complete:
-                rows, statistics = trajectory.rows, side.bank.statistics[0]
+                rows, statistics = trajectory.rows, learner.bank.statistics[0]
                 errors = (rows.values[:, :count] - rows.targets[:, :count]) ** 2
                 expected = errors.sum(-1)[rows.active[:, :count] == 1].mean()
                 assert statistics[Statistic.kl].abs() < 1e-7
@@ -79,11 +79,11 @@ def test_recurrent_minibatches_reproduce_the_rollouts_probabilities(steps, perio
 
 
 def test_memory_lasts_across_rollouts_and_is_cleared_by_each_episode():
-    cohort, values = scripted(4, length=6, model=Recurrent), []
+    batch, values = scripted(4, length=6, model=Recurrent), []
     for _ in range(3):
-        play(cohort, 4)
-        values += cohort.trajectories["agent"].rows.values[0, :4].tolist()
-    bank = cohort.sides["agent"].bank
+        batch.play(4)
+        values += batch.trajectories["agent"].rows.values[0, :4].tolist()
+    bank = batch.learners["agent"].bank
     features = torch.tensor([[[[clock, 1.0] for clock in range(6)]]])
     starts = torch.zeros(1, 1, 6, dtype=torch.bool)
     whole = bank.model.forward(
@@ -93,11 +93,12 @@ def test_memory_lasts_across_rollouts_and_is_cleared_by_each_episode():
 
 
 @MISALIGNED
-def test_a_cohort_continues_exactly_from_its_state_with_a_decision_open(steps, period, length):
-    def advance(cohort):
-        play(cohort, steps)
-        for role, side in cohort.sides.items():
-            side.learn(cohort.trajectories[role])
+def test_a_batch_continues_exactly_from_its_state_with_a_decision_open(steps, period, length):
+    def advance(batch):
+        batch.play(steps)
+        for role, learner in batch.learners.items():
+            if batch.trajectories[role].complete:
+                learner.learn(batch.trajectories[role])
 
     straight, resumed = (
         scripted(steps, period=period, length=length, model=Recurrent) for _ in "ab"
@@ -106,15 +107,15 @@ def test_a_cohort_continues_exactly_from_its_state_with_a_decision_open(steps, p
         advance(straight), advance(resumed)
         saved, resumed = resumed, scripted(steps, period=period, length=length, model=Recurrent)
         resumed.load_state(saved.state())
-        for role, side in resumed.sides.items():
-            side.bank.load_state(saved.sides[role].bank.state())
-    for role, side in resumed.sides.items():
-        assert_same_arrays(side.bank.state(), straight.sides[role].bank.state())
+        for role, learner in resumed.learners.items():
+            learner.bank.load_state(saved.learners[role].bank.state())
+    for role, learner in resumed.learners.items():
+        assert_same_arrays(learner.bank.state(), straight.learners[role].bank.state())
 
 
 def test_returns_are_undiscounted_sums_of_the_latest_episode():
-    cohort = scripted(13, length=6, reward_scale=0.1)
-    play(cohort, 3)
-    assert cohort.returns()[0, 0].tolist() == [2 * (1 + 2 + 3) * p for p in (1, 2, 3)]
-    play(cohort, 10)
-    assert cohort.returns()[0, 0].tolist() == [sum(range(7, 13)) * p for p in (1, 2, 3)]
+    batch = scripted(13, length=6, reward_scale=0.1)
+    batch.play(3)
+    assert batch.returns()[0, 0].tolist() == [2 * (1 + 2 + 3) * p for p in (1, 2, 3)]
+    batch.play(10)
+    assert batch.returns()[0, 0].tolist() == [sum(range(7, 13)) * p for p in (1, 2, 3)]

@@ -6,16 +6,15 @@ import numpy as np
 import pytest
 import torch
 from scipy.stats import chisquare
-from support.engines import HYPER, outer_loop, scripted
+from support.engines import HYPER, run_batch, scripted
 from support.runs import PLAIN_PPO
 from torch.distributions import Categorical
 
 from ermas.engine.advantages import compute_advantages
 from ermas.engine.bank import Hyper, Statistic
-from ermas.engine.loss import Minibatch, ppo_loss
-from ermas.engine.rollout import play
+from ermas.engine.ppo import Minibatch, RoleLearner, UpdatePlan, ppo_loss
 from ermas.engine.shuffling import shuffled
-from ermas.engine.update import UpdatePlan, update
+from ermas_envs.protocol import Role
 
 
 def row_terms(logits, values, actions, mask, old_log_prob, old_values, advantage, targets):
@@ -49,7 +48,7 @@ def test_the_loss_is_the_weighted_sum_of_each_rows_clipped_terms():
     weights = (torch.arange(30) % 3 > 0).expand(2, 30) / 20
     batch = Minibatch(actions, log_probs - 2, old, objective, targets, weights, masks)
     hyper = torch.tensor([[HYPER[column.name] for column in Hyper]] * 2)
-    loss, terms = ppo_loss(logits, values, batch, hyper, (3, 4))
+    loss, terms = ppo_loss(logits, values, batch, hyper, Role((), (3, 4)))
     columns = (logits, values, actions, masks, log_probs - 2, old, objective, targets)
     for policy in range(2):
         each = [row_terms(*(c[policy, row] for c in columns)) for row in range(30) if row % 3]
@@ -59,12 +58,12 @@ def test_the_loss_is_the_weighted_sum_of_each_rows_clipped_terms():
 
 def test_an_update_is_torch_adam_on_active_rows_with_each_policys_own_rate_and_clip():
     rates, clips, epochs = [0.05, 0.01], [0.1, 1e9], 6
-    cohort = scripted(6, members=2, envs=1, sits_out=(2, 3), lr=rates, grad_clip=clips)
-    play(cohort, 6)
-    trajectory, bank = cohort.trajectories["agent"], cohort.sides["agent"].bank
+    batch = scripted(6, members=2, envs=1, sits_out=(2, 3), lr=rates, grad_clip=clips)
+    batch.play(6)
+    trajectory, bank = batch.trajectories["agent"], batch.learners["agent"].bank
     compute_advantages(trajectory)
     rows, before = trajectory.tensors, bank.weights.clone()
-    update(trajectory, UpdatePlan(epochs, 1, 1))
+    RoleLearner(bank, UpdatePlan(epochs, 1, 1)).learn(trajectory)
     recorded = (rows.actions, trajectory.masks, rows.log_probs, rows.values, rows.objective)
     for policy in range(2):
         weights = before[policy, None].clone().requires_grad_()
@@ -85,14 +84,14 @@ def test_an_update_is_torch_adam_on_active_rows_with_each_policys_own_rate_and_c
 
 
 def test_a_policy_whose_players_all_sat_out_does_not_move():
-    cohort = scripted(6, members=2, envs=1)
-    side, trajectory = cohort.sides["agent"], cohort.trajectories["agent"]
-    play(cohort, 6), side.learn(trajectory), play(cohort, 6)
-    before = side.bank.state()
+    batch = scripted(6, members=2, envs=1)
+    learner, trajectory = batch.learners["agent"], batch.trajectories["agent"]
+    batch.play(6), learner.learn(trajectory), batch.play(6)
+    before = learner.bank.state()
     trajectory.rows.active[:2] = 0
-    side.learn(trajectory)
+    learner.learn(trajectory)
     for name in ("weights", "momentum", "variance", "steps"):
-        after = side.bank.state()[name]
+        after = learner.bank.state()[name]
         assert np.array_equal(after[0], before[name][0])
         assert not np.array_equal(after[1], before[name][1])
 
@@ -100,7 +99,7 @@ def test_a_policy_whose_players_all_sat_out_does_not_move():
 def test_the_kl_penalty_grows_above_its_target_and_shrinks_below():
     def after_one_update(target):
         changes = {"agent_policy.kl_coeff": 0.2, "agent_policy.kl_target": target}
-        engine = outer_loop(PLAIN_PPO | changes).engine
+        engine = run_batch(PLAIN_PPO | changes).engine
         engine.train()
         return [engine.diagnostics()[0][f"learner/agent/{key}"] for key in ("kl", "kl_coeff")]
 
@@ -111,15 +110,15 @@ def test_the_kl_penalty_grows_above_its_target_and_shrinks_below():
 
 def test_each_policy_takes_the_configured_number_of_minibatches():
     changes = {"trainer.num_sgd_iter": 2, "planner_policy.minibatches": 5}
-    engine = outer_loop(PLAIN_PPO | changes).engine
+    engine = run_batch(PLAIN_PPO | changes).engine
     engine.train()
-    assert engine.sides["agent"].bank.steps.tolist() == [2 * math.ceil(120 / 50)]
-    assert engine.sides["planner"].bank.steps.tolist() == [2 * 5]
+    assert engine.learners["agent"].bank.steps.tolist() == [2 * math.ceil(120 / 50)]
+    assert engine.learners["planner"].bank.steps.tolist() == [2 * 5]
 
 
 def orders(count, draws):
     """The orders of four policies, after each of many Adam steps."""
-    bank, found = scripted(1, members=4).sides["agent"].bank, []
+    bank, found = scripted(1, members=4).learners["agent"].bank, []
     for _ in range(draws // 4):
         found.append(shuffled(bank, np.arange(4), count).numpy())
         bank.steps += 1

@@ -15,7 +15,7 @@ from scipy import stats
 import ermas
 from ermas import InputError
 from ermas.config import load_config, trained
-from ermas.engine.interface import Start
+from ermas.engine.interface import SCHEDULED, Start
 from ermas.evaluation.command import plan
 from ermas.evaluation.results import distinct, read_results, where
 from ermas.figures import plots, schedule_checks, tables
@@ -25,7 +25,6 @@ from ermas.runs.checkpoints import find_weights, read_checkpoint
 from ermas.training.batching import batch_key
 from ermas.training.command import RunFailedError
 from ermas.training.jobs import Job
-from ermas.training.schedules import SCHEDULED, scheduled_value
 from ermas.training.starts import load_start, load_weights
 from ermas_envs.economy import saez
 
@@ -346,10 +345,10 @@ def test_every_schedule_ends_within_its_stage_and_test_agents_come_to_rest(maker
     for config in {work.config for work in maker.work()}:
         steps = planner_steps(config)
         for role, name in itertools.product(("agent", "planner"), SCHEDULED):
-            last, later = (scheduled_value(config, role, name, k * steps) for k in (1, 100))
+            last, later = (config.scheduled(role, name, k * steps) for k in (1, 100))
             assert last == pytest.approx(later)
     bench = maker.plan.test_config
-    assert scheduled_value(bench, "agent", "lr", planner_steps(bench)) == 0
+    assert bench.scheduled("agent", "lr", planner_steps(bench)) == 0
 
 
 def test_learned_methods_get_the_same_steps_and_a_step_needs_few_engines(maker):

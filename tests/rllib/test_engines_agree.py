@@ -1,10 +1,11 @@
 """The two engines share models and games, but not rollouts, advantages, loss or optimiser."""
 
+from functools import partial
+
 import numpy as np
 import pytest
-from support.engines import flat, outer_loop
+from support.engines import flat, run_batch
 from support.own_games import base as own_game
-from support.rllib_runs import rllib_loop
 from support.runs import ECONOMY, TINY, normal_form
 
 pytestmark = pytest.mark.slow
@@ -52,11 +53,12 @@ SPITE = {
     "trainer.sgd_minibatch_size": 120,
     "trainer.evaluation_num_episodes": 50,
 }
+rllib_batch = partial(run_batch, engine="rllib")
 
 
 def assert_in_step(native, rllib, iterations):
     for _ in range(iterations):
-        regrets = [loop.iterate().probe for loop in (native, rllib)]
+        regrets = [runs.iterate()["regret"] for runs in (native, rllib)]
         np.testing.assert_allclose(*regrets, atol=1e-9)
         np.testing.assert_allclose(rllib.engine.returns(), native.engine.returns())
         expected = native.engine.diagnostics()[0]
@@ -77,28 +79,28 @@ def assert_in_step(native, rllib, iterations):
 )
 def test_a_seed_gives_both_engines_the_same_batches_losses_and_weights(changes):
     changes = WHOLE_BATCH | SETTINGS | changes
-    assert_in_step(outer_loop(changes, TINY), rllib_loop(changes, TINY), iterations=2)
+    assert_in_step(run_batch(changes, TINY), rllib_batch(changes, TINY), iterations=2)
 
 
 def test_the_losses_agree_with_masks_memory_a_periodic_planner_and_an_absent_agent():
-    loops = [build(SETTINGS | LSTM, ECONOMY) for build in (outer_loop, rllib_loop)]
-    for game in (loop.engine.main.game for loop in loops):
+    pair = [build(SETTINGS | LSTM, ECONOMY) for build in (run_batch, rllib_batch)]
+    for game in (runs.engine.main.game for runs in pair):
 
         def restart(game=game, plain=game.restart):
             plain()
             game.active[:, 1] = game.clock not in (2, 3, 7, 18, 19)
 
         game.restart = restart
-    assert_in_step(*loops, iterations=4)
+    assert_in_step(*pair, iterations=4)
 
 
 def test_the_losses_agree_in_a_users_game_whose_players_leave_early():
     game = own_game("Motley", "boss") | {"agent_policy.sharing": "separate"}
     changes = SETTINGS | {"trainer.train_batch_size": 30, "trainer.sgd_minibatch_size": 30}
-    assert_in_step(outer_loop(changes, game), rllib_loop(changes, game), iterations=2)
+    assert_in_step(run_batch(changes, game), rllib_batch(changes, game), iterations=2)
 
 
-@pytest.mark.parametrize("build", [outer_loop, rllib_loop])
+@pytest.mark.parametrize("build", [run_batch, rllib_batch])
 def test_the_agent_spends_epsilon_on_spite_and_the_planner_takes_its_dominant_action(
     build, tmp_path
 ):
@@ -106,10 +108,10 @@ def test_the_agent_spends_epsilon_on_spite_and_the_planner_takes_its_dominant_ac
     for a planner that earns its own 1 a step is 10 − 2·3."""
     spite, earns = np.indices((2, 2))
     base = normal_form(tmp_path, np.stack([1 - spite, earns - 2 * spite], axis=-1))
-    loop, history = build(SPITE, base), []
+    runs, history = build(SPITE, base), []
     for _ in range(60):
-        loop.iterate()
-        history.append(loop.engine.returns()[0, 0])
+        runs.iterate()
+        history.append(runs.engine.returns()[0, 0])
     agent_return, planner_return = np.mean(history[20:], axis=0)
     assert agent_return == pytest.approx(10 - 3, abs=0.3)
     assert planner_return == pytest.approx(10 - 2 * 3, abs=0.6)

@@ -4,11 +4,11 @@ import json
 import shutil
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
-from support.engines import flat
-from support.rllib_runs import rllib_loop
+from support.engines import flat, run_batch, set_multipliers
 from support.runs import (
     ECONOMY,
     PLAIN_PPO,
@@ -47,6 +47,7 @@ GROWING = {
         {"name": "all"},
     ]
 }
+rllib_batch = partial(run_batch, engine="rllib")
 
 
 def train_plainly(folder, changes, base=TINY, engine="rllib"):
@@ -85,13 +86,15 @@ def test_ermas_trains_and_a_resumed_run_equals_an_uninterrupted_one(tmp_path, ba
         assert (old.tensors["logits/bias"] != new.tensors["logits/bias"]).any()
 
 
-def test_rllibs_own_checkpoint_keeps_multipliers_and_run_time_hyperparameters(tmp_path):
-    source, target = rllib_loop().engine, rllib_loop().engine
-    source.set_multipliers(np.array([[[0.5, 2.0, 7.0]]]))
+def test_rllibs_own_checkpoint_keeps_objectives_and_run_time_hyperparameters(tmp_path):
+    source, target = rllib_batch().engine, rllib_batch().engine
+    set_multipliers(source, [[[0, 1, 3]]])
     source.set_hyperparameter("agent", "lr", np.array([0.0]))
     source.learner.save_to_path(tmp_path)
     target.learner.restore_from_path(tmp_path)
-    assert target.learner.multipliers == {"agent_0": {"0": 0.5, "1": 2.0, "2": 7.0}}
+    assert target.learner.objectives == {
+        "agent_0": {"0": (0, -1), "1": (0.5, -0.5), "2": (0.75, -0.25)}
+    }
     agents, planner = flat(target, "agent"), flat(target, "planner")
     target.train()
     target.train()
@@ -123,9 +126,9 @@ def test_a_frozen_planner_from_another_run_stays_bit_identical(run, tmp_path):
 @pytest.mark.parametrize("shape", [(1, 2), (2, 1), (1, 1)])
 def test_a_player_with_one_action_has_nothing_to_learn(tmp_path, shape):
     payoffs = np.arange(2 * np.prod(shape)).reshape(*shape, 2)
-    loop = rllib_loop({}, normal_form(tmp_path, payoffs))
-    loop.iterate()
-    learners = {key.split("/")[1] for key in loop.engine.diagnostics()[0] if "learner/" in key}
+    runs = rllib_batch({}, normal_form(tmp_path, payoffs))
+    runs.iterate()
+    learners = {key.split("/")[1] for key in runs.engine.diagnostics()[0] if "learner/" in key}
     assert learners == {role for role, n in zip(("agent", "planner"), shape, strict=True) if n > 1}
 
 

@@ -5,15 +5,15 @@ import torch
 from support.runs import TINY, configure
 
 from ermas.engine.bank import Bank, Hyper
-from ermas.engine.cohort import Cohort
+from ermas.engine.env_batch import EnvBatch
 from ermas.engine.interface import Start
-from ermas.engine.native import NativeEngine
+from ermas.engine.ppo import RoleLearner, UpdatePlan
 from ermas.engine.seating import Seating
-from ermas.engine.side import Side
-from ermas.engine.update import UpdatePlan
+from ermas.methods.ermas import objective_weights
 from ermas.models.base import Model, Output, Parameter
 from ermas.models.dense import Dense
-from ermas.training.outer_loop import OuterLoop
+from ermas.training.jobs import Options
+from ermas.training.run_batch import RunBatch
 from ermas_envs.device import CPU
 from ermas_envs.protocol import Field, Game, GameSpec, Observation, Role
 
@@ -33,9 +33,29 @@ HYPER = {
 }
 
 
-def outer_loop(changes=None, base=TINY, device=CPU):
-    configs = [configure(changes, base)]
-    return OuterLoop(configs, NativeEngine(configs, [Start()], device))
+def iterate(runs):
+    """One outer iteration of a `RunBatch`, as a session makes it: its rows, and who can go on."""
+    runs.begin_iteration()
+    runs.metrics = runs.method.iterate(runs.iteration)
+    return runs.end_iteration(runs.metrics)
+
+
+class Runs(RunBatch):
+    def __init__(self, configs, **options):
+        super().__init__(configs, [Start()] * len(configs), Options(**options))
+
+    def iterate(self):
+        """Returns the method's metrics, and keeps the logged `rows`."""
+        self.rows, _ = iterate(self)
+        return self.metrics
+
+
+def run_batch(changes=None, base=TINY, device=CPU, engine="native"):
+    return Runs([configure(changes, base)], device=device, engine=engine)
+
+
+def set_multipliers(engine, multipliers):
+    engine.set_objective(*objective_weights(np.asarray(multipliers, float)))
 
 
 def flat(engine, role):
@@ -46,12 +66,12 @@ def flat(engine, role):
 
 def probe_weights(engine):
     """[agents, size], for the first team."""
-    return engine.sides["agent"].bank.weights[engine.layout.probe_slots[0, 0]].numpy().copy()
+    return engine.learners["agent"].bank.weights[engine.layout.probe_slots[0, 0]].numpy().copy()
 
 
 def always(engine, role, slots, action):
     """Make these policies choose `action` in every state."""
-    bank = engine.sides[role].bank
+    bank = engine.learners[role].bank
     weights = torch.zeros(len(slots), bank.model.size)
     bank.model.named(weights)["logits/bias"][:, action] = 40.0
     bank.set_weights(np.array(slots), weights)
@@ -123,16 +143,15 @@ class Script(Game):
 
 
 def scripted(steps, members=1, envs=2, period=1, length=6, sits_out=(), model=Dense, **hyper):
-    """A cohort at a `Script`. Each member has its own planner and shared agent policy."""
-    game, sides, slots = Script(members, envs, period, length, sits_out), {}, np.arange(members)
+    """A batch at a `Script`. Each member has its own planner and shared agent policy."""
+    game, learners, slots = Script(members, envs, period, length, sits_out), {}, np.arange(members)
     for role, value_heads in (("agent", 2), ("planner", 1)):
         bank = Bank(model(game.spec.role(role), value_heads), members, CPU)
         bank.start(slots, slots, np.stack([bank.model.initial_weights(int(s)) for s in slots]))
         for name, value in (HYPER | hyper).items():
             bank.set_hyper(Hyper[name], np.broadcast_to(value, members).copy())
-        every_step = role == "agent" or period == 1
-        sides[role] = Side(bank, UpdatePlan(1, 1, max_seq_len=3), every_step=every_step)
-    cohort = Cohort(game, sides, steps)
-    cohort.seat(Seating(np.repeat(slots[:, None], 3, axis=1), np.ones((members, 3), bool)))
-    cohort.reset(slots)
-    return cohort
+        learners[role] = RoleLearner(bank, UpdatePlan(1, 1, max_seq_len=3))
+    batch = EnvBatch(game, learners, steps)
+    batch.seat(Seating(np.repeat(slots[:, None], 3, axis=1), np.ones((members, 3), bool)))
+    batch.reset(slots)
+    return batch

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from support.engines import outer_loop
+from support.engines import run_batch
 from support.runs import ECONOMY, TINY, normal_form
 
 from ermas_envs.device import CPU, Device
@@ -63,10 +63,10 @@ def assert_close_states(found, expected):
 def simulate(case, folder):
     """An outer iteration with the CUDA kernels ends where one on the CPU does."""
     for base in bases(case, folder):
-        loops = [outer_loop(SMALLEST, base, d) for d in (Device("cuda-simulator"), CPU)]
-        found, expected = (loop.iterate() for loop in loops)
-        np.testing.assert_allclose(found.probe, expected.probe, atol=1e-6)
-        assert_close_states(*(loop.save()[0].state for loop in loops))
+        pair = [run_batch(SMALLEST, base, d) for d in (Device("cuda-simulator"), CPU)]
+        found, expected = (runs.iterate() for runs in pair)
+        np.testing.assert_allclose(found["regret"], expected["regret"], atol=1e-6)
+        assert_close_states(*(runs.save()[0].state for runs in pair))
 
 
 class Remote:
@@ -149,11 +149,11 @@ def compile_for_gpu(case, folder):
 
     Kernel.__call__ = launch
     for base in bases(case, folder):
-        loop = outer_loop(SMALLEST, base, RemoteDevice("cuda-simulator"))
-        loop.iterate()
-        loop.engine.diagnostics()
-        loop.engine.record_episode(0, folder / "logs" / "episode", pictures=False)
-        loop.restore(loop.save())
+        runs = run_batch(SMALLEST, base, RemoteDevice("cuda-simulator"))
+        runs.iterate()
+        runs.engine.diagnostics()
+        runs.engine.record_episode(0, folder / "logs" / "episode", pictures=False)
+        runs.restore(runs.save())
     assert len(launched) >= 6
     for (kernel, _), arguments in launched.items():
         print(kernel.body.__module__, kernel.body.__name__, flush=True)

@@ -131,7 +131,7 @@ def _command(arguments):
 def child(run):
     """`ermas --run-dir run`, forked from a server that has done the slow imports once."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["ermas.cli", "ermas.training.stages"])
+    context.set_forkserver_preload(["ermas.cli", "ermas.training.runner"])
     arguments = ["--run-dir", str(run), "--device", "cpu"]
     process = context.Process(target=_command, args=(arguments,))
     process.start()

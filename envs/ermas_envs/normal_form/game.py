@@ -49,6 +49,12 @@ _PLAY_ROUND = Kernel(play_round)
 _REWIND = Kernel(rewind)
 
 
+def _median_payoffs(settings: NormalFormSettings) -> NDArray[np.float64]:
+    """For each player, an entry of its table, which neither rounding nor a large penalty moves."""
+    payoffs = settings.payoffs()
+    return np.asarray(np.quantile(payoffs.reshape(-1, payoffs.shape[-1]), 0.5, 0, method="lower"))
+
+
 class NormalFormGame(Game):
     """Agents with fewer actions than the others have the rest masked."""
 
@@ -64,6 +70,7 @@ class NormalFormGame(Game):
             envs,
             self.spec.episode_length,
         )
+        self.reward_offsets = np.stack([_median_payoffs(each) for each in settings])
         allowed = (np.arange(self.spec.agent.logits) < counts[:-1, None]).astype(np.uint8)
         self._observations = {
             "agent": Observation(

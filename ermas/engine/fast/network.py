@@ -105,28 +105,28 @@ def backward(
     network: Network,
     weights: Array,
     activations: Array,
-    slopes: Array,
+    gradients: Array,
     states: Array,
-    gradient: Array,
+    weight_gradient: Array,
 ) -> None:
-    """From the loss's slopes at the logits and values (zero elsewhere) to its gradient."""
+    """From the gradients at the logits and values (zero elsewhere) to those of the weights."""
     count = states.shape[0]
-    fill(gradient, ZERO, gradient.shape[0])
+    fill(weight_gradient, ZERO, weight_gradient.shape[0])
     for index in range(network.units if network.layers.shape[0] == 0 else 0):
         first, stride = _table_entry(network, index, activations.shape[1])
         for k in range(count):
-            gradient[np.uint64(first + states[k] * stride)] = slopes[index, k]
+            weight_gradient[np.uint64(first + states[k] * stride)] = gradients[index, k]
     for layer in range(network.layers.shape[0] - 1, -1, -1):
         source, inputs, target, outputs, first, relu = network.layers[layer]
         for output in range(outputs):
-            slope, unit = slopes[target + output], activations[target + output]
+            gradient, unit = gradients[target + output], activations[target + output]
             total = ZERO
             for k in range(count):
-                slope[k] = ZERO if relu and unit[k] <= ZERO else slope[k]
-                total += slope[k]
-            gradient[first + inputs * outputs + output] = total
+                gradient[k] = ZERO if relu and unit[k] <= ZERO else gradient[k]
+                total += gradient[k]
+            weight_gradient[first + inputs * outputs + output] = total
             for index in range(inputs):
                 at = first + index * outputs + output
-                gradient[at] = _dot(activations[source + index], slope, count)
+                weight_gradient[at] = _dot(activations[source + index], gradient, count)
                 if source > 0:
-                    _add_scaled(slopes[source + index], slope, weights[at], count)
+                    _add_scaled(gradients[source + index], gradient, weights[at], count)

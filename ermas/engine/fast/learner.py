@@ -1,4 +1,4 @@
-"""Tables and updates for a bank of small dense networks, one policy to a thread.
+"""The whole PPO update of small dense networks or tables in a finite game, one policy to a thread.
 
 A minibatch runs the network once for each distinct state in it. No sum spans two policies or two
 threads, so a policy's result is the same to the last bit whatever else is in the bank.
@@ -10,21 +10,21 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 
-from ermas.engine.bank import Bank, Hyper, Slots, Statistic
-from ermas.engine.fused.loss import (
+from ermas.engine.advantages import compute_advantages
+from ermas.engine.bank import Hyper, Slots, Statistic
+from ermas.engine.fast.loss import (
     Workspace,
     log_softmax,
-    logit_slopes,
-    state_slopes,
+    logit_gradients,
+    state_gradients,
 )
-from ermas.engine.fused.network import ZERO, Network, backward, describe, fill, forward
-from ermas.engine.optimiser import BETA_1, BETA_2, EPSILON, NEGLIGIBLE
+from ermas.engine.fast.network import ZERO, Network, backward, describe, fill, forward
+from ermas.engine.fast.row_gradients import ENTROPY_COEFF
+from ermas.engine.fast.tables import TableLearner
+from ermas.engine.ppo import BETA_1, BETA_2, EPSILON, NEGLIGIBLE, adapt_kl
 from ermas.engine.shuffling import permutation_key, places_of_all
-from ermas.engine.slopes import ENTROPY_COEFF
 from ermas.engine.softmax import LOWEST_LOGIT
-from ermas.engine.tables import Tables
 from ermas.engine.trajectory import Rows, Trajectory
-from ermas.engine.update import UpdatePlan
 from ermas.models.base import Model
 from ermas.models.dense import Dense
 from ermas.models.tabular import Tabular
@@ -52,7 +52,7 @@ class Policies(NamedTuple):
 def _own(spaces: Workspace, worker: int) -> Workspace:
     return Workspace(
         spaces.activations[worker],
-        spaces.slopes[worker],
+        spaces.gradients[worker],
         spaces.visits[worker],
         spaces.column_of[worker],
         spaces.state_of[worker],
@@ -60,7 +60,7 @@ def _own(spaces: Workspace, worker: int) -> Workspace:
         spaces.places[worker],
         spaces.pending[worker],
         spaces.cursors[worker],
-        spaces.gradient[worker],
+        spaces.weight_gradient[worker],
     )
 
 
@@ -111,9 +111,9 @@ def _adam_step(policies: Policies, slot: int, gradient: Array, hyper: Array) -> 
     step_size = single(hyper[LR] / (1 - BETA_1 ** float(policies.steps[slot])))
     correction = single(1 / (1 - BETA_2 ** float(policies.steps[slot])))
     for k in range(gradient.shape[0]):
-        slope = scale * gradient[k]
-        momentum = momenta[k] + single(1 - BETA_1) * (slope - momenta[k])
-        variance = variances[k] + single(1 - BETA_2) * (slope * slope - variances[k])
+        clipped = scale * gradient[k]
+        momentum = momenta[k] + single(1 - BETA_1) * (clipped - momenta[k])
+        variance = variances[k] + single(1 - BETA_2) * (clipped * clipped - variances[k])
         momenta[k] = ZERO if abs(momentum) < single(NEGLIGIBLE) else momentum
         variances[k] = ZERO if variance < single(NEGLIGIBLE) else variance
         weights[k] -= step_size * momentum / (np.sqrt(variance * correction) + single(EPSILON))
@@ -131,12 +131,12 @@ def _learn_minibatch(
     forward(network, weights, policies.features, states, space.activations)
     log_softmax(space.activations, network.logits_at, actions, count)
     for unit in range(network.features, network.units):
-        fill(space.slopes[unit], ZERO, count)
-    state_slopes(network, space, rows, slot, start, stop, sums)
+        fill(space.gradients[unit], ZERO, count)
+    state_gradients(network, space, rows, slot, start, stop, sums)
     share = 1.0 / (stop - start)
-    logit_slopes(network.logits_at, actions, space, count, hyper[ENTROPY_COEFF], share, sums)
-    backward(network, weights, space.activations, space.slopes, states, space.gradient)
-    sums[GRAD_NORM] += _adam_step(policies, slot, space.gradient, hyper)
+    logit_gradients(network.logits_at, actions, space, count, hyper[ENTROPY_COEFF], share, sums)
+    backward(network, weights, space.activations, space.gradients, states, space.weight_gradient)
+    sums[GRAD_NORM] += _adam_step(policies, slot, space.weight_gradient, hyper)
     for column in range(count):
         space.column_of[space.state_of[column]] = ABSENT
 
@@ -193,11 +193,12 @@ def can_fuse(model: Model) -> bool:
     return isinstance(model, Tabular) or (isinstance(model, Dense) and model.size <= MAX_WEIGHTS)
 
 
-class FusedTables(Tables):
-    """`Tables` whose network passes run in Numba."""
+class FusedLearner(TableLearner):
+    """Its network passes, its loss and Adam all run in one kernel."""
 
-    def __init__(self, bank: Bank, features: Array):
-        super().__init__(bank, features)
+    def __init__(self, features: Array, *arguments: Any):
+        super().__init__(features, *arguments)
+        bank = self.bank
         self._network = describe(bank.model)
         tensors = (bank.weights, bank.momentum, bank.variance, bank.steps, bank.seeds)
         weights, momentum, variance, steps, seeds = map(CPU.array, tensors)
@@ -207,12 +208,12 @@ class FusedTables(Tables):
         shape = (self._workers, self._network.units, len(features))
         self._spaces = Workspace(
             activations=np.zeros(shape, np.float32),
-            slopes=np.zeros(shape, np.float32),
+            gradients=np.zeros(shape, np.float32),
             visits=np.zeros(shape[::2], np.int32),
             column_of=np.full(shape[::2], ABSENT, np.uint32),
             state_of=np.zeros(shape[::2], np.uint32),
             **self._scratch(0),
-            gradient=np.zeros((self._workers, bank.model.size), np.float32),
+            weight_gradient=np.zeros((self._workers, bank.model.size), np.float32),
         )
 
     def _scratch(self, rows: int) -> dict[str, Array]:
@@ -224,8 +225,9 @@ class FusedTables(Tables):
         arguments = (self._network, self._policies, self._spaces, self.arrays, slots)
         _tabulate_kernel(CPU, min(self._workers, len(slots)), *arguments)
 
-    def update(self, trajectory: Trajectory, plan: UpdatePlan) -> None:
-        slots, length = trajectory.slots, trajectory.complete
+    def learn(self, trajectory: Trajectory) -> None:
+        compute_advantages(trajectory)
+        slots, length, plan = trajectory.slots, trajectory.complete, self.plan
         total = trajectory.rows.policy.shape[0] // len(slots) * length
         if total > self._spaces.order.shape[1]:
             self._spaces = self._spaces._replace(**self._scratch(total))
@@ -238,3 +240,5 @@ class FusedTables(Tables):
         )
         arguments = (self._network, self._policies, self._spaces, trajectory.rows, job)
         _learn_kernel(CPU, min(self._workers, len(slots)), *arguments)
+        if plan.adapts_kl:
+            adapt_kl(self.bank, CPU.tensor(slots))

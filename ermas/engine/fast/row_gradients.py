@@ -1,16 +1,20 @@
-"""The derivatives of `ermas.engine.loss.ppo_loss`, row by row, for the CPU's fast paths."""
+"""The derivatives of `ermas.engine.ppo.ppo_loss` for discrete actions, row by row, in a kernel."""
 
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from ermas.engine.bank import Hyper, Statistic
+from ermas.engine.ppo import Outputs, RoleLearner
 from ermas.engine.softmax import softmax_weights
-from ermas.engine.trajectory import Rows
-from ermas_envs.device import Array
+from ermas.engine.trajectory import Rows, Trajectory
+from ermas_envs.device import CPU, Array
 from ermas_envs.kernels import Kernel, rule, vector_rule
 
+LOSS_TERMS = 4
 ENTROPY_COEFF, KL_COEFF = int(Hyper.entropy_coeff), int(Hyper.kl_coeff)
 CLIP, VF_CLIP, VF_COEFF = int(Hyper.clip_param), int(Hyper.vf_clip_param), int(Hyper.vf_loss_coeff)
 POLICY_LOSS, VALUE_LOSS = int(Statistic.policy_loss), int(Statistic.value_loss)
@@ -18,7 +22,7 @@ ENTROPY, KL = int(Statistic.entropy), int(Statistic.kl)
 
 
 @rule
-def surrogate_slope(
+def surrogate_gradient(
     log_ratio: float, advantage: float, clip: float, kl_coeff: float
 ) -> tuple[float, float, float]:
     """The clipped policy loss, the KL estimate, and the derivative of both by ln π(a|s)."""
@@ -26,12 +30,12 @@ def surrogate_slope(
     one: Any = np.float32(1.0)  # Keeps single precision where the arguments have it.
     clipped = min(max(ratio, one - clip), one + clip)
     free = (ratio - clipped) * advantage <= 0
-    slope = kl_coeff * (ratio - one) - ratio * advantage * np.float32(free)
-    return -(ratio if free else clipped) * advantage, ratio - one - log_ratio, slope
+    gradient = kl_coeff * (ratio - one) - ratio * advantage * np.float32(free)
+    return -(ratio if free else clipped) * advantage, ratio - one - log_ratio, gradient
 
 
 @rule
-def value_slope(value: float, old: float, target: float, limit: float) -> tuple[float, float]:
+def value_gradient(value: float, old: float, target: float, limit: float) -> tuple[float, float]:
     """The clipped squared error, and its derivative."""
     error = value - target
     if abs(value - old) > limit:
@@ -49,32 +53,34 @@ class Pass(NamedTuple):
     shares: Array
     logits: Array
     values: Array
-    logit_slopes: Array
-    value_slopes: Array
+    logit_gradients: Array
+    value_gradients: Array
     terms: Array
 
 
 @vector_rule
-def _head_slopes(logits: Array, slopes: Array, shift: float, pull: float, bonus: float) -> float:
-    """Turn probabilities into slopes, but for the action taken. Returns the entropy."""
+def _head_gradients(
+    logits: Array, gradients: Array, shift: float, pull: float, bonus: float
+) -> float:
+    """Turn probabilities into gradients, but for the action taken. Returns the entropy."""
     entropy = np.float32(0.0)
     for index in range(logits.shape[0]):
-        entropy -= slopes[index] * (logits[index] - np.float32(shift))
+        entropy -= gradients[index] * (logits[index] - np.float32(shift))
     for index in range(logits.shape[0]):
-        surprise = logits[index] - np.float32(shift) + entropy
-        slopes[index] *= np.float32(bonus) * surprise - np.float32(pull)
+        centred = logits[index] - np.float32(shift) + entropy
+        gradients[index] *= np.float32(bonus) * centred - np.float32(pull)
     return float(entropy)
 
 
 @rule
-def _row_slopes(index: int, batch: Pass, rows: Rows, masks: Array, heads: Array) -> None:
+def _row_gradients(index: int, batch: Pass, rows: Rows, masks: Array, heads: Array) -> None:
     lane, row, share = batch.lanes[index], batch.rows[index], batch.shares[index]
     hyper, terms = rows.hyper[rows.policy[lane]], batch.terms[index]
-    logits, slopes = batch.logits[index], batch.logit_slopes[index]
+    logits, gradients = batch.logits[index], batch.logit_gradients[index]
     start, log_prob = 0, 0.0
     for head in range(heads.shape[0]):
         stop = start + heads[head]
-        part = slopes[start:stop]
+        part = gradients[start:stop]
         top, total = softmax_weights(logits[start:stop], masks[lane, row, start:stop], part)
         scale = np.float32(1.0) / total
         for choice in range(part.shape[0]):
@@ -83,24 +89,47 @@ def _row_slopes(index: int, batch: Pass, rows: Rows, masks: Array, heads: Array)
         log_prob += logits[start + rows.actions[lane, row, head]] - terms[KL + 1 + head]
         start = stop
     log_ratio = log_prob - rows.log_probs[lane, row] if share > 0 else 0.0
-    loss, kl, slope = surrogate_slope(
+    loss, kl, gradient = surrogate_gradient(
         log_ratio, rows.objective[lane, row], hyper[CLIP], hyper[KL_COEFF]
     )
-    start, entropy, errors, pull, bonus = 0, 0.0, 0.0, share * slope, share * hyper[ENTROPY_COEFF]
+    start, entropy, errors, pull, bonus = (
+        0,
+        0.0,
+        0.0,
+        share * gradient,
+        share * hyper[ENTROPY_COEFF],
+    )
     for head in range(heads.shape[0]):
         stop, shift = start + heads[head], terms[KL + 1 + head]
-        entropy += _head_slopes(logits[start:stop], slopes[start:stop], shift, pull, bonus)
-        # Rounded as above, so that a forced action's slope is exactly 0: Adam magnifies residues.
-        slopes[start + rows.actions[lane, row, head]] += np.float32(pull)
+        entropy += _head_gradients(logits[start:stop], gradients[start:stop], shift, pull, bonus)
+        # Rounded as above, so that a forced action's gradient is exactly 0: Adam magnifies errors.
+        gradients[start + rows.actions[lane, row, head]] += np.float32(pull)
         start = stop
     for head in range(batch.values.shape[1]):
         old, target = rows.values[lane, row, head], rows.targets[lane, row, head]
-        error, slope = value_slope(batch.values[index, head], old, target, hyper[VF_CLIP])
-        batch.value_slopes[index, head] = share * hyper[VF_COEFF] * slope
+        error, gradient = value_gradient(batch.values[index, head], old, target, hyper[VF_CLIP])
+        batch.value_gradients[index, head] = share * hyper[VF_COEFF] * gradient
         errors += error
     terms[POLICY_LOSS], terms[VALUE_LOSS] = share * loss, share * errors
     terms[ENTROPY], terms[KL] = share * entropy, share * kl
 
 
-row_slopes = Kernel(_row_slopes)
+_kernel = Kernel(_row_gradients, uses=(softmax_weights,))
 """`terms` holds the four terms of the loss, then a scratch column for each action head."""
+
+
+class FusedLossLearner(RoleLearner):
+    """On the CPU, one kernel stands in for the dozens of tensor operations of the loss."""
+
+    def _backward(
+        self, trajectory: Trajectory, outputs: Outputs, lane: Tensor, row: Tensor, shares: Tensor
+    ) -> Tensor:
+        heads, count = np.array(trajectory.bank.model.role.heads), row.numel()
+        gradients = [torch.empty(output.shape) for output in outputs]
+        terms = torch.empty(*outputs[0].shape[:2], LOSS_TERMS + len(heads))
+        places = (tensor.expand_as(row).flatten() for tensor in (lane, row, shares))
+        tables = (tensor.flatten(0, 1) for tensor in (*outputs, *gradients, terms))
+        batch = Pass(*(CPU.array(tensor.contiguous()) for tensor in (*places, *tables)))
+        _kernel(CPU, count, batch, trajectory.rows, CPU.array(trajectory.masks), heads)
+        torch.autograd.backward(outputs, gradients)
+        return terms[..., :LOSS_TERMS].sum(1)

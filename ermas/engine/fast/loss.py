@@ -1,12 +1,12 @@
-"""The slopes of `ermas.engine.loss.ppo_loss`, summed over the rows that share a state."""
+"""The gradients of `ermas.engine.ppo.ppo_loss`, summed over the rows that share a state."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from ermas.engine.fused.network import Network
-from ermas.engine.slopes import (
+from ermas.engine.fast.network import Network
+from ermas.engine.fast.row_gradients import (
     CLIP,
     ENTROPY,
     KL,
@@ -15,8 +15,8 @@ from ermas.engine.slopes import (
     VALUE_LOSS,
     VF_CLIP,
     VF_COEFF,
-    surrogate_slope,
-    value_slope,
+    surrogate_gradient,
+    value_gradient,
 )
 from ermas.engine.softmax import LOWEST_LOGIT
 from ermas.engine.trajectory import Rows
@@ -28,7 +28,8 @@ class Workspace(NamedTuple):
     """One thread's scratch arrays. A column is a distinct state of the current minibatch."""
 
     activations: Array
-    slopes: Array
+    gradients: Array
+    """[units, columns]: the derivative of the loss by each activation."""
     visits: Array
     """[columns]: how many rows are in each state."""
     column_of: Array
@@ -39,7 +40,7 @@ class Workspace(NamedTuple):
     places: Array
     pending: Array
     cursors: Array
-    gradient: Array
+    weight_gradient: Array
 
 
 @rule
@@ -58,7 +59,7 @@ def log_softmax(activations: Array, first: int, actions: int, count: int) -> Non
 
 
 @rule
-def state_slopes(
+def state_gradients(
     network: Network, space: Workspace, rows: Rows, slot: int, start: int, stop: int, sums: Array
 ) -> None:
     """Add up ∂loss/∂(ln π(a|s)) and ∂loss/∂V(s) over the rows at `space.order[start:stop]`."""
@@ -71,38 +72,38 @@ def state_slopes(
         lane, row, column = entry[0], entry[1], entry[2]
         unit = np.uint64(network.logits_at + rows.actions[lane, row, 0])
         log_ratio = space.activations[unit, column] - rows.log_probs[lane, row]
-        loss, divergence, slope = surrogate_slope(
+        loss, divergence, gradient = surrogate_gradient(
             log_ratio, rows.objective[lane, row], clip, kl_coeff
         )
         policy_loss, kl = policy_loss + loss, kl + divergence
-        space.slopes[unit, column] += share * slope
+        space.gradients[unit, column] += share * gradient
         for head in range(rows.targets.shape[2]):
             unit = np.uint64(network.values_at + head)
             old, target = rows.values[lane, row, head], rows.targets[lane, row, head]
-            error, slope = value_slope(space.activations[unit, column], old, target, limit)
+            error, gradient = value_gradient(space.activations[unit, column], old, target, limit)
             value_loss += error
-            space.slopes[unit, column] += value_share * slope
+            space.gradients[unit, column] += value_share * gradient
     sums[POLICY_LOSS] += share * policy_loss
     sums[VALUE_LOSS] += share * value_loss
     sums[KL] += share * kl
 
 
 @rule
-def logit_slopes(
+def logit_gradients(
     first: int, actions: int, space: Workspace, count: int, bonus: float, share: float, sums: Array
 ) -> None:
-    """Carry the slopes through the softmax, and add those of the entropy `bonus`."""
+    """Carry the gradients through the softmax, and add those of the entropy `bonus`."""
     mean_entropy = np.float64(0.0)
     for column in range(count):
         total, entropy = np.float64(0.0), np.float64(0.0)
         for unit in range(first, first + actions):
             log_prob = max(space.activations[unit, column], LOWEST_LOGIT)
-            total += space.slopes[unit, column]
+            total += space.gradients[unit, column]
             entropy -= math.exp(log_prob) * log_prob
         weight = share * space.visits[column]
         mean_entropy += weight * entropy
         for unit in range(first, first + actions):
             log_prob = max(space.activations[unit, column], LOWEST_LOGIT)
             pull = bonus * weight * (log_prob + entropy) - total
-            space.slopes[unit, column] += math.exp(log_prob) * pull
+            space.gradients[unit, column] += math.exp(log_prob) * pull
     sums[ENTROPY] += mean_entropy

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ermas.engine.cohort import Cohort
-from ermas.engine.recording import Ledger, open_row, settle
-from ermas.engine.tables import TableArrays
+from ermas.engine.fast.tables import TableArrays, TableLearner
+from ermas.engine.recording import Ledger, open_row, record_step
+from ermas.engine.rollout import SeatedBatch
 from ermas.engine.trajectory import Rows
 from ermas_envs.device import Array
 from ermas_envs.kernels import Kernel, rule
@@ -34,8 +34,8 @@ class Players(NamedTuple):
 
 
 @rule
-def _choose(env: int, row: int, players: Players, seen: Array, books: Any) -> None:
-    ledger, policy, streams = books
+def _choose(env: int, row: int, players: Players, seen: Array, records: Any) -> None:
+    ledger, policy, streams = records
     tables, rows = players.tables, players.rows
     for seat in range(len(players.seats)):
         player = players.first + seat
@@ -74,32 +74,32 @@ def _look_up(env: int, steps: int, players: Players, seen: Array, ledger: Ledger
 @cache
 def rollout_kernel(step: Callable[..., None], restart: Callable[..., None]) -> Kernel:
     @rule
-    def play(env: int, steps: int, game: Any, agents: Any, planners: Any, books: Any) -> None:
+    def play(env: int, steps: int, game: Any, agents: Any, planners: Any, records: Any) -> None:
         for row in range(steps):
-            _choose(env, row, agents, game.seen, books)
-            _choose(env, row, planners, game.seen, books)
+            _choose(env, row, agents, game.seen, records)
+            _choose(env, row, planners, game.seen, records)
             step(env, game, agents.actions, planners.actions)
-            settle(env, len(agents.seats), books[0], agents.rows, row, planners.rows, row)
+            record_step(env, len(agents.seats), records[0], agents.rows, row, planners.rows, row)
             restart(env, game)
-        _look_up(env, steps, agents, game.seen, books[0])
-        _look_up(env, steps, planners, game.seen, books[0])
+        _look_up(env, steps, agents, game.seen, records[0])
+        _look_up(env, steps, planners, game.seen, records[0])
 
-    return Kernel(play, uses=(step, restart))
+    return Kernel(play, uses=(step, restart, record_step))
 
 
-def play_from_tables(cohort: Cohort, steps: int) -> None:
-    game = cohort.game
+def play_from_tables(batch: SeatedBatch, steps: int) -> None:
+    game = batch.game
     assert isinstance(game, FiniteGame)
     players = []
     for column, role in enumerate(ROLES):
-        side, trajectory = cohort.sides[role], cohort.trajectories[role]
-        assert side.tables is not None
-        side.tables.refresh(np.concatenate([block.policies for block in cohort.blocks[role]]))
+        learner, trajectory = batch.learners[role], batch.trajectories[role]
+        assert isinstance(learner, TableLearner)
+        learner.refresh(np.concatenate([block.policies for block in batch.blocks[role]]))
         trajectory.filled = trajectory.complete = steps if trajectory.block else 0
-        first, stride = column * game.spec.n_agents, game.states(role) * side.sees_index
-        arrays = (side.tables.arrays, trajectory.rows, cohort.actions[role])
-        sizes = tuple(range(cohort.seats[role])), tuple(range(side.bank.model.role.logits - 1))
+        first, stride = column * game.spec.n_agents, game.states(role) * learner.sees_index
+        arrays = (learner.arrays, trajectory.rows, batch.actions[role])
+        sizes = tuple(range(batch.seats[role])), tuple(range(learner.bank.model.role.logits - 1))
         players.append(Players(*arrays, first, column, stride, *sizes))
     kernel = rollout_kernel(game.step_rule, game.restart_rule)
-    books = (cohort.ledger, cohort.policy, cohort.streams)
-    kernel(game.device, game.size, steps, game.arrays, *players, books)
+    records = (batch.ledger, batch.policy, batch.streams)
+    kernel(game.device, game.size, steps, game.arrays, *players, records)

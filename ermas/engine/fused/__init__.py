@@ -1,1 +1,0 @@
-"""The CPU fast path for small dense networks on finite games: the whole update in one kernel."""

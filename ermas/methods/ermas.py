@@ -1,0 +1,146 @@
+"""ERMAS: train the planner against the worst agents whose regret is at most ε.
+
+From Zhao, Trott, Xiong and Zheng, "Learning to Play General-Sum Games Against Multiple Boundedly
+Rational Agents", AAAI 2023. Arrays are [runs, teams, agents].
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ermas.config import Config
+from ermas.engine.interface import Engine, Floats
+from ermas.methods.base import Method, Metrics
+from ermas.methods.exact_regret import exact_obstacle, exact_regret
+from ermas.methods.regret import RunningPool, paired_gain, probed_agents
+from ermas_envs.protocol import SettingError
+
+MAX_MULTIPLIER = 100.0
+MAX_META_STEP = 2.0
+LEAST_MULTIPLIER = 0.01
+RELATIVE_STEP = 0.4
+
+
+def objective_weights(multipliers: Floats) -> tuple[Floats, Floats]:
+    """Agent i maximises (λ·U_i − U_p)/(1 + λ). These are the weights on U_i and on U_p."""
+    return multipliers / (1 + multipliers), -1 / (1 + multipliers)
+
+
+def published_update(
+    multipliers: Floats, regret: Floats, epsilon: Floats, step_size: Floats
+) -> Floats:
+    """Dual ascent: λ ← clip(λ + α·(regret − ε), 0, 100). The step size α has units."""
+    return np.clip(multipliers + step_size * (regret - epsilon), 0.0, MAX_MULTIPLIER)
+
+
+def relative_update(multipliers: Floats, regret: Floats, epsilon: Floats) -> Floats:
+    """ln λ ← ln λ + 0.4·(regret − ε)/(|regret| + |ε|), with λ from 0.01 to 100.
+
+    The fraction lies between −1 and 1, and stays the same when all rewards and ε are scaled.
+    """
+    excess = (regret - epsilon) / np.maximum(abs(regret) + abs(epsilon), np.finfo(float).tiny)
+    updated = np.maximum(multipliers, LEAST_MULTIPLIER) * np.exp(RELATIVE_STEP * excess)
+    return np.asarray(np.clip(updated, LEAST_MULTIPLIER, MAX_MULTIPLIER))
+
+
+def meta_step_size(multipliers: Floats, metascale: Floats) -> Floats:
+    """β = min(metascale·λ, 2)."""
+    return np.minimum(metascale * multipliers, MAX_META_STEP)
+
+
+class Ermas(Method):
+    """Its settings are the config's `ermas` section."""
+
+    def __init__(self, engine: Engine[Any]):
+        super().__init__(engine)
+        config = engine.configs[0]
+        self.ermas = config.ermas
+        self.epsilon = np.array([each.epsilon for each in engine.configs])[:, None, None]
+        self.state["multipliers"] = np.broadcast_to(
+            self._per_run("initial_lambda"), self.shape
+        ).copy()
+        source = self.ermas.regret
+        self._is_exact = source == "exact" or (source == "pool" and not exact_obstacle(config))
+        has_pool = source == "pool" and config.uses_probes and not self._is_exact
+        self._pool = RunningPool(engine, self.state) if has_pool else None
+
+    def iterate(self, iteration: int) -> Metrics:
+        engine, settings = self.engine, self.ermas
+        probed = probed_agents(iteration, engine.layout.present, engine.layout.probing)
+        # 1. Train a probe for each agent.
+        if probed:
+            engine.probe(probed, settings.inner_me_iterations, settings.use_me_weight_sync)
+        # 2. Estimate regret.
+        metrics = self.estimate_regret(probed, iteration)
+        # 3. Update the multipliers.
+        if (regret := metrics.get("exact_regret", metrics.get("regret"))) is not None:
+            self.state["multipliers"] = self.updated_multipliers(regret)
+        # 4. Train the agents and the planner.
+        engine.set_objective(*self.objective_weights(self.state["multipliers"]))
+        for _ in range(settings.inner_main_iterations):
+            engine.train()
+        # 5. Step away from the profitable deviations.
+        for agent in probed if settings.use_meta else ():
+            self.meta_step(agent)
+        return metrics | {"lambda": self.state["multipliers"]}
+
+    def estimate_regret(self, probed: list[int], iteration: int) -> Metrics:
+        """`regret` and `regret_se` for the probed agents, and `exact_regret` where it is used."""
+        metrics: Metrics = {}
+        if self._is_exact:
+            metrics["exact_regret"] = exact_regret(self.engine)
+        if self._is_exact and self.ermas.regret == "pool":
+            return {"regret": metrics["exact_regret"]} | metrics
+        if not probed:
+            return metrics
+        regret, error = np.full((2, *self.shape), np.nan)
+        regret[..., probed], error[..., probed] = (
+            self._pool.measure(probed, iteration)
+            if self._pool
+            else paired_gain(self.engine.evaluate(probed, iteration).returns, probed)
+        )
+        error_of_mean = np.sqrt((error**2).sum(axis=1, keepdims=True)) / self.shape[1]
+        return {"regret": regret, "regret_se": error_of_mean} | metrics
+
+    def updated_multipliers(self, regret: Floats) -> Floats:
+        """Where regret is NaN, because the agent was not probed, λ stays as it is."""
+        old, step_size = self.state["multipliers"], self._per_run("alpha_lr")
+        new = np.where(
+            np.isnan(step_size),
+            relative_update(old, regret, self.epsilon),
+            published_update(old, regret, self.epsilon, step_size),
+        )
+        return np.where(np.isnan(regret) | (self._per_run("freeze_alpha") != 0), old, new)
+
+    def objective_weights(self, multipliers: Floats) -> tuple[Floats, Floats]:
+        """Override this, or call `engine.set_target`, to change what adversaries maximise."""
+        return objective_weights(multipliers)
+
+    def meta_step(self, agent: int) -> None:
+        """θ ← θ + β·(θ − θ_probe), for the agent's policy but not its critic."""
+        engine = self.engine
+        own, probe = engine.agent_weights([agent]), engine.probe_weights([agent])
+        beta = meta_step_size(self.state["multipliers"], self._per_run("metascale"))
+        stepped = own + own.new_tensor(beta[..., agent, None, None]) * (own - probe)
+        in_policy = engine.models["agent"].policy_mask.to(own.device)
+        engine.set_agent_weights(agent, torch.where(in_policy, stepped, own)[:, :, 0])
+
+    @classmethod
+    def check(cls, config: Config) -> None:
+        if config.ermas.regret == "exact" and (obstacle := exact_obstacle(config)):
+            problem = f"regret cannot be exact: {obstacle}. Use pool or probe."
+            raise SettingError(("ermas", "regret"), problem)
+
+    def team_restarted(self, team: int) -> None:
+        self.state["multipliers"][:, team] = self._per_run("initial_lambda")[:, 0]
+
+    def fitness_weights(self, runs: NDArray[np.bool_]) -> tuple[Floats, Floats]:
+        """At the mean λ. By its own λ, a member would score for that and not for its play."""
+        return self.objective_weights(self.state["multipliers"][runs].mean(axis=(0, 1)))
+
+    def _per_run(self, key: str) -> Floats:
+        """A key of the `ermas` section as [runs, 1, 1], with NaN for null."""
+        values = [getattr(config.ermas, key) for config in self.engine.configs]
+        return np.array(values, float)[:, None, None]

@@ -1,0 +1,358 @@
+"""Regret as the best gain over a pool of deviations. Training, `eval` and `audit` all use it.
+
+A probe that starts from an agent's weights inherits the agent's blind spots: a saturated softmax
+never tries another action, and reports no regret. So the pool also holds constant actions, a probe
+from softened weights, and the same seat's policy in other teams. The best of them is chosen on one
+set of episodes and measured on another, so that luck does not count as regret. The result is a
+lower bound. Where the game has tables, the exact regret replaces it.
+"""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ermas.config import Config
+from ermas.engine.deviating import Deviations
+from ermas.engine.distributions import constant_outputs
+from ermas.engine.interface import Engine, Floats, Start
+from ermas.engine.native import NativeEngine
+from ermas.engine.states import below, join
+from ermas.methods.exact_regret import exact_obstacle, exact_regret, policy_table
+from ermas.models.base import Model
+from ermas.models.blueprint import Blueprint
+from ermas.runs.checkpoints import Weights
+from ermas_envs.device import CPU, Device
+from ermas_envs.protocol import FiniteGame, Role, State
+
+FEW_CONSTANTS = 32
+"""With at most this many constant actions, each is tried. With more, only doing nothing is."""
+CONTINUOUS_LEVELS = (0.0, 0.25, 0.5, 0.75, 1.0)
+SOFTENED, SHARPENED = 0.2, 10.0
+"""Factors on a policy's logits."""
+MOST_OTHER_TEAMS = 4
+MOST_TABLE_ENTRIES = 2**22
+CHALLENGERS_PER_ITERATION = 3
+CHECK_SEEDS = 2**40
+"""Added to a run's seed, so that a check uses none of the random numbers of its training."""
+NO_DEVIATION, DO_NOTHING = "none", "do nothing"
+
+_TABLE_LEARNER = {"lr": 0.1, "gamma": 0.95, "lambda": 0.8, "use_gae": True, "sharing": "separate"}
+
+Candidate = tuple[str, Tensor]
+"""A deviation's name, and the probes' weights that play it: [runs, teams, agents, size]."""
+
+
+class Effort(NamedTuple):
+    probe_iterations: int
+    episodes: int
+    """On which the chosen deviation is measured. It is chosen on half as many."""
+
+    @classmethod
+    def named(cls, name: str, config: Config) -> Self:
+        """`quick`, `standard` or `thorough`. The shorter the episodes, the more are played."""
+        iterations, steps, least = {
+            "quick": (15, 4000, 16),
+            "standard": (100, 16_000, 64),
+            "thorough": (500, 64_000, 256),
+        }[name]
+        episodes = min(steps // config.env.spec().episode_length, 64 * least)
+        return cls(iterations, max(episodes, least))
+
+    @classmethod
+    def for_run(cls, config: Config) -> Self:
+        """`quick`, or less if that would be much beside the run's own training."""
+        quick, spec = cls.named("quick", config), config.env.spec()
+        steps = config.general.episodes * spec.episode_length // config.ermas.teams
+        iterations = steps // (20 * spec.n_agents * config.trainer.train_batch_size)
+        episodes = config.general.episodes // (20 * config.ermas.teams)
+        return cls(max(1, min(iterations, quick[0])), max(4, min(episodes, quick[1])))
+
+
+@dataclass(frozen=True)
+class Regret:
+    """Arrays [runs, teams, agents]. Absent agents, and runs that diverged, get NaN."""
+
+    value: Floats
+    """Exact, or else an estimate of a lower bound, which chance may put a little below 0."""
+    standard_error: Floats
+    is_exact: bool
+    deviation: NDArray[np.object_]
+    """The name of the best deviation."""
+    constant: NDArray[np.object_]
+    """The name of the best constant action, with its `constant_gain`. Not where regret is exact."""
+    constant_gain: Floats
+    constant_error: Floats
+    still_improving: NDArray[np.bool_]
+    """Whether a probe gained beyond noise in the last half of its training, so that more effort
+    would probably find more regret."""
+    returns: Floats
+    """[runs, teams, episodes, players]: of the teams as they are."""
+    metrics: list[dict[str, float]]
+    """For each run, the game's own metrics in those episodes."""
+
+
+def measure_regret(
+    configs: Sequence[Config],
+    starts: Sequence[Start],
+    device: Device,
+    effort: Effort,
+    states: Sequence[State] = (),
+    exact: bool = True,
+) -> Regret:
+    """The regret of each run's teams against its planner. The runs must be able to share an engine.
+
+    `starts` hold the weights of a checkpoint. Its `states`, from the native engine, bring along
+    what outlives episodes, such as the samples of the Saez formula. Without `exact`, the pool is
+    used even where the game has tables.
+    """
+    is_exact = exact and not exact_obstacle(configs[0])
+    checking = [_checking_config(config, effort) for config in configs]
+    if not is_exact and _takes_table_probes(configs[0]):
+        checking, starts = map(list, zip(*map(_with_tables, checking, starts), strict=True))
+    engine = NativeEngine(checking, starts, device)
+    # Each team keeps the variation of the game that its run's own seed gave it.
+    engine.reseed(CHECK_SEEDS)
+    if states:
+        engine.main.game.load_state(below("main/game", join(states)))
+    layout = engine.layout
+    unknown = np.full((layout.runs, layout.teams, layout.agents), np.nan)
+    names, played = np.full(unknown.shape, NO_DEVIATION, object), engine.evaluate([], 0)
+    found = Regret(
+        *(unknown.copy(), unknown.copy(), is_exact, names.copy()),
+        *(names.copy(), unknown.copy(), unknown.copy(), np.zeros(unknown.shape, bool)),
+        *(played.returns[:, :, 0], played.metrics),
+    )
+    if is_exact:
+        value = exact_regret(engine)
+        names[:] = "best response"
+        return replace(found, value=value, standard_error=0 * value, deviation=names)
+    if engine.models["agent"].size:
+        for first in range(0, layout.present, layout.probing):
+            agents = sorted((first + k) % layout.present for k in range(layout.probing))
+            _search(engine, agents, effort, found)
+    found.value[~engine.finite()] = np.nan
+    return found
+
+
+def _search(engine: NativeEngine, agents: list[int], effort: Effort, found: Regret) -> None:
+    """Fill in `found` for these agents."""
+    model, own = engine.models["agent"], engine.agent_weights(agents)
+    choosing = max(2, effort.episodes // 2)
+    half = effort.probe_iterations // 2
+    halfway: list[Candidate] = []
+    probes: list[Candidate] = []
+    for name, start in [("probe", own), ("softened probe", _scaled(model, own, SOFTENED))]:
+        engine.set_probe_weights(agents, start)
+        for iterations, pool in [(half, halfway), (effort.probe_iterations - half, probes)]:
+            engine.probe(agents, iterations, sync=False)
+            trained = engine.probe_weights(agents)
+            pool += [(name, trained), (name, _scaled(model, trained, SHARPENED))]
+    constant = _best(engine, agents, _constants(model, own), 1, choosing)
+    learned = _best(engine, agents, probes, 1, choosing)
+    early = _best(engine, agents, halfway, 1, choosing)
+    others = _best(engine, agents, _other_teams(own), 1, choosing)
+    best = constant.or_better(learned).or_better(early).or_better(others)
+
+    def gains(choice: _Choice) -> Floats:
+        engine.set_probe_weights(agents, choice.weights)
+        return _gains(engine.evaluate(agents, 2).returns, agents)
+
+    best_gains = gains(best)
+    found.deviation[..., agents], found.constant[..., agents] = best.names, constant.names
+    found.value[..., agents], found.standard_error[..., agents] = _mean_and_error(best_gains)
+    gain, error = _mean_and_error(gains(constant))
+    found.constant_gain[..., agents], found.constant_error[..., agents] = gain, error
+    progress, error = _mean_and_error(
+        best_gains - gains(early.or_better(constant).or_better(others))
+    )
+    found.still_improving[..., agents] = progress > 2 * error + 0.1 * best_gains.mean(-1).clip(0)
+
+
+class RunningPool:
+    """The pool during training, at a small cost for each outer iteration.
+
+    It remembers each agent's best deviation so far. In each iteration that meets the agent's probe
+    and a few other deviations, which take turns.
+    """
+
+    def __init__(self, engine: Engine[Any], state: State):
+        """It keeps its memory in `state`, which is a method's."""
+        self._engine, self._state, config = engine, state, engine.configs[0]
+        state["best_deviations"] = engine.agent_weights(range(engine.layout.agents)).cpu().numpy()
+        episodes = config.trainer.train_batch_size // (8 * config.env.spec().episode_length)
+        self._episodes = max(episodes, config.trainer.evaluation_num_episodes)
+
+    def measure(self, agents: list[int], iteration: int) -> tuple[Floats, Floats]:
+        """The regret of agents whose probes have just trained, and its standard error."""
+        engine, model = self._engine, self._engine.models["agent"]
+        own, probes = engine.agent_weights(agents), engine.probe_weights(agents)
+        earlier = own.new_tensor(self._state["best_deviations"][:, :, agents])
+        fixed = [*_constants(model, own), *_other_teams(own)]
+        # With rotating probes, each agent must still meet every challenger.
+        turn = iteration * engine.layout.probing // engine.layout.present
+        pool = [("probe", probes), ("earlier", earlier)]
+        pool += [fixed[k] for k in probed_agents(turn, len(fixed), CHALLENGERS_PER_ITERATION)]
+        if turn % 2:
+            engine.set_probe_weights(agents, _scaled(model, earlier, SOFTENED))
+            engine.probe(agents, engine.configs[0].ermas.inner_me_iterations, sync=False)
+            pool.append(("softened probe", engine.probe_weights(agents)))
+        best = _best(engine, agents, pool, 2 * iteration, self._episodes)
+        self._state["best_deviations"][:, :, agents] = best.weights.cpu().numpy()
+        engine.set_probe_weights(agents, best.weights)
+        returns = engine.evaluate(agents, 2 * iteration + 1, self._episodes).returns
+        engine.set_probe_weights(agents, probes)
+        return paired_gain(returns, agents)
+
+
+def paired_gain(returns: Floats, agents: Sequence[int]) -> tuple[Floats, Floats]:
+    """Each probe's mean gain over its agent in paired episodes, and the standard error of that.
+
+    `returns` is that of `Engine.evaluate`. The results are [runs, teams, these agents].
+    """
+    return _mean_and_error(_gains(returns, agents))
+
+
+def probed_agents(iteration: int, agents: int, probes: int) -> list[int]:
+    """The agents whose turn it is. All are probed equally often."""
+    return sorted({(iteration * probes + offset) % agents for offset in range(probes)})
+
+
+def constant_actions(role: Role) -> dict[str, tuple[float, ...]]:
+    """Doing nothing, and every other constant action if there are few, by name.
+
+    Continuous actions are shares of their ranges. Doing nothing is action 0, or the nearest to it.
+    """
+    idle = [np.clip(-low / (high - low), 0, 1) if high > low else 0.0 for low, high in role.bounds]
+    found = {DO_NOTHING: (*[0.0] * len(role.heads), *map(float, idle))}
+    levels: list[Sequence[float]] = [*map(range, role.heads), *[CONTINUOUS_LEVELS] * len(idle)]
+    if math.prod(map(len, levels)) <= FEW_CONSTANTS:
+        for action in itertools.product(*levels):
+            shares = zip(action[len(role.heads) :], role.bounds, strict=True)
+            shown = [*action[: len(role.heads)], *(a + x * (b - a) for x, (a, b) in shares)]
+            if action != found[DO_NOTHING]:
+                found["always " + ", ".join(f"{value:g}" for value in shown)] = action
+    return found
+
+
+def constant_policy(model: Model, weights: Tensor, action: tuple[float, ...]) -> Tensor:
+    """`weights` [..., size], changed so that they take `action` wherever its mask allows."""
+    flat = weights.reshape(-1, model.size).clone()
+    for name, tensor in _output_layer(model, flat).items():
+        tensor[:] = 0 if name.endswith("kernel") else constant_outputs(model.role, action)
+    return flat.view_as(weights)
+
+
+class _Choice(NamedTuple):
+    """For each agent, the best deviation of a pool."""
+
+    names: NDArray[np.object_]
+    gains: Floats
+    weights: Tensor
+
+    def or_better(self, other: "_Choice") -> "_Choice":
+        is_better = other.gains > self.gains
+        chosen = torch.as_tensor(is_better[..., None], device=self.weights.device)
+        return _Choice(
+            np.where(is_better, other.names, self.names),
+            np.where(is_better, other.gains, self.gains),
+            torch.where(chosen, other.weights, self.weights),
+        )
+
+
+def _best(
+    engine: Engine[Any], agents: list[int], pool: Iterable[Candidate], key: int, episodes: int
+) -> _Choice:
+    """By the episodes of `key`. Where no deviation gains, the agent's own policy is the best."""
+    own = engine.agent_weights(agents)
+    best = _Choice(np.full(own.shape[:3], NO_DEVIATION, object), np.zeros(own.shape[:3]), own)
+    for name, weights in pool:
+        engine.set_probe_weights(agents, weights)
+        gains = _gains(engine.evaluate(agents, key, episodes).returns, agents).mean(-1)
+        best = best.or_better(_Choice(np.full(gains.shape, name, object), gains, weights))
+    return best
+
+
+def _gains(returns: Floats, agents: Sequence[int]) -> Floats:
+    """[runs, teams, these agents, episodes]"""
+    pairs = enumerate(agents, start=1)
+    return np.stack([returns[:, :, k, :, i] - returns[:, :, 0, :, i] for k, i in pairs], axis=2)
+
+
+def _mean_and_error(gains: Floats) -> tuple[Floats, Floats]:
+    mean, episodes = gains.mean(axis=-1), gains.shape[-1]
+    return mean, gains.std(axis=-1, ddof=1) / np.sqrt(episodes) if episodes > 1 else mean * np.nan
+
+
+def _constants(model: Model, own: Tensor) -> Iterator[Candidate]:
+    for name, action in constant_actions(model.role).items():
+        yield name, constant_policy(model, own, action)
+
+
+def _other_teams(own: Tensor) -> Iterator[Candidate]:
+    """With many teams, a few that are evenly spaced among the others."""
+    teams = own.shape[1]
+    for shift in np.unique(np.linspace(0, teams, MOST_OTHER_TEAMS + 2).astype(int))[1:-1]:
+        yield "another team's policy", own.roll(int(shift), dims=1)
+
+
+def _output_layer(model: Model, flat: Tensor) -> dict[str, Tensor]:
+    """Views of the parameters whose last axis is the role's outputs."""
+    return {name: view for name, view in model.named(flat).items() if name.startswith("logits/")}
+
+
+def _scaled(model: Model, weights: Tensor, factor: float) -> Tensor:
+    """The same policy, made less or more random. A continuous action keeps its mean."""
+    flat, first = weights.reshape(-1, model.size).clone(), model.role.logits
+    for name, tensor in _output_layer(model, flat).items():
+        tensor[..., :first] *= factor
+        if factor < 1:
+            tensor[..., first + 1 :: 2] *= factor
+        elif not name.endswith("kernel"):
+            tensor[..., first + 1 :: 2] += 2 * math.log(factor)
+    return flat.view_as(weights)
+
+
+def _checking_config(config: Config, effort: Effort) -> Config:
+    """Probes learn at the peak of the run's rate, since one that has decayed would find nothing.
+
+    Their entropy bonus is the run's last.
+    """
+    policy, steps = config.agent_policy, config.general.episodes * config.env.spec().episode_length
+    learner = {"lr_schedule": None, "entropy_coeff_schedule": None}
+    rate = max(rate for _, rate in policy.lr_schedule or [(0, policy.lr)])
+    bonus = config.scheduled("agent", "entropy_coeff", steps)
+    loop = {"use_ermas": True, "use_me_trainers": True, "use_meta": False}
+    sections = {
+        "agent_policy": policy.model_copy(update=learner | {"lr": rate, "entropy_coeff": bonus}),
+        "ermas": config.ermas.model_copy(update=loop),
+        "trainer": config.trainer.model_copy(update={"evaluation_num_episodes": effort.episodes}),
+    }
+    return config.plain_run().model_copy(update=sections)
+
+
+def _takes_table_probes(config: Config) -> bool:
+    """In a game with numbered states, a table can learn deviations that a small network cannot."""
+    role, model = config.env.spec().agent, Blueprint.of(config, "agent").build()
+    is_small = 0 < role.states * role.logits <= MOST_TABLE_ENTRIES
+    return is_small and not model.memory_size and issubclass(config.env.game_class(), FiniteGame)
+
+
+def _with_tables(config: Config, start: Start) -> tuple[Config, Start]:
+    """The same agents as `ppo_table` policies, with a learner that suits those."""
+    assert start.agents is not None
+    game = config.env.game_class()([config.env], 1, CPU)
+    assert isinstance(game, FiniteGame)
+    table = policy_table(game, "agent", start.agents, Deviations(config.deviations))
+    logits = np.log(table.clip(1e-12)).reshape(-1, *table.shape[2:]).astype(np.float32)
+    tensors = {"logits/table": logits, "values/table": np.zeros((*logits.shape[:2], 2), np.float32)}
+    values = config.to_dict()["agent_policy"] | _TABLE_LEARNER
+    policy = config.agent_policy.model_validate(values | {"model": {"custom_model": "ppo_table"}})
+    tabular = config.model_copy(update={"agent_policy": policy, "deviations": {}})
+    return tabular, start._replace(agents=Weights(tensors, start.agents.description))
