@@ -1,6 +1,7 @@
-"""A condition changes one setting of the game or of the test agents."""
+"""A condition changes one setting of the game or of the test agents, or makes them deviate."""
 
 import json
+import logging
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,15 +14,18 @@ from ermas.config import Config
 from ermas.config.files import Files
 from ermas.evaluation.nominal import is_fixed, values_of, with_changes
 from ermas.runs.files import plain
+from ermas_envs import deviations, user_code
 from ermas_envs.errors import InputError
 from ermas_envs.external.settings import CustomSettings
 
 NOMINAL = "nominal"
-_SECTIONS = ("env.", "agent_policy.", "general.", "trainer.")
+_SECTIONS = ("env.", "agent_policy.", "general.", "trainer.", "deviations.")
 """Where a key may lie. A short key means the first of these that has it."""
 _ARGUMENTS = "env.kwargs."
 """The start of the keys that go to a user's factory."""
 _COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^\[]*\])")
+
+logger = logging.getLogger("ermas")
 
 Against = Sequence[str] | Mapping[str, Any]
 
@@ -44,7 +48,9 @@ def _applied(condition: Condition, config: Config, working_directory: Path) -> C
     try:
         return with_changes(config, condition.changes, Files(condition.folder, (), False, ""))
     except InputError as error:
-        problem = str(error).removeprefix(f"--set {next(iter(condition.changes), '')}: ")
+        problem = str(error)
+        for change in condition.changes:  # The config loader names each change as an option.
+            problem = problem.removeprefix(f"--set {change}: ")
         raise InputError(f"--against {condition.name}: {problem}") from error
 
 
@@ -52,14 +58,11 @@ def parse_conditions(
     against: Against, nominal: Config, folder: Path | None = None
 ) -> list[Condition]:
     """The nominal condition, and then each value once, in the order given."""
-    known = dict.fromkeys(f"env.{key}" for key in nominal.env.task_keys()) | values_of(nominal)
     found = {Condition(): nominal}
     for key, values in _assignments(against):
-        dotted = _dotted_key(key, list(known), nominal)
-        # A schedule replaces the value that it belongs to.
-        unscheduled = [f"{dotted}_schedule=null"] if known.get(f"{dotted}_schedule") else []
+        dotted, further = _target(key, nominal, folder)
         for value in values:
-            condition = Condition(f"{key}={value}", (f"{dotted}={value}", *unscheduled), folder)
+            condition = Condition(f"{key}={value}", (f"{dotted}={value}", *further), folder)
             config = condition.applied(nominal)
             if config == nominal or config not in found.values():
                 found[condition] = config
@@ -82,6 +85,23 @@ def _listed(values: Any) -> str:
     return ",".join(value if isinstance(value, str) else json.dumps(value) for value in values)
 
 
+def _target(key: str, nominal: Config, folder: Path | None) -> tuple[str, list[str]]:
+    """The dotted key that takes a condition's value, and the changes that go with it."""
+    if user_code.is_reference(key):
+        code = user_code.locate(key, Files(folder, (), False, "").find)
+        section = f"deviations.{re.split('[:.]', key)[-1]}"
+        return f"{section}.strength", [f"{section}.code={code}"]
+    known = dict.fromkeys(f"deviations.{name}" for name in deviations.BUILT_IN)
+    known |= dict.fromkeys(f"env.{name}" for name in nominal.env.task_keys()) | values_of(nominal)
+    dotted = _dotted_key(key, list(known), nominal)
+    if key in deviations.BUILT_IN and not dotted.startswith("deviations."):
+        logger.warning(
+            "--against %s means %s here. For the deviation, write deviations.%s.", key, dotted, key
+        )
+    # A schedule would replace the value that it belongs to.
+    return dotted, [f"{dotted}_schedule=null"] if known.get(f"{dotted}_schedule") else []
+
+
 def _dotted_key(key: str, known: list[str], nominal: Config) -> str:
     if isinstance(nominal.env, CustomSettings):
         if (full := f"env.{key.removeprefix('env.')}").startswith(_ARGUMENTS):
@@ -98,7 +118,11 @@ def _dotted_key(key: str, known: list[str], nominal: Config) -> str:
         raise InputError(f"--against {key}: a condition may change only the game or its agents.")
     names = allowed if "." in key else [name.rpartition(".")[2] for name in allowed]
     close = get_close_matches(key, names, n=1)
-    advice = f"Did you mean {close[0]}?" if close else "Use a key of env or of agent_policy."
+    advice = (
+        f"Did you mean {close[0]}?"
+        if close
+        else "Use a key of env or of agent_policy, or a deviation."
+    )
     if isinstance(nominal.env, CustomSettings) and not close:
         advice += f" For an argument of the factory, write kwargs.{key}."
     raise InputError(f"--against {key}: unknown condition key in this game. {advice}")

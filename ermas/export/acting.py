@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import softmax
+from scipy.special import expit, softmax
 
 from ermas.config.policy import FUNCTION
+from ermas.engine.distributions import CERTAIN, beta_of
 from ermas.export.in_torch import TorchNetwork
 from ermas.export.observations import OwnSpaces, Rows, read_observation
 from ermas.export.policy import Policy, find_agent_policies, find_policy
@@ -97,74 +98,102 @@ class Actor:
         greedy: bool = False,
         decides: ArrayLike | None = None,
     ) -> Any:
-        """An `int`, or an array with one for each action head. A batch adds a leading axis.
+        """An action as `parallel_env` takes it, within its space. A batch adds a leading axis.
 
-        `observation` is a dict of fields, a flat array, or a batch of either. Between decisions the
-        action is 0. `decides` says whether this step is one; by default the mask tells.
+        That is an `int`, or an array with one for each action head; an array of floats for
+        continuous actions; or a pair of both. `observation` is a dict of fields, a flat array, or a
+        batch of either. Between decisions the action is 0, or the lower bound. `decides` says
+        whether this step is one; by default the mask tells.
         """
-        sits_out = self._role.period == 1 and decides is not None and not np.any(decides)
-        spaces = self._spaces
+        role, spaces = self._role, self._spaces
+        sits_out = role.period == 1 and decides is not None and not np.any(decides)
         rows = spaces.resting() if spaces and sits_out else self._read(observation, mask)
-        heads, memory = self._forward(rows)
-        deciding = self._deciding(heads, rows, decides)
+        outputs, memory = self._forward(rows)
+        heads = self._by_head(outputs, rows.mask)
+        deciding = self._deciding(heads, rows, decides, len(outputs))
         if memory is not None:
-            self._advance_memory(
-                memory, deciding, is_known=rows.mask is not None or decides is not None
-            )
-        actions = np.zeros((len(deciding), len(heads)), np.int64)
+            is_known = rows.mask is not None or decides is not None
+            self._advance_memory(memory, deciding, is_known)
+        choices = np.zeros((len(outputs), len(heads)), np.int64)
         for head, logits in enumerate(heads):
             scores = logits[deciding]
             noise = 0.0 if greedy else self._generator.gumbel(size=scores.shape)
-            actions[deciding, head] = (scores + noise).argmax(axis=1)
+            choices[deciding, head] = (scores + noise).argmax(axis=1)
+        shares = np.zeros((len(outputs), len(role.bounds)))
+        shares[deciding] = self._shares(outputs[deciding], greedy)
+        values = self._within_bounds(shares)
         if spaces is not None:
-            return spaces.action(actions[0].tolist())
-        chosen = actions[:, 0] if len(heads) == 1 else actions
-        if rows.features.ndim > 1:
-            return chosen
-        return int(chosen[0]) if len(heads) == 1 else chosen[0]
+            return spaces.action([*choices[0].tolist(), *values[0].tolist()])
+        discrete: Any = choices[:, 0] if len(heads) == 1 else choices
+        if rows.features.ndim == 1:
+            discrete, values = int(discrete[0]) if len(heads) == 1 else discrete[0], values[0]
+        if role.heads and role.bounds:
+            return discrete, values
+        return values if role.bounds else discrete
 
     def probabilities(self, observation: Any, mask: Any = None) -> NDArray[np.float64]:
-        """What `act` would draw from, with the heads end to end. The memory does not advance."""
+        """What `act` would draw from: the heads end to end, then each continuous action's mean.
+
+        The memory does not advance.
+        """
         rows = self._read(observation, mask)
-        joined = np.concatenate([softmax(head, axis=1) for head in self._forward(rows)[0]], axis=1)
-        return joined.reshape(*rows.features.shape[:-1], self._role.logits)
+        outputs, _ = self._forward(rows)
+        parts = [softmax(head, axis=1) for head in self._by_head(outputs, rows.mask)]
+        parts.append(self._within_bounds(self._shares(outputs, greedy=True)))
+        joined = np.concatenate(parts, axis=1, dtype=np.float64)
+        return joined if rows.features.ndim > 1 else np.asarray(joined[0])
+
+    def _shares(self, outputs: NDArray[np.float64], greedy: bool) -> NDArray[np.float64]:
+        """The continuous actions as shares of their ranges: draws, or if `greedy` the means."""
+        own = outputs[:, self._role.logits :]
+        if not own.size:
+            return np.zeros((len(own), len(self._role.bounds)))
+        beta = beta_of(torch.from_numpy(own))
+        shapes = beta.concentration1.numpy(), beta.concentration0.numpy()
+        shares = beta.mean.numpy() if greedy else self._generator.beta(*shapes)
+        return np.where(own[:, 1::2] >= CERTAIN, expit(own[:, ::2]), shares)
+
+    def _within_bounds(self, shares: NDArray[np.float64]) -> NDArray[np.float32]:
+        low, high = np.reshape(self._role.bounds, (-1, 2)).T
+        return np.asarray(np.clip(low + shares * (high - low), low, high), np.float32)
 
     def _read(self, observation: Any, mask: Any) -> Rows:
         if self._spaces is not None:
             observation, mask = self._spaces.translate(observation, mask)
         return read_observation(self._role, observation, mask)
 
-    def _forward(self, rows: Rows) -> tuple[list[NDArray[np.float64]], NDArray[np.float32] | None]:
-        """Each head's masked logits, and the memory after this step."""
+    def _forward(self, rows: Rows) -> tuple[NDArray[np.float64], NDArray[np.float32] | None]:
+        """The network's outputs, and the memory after this step."""
         features = torch.tensor(np.atleast_2d(rows.features))
         try:
             if self._policy.memory_size:
-                logits, after = self._network(
-                    features, torch.tensor(self._current_memory(len(features)))
-                )
-                return self._by_head(logits.numpy(), rows.mask), after.numpy()
-            return self._by_head(self._network(features).numpy(), rows.mask), None
+                memory = torch.tensor(self._current_memory(len(features)))
+                outputs, after = self._network(features, memory)
+                return outputs.double().numpy(), after.numpy()
+            return self._network(features).double().numpy(), None
         except IndexError as error:
             raise InputError(
                 "observation: holds a state or an index that this policy does not know. "
                 "Use the game that it was trained on."
             ) from error
 
-    def _by_head(self, logits: NDArray[Any], mask: Flags | None) -> list[NDArray[np.float64]]:
-        """As in training, a head whose mask allows nothing allows everything."""
-        ends = np.cumsum(self._role.heads)[:-1]
-        heads = np.split(logits.astype(np.float64), ends, axis=1)
+    def _by_head(self, outputs: NDArray[Any], mask: Flags | None) -> list[NDArray[np.float64]]:
+        """Each head's masked logits. As in training, a mask that allows nothing allows all."""
+        ends = np.cumsum(self._role.heads, dtype=int)
+        *heads, _ = np.split(outputs.copy(), ends, axis=1)
         if mask is not None:
-            for head, allowed in zip(heads, np.split(np.atleast_2d(mask), ends, 1), strict=True):
+            for head, allowed in zip(heads, np.split(np.atleast_2d(mask), ends, 1), strict=False):
                 head[~allowed & allowed.any(axis=1, keepdims=True)] = -np.inf
         return heads
 
-    def _deciding(self, heads: list[NDArray[Any]], rows: Rows, decides: ArrayLike | None) -> Flags:
+    def _deciding(
+        self, heads: list[NDArray[Any]], rows: Rows, decides: ArrayLike | None, count: int
+    ) -> Flags:
         """Between decisions, a game's mask allows only action 0."""
         if decides is not None:
-            return _flags("decides", decides, len(heads[0]))
-        if self._role.period == 1 or rows.mask is None:
-            return np.ones(len(heads[0]), np.bool_)
+            return _flags("decides", decides, count)
+        if self._role.period == 1 or rows.mask is None or not heads:
+            return np.ones(count, np.bool_)
         return np.asarray(np.any([np.isfinite(head[:, 1:]).any(axis=1) for head in heads], axis=0))
 
     def _current_memory(self, count: int) -> NDArray[np.float32]:

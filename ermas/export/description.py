@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from itertools import accumulate
 from typing import Any
 
+from ermas.engine.distributions import CERTAIN, LEAST_SHAPE, LOG_CONCENTRATIONS
 from ermas.export.policy import Policy
 from ermas.runs.formats import sha256
+from ermas_envs.protocol import Role
 
 FORMAT_VERSION = 1
 
@@ -25,6 +27,7 @@ def describe(policy: Policy, format_name: str) -> dict[str, Any]:
         "outputs": _tensors(policy.outputs),
         "fields": fields,
         "heads": list(map(_span, accumulate(role.heads), role.heads)),
+        **({"continuous": _continuous(role)} if role.bounds else {}),
         "masked": role.masked,
         "period": role.period,
         "memory": {"size": policy.memory_size, "advances": advances}
@@ -32,6 +35,22 @@ def describe(policy: Policy, format_name: str) -> dict[str, Any]:
         else None,
         "weights_sha256": sha256(b"".join(array.tobytes() for array in policy.weights.values())),
     }
+
+
+def _continuous(role: Role) -> list[dict[str, Any]]:
+    """Where each continuous action's two outputs lie, and all that turns them into an action."""
+    return [
+        {
+            **_span(role.logits + 2 * number, 2),
+            "low": low,
+            "high": high,
+            "distribution": "beta",
+            "log_concentration_range": list(LOG_CONCENTRATIONS),
+            "least_shape": LEAST_SHAPE,
+            "certain_from": CERTAIN,
+        }
+        for number, (low, high) in enumerate(role.bounds, 1)
+    ]
 
 
 def _span(stop: int, size: int) -> dict[str, int]:

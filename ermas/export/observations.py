@@ -33,13 +33,13 @@ class OwnSpaces:
         except UnsupportedError as error:
             raise InputError(f"spaces: {error}") from error
         given, needed = (
-            ({field.name: field.shape for field in each.fields}, each.heads)
+            ({field.name: field.shape for field in each.fields}, each.heads, each.bounds)
             for each in (role_of([player]), role)
         )
         if given != needed:
             raise InputError(
-                f"spaces: they have the fields and action heads {given}, but this planner has "
-                f"{needed}. Give the planner's spaces in the game that it was trained on."
+                f"spaces: they have the fields, action heads and bounds {given}, but this planner "
+                f"has {needed}. Give the planner's spaces in the game that it was trained on."
             )
         self._arrays = np.zeros(role.features, np.float32), np.zeros(role.logits, np.uint8)
         self._seat = Seat(player, role, *self._arrays)
@@ -57,8 +57,8 @@ class OwnSpaces:
         self._seat.rest()
         return Rows(self._arrays[0], None)
 
-    def action(self, choices: list[int]) -> Any:
-        return self._seat.action(choices)
+    def action(self, flat: list[float]) -> Any:
+        return self._seat.action(flat)
 
 
 def read_observation(role: Role, observation: Any, mask: Any = None) -> Rows:
