@@ -111,10 +111,10 @@ class Comparison:
                 tested = self._test(planned, workspace, "validation: evaluate")
                 rows += [each.row for each in tested]
                 scores |= self._scores(planned, tested)
-            write_results(workspace.folder / VALIDATION_FILE, rows)
             for name, candidates in stage.methods.items():
                 winners[name] = max(candidates, key=lambda c: scores.get((c.method, c.setting), 0))
             workspace.train(plan.runs(stage, winners), stage.name)
+        write_results(workspace.folder / VALIDATION_FILE, rows)
         return winners, scores
 
     def _test(

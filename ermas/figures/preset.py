@@ -181,6 +181,9 @@ class ComparisonPreset(Preset):
                 if condition not in condition_names(self.test.conditions):
                     where = ("methods", name, "oracle_for")
                     raise SettingError(where, f"{condition} is not among test.conditions.")
+        oracles = [method.oracle_for for method in self.selected.values()]
+        if not any(each is None or condition_names(each) for each in oracles):
+            raise SettingError("methods", "has nothing to test. Give oracle_for a condition.")
         return self
 
 

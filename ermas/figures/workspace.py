@@ -7,9 +7,17 @@ from pathlib import Path
 
 from ermas.evaluation.measuring import final_figures
 from ermas.evaluation.results import RESULTS_FILE, Row
-from ermas.evaluation.trials import fingerprint, safe_name, starting_from, varied
+from ermas.evaluation.trials import (
+    FrozenCopy,
+    _folder_under_an_older_name,
+    fingerprint,
+    safe_name,
+    starting_from,
+    varied,
+)
 from ermas.figures.plan import Run
 from ermas.runs.cache import read_cached
+from ermas.runs.checkpoints import find_weights
 from ermas.runs.directory import SUMMARY_FILE
 from ermas.runs.files import write_json
 from ermas.runs.sources import RESOLVED_FILE
@@ -42,6 +50,7 @@ class Workspace:
         self.batches = Batches(options, self.save)
         self.finished: dict[Run, Finished] = {}
         """The runs that `train` has completed, or has found complete."""
+        self._tried: set[Run] = set()
         record = read_cached(folder / RECORD_FILE)
         record = record if isinstance(record, dict) else {}
         if record and (record.get("figure"), record.get("budget")) != (figure, budget):
@@ -68,8 +77,10 @@ class Workspace:
         return "\n".join([*lines, *([QUICK_WARNING] if self.budget == "quick" else [])])
 
     def train(self, runs: Sequence[Run], step: str) -> None:
-        """Train the runs together. One whose parent has failed is skipped."""
-        ready = [run for run in runs if run.parent is None or run.parent in self.finished]
+        """Train the runs together. Skip any that was tried before, or whose parent has failed."""
+        new = [run for run in runs if run not in self._tried]
+        ready = [run for run in new if run.parent is None or run.parent in self.finished]
+        self._tried.update(new)
         jobs = [self._job(run) for run in ready]
         results = final_figures(jobs, self.batches, f"{self.figure} {step}")
         if jobs and not any(results):
@@ -90,5 +101,12 @@ class Workspace:
             planner = parent.path if parent.config.general.train_planner else None
             config = starting_from(config, agents=parent.path, planner=planner)
         config = varied(config, run.seed, method, None)
-        name = f"{safe_name(run.candidate.setting or method)}-seed={run.seed}-{fingerprint(config)}"
-        return Job(config, self.folder.absolute() / TRAINING_FOLDER / safe_name(method) / name)
+        folder = self.folder.absolute() / TRAINING_FOLDER / safe_name(method)
+        stem = f"{safe_name(run.candidate.setting or method)}-seed={run.seed}"
+        path = folder / f"{stem}-{fingerprint(config)}"
+        if not path.exists() and config.input_files():
+            source = config.general.restore_tf_weights_planner
+            file = find_weights(source, "planner")[0] if source else None
+            weights = FrozenCopy(file, file.read_bytes()) if file else None
+            path = _folder_under_an_older_name(folder, stem, config, weights) or path
+        return Job(config, path)

@@ -10,6 +10,7 @@ from ermas import InputError
 from ermas.config import load_config, preset_names
 from ermas.config.presets import figure_presets
 from ermas.evaluation.results import distinct, read_results, where
+from ermas.figures import plots
 from ermas.figures.command import list_work, load_figures, reproduce
 from ermas.figures.cost import planner_steps
 from ermas.training.starts import load_weights
@@ -92,6 +93,18 @@ def test_winner_has_the_best_worst_case_on_other_tables_and_seeds(fig3):
 
 
 @pytest.mark.slow
+def test_candidate_that_diverges_is_reported_and_loses_the_validation(tmp_path, monkeypatch):
+    monkeypatch.setattr(plots, "plot_comparison", lambda *arguments: None)
+    changes = {"only": ["ppo"], "test.seeds": 1, "test.tables": [0], "shared_agents": False}
+    changes["methods.ppo.candidates"] = [{"agent_policy": {"lr": {"SWEEP": [1e38, 0.05]}}}]
+    changes["audit.shares"] = []
+    (result,) = reproduce("fig3", tmp_path, "quick", overrides=FIG3 | changes, progress=False)
+    assert len(result.errors) == 1
+    assert distinct(read_results(tmp_path / "results.csv"), "setting") == ["lr=0.05"]
+    assert "| ppo | lr=1e+38 |  | failed |" in (tmp_path / "method.md").read_text("utf-8")
+
+
+@pytest.mark.slow
 def test_oracle_trains_under_each_condition_that_tests_it(fig3):
     games = {(each.env.perturb, each.env.dr) for each in trained_configs(fig3, "oracle")}
     assert games == {(0, -1), (1, -1), (0, 0.5)}
@@ -109,7 +122,8 @@ def test_audit_gives_a_range_at_each_share_of_the_episode(fig3):
     assert all(row["max_regret"] <= row["epsilon"] + 1e-4 for row in rows)
     method = (fig3 / "method.md").read_text("utf-8")
     assert "only shows that the pipeline works" in method and str(fig3) not in method
-    assert all(f"({name}.png)" in method for name in ("results", "worst_case", "audit"))
+    for name in ("results", "worst_case", "audit"):
+        assert f"({name}.png)" in method and (fig3 / f"{name}.pdf").read_bytes()[:4] == b"%PDF"
 
 
 @pytest.mark.slow
@@ -176,6 +190,8 @@ def test_figures_are_not_offered_as_training_presets():
         ("fig3", "quick", ["test.seed=2"], "Did you mean test.seeds"),
         ("fig3", "quick", ["methods.ppo.mian=true"], "Did you mean methods.ppo.main"),
         ("fig3", "quick", ["validation.tables=[1]"], "must differ from the test's"),
+        ("fig3", "quick", ["validation.tables=[]"], "must be given with test.tables"),
+        ("fig3", "quick", ["audit.adversaries.ermas.team=2"], "audit.adversaries: .*teams"),
         ("fig3", "quick", ["validation.first_seed=1"], "overlap"),
         ("fig3", "quick", ["only=[pop]"], "pop is none of"),
         ("fig3", "quick", ["test.conditions.action_perturb=[2]"], "at most 1"),

@@ -381,6 +381,8 @@ def test_learned_methods_get_the_same_steps_and_a_step_needs_few_engines(maker):
         (["config.env.components.PeriodicBracketTax.period=400"], "would still be random"),
         (["methods.ermas.config.ermas.teams=3"], "methods.ermas: would get 57,600 steps"),
         (["fine_tuning.agent_policy.model.custom_model=ppo_linear"], "cannot be handed on"),
+        (["shared_agents=true"], "does not apply to the economy"),
+        (["only=[oracle]", "methods.oracle.oracle_for.isoelastic_eta=[]"], "nothing to test"),
         (["trained.methods=[saez]"], "saez has no weights"),
     ],
 )
