@@ -48,7 +48,7 @@ class Comparison:
         plan, winners, work = self.plan, self.plan.first_candidates(), []
 
         def step(name: str, seed: int) -> str:
-            return name if seed in self.preset.test.seed_range else f"validation: {name}"
+            return f"validation: {name}" if seed in self.preset.validation.seed_range else name
 
         for stage in plan.stages:
             for run in plan.runs(stage, winners):
