@@ -37,6 +37,7 @@ from ermas.runs.wandb_mirror import WandbMirror
 from ermas.training.command import Changes, RunFailedError, Source, config_source
 from ermas.training.jobs import Job, Options
 from ermas.training.runner import Batches, check_job
+from ermas_envs.device import CPU
 from ermas_envs.errors import InputError
 
 NOMINAL_FILE = "bench.yaml"
@@ -90,9 +91,10 @@ def _compare(
     run_dir: Path, nominal: Config, trials: Sequence[Trial], options: Options
 ) -> EvaluationResult:
     batches = Batches(options)
+    own_device = CPU if options.cluster else options.device
     with locked_directory(run_dir):
         write_atomically(run_dir / NOMINAL_FILE, dump_yaml(nominal))
-        if not (rows := measure(trials, batches, "Testing")):
+        if not (rows := measure(trials, batches, "Testing", own_device)):
             raise RunFailedError(f"Every trial failed. The first: {batches.errors[0]}")
         rows = write_results(run_dir / RESULTS_FILE, rows)
         tables, notes = comparison_tables(rows), caveats(rows)

@@ -16,7 +16,6 @@ from ermas.planners import game_values
 from ermas.runs.inputs import content_key
 from ermas.training.command import Changes
 from ermas_envs.errors import InputError
-from ermas_envs.normal_form.settings import NormalFormSettings
 
 FIXED: dict[str, Any] = {
     "general.train_planner": False,
@@ -50,7 +49,7 @@ def nominal_config(config: Config, keep_agents: bool = False) -> Config:
     off = {**game.training_aids, **game.planner_keys}
     changes = FIXED | {f"env.{key}": value for key, value in off.items() if key in present}
     changes |= {"general.train_agents": True, "general.num_training_agents": -1}
-    is_table = game.markov_size() is not None or isinstance(game, NormalFormSettings)
+    is_table = game.markov_size() is not None or game.payoffs() is not None
     if is_table or not keep_agents:
         changes["general.restore_tf_weights_agents"] = None
     if is_table:  # Agents that share a policy are weak opponents there.

@@ -13,7 +13,16 @@ from ermas_envs.errors import InputError
 
 RESULTS_FILE = "results.csv"
 COLUMNS = ("method", "condition", "seed", "planner_return")
-TEXT_COLUMNS = ("method", "condition", "planner", "setting", "family", "test_agents", "kind")
+TEXT_COLUMNS: tuple[str, ...] = (
+    "method",
+    "condition",
+    "planner",
+    "setting",
+    "family",
+    "test_agents",
+    "kind",
+)
+TEXT_COLUMNS += ("deviations", "beaten_by")
 _NEEDS_APOSTROPHE = ("=", "+", "-", "@", "\t", "\r", "'")
 
 Row = dict[str, Any]

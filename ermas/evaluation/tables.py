@@ -71,7 +71,8 @@ def condition_lines(results: Results, with_worst_case: bool = True) -> Lines:
 
 def comparison_tables(results: Results) -> list[Table]:
     lines = condition_lines(results)
-    tables = [mean_table(results, lines), difference_table(results, lines), regret_table(results)]
+    tables = [mean_table(results, lines), difference_table(results, lines)]
+    tables += [regret_table(results), regret_table(results, is_exact=False)]
     return [table for table in tables if table]
 
 
@@ -97,17 +98,19 @@ def difference_table(results: Results, lines: Lines) -> Table | None:
     return _table(title, others - paired.to_numpy(), "+")
 
 
-def regret_table(results: Results) -> Table | None:
-    values = worst_cases(results, condition_lines(results, with_worst_case=False), "max_regret")
+def regret_table(results: Results, is_exact: bool = True) -> Table | None:
+    """The exact regrets, or else the lower bounds."""
+    lines = condition_lines(results, with_worst_case=False)
+    values = worst_cases(results, lines, "max_regret" if is_exact else "regret_at_least")
     if values.isna().all(axis=None):
         return None
-    return _table(
-        "The test agents' largest regret (exact): mean over seeds ± 95% t-interval", values
-    )
+    kind = "exact" if is_exact else "a lower bound"
+    title = f"The test agents' largest regret ({kind}): mean over seeds ± 95% t-interval"
+    return _table(title, values, prefix="" if is_exact else "at least ")
 
 
 def caveats(results: Results) -> list[str]:
-    """What the intervals do not cover."""
+    """What the intervals do not cover, and what to know about the test agents."""
     notes = []
     frame = pd.DataFrame(results).reindex(columns=["method", "seed", "planner", "training_seed"])
     for method, own in frame.groupby("method", sort=False):
@@ -119,6 +122,28 @@ def caveats(results: Results) -> list[str]:
                 f"{method}: a trained planner is tested more than once, so the intervals leave "
                 "out how much training varies."
             )
+    return notes + _notes_on_agents(results)
+
+
+def _notes_on_agents(results: Results) -> list[str]:
+    columns = ["method", "condition", "deviations", "beaten_by", "beaten_by_gain"]
+    frame, notes = pd.DataFrame(results).reindex(columns=columns), []
+    for method, own in frame.groupby("method", sort=False):
+        if (beaten := own.dropna(subset="beaten_by")).empty:
+            continue
+        worst = beaten.sort_values("beaten_by_gain").iloc[-1]
+        notes.append(
+            f"Warning: against {method}, a constant action beats the test agents in {len(beaten)} "
+            f"of {len(own)} trials. Under {worst['condition']}, one gains "
+            f"{worst['beaten_by_gain']:,.4g} per episode by '{worst['beaten_by']}'. Agents that "
+            "learn better may give the planner another return: try a larger general.episodes."
+        )
+    if deviating := list(frame.dropna(subset="deviations")["condition"].unique()):
+        notes.append(
+            f"Under {', '.join(deviating)}, returns and regret are in the game's own rewards. "
+            "Regret there includes what deviating costs the agents, so it does not show how well "
+            "they learned."
+        )
     return notes
 
 
@@ -128,12 +153,13 @@ def mean_text(values: BySeed | Collection[float], sign: str = "") -> str:
     return estimate(known.tolist()).text(sign) if len(known) else "-"
 
 
-def _table(title: str, values: pd.DataFrame, sign: str = "") -> Table:
+def _table(title: str, values: pd.DataFrame, sign: str = "", prefix: str = "") -> Table:
     """`values` are as `worst_cases` gives them. Each method becomes a column."""
     columns = {}
     for method, own in values.groupby("method", sort=False):
         counts = sorted(set(own.count()) - {0}) or [0]
         seeds = f"{counts[0]} to {counts[-1]}" if len(counts) > 1 else str(counts[0])
-        columns[str(method)] = [*(mean_text(own[line], sign) for line in values), seeds]
+        cells = [mean_text(own[line], sign) for line in values]
+        columns[str(method)] = [*(cell if cell == "-" else prefix + cell for cell in cells), seeds]
     rows = zip([*values.columns, "seeds"], *columns.values(), strict=True)
     return Table(title, ["condition", *columns], [list(row) for row in rows])

@@ -8,8 +8,8 @@ from statistics import fmean
 import torch
 
 from ermas.evaluation.conditions import NOMINAL
-from ermas.evaluation.measuring import exact_regrets, regret_at
 from ermas.evaluation.nominal import nominal_config
+from ermas.evaluation.regret import exact_regrets, regret_at
 from ermas.evaluation.results import RESULTS_FILE, Row, write_results
 from ermas.evaluation.trials import frozen_copy, starting_from
 from ermas.figures import plots, tables
