@@ -9,8 +9,8 @@ from ermas.config.policy import (
     PolicySettings,
 )
 from ermas.config.presets import DEFAULT_PRESET, find_config, preset_names, preset_path
-from ermas.config.resolving import config_from_dict, stage_configs
-from ermas.config.schema import Config, ErmasSettings, GeneralSettings, TrainerSettings
+from ermas.config.resolving import Config, config_from_dict, stage_configs
+from ermas.config.schema import ErmasSettings, GeneralSettings, TrainerSettings
 from ermas.config.writing import changed_keys, dump_yaml
 
 __all__ = [

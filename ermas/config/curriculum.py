@@ -4,11 +4,11 @@ import re
 from collections.abc import Sequence
 from typing import Any, Self
 
-from pydantic import Field, ValidationError, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from ermas.config.policy import Count
+from ermas.config.spelling import respell
 from ermas_envs.protocol import GameSettings, Section, SettingError
-from ermas_envs.tasks import task_of
 
 MAX_WINDOW = 10_000
 
@@ -68,31 +68,14 @@ class CurriculumStage(Section):
     @field_validator("env", mode="before")
     @classmethod
     def _as_written(cls, changes: Any) -> Any:
-        from ermas.config.spelling import respell  # It imports the schema.
-
         return respell({} if changes is None else changes, ("env",))
 
 
-def _task(game: GameSettings, stage: CurriculumStage, path: tuple[str | int, ...]) -> GameSettings:
-    """The stage's game. A fault is placed below `path`, where components go by their names."""
-    from ermas.config.messages import explain  # Both import the schema.
-    from ermas.config.spelling import for_validation
-
-    try:
-        return task_of(game, for_validation(stage.env))
-    except SettingError as error:
-        raise SettingError((*path, *error.key), str(error)) from None
-    except ValidationError as error:
-        fault = error.errors()[0]
-        key = fault["loc"] or getattr(fault.get("ctx", {}).get("error"), "key", ())
-        problem = re.sub(r"^\S+ ", "", str(explain(error, type(game), {}, (), "")))
-        raise SettingError((*path, *(k for k in key if isinstance(k, str))), problem) from None
-
-
-def check_curriculum(stages: Sequence[CurriculumStage], game: GameSettings) -> None:
-    for index, stage in enumerate(stages):
+def check_curriculum(stages: Sequence[CurriculumStage], tasks: Sequence[GameSettings]) -> None:
+    """`tasks` holds each stage's game."""
+    for index, (stage, task) in enumerate(zip(stages, tasks, strict=True)):
         path = ("curriculum", index)
-        present = _task(game, stage, (*path, "env")).agents_present()
+        present = task.agents_present()
         if stage is stages[-1]:
             if stage.until:
                 raise SettingError(

@@ -1,6 +1,5 @@
 """The defaults of the keys that a game may choose for itself, in its `config_defaults`."""
 
-from functools import cache
 from typing import Any
 
 from ermas.config.tree import Tree, merge, nested
@@ -39,9 +38,24 @@ GENERAL_DEFAULTS: dict[str, Any] = {
 }
 
 
-@cache
-def defaults_of(game: type[GameSettings]) -> Tree:
+def defaults_of(game: GameSettings, given: Tree) -> Tree:
+    """A game's default may be a function, which is called only if `given` lacks its key."""
     tree: Tree = {}
     for key, value in {**GENERAL_DEFAULTS, **game.config_defaults}.items():
-        tree = merge(tree, nested(key, value))
+        if not (callable(value) and _is_given(given, key)):
+            tree = merge(tree, nested(key, value() if callable(value) else value))
     return tree
+
+
+def derived_keys(game: GameSettings, given: Tree) -> tuple[str, ...]:
+    """The keys that take a value which the game has computed."""
+    defaults = game.config_defaults.items()
+    return tuple(key for key, value in defaults if callable(value) and not _is_given(given, key))
+
+
+def _is_given(tree: Any, dotted_key: str) -> bool:
+    for name in dotted_key.split("."):
+        if not isinstance(tree, dict) or name not in tree:
+            return False
+        tree = tree[name]
+    return not isinstance(tree, dict)

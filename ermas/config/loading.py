@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ermas.config.defaults import derived_keys
 from ermas.config.files import Bindings, Files
 from ermas.config.legacy import without_legacy
 from ermas.config.messages import blame
@@ -13,8 +14,8 @@ from ermas.config.overrides import Overrides, apply_overrides
 from ermas.config.policy import MAX_COUNT
 from ermas.config.presets import find_config, preset_path
 from ermas.config.reading import read_file
-from ermas.config.resolving import resolve
-from ermas.config.schema import STAGE_SECTIONS, Config
+from ermas.config.resolving import Config, resolve
+from ermas.config.schema import STAGE_SECTIONS
 from ermas.config.spelling import respell
 from ermas.config.sweep import MAX_POINTS, Choices, count_points, expand, point_names
 from ermas.config.tree import Tree, is_override, leaves, locate, merge, nested, refusal
@@ -31,6 +32,8 @@ class Point:
     values: dict[str, Any]
     """The value of each swept key, by dotted name."""
     config: Config
+    derived: tuple[str, ...] = ()
+    """The dotted keys whose values the game has computed. A run that resumes keeps its own."""
 
 
 @dataclass(frozen=True)
@@ -69,13 +72,14 @@ def load_config(
         tree = merge(tree, nested("trainer.seed", seed, f"--seed {seed}"))
     _check_size(tree, seeds, origin)
     files = Files(path.parent if path else None, bindings, strict, origin)
-    runs: list[tuple[Choices, Config]] = []
+    runs: list[tuple[Choices, Config, tuple[str, ...]]] = []
     legacy: set[str] = set()
     for written, choices, _ in expand(tree):
         point, notes = translate(written, origin)
         point, ignored = without_legacy(point)
         config = resolve(point, origin, files)
-        runs += _repeat(choices, config, seeds, point)
+        derived = derived_keys(config.env, point)
+        runs += [(*run, derived) for run in _repeat(choices, config, seeds, point)]
         warnings += notes + _idle_settings(config) + _shadowed_overrides(config, point)
         legacy.update(ignored)
     if legacy:
@@ -83,7 +87,7 @@ def load_config(
         warnings.insert(0, f"These published keys have no effect here: {keys}.")
     warnings += files.warnings
     warnings += [f"--bind {name}: no path starts with {name}." for name in sorted(files.unused)]
-    names = point_names([choices for choices, _ in runs])
+    names = point_names([choices for choices, *_ in runs])
     points = [Point(name, *run) for name, run in zip(names, runs, strict=True)]
     is_sweep = len(points) > 1 or seeds is not None
     places = point if point.keys() != written.keys() else tree

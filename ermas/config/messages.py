@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from ermas.config.legacy import LEGACY_KEYS
-from ermas.config.schema import Config, ConflictError
+from ermas.config.schema import ConflictError, Settings
 from ermas.config.tree import KeyPath, Tree, dotted, is_override, locate, refusal
 from ermas_envs.errors import InputError
 from ermas_envs.protocol import SettingError
@@ -57,10 +57,21 @@ def explain(
     return blame(tree, path, _problem(fault), source)
 
 
+def first_fault(error: ValidationError | SettingError) -> SettingError:
+    """The key and the problem, for a caller that knows the place. Components go by their names."""
+    if isinstance(error, SettingError):
+        return error
+    fault = error.errors()[0]
+    cause = fault.get("ctx", {}).get("error")
+    key = (*fault["loc"], *getattr(cause, "key", ()))
+    problem = str(cause) if isinstance(cause, SettingError) else _problem(fault)
+    return SettingError(tuple(step for step in key if isinstance(step, str)), problem)
+
+
 def unknown_key(tree: Tree, path: KeyPath, known: Iterable[str], source: str) -> InputError:
     place, name, _ = locate(tree, path)
     typed, known = str(path[-1]), sorted(known)
-    elsewhere = [key for key in _dotted_keys(Config) if key == typed or key.endswith(f".{typed}")]
+    elsewhere = [key for key in _dotted_keys(Settings) if key == typed or key.endswith(f".{typed}")]
     accepted = [*known, *sorted(LEGACY_KEYS.get(dotted(path[:-1]), ()))]
     close = get_close_matches(typed.lower(), accepted, n=1, cutoff=0.8 if elsewhere else 0.6)
     if not close and not elsewhere:

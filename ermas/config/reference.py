@@ -5,7 +5,7 @@
 
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
@@ -55,9 +55,13 @@ def current_page(page: str) -> str:
 
 
 def _defaults_by_game() -> str:
-    games = [{**GENERAL_DEFAULTS, **settings_class(name).config_defaults} for name in GAME_NAMES]
+    own = {name: settings_class(name).config_defaults for name in GAME_NAMES}
+    fixed = {name: values for name, values in own.items() if isinstance(values, Mapping)}
+    games = [{**GENERAL_DEFAULTS, **values} for values in [*fixed.values(), {}]]
     rows = [[f"`{key}`", *(_code(game[key]) for game in games)] for key in GENERAL_DEFAULTS]
-    return _table(["Key", *map(_code, GAME_NAMES)], rows)
+    table = _table(["Key", *map(_code, fixed), "`custom`"], rows)
+    note = "A user's game [derives some of these](your-own-game.md#the-learners-defaults) instead."
+    return f"{table}\n\n{note}"
 
 
 def _keys(section: type[BaseModel], name: str, without: type[BaseModel] | None = None) -> str:

@@ -4,41 +4,61 @@ from collections.abc import Mapping
 from fractions import Fraction
 from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from pydantic import ValidationError
+from pydantic import ValidationError, model_validator
 
+from ermas.config.curriculum import check_curriculum
 from ermas.config.defaults import defaults_of
 from ermas.config.files import Files
 from ermas.config.legacy import without_legacy
-from ermas.config.messages import blame, explain
+from ermas.config.messages import blame, explain, first_fault
 from ermas.config.overrides import apply_overrides
-from ermas.config.schema import STAGE_SECTIONS, Config, Stage
+from ermas.config.schema import STAGE_SECTIONS, Settings, Stage
 from ermas.config.spelling import for_validation, plain, respell
 from ermas.config.tree import Tree, item_name, key_in, leaves, merge, place_of
 from ermas.config.warpdrive import translate
 from ermas_envs.protocol import GameSettings, SettingError
 from ermas_envs.registry import game_name, parse_settings, settings_class
+from ermas_envs.tasks import task_of
 from ermas_envs.user_code import is_reference, with_located_code
 
 _BUDGETS = ("episodes", "schedule_episodes")
 
 
+class Config(Settings):
+    """Every value in force for one run."""
+
+    def updated(self, changes: Mapping[str, Any]) -> "Config":
+        """A validated copy with some dotted keys changed, such as `{"trainer.seed": 3}`.
+
+        A relative path or a module among the changes is located as `load_config` would.
+        """
+        values = self.to_dict()
+        tree = apply_overrides(values, changes)
+        old = {value for _, value in leaves(values) if isinstance(value, str)}
+        new = {value for _, value in leaves(tree) if isinstance(value, str)} - old
+        files = Files(None, (), strict=False, source="", named=old)
+        relative = (text for text in new if not Path(text).is_absolute())
+        names_files = any(map(is_reference, new)) or any(map(files.find_file, relative))
+        return resolve(tree, files=files if names_files else None)
+
+    @model_validator(mode="after")
+    def _curriculum_can_be_played(self) -> Self:
+        tasks = []
+        for index, stage in enumerate(self.curriculum):
+            try:
+                tasks.append(task_of(self.env, for_validation(stage.env)))
+            except (SettingError, ValidationError) as error:
+                fault = first_fault(error)
+                raise SettingError(("curriculum", index, "env", *fault.key), str(fault)) from None
+        check_curriculum(self.curriculum, tasks)
+        return self
+
+
 def config_from_dict(mapping: Mapping[str, Any]) -> Config:
     """The config of one point. Paths stay as given: `load_config` binds and locates them."""
     return resolve(translate(respell(mapping), "")[0])
-
-
-def update_config(config: Config, changes: Mapping[str, Any]) -> Config:
-    """A relative path or a module among the changes is located as `load_config` would."""
-    values = config.to_dict()
-    tree = apply_overrides(values, changes)
-    old = {value for _, value in leaves(values) if isinstance(value, str)}
-    new = {value for _, value in leaves(tree) if isinstance(value, str)} - old
-    files = Files(None, (), strict=False, source="", named=old)
-    relative = (text for text in new if not Path(text).is_absolute())
-    names_files = any(map(is_reference, new)) or any(map(files.find_file, relative))
-    return resolve(tree, files=files if names_files else None)
 
 
 def stage_configs(config: Config) -> list[tuple[str, Config]]:
@@ -55,8 +75,7 @@ def resolve(tree: Tree, source: str = "", files: Files | None = None) -> Config:
     tree = _tidy(tree)
     env = _game_settings(tree, source)
     env = files.game(env, tree) if files else env
-    _check_sizes(env, tree, source)
-    tree = merge(defaults_of(type(env)), tree)
+    tree = merge(_game_defaults(env, tree, source), tree)
     try:
         config = Config.model_validate({**for_validation(tree), "env": env})
     except ValidationError as error:
@@ -135,10 +154,11 @@ def _game_settings(tree: Tree, source: str) -> GameSettings:
         raise explain(error, settings_class(game_name(section)), tree, ("env",), source) from None
 
 
-def _check_sizes(env: GameSettings, tree: Tree, source: str) -> None:
-    """A game may refuse a key only once it is asked for its sizes."""
+def _game_defaults(env: GameSettings, tree: Tree, source: str) -> Tree:
+    """A game may refuse a key only once it is asked for its sizes, or is played."""
     try:
         env.spec()
+        return defaults_of(env, tree)
     except SettingError as error:
         raise explain(error, type(env), tree, ("env",), source) from error.__cause__
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field, SerializeAsAny, model_validator
 
-from ermas.config.curriculum import CurriculumStage, check_curriculum
+from ermas.config.curriculum import CurriculumStage
 from ermas.config.policy import (
     MAX_COUNT,
     MAX_FLOAT32,
@@ -21,13 +21,13 @@ from ermas.config.policy import (
     only,
 )
 from ermas.config.population import PopulationSettings
+from ermas.config.spelling import WEIGHT_KEYS as WEIGHT_KEYS
 from ermas_envs import user_code
 from ermas_envs.deviations import BUILT_IN
 from ermas_envs.protocol import GameSettings, RoleName, Section, SettingError, is_unset
 from ermas_envs.tasks import task_of
 from ermas_envs.user_code import UserCode
 
-WEIGHT_KEYS = ("restore_tf_weights_agents", "restore_tf_weights_planner")
 STAGE_SECTIONS = ("env", "general", "ermas", "agent_policy", "planner_policy", "trainer")
 
 WeightsPath = Annotated[str | None, AfterValidator(lambda path: (path or "").strip() or None)]
@@ -242,8 +242,8 @@ class Stage(Section):
     trainer: dict[str, Any] = {}  # noqa: RUF012
 
 
-class Config(Section):
-    """Every value in force for one run."""
+class Settings(Section):
+    """Every value in force for one run. `Config` adds the means to change them."""
 
     env: SerializeAsAny[GameSettings]
     general: GeneralSettings
@@ -313,19 +313,13 @@ class Config(Section):
                 files[f"{name}:{reference.rpartition(':')[2]}" if is_taken else name] = path
         return files
 
-    def plain_run(self) -> "Config":
+    def plain_run(self) -> Self:
         """One run in the curriculum's last game, without a curriculum or a population."""
         return self.model_copy(update={"env": self.tasks()[-1], "curriculum": (), "pbt": None})
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON values under the published key names. It loads back to an equal config."""
         return self.model_dump(mode="json", by_alias=True)
-
-    def updated(self, changes: Mapping[str, Any]) -> "Config":
-        """A validated copy with some dotted keys changed, such as `{"trainer.seed": 3}`."""
-        from ermas.config.resolving import update_config
-
-        return update_config(self, changes)
 
     @model_validator(mode="after")
     def _training_agents_exist(self) -> Self:
@@ -389,7 +383,10 @@ class Config(Section):
                 "cannot be combined with stages, each of which would repeat it. Train the "
                 "curriculum as a run of its own, and restore its weights in the first stage.",
             )
-        check_curriculum(self.curriculum, self.env)
         if self.pbt:
             self.pbt.check(self.agent_policy, self.planner_policy)
         return self
+
+
+Config = Settings
+"""For annotations only. To build or change a config, use `ermas.config.Config`."""

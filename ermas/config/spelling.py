@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from os import PathLike
 from typing import Any
 
-from ermas.config.schema import WEIGHT_KEYS
 from ermas.config.tree import SWEEP, Items, Key, KeyPath, dotted, place_of, refusal
 from ermas_envs.user_code import reference_to
 
 MAX_DEPTH = 32
+WEIGHT_KEYS = ("restore_tf_weights_agents", "restore_tf_weights_planner")
 
 _NUMBER = re.compile(r"[-+]?(\d[\d_]*\.?[\d_]*|\.\d[\d_]*)([eE][-+]?\d+)?")
 _NOT_FINITE = re.compile(r"[-+]?\.?(nan|inf|infinity)", re.IGNORECASE)

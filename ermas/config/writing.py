@@ -8,7 +8,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.representer import SafeRepresenter
 
-from ermas.config.schema import Config
+from ermas.config.resolving import Config
 from ermas.config.spelling import needs_quotes
 from ermas.config.tree import leaves
 from ermas_envs.user_code import reference_to

@@ -2,14 +2,14 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import Any, Protocol
 
-from ermas.config import Config, Loaded
+from ermas.config import Config, Loaded, Point
 from ermas.config.recorded import RESOLVED_FILE
 from ermas.runs.directory import (
     BUDGET,
@@ -41,17 +41,48 @@ def check_layout(run_dir: Path, loaded: Loaded) -> None:
             )
 
 
-def with_existing_names(run_dir: Path, loaded: Loaded) -> Loaded:
+def as_continuation(run_dir: Path, loaded: Loaded) -> Loaded:
+    """The points, with the folders and the derived defaults of the runs that are already there."""
+    resolved = sorted(
+        run_dir.glob(f"{POINTS}/*/{RESOLVED_FILE}" if loaded.is_sweep else RESOLVED_FILE)
+    )
+    folders = [path.parent for path in resolved]
+    derived = {key for point in loaded.points for key in point.derived}
+    recorded = {}
+    for folder in folders if loaded.is_sweep or derived else ():
+        with suppress(InputError):  # Checking that run reports it.
+            if has_checkpoint(folder) or loaded.is_sweep:
+                like = None if loaded.is_sweep else loaded.points[0].config
+                recorded[folder.name] = RunDirectory(folder).recorded_config(like)
+    configs = {name: config for name, config in recorded.items() if config}
+    if not loaded.is_sweep:
+        points = [_keeping(loaded.points[0], config) for config in configs.values()]
+        return replace(loaded, points=points or loaded.points)
+    # A new seed takes the defaults of the seeds before it.
+    ignored = {*derived, "trainer.seed"}
+    siblings = {_identity(config, ignored): config for config in configs.values()}
+    points = [_keeping(p, siblings.get(_identity(p.config, ignored))) for p in loaded.points]
+    return _with_existing_names(replace(loaded, points=points), folders, configs)
+
+
+def _keeping(point: Point, recorded: Config | None) -> Point:
+    if recorded is None:
+        return point
+    old, new = (dict(leaves(each.to_dict(), point.derived)) for each in (recorded, point.config))
+    kept = {key: old[key] for key in point.derived if key in old and old[key] != new.get(key)}
+    return replace(point, config=point.config.updated(kept)) if kept else point
+
+
+def _with_existing_names(
+    loaded: Loaded, folders: Sequence[Path], configs: Mapping[str, Config]
+) -> Loaded:
     """Give each point the folder that already holds it, so that a sweep can grow.
 
     More seeds or values change the points' numbers and labels, but no folder is ever renamed.
     """
-    folders = sorted(path.parent for path in run_dir.glob(f"{POINTS}/*/{RESOLVED_FILE}"))
     holding = defaultdict(list)
-    for folder in folders:
-        with suppress(InputError):  # Checking that run reports it.
-            if recorded := RunDirectory(folder).recorded_config():
-                holding[_identity(recorded)].append(folder.name)
+    for folder, config in configs.items():
+        holding[_identity(config)].append(folder)
     own = (holding[_identity(point.config)] for point in loaded.points)
     names = [candidates.pop(0) if candidates else None for candidates in own]
     if not any(names):
@@ -67,10 +98,11 @@ def with_existing_names(run_dir: Path, loaded: Loaded) -> Loaded:
     return replace(loaded, points=points)
 
 
-def _identity(config: Config) -> str:
+def _identity(config: Config, ignored: Collection[str] = ()) -> str:
     """What tells one point from another, whatever its budget and the folders of its files."""
-    values = dict(leaves(config.to_dict()))
-    del values[BUDGET]
+    values = {
+        k: v for k, v in leaves(config.to_dict(), ignored) if k != BUDGET and k not in ignored
+    }
     for key, value in values.items():
         if isinstance(value, str) and Path(value).is_absolute():
             values[key] = Path(value).name

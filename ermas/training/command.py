@@ -14,7 +14,7 @@ from ermas.runs.directory import RunDirectory
 from ermas.runs.files import locked_directory, write_atomically
 from ermas.runs.sources import RESOLVED_FILE
 from ermas.runs.store import has_checkpoint
-from ermas.runs.sweeps import POINTS, check_layout, with_existing_names, write_sweep_summary
+from ermas.runs.sweeps import POINTS, as_continuation, check_layout, write_sweep_summary
 from ermas.training.jobs import Job, Options, Outcome
 from ermas.training.jobs import RunFailedError as RunFailedError
 from ermas_envs.errors import InputError
@@ -123,7 +123,7 @@ def train(
     loaded = load_and_warn(
         source, overrides=overrides, bindings=bindings, seed=seed, seeds=seeds, strict=strict
     )
-    loaded = with_existing_names(run_dir, loaded)
+    loaded = as_continuation(run_dir, loaded)
     check_layout(run_dir, loaded)
 
     from ermas.cluster.placement import placed

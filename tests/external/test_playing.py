@@ -5,7 +5,7 @@ import random
 
 import numpy as np
 import pytest
-from support.own_games import advance, base, section, started
+from support.own_games import advance, section, started
 from support.runs import configure
 
 from ermas_envs.device import Device
@@ -172,6 +172,5 @@ def test_what_is_not_supported_is_refused_by_name_in_one_line(env, message):
 
 def test_a_fault_that_comes_late_names_the_factory(monkeypatch):
     monkeypatch.setattr("ermas_envs.external.survey.FIRST_STEPS", 1)
-    settings = configure(base=base("faulty", None, 5, fault="nan reward", after=2)).env
     with pytest.raises(InputError, match=r"env.factory .*:faulty: the reward of b is nan"):
-        history(started(settings.model_dump()))
+        history(started(section("faulty", None, 5, fault="nan reward", after=2)))

@@ -4,7 +4,7 @@ import json
 import logging
 import math
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean
 from typing import Any, Protocol
 
@@ -28,6 +28,8 @@ class Settings(Protocol):
 
     def recipe(self) -> Recipe: ...
 
+    def reward_offsets(self) -> list[float]: ...
+
 
 class PythonGame(Game):
     """A player who is not asked to act is inactive, sees zeros, and still collects rewards."""
@@ -44,6 +46,7 @@ class PythonGame(Game):
             for name, (features, masks) in _by_role(empty).items()
         }
         self._any_done = False
+        self._set_offsets()
 
     def reset(self, seeds: NDArray[np.int64]) -> None:
         self._show(self._call("reset", seeds))
@@ -89,6 +92,7 @@ class PythonGame(Game):
     def set_task(self, settings: Sequence[Settings]) -> None:
         super().set_task(settings)
         self._call("set_task", [recipe.task for recipe in self._recipes()])
+        self._set_offsets()
 
     def follow(self, other: Game, sources: NDArray[np.int64]) -> None:
         """What `save_state` gave there is loaded here, before each environment's next episode."""
@@ -105,8 +109,17 @@ class PythonGame(Game):
         return [recipe for each in self.settings for recipe in [each.recipe()] * self.envs]
 
     def _call(self, method: str, *arguments: Any) -> Any:
+        return self._naming_the_factory(self._host, method, *arguments)
+
+    def _set_offsets(self) -> None:
+        offsets = np.array(
+            [self._naming_the_factory(each.reward_offsets) for each in self.settings]
+        )
+        self.reward_offsets = offsets if offsets.any() else None
+
+    def _naming_the_factory(self, function: Callable[..., Any], *arguments: Any) -> Any:
         try:
-            return self._host(method, *arguments)
+            return function(*arguments)
         except InputError as error:
             raise InputError(f"env.factory {self._factory}: {error}") from error
 

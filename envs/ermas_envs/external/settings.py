@@ -2,8 +2,10 @@
 
 import json
 import os
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import deepcopy
+from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, Literal, Self, cast
 
@@ -12,15 +14,16 @@ from pydantic import StrictInt, field_validator
 
 from ermas_envs import user_code
 from ermas_envs.device import Device
-from ermas_envs.external import tasks
+from ermas_envs.external import learning, tasks
 from ermas_envs.external.episodes import Recipe
 from ermas_envs.external.factories import Factory
 from ermas_envs.external.faults import as_setting_error
 from ermas_envs.external.game import PythonGame
-from ermas_envs.external.survey import Survey, survey
+from ermas_envs.external.survey import FIRST_STEPS, Survey, stakes_in, survey
 from ermas_envs.grid.settings import MAX_EPISODE_LENGTH
 from ermas_envs.markov import MarkovGame
 from ermas_envs.protocol import Game, GameSettings, GameSpec, SettingError
+from ermas_envs.stakes import Stakes, stakes_of
 
 
 class CustomSettings(GameSettings):
@@ -68,6 +71,27 @@ class CustomSettings(GameSettings):
                 problem = "must hold only finite numbers, text, booleans, lists and mappings."
                 raise SettingError(str(key), problem) from None
         return {} if arguments is None else arguments
+
+    @property
+    def config_defaults(self) -> Mapping[str, Any]:  # type: ignore[override]
+        """They depend on the game that the factory builds. A batched game's own come first."""
+        inner = self.batched()
+        own = inner.config_defaults.items() if inner else ()
+        derived = learning.learner_defaults(self.spec(), as_setting_error()(self.stakes))
+        return derived | {key: partial(deepcopy, value) for key, value in own}
+
+    def stakes(self) -> Stakes:
+        if inner := self.batched():
+            return replace(stakes_of(inner), same_length=False)  # No offset is subtracted for it.
+        length = self.spec().episode_length
+        return stakes_in(self.recipe(), min(max(2 * length, 512), 2048), user_code.edits())
+
+    def reward_offsets(self) -> list[float]:
+        """Few games have one, so a glance comes before the longer survey."""
+        glance = stakes_in(self.recipe(), FIRST_STEPS, user_code.edits())
+        if not any(map(learning.has_large_offset, glance.mean, glance.std)):
+            return [0.0] * len(glance.mean)
+        return learning.reward_offsets(self.stakes())
 
     def spec(self) -> GameSpec:
         found = self._tasked()

@@ -20,6 +20,7 @@ from ermas_envs.external.faults import UnsupportedError, listed
 from ermas_envs.external.seats import role_of
 from ermas_envs.external.stepping import EnvironmentList
 from ermas_envs.protocol import Game, GameSettings, GameSpec, Role
+from ermas_envs.stakes import Stakes, table_std
 from ermas_envs.user_files import files_opened
 
 USUAL_PLANNERS = ("p", "planner")
@@ -104,6 +105,25 @@ def _game(
 
 
 @lru_cache(maxsize=256)
+def stakes_in(recipe: Recipe, steps: int, edits: int) -> Stakes:
+    """From about so many steps of random play. `edits` is `user_code.edits()`, for the cache.
+
+    `stakes_of` is more precise, but too slow to ask whenever a config is read.
+    """
+    length = recipe.spec.episode_length
+    with _trial(recipe) as trial:
+        episodes, played = [], 0
+        while played < steps:
+            episodes.append(_play_at_random(trial, recipe.spec, played, min(length, steps)))
+            played += episodes[-1].steps
+    rewards = np.concatenate([each.rewards for each in episodes])
+    lengths = [each.steps for each in episodes]
+    same_length = len(set(lengths)) == 1
+    mean_length = length if lengths == [steps] else float(np.mean(lengths))
+    return Stakes(tuple(rewards.mean(0).tolist()), table_std(rewards), mean_length, same_length)
+
+
+@lru_cache(maxsize=256)
 def try_task(recipe: Recipe) -> None:
     """A stage of a curriculum is refused now, not when the run reaches it."""
     try:
@@ -177,8 +197,13 @@ def _measured_length(lengths: list[int], endless: int, limit: int | None) -> tup
 
 
 class _Episode(NamedTuple):
-    steps: int
+    rewards: NDArray[np.float64]
+    """[steps, players]"""
     planner_acted: bool
+
+    @property
+    def steps(self) -> int:
+        return len(self.rewards)
 
 
 def _trial_episodes(trial: EnvironmentList, spec: GameSpec) -> list[_Episode]:
@@ -196,15 +221,16 @@ def _play_at_random(trial: EnvironmentList, spec: GameSpec, seed: int, steps: in
     """One episode, or its first `steps`."""
     generator = np.random.default_rng(seed)
     frame: Frame = trial.call("reset", np.array([seed]))
-    acted = False
-    for step in range(1, steps + 1):
+    acted, rewards = False, []
+    for _ in range(steps):
         acted |= bool(frame.active[0, -1])
         agents = _random_actions(frame.agent_masks, spec.agent, generator)
         planner = _random_actions(frame.planner_masks, spec.planner, generator)
         frame = trial.call("step", agents, planner)
+        rewards.append(frame.rewards[0].copy())
         if frame.done[0]:
-            return _Episode(step, acted)
-    return _Episode(steps, acted)
+            break
+    return _Episode(np.array(rewards), acted)
 
 
 def _random_actions(
