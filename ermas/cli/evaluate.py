@@ -30,7 +30,8 @@ Against = Annotated[
     typer.Option(
         "--against",
         metavar="KEY=V1,V2",
-        help="One condition for each value, beside the nominal one. Repeatable.",
+        help="One condition for each value, beside the nominal one. KEY is a config key, a "
+        "deviation such as spite, or your own as module:Class. Repeatable.",
     ),
 ]
 

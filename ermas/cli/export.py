@@ -9,7 +9,9 @@ from ermas.cli import options
 
 PlannerSource = Annotated[
     str,
-    Argument(metavar="DIR", help="A run, a checkpoint, a weight file or a built-in planner."),
+    Argument(
+        metavar="DIR", help="A run, a checkpoint, a weight file, a table, uniform or constant:K."
+    ),
 ]
 Format = Annotated[
     str | None,
@@ -41,8 +43,8 @@ def export(
 ) -> None:
     """Write the planner as a model that runs without ermas, and print its path.
 
-    PATH.json describes its inputs and outputs. Published weight files, uniform and constant:K
-    need --config, which says what the game is.
+    PATH.json describes its inputs and outputs. A planner that does not come from a run
+    needs --config, which says what the game is.
     """
     from ermas.export.command import export_planner
 

@@ -76,7 +76,7 @@ def _assignments(against: Against) -> Iterable[tuple[str, list[str]]]:
         key, _, text = (part.strip() for part in option.partition("="))
         values = [value.strip() for value in _COMMA_OUTSIDE_BRACKETS.split(text) if value.strip()]
         if not key or not values or not option.strip().isprintable():
-            raise InputError(f"--against {option!r}: write it as KEY=V1,V2, as in perturb=0.5,1.")
+            raise InputError(f"--against {option!r}: write it as KEY=V1,V2, as in spite=0.5,1.")
         yield key, values
 
 

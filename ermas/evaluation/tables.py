@@ -129,12 +129,13 @@ def _notes_on_agents(results: Results) -> list[str]:
     columns = ["method", "condition", "deviations", "beaten_by", "beaten_by_gain"]
     frame, notes = pd.DataFrame(results).reindex(columns=columns), []
     for method, own in frame.groupby("method", sort=False):
+        checked = own["deviations"].isna().sum()
         if (beaten := own.dropna(subset="beaten_by")).empty:
             continue
         worst = beaten.sort_values("beaten_by_gain").iloc[-1]
         notes.append(
             f"Warning: against {method}, a constant action beats the test agents in {len(beaten)} "
-            f"of {len(own)} trials. Under {worst['condition']}, one gains "
+            f"of {checked} trials. Under {worst['condition']}, one gains "
             f"{worst['beaten_by_gain']:,.4g} per episode by '{worst['beaten_by']}'. Agents that "
             "learn better may give the planner another return: try a larger general.episodes."
         )

@@ -64,7 +64,7 @@ class Trial:
     job: Job
     copy: FrozenCopy | None
     with_regret: bool = True
-    """Exact regret can cost more than the trial's training."""
+    """Whether to measure its agents' regret, which can take longer than their training."""
 
 
 def write_copies(trials: Iterable[Trial]) -> None:
@@ -82,7 +82,7 @@ def frozen_copy(folder: Path, weights: Weights, config: Config) -> FrozenCopy:
 
 
 def varied(config: Config, seed: int, name: str, planner: FrozenCopy | None) -> Config:
-    """`config.updated` for values that need no validation, which thousands of runs would feel."""
+    """Set a run's seed, name and planner. It skips validation, which is slow for many runs."""
     restore = {"restore_tf_weights_planner": str(planner.path)} if planner else {}
     sections = {
         "trainer": config.trainer.model_copy(update={"seed": seed}),
@@ -99,7 +99,7 @@ def starting_from(config: Config, **sources: Path | str | None) -> Config:
 
 
 def _agents_of_seed(source: str | None, seed: int) -> str | None:
-    """The seeds take the runs of a sweep in turn."""
+    """The run from which a seed's agents start. If `source` is a sweep, its runs take turns."""
     if source is None:
         return None
     try:

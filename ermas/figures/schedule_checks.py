@@ -10,7 +10,8 @@ from ermas.evaluation.results import Row
 from ermas.figures.cost import planner_steps
 from ermas.training.jobs import RunFailedError
 from ermas_envs.economy.components import TaxSettings
-from ermas_envs.economy.settings import SAEZ_BUFFER, EconomySettings
+from ermas_envs.economy.keys import SAEZ_BUFFER
+from ermas_envs.economy.settings import EconomySettings
 from ermas_envs.errors import InputError
 
 WARM_UP_SHARE = 0.75

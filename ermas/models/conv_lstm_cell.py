@@ -59,7 +59,7 @@ def _gate(x: Array) -> Array:
 
 
 @rule
-def _gate_slope(gate: Array) -> Array:
+def _gate_derivative(gate: Array) -> Array:
     return _SLOPE if (gate > _ZERO) & (gate < _ONE) else _ZERO
 
 
@@ -70,7 +70,7 @@ def _quarters(gates: Array) -> tuple[Array, Array, Array, Array]:
 
 
 @rule
-def _advance(
+def _step_forward(
     index: int,
     step: int,
     keep: Array,
@@ -101,7 +101,7 @@ def _advance(
 
 
 @rule
-def _retreat(
+def _step_backward(
     index: int,
     step: int,
     keep: Array,
@@ -112,7 +112,7 @@ def _retreat(
     d_cells: Array,
     d_gates: Array,
 ) -> None:
-    """The gradient of `_advance`. `d_cells` moves from after the step to before it."""
+    """The gradient of `_step_forward`. `d_cells` moves from after the step to before it."""
     network, sequence = divmod(index, keep.shape[1])
     kept = keep[network, sequence, step]
     kept_next = keep[network, sequence, step + 1] if step + 1 < keep.shape[2] else _ONE
@@ -124,20 +124,20 @@ def _retreat(
     for unit in range(len(cell)):
         total, squashed = d_output[unit] + kept_next * d_later[unit], _tanh(cell[unit])
         gate = emit[unit]
-        d_emit[unit] = total * squashed * _gate_slope(gate)
+        d_emit[unit] = total * squashed * _gate_derivative(gate)
         d_cell[unit] += total * gate * (_ONE - squashed * squashed)
     for unit in range(len(cell)):
         total, gate, value = d_cell[unit], admit[unit], candidate[unit]
-        d_admit[unit] = total * value * _gate_slope(gate)
+        d_admit[unit] = total * value * _gate_derivative(gate)
         d_candidate[unit] = total * gate * (_ONE - value * value)
     for unit in range(len(cell)):
         total, gate = kept * d_cell[unit], forget[unit]
-        d_forget[unit] = total * before[unit] * _gate_slope(gate)
+        d_forget[unit] = total * before[unit] * _gate_derivative(gate)
         d_cell[unit] = total * gate
 
 
-_ADVANCE = Kernel(_advance)
-_RETREAT = Kernel(_retreat)
+_ADVANCE = Kernel(_step_forward)
+_RETREAT = Kernel(_step_backward)
 
 
 class _FusedLstm(torch.autograd.Function):

@@ -31,6 +31,7 @@ def sabotage(tmp_path):
     return tmp_path / "config.yaml"
 
 
+@pytest.mark.slow
 def test_built_in_and_own_deviations_change_what_the_test_agents_do(sabotage, tmp_path):
     (tmp_path / "moods.py").write_text(OWN_DEVIATION)
     against = ["spite=0.1,0.5", "moods:Envy=0.5", "action_noise=1"]

@@ -48,6 +48,7 @@ def project(tmp_path, monkeypatch):
     return project
 
 
+@pytest.mark.slow
 def test_an_edited_map_gives_new_trials(tmp_path):
     (config := tmp_path / "config.yaml").write_text(json.dumps(ECONOMY))
     houses = []
@@ -60,6 +61,7 @@ def test_an_edited_map_gives_new_trials(tmp_path):
     assert len(trials(tmp_path / "out")) == 2
 
 
+@pytest.mark.slow
 def test_a_moved_project_keeps_its_trials_and_an_edit_is_mentioned(project, caplog):
     before = evaluate(project / "out", {"mine": project / "run"}).rows
     moved = Path(shutil.move(project, "moved"))

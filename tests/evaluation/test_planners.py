@@ -34,6 +34,7 @@ def evaluate(planners, config=GRID):
     return ermas.evaluate("out", planners, config=config, device="cpu", progress=False)
 
 
+@pytest.mark.slow
 def test_the_example_function_and_its_table_are_one_planner_in_every_command():
     follow = runpy.run_path(str(EXAMPLE))["follow"]
     table = np.array([follow({"oa": np.array(cell)}) for cell in CELLS])
@@ -66,6 +67,7 @@ def test_the_example_planner_does_follow_the_agents():
         assert len(set(observations["p"]["oa"])) == 1
 
 
+@pytest.mark.slow
 def test_rates_a_constant_and_a_function_set_the_same_tax_schedule():
     rising = [0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6]
     planners = {

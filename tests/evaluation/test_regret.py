@@ -49,7 +49,7 @@ def evaluate(folder, base):
 def assert_only_the_untrained_agents_get_a_warning(result):
     assert [row["beaten_by"] for row in result.rows] == [None, "do nothing", None]
     _, warning, note = result.caveats
-    assert "beats the test agents in 1 of 3 trials. Under lr=0" in warning
+    assert "beats the test agents in 1 of 2 trials. Under lr=0" in warning
     assert note.startswith("Under action_noise=1, returns and regret are in the game's own rewards")
 
 
@@ -63,6 +63,7 @@ def test_regret_in_a_normal_form_game_is_exact(tmp_path):
     assert_only_the_untrained_agents_get_a_warning(result)
 
 
+@pytest.mark.slow
 def test_regret_in_a_users_game_is_shown_as_a_lower_bound(tmp_path):
     (tmp_path / "chore.py").write_text(CHORE)
     base = {key: value for key, value in TINY.items() if not key.startswith("env.")}
@@ -77,6 +78,7 @@ def test_regret_in_a_users_game_is_shown_as_a_lower_bound(tmp_path):
     assert_only_the_untrained_agents_get_a_warning(result)
 
 
+@pytest.mark.slow
 def test_doing_nothing_beats_untrained_taxpayers(tmp_path):
     config = values(PLAIN_PPO | {"general.episodes": 1}, ECONOMY)
     (row,) = ermas.evaluate(tmp_path, ["rates:0.8"], config=config, progress=False).rows

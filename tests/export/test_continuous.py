@@ -15,6 +15,8 @@ import ermas
 from ermas.export.command import export_planner
 from ermas_envs import parallel_env
 
+pytestmark = pytest.mark.slow
+
 GAME = """
 import numpy as np
 from gymnasium.spaces import Box, Discrete, Tuple

@@ -22,9 +22,9 @@ from ermas_envs.economy.components import (
     TaxSettings,
 )
 from ermas_envs.economy.draws import EpisodeDraws, StepDraws
+from ermas_envs.economy.keys import SAEZ_BUFFER, EconomyKeys, PlannerReward
 from ermas_envs.economy.roles import agent_heads
 from ermas_envs.economy.routes import neighbour_table
-from ermas_envs.economy.settings import SAEZ_BUFFER, EconomySettings, PlannerReward
 
 # What stands in for a component that is not listed.
 _NO_BUILD = BuildSettings.model_validate({"payment": 0, "skill_dist": "none"})
@@ -33,7 +33,7 @@ _NO_GATHER = GatherSettings.model_validate({"skill_dist": "none"})
 _NO_TAX = TaxSettings.model_validate({"disable_taxes": True})
 
 
-def _head(settings: EconomySettings, component: str) -> Head:
+def _head(settings: EconomyKeys, component: str) -> Head:
     start = 1
     for number, (name, choices) in enumerate(agent_heads(settings).items()):
         if name.startswith(component):
@@ -48,7 +48,7 @@ def _tax_model(tax: TaxSettings) -> int:
     return at.SAEZ_RATES if tax.tax_model == "saez" and not tax.disable_taxes else at.FIXED_RATES
 
 
-def _rules(settings: EconomySettings) -> Rules:
+def _rules(settings: EconomyKeys) -> Rules:
     auction, tax = settings.auction or _NO_AUCTION, settings.tax or _NO_TAX
     listed = [COMPONENT_NAMES.index(component.name) for component in settings.components]
     return Rules(
@@ -72,7 +72,7 @@ def _rules(settings: EconomySettings) -> Rules:
     )
 
 
-def _parameters(settings: EconomySettings) -> list[float]:
+def _parameters(settings: EconomyKeys) -> list[float]:
     gather, tax = settings.gather or _NO_GATHER, settings.tax or _NO_TAX
     start, slope = tax.tax_annealing_schedule or (-1.0, 1.0)
     by_column = {
@@ -94,12 +94,12 @@ def _parameters(settings: EconomySettings) -> list[float]:
     return [by_column[column] for column in range(len(by_column))]
 
 
-def parameters(members: Sequence[EconomySettings], envs: int) -> NDArray[np.float64]:
+def parameters(members: Sequence[EconomyKeys], envs: int) -> NDArray[np.float64]:
     return np.array([_parameters(member) for member in members], np.float64).repeat(envs, axis=0)
 
 
 def new_economy(
-    members: Sequence[EconomySettings], envs: int, terrain: maps.Terrain, device: Device
+    members: Sequence[EconomyKeys], envs: int, terrain: maps.Terrain, device: Device
 ) -> Economy:
     settings, size = members[0], len(members) * envs
     auction, tax = settings.auction or _NO_AUCTION, settings.tax or _NO_TAX
@@ -139,7 +139,9 @@ def _rank_multiples(n_agents: int, most: int) -> tuple[float, ...]:
     return tuple(total / samples)
 
 
-def new_opening(members: Sequence[EconomySettings], envs: int, device: Device) -> episode.Opening:
+def new_start_rules(
+    members: Sequence[EconomyKeys], envs: int, device: Device
+) -> episode.StartRules:
     settings = members[0]
     build, is_ranked = settings.build or _NO_BUILD, settings.fixed_four_skill_and_loc
     payment = float(int(build.payment))
@@ -152,10 +154,10 @@ def new_opening(members: Sequence[EconomySettings], envs: int, device: Device) -
         corners = maps.corner_cells(count, *settings.world_size)
         cells[index, :count] = [row * settings.world_size[1] + column for row, column in corners]
     ranks = (device.put(table.repeat(envs, axis=0)) for table in (pay, cells))
-    return episode.Opening(payment, float(most), is_ranked, *ranks)
+    return episode.StartRules(payment, float(most), is_ranked, *ranks)
 
 
-def skill_kinds(settings: EconomySettings) -> tuple[int, ...]:
+def skill_kinds(settings: EconomyKeys) -> tuple[int, ...]:
     parts = settings.build or _NO_BUILD, settings.gather or _NO_GATHER
     return tuple(get_args(SkillDistribution).index(part.skill_dist) for part in parts)
 

@@ -11,10 +11,10 @@ from ermas_envs.economy.arrays import N_GOODS, NOBODY, Economy, present, wealth
 from ermas_envs.economy.auction import best_agent, market_rate, price_of
 from ermas_envs.economy.building import can_build, is_site
 from ermas_envs.economy.gathering import can_enter
+from ermas_envs.economy.keys import EconomyKeys
 from ermas_envs.economy.maps import LAND, Terrain
 from ermas_envs.economy.roles import MOVES
 from ermas_envs.economy.routes import DISTANCE, FIRST_MOVES, TARGET, route_table
-from ermas_envs.economy.settings import EconomySettings
 from ermas_envs.economy.taxes import day, income, insert_sorted, marginal_rate, rate_cap
 from ermas_envs.economy.welfare import equality, productivity
 from ermas_envs.kernels import Kernel, rule
@@ -26,7 +26,9 @@ _PER_GOOD = 7
 _PURSE, _UNITS, _STEPS_AWAY, _HOUSES, _PERIOD_INCOME, _FORTUNE = 10.0, 3.0, 5.0, 40.0, 50.0, 500.0
 
 
-class Guide(NamedTuple):
+class CompactConstants(NamedTuple):
+    """What compact observations need to know of the map and the pay, computed once."""
+
     routes: Array
     """See `route_table`."""
     height: int
@@ -35,12 +37,12 @@ class Guide(NamedTuple):
     pay_range: float
 
 
-def guide(settings: EconomySettings, terrain: Terrain, device: Device) -> Guide:
+def compact_constants(settings: EconomyKeys, terrain: Terrain, device: Device) -> CompactConstants:
     build = settings.build
     least = int(build.payment) if build else 0
     spread = least * (int(build.payment_max_skill_multiplier) - 1) if build else 0
     routes = device.put(route_table(terrain))
-    return Guide(routes, *settings.world_size, float(least), float(max(spread, 1)))
+    return CompactConstants(routes, *settings.world_size, float(least), float(max(spread, 1)))
 
 
 @rule
@@ -49,7 +51,9 @@ def _squash(value: float, half: float) -> float:
 
 
 @rule
-def _write_self(env: int, economy: Economy, guide: Guide, agent: int, out: Array) -> None:
+def _write_self(
+    env: int, economy: Economy, constants: CompactConstants, agent: int, out: Array
+) -> None:
     own, account = economy.agents[env, agent], economy.accounts[env, agent]
     cell = own[at.CELL]
     out[0] = _squash(account[at.COIN], _PURSE)
@@ -60,12 +64,12 @@ def _write_self(env: int, economy: Economy, guide: Guide, agent: int, out: Array
     out[6] = can_build(env, economy, agent)
     out[7] = is_site(env, economy, cell)
     out[8] = economy.terrain[cell] < LAND
-    out[9] = 2 * (account[at.PAY] - guide.least_pay) / guide.pay_range - 1
+    out[9] = 2 * (account[at.PAY] - constants.least_pay) / constants.pay_range - 1
     out[10] = account[at.BONUS]
     out[11] = _squash(own[at.HOUSES], _HOUSES)
-    row = int((cell + 0.5) / guide.width)
-    out[12] = (2 * row + 1) / guide.height - 1
-    out[13] = (2 * (cell - row * guide.width) + 1) / guide.width - 1
+    row = int((cell + 0.5) / constants.width)
+    out[12] = (2 * row + 1) / constants.height - 1
+    out[13] = (2 * (cell - row * constants.width) + 1) / constants.width - 1
 
 
 @rule
@@ -150,16 +154,18 @@ def _mean(table: Array, column: int, rows: int) -> float:
 
 
 @rule
-def _observe_agents(env: int, economy: Economy, guide: Guide, features: Array) -> None:
+def _observe_agents(
+    env: int, economy: Economy, constants: CompactConstants, features: Array
+) -> None:
     count = present(env, economy)
     transfer = _squash(_mean(economy.accounts[env], at.LAST_PAID, count), _PERIOD_INCOME)
     for agent in range(count):
         out, cell = features[env, agent], economy.agents[env, agent, at.CELL]
-        _write_self(env, economy, guide, agent, out)
+        _write_self(env, economy, constants, agent, out)
         open_moves = _write_neighbours(env, economy, agent, out[_NEIGHBOURS:])
         for kind in range(LAND + 1):
             part = out[_ROUTES + kind * (MOVES + 1) :]
-            _write_route(env, economy, guide.routes[cell, kind], kind, open_moves, part)
+            _write_route(env, economy, constants.routes[cell, kind], kind, open_moves, part)
         earned = income(env, economy, agent)
         out[_INCOME] = _squash(earned, _PERIOD_INCOME)
         out[_INCOME + 1] = marginal_rate(env, economy, earned)

@@ -15,7 +15,7 @@ from ermas_envs.economy.welfare import equality, labour_weight, objective, reval
 from ermas_envs.kernels import Kernel, rule
 
 
-class Opening(NamedTuple):
+class StartRules(NamedTuple):
     """How draws become starting cells and pay."""
 
     payment: float
@@ -100,13 +100,13 @@ def _clear(env: int, economy: Economy) -> None:
 
 
 @rule
-def _seat_agents(env: int, economy: Economy, opening: Opening, draws: EpisodeDraws) -> None:
+def _seat_agents(env: int, economy: Economy, start_rules: StartRules, draws: EpisodeDraws) -> None:
     for rank in range(present(env, economy)):
-        agent = draws.ranking[env, rank] if opening.is_ranked else rank
-        skill, most = draws.skills[env, agent, 0], opening.multiplier
-        cell, pay = draws.cells[env, agent], opening.payment * min(most, (most - 1) * skill + 1)
-        if opening.is_ranked:
-            cell, pay = opening.rank_cells[env, rank], opening.rank_pay[env, rank]
+        agent = draws.ranking[env, rank] if start_rules.is_ranked else rank
+        skill, most = draws.skills[env, agent, 0], start_rules.multiplier
+        cell, pay = draws.cells[env, agent], start_rules.payment * min(most, (most - 1) * skill + 1)
+        if start_rules.is_ranked:
+            cell, pay = start_rules.rank_cells[env, rank], start_rules.rank_pay[env, rank]
         economy.agents[env, agent, at.CELL] = cell
         economy.grid[env, cell, at.OCCUPANT] = agent
         account = economy.accounts[env, agent]
@@ -124,9 +124,9 @@ def _adopt_schedules(env: int, economy: Economy, changed: Array, scratch: Array)
 
 
 @rule
-def _start(env: int, economy: Economy, opening: Opening, draws: EpisodeDraws) -> None:
+def _start(env: int, economy: Economy, start_rules: StartRules, draws: EpisodeDraws) -> None:
     _clear(env, economy)
-    _seat_agents(env, economy, opening, draws)
+    _seat_agents(env, economy, start_rules, draws)
     reset_rates(env, economy)
 
 

@@ -8,8 +8,8 @@ from ermas_envs.device import Array, Device
 from ermas_envs.economy import arrays as at
 from ermas_envs.economy.arrays import ASK, BID, N_GOODS, Economy, present
 from ermas_envs.economy.auction import market_rate, price_of
+from ermas_envs.economy.keys import EconomyKeys
 from ermas_envs.economy.maps import LAND, WATER
-from ermas_envs.economy.settings import EconomySettings
 from ermas_envs.economy.taxes import day, income, marginal_rate
 from ermas_envs.kernels import Kernel, rule
 from ermas_envs.protocol import RoleName
@@ -42,7 +42,7 @@ class Layout(NamedTuple):
     payment: float
 
 
-def layout(settings: EconomySettings, role: RoleName, device: Device) -> Layout:
+def layout(settings: EconomyKeys, role: RoleName, device: Device) -> Layout:
     slices = settings.spec().role(role).slices()
     starts = {name: part.start for name, part in slices.items()}
     is_local = not settings.full_observability

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from ermas_envs.device import CPU, Array, Device
 from ermas_envs.economy import allocation, compact, draws, episode, full, masks, saez
 from ermas_envs.economy import arrays as at
+from ermas_envs.economy.keys import EconomyKeys
 from ermas_envs.economy.maps import WATER
 from ermas_envs.economy.metrics import member_metrics
 from ermas_envs.economy.recorder import EconomyRecorder
-from ermas_envs.economy.settings import EconomySettings
 from ermas_envs.errors import InputError
 from ermas_envs.protocol import Game, Observation, Recorder, RoleName, SettingError, State
 from ermas_envs.streams import derive
@@ -24,7 +24,7 @@ _ROLES: tuple[RoleName, ...] = ("agent", "planner")
 class EconomyGame(Game):
     """Gather-Trade-Build."""
 
-    def __init__(self, settings: Sequence[EconomySettings], envs: int, device: Device):
+    def __init__(self, settings: Sequence[EconomyKeys], envs: int, device: Device):
         super().__init__(settings, envs, device)
         first = settings[0]
         if len({member.batch_key() for member in settings}) > 1:
@@ -40,7 +40,7 @@ class EconomyGame(Game):
         self.saez = None
         if first.tax and self.economy.rules.tax_model == at.SAEZ_RATES:
             self.saez = allocation.new_saez(first.tax, self.members, envs, device)
-        self._opening = allocation.new_opening(settings, envs, device)
+        self._start_rules = allocation.new_start_rules(settings, envs, device)
         self._outcome = allocation.new_outcome(self.economy, device)
         self._skill_kinds = allocation.skill_kinds(first)
         self._dry = device.put(np.flatnonzero(terrain != WATER).astype(np.int32))
@@ -50,9 +50,9 @@ class EconomyGame(Game):
         self._observations = {role: self._new_observation(role) for role in _ROLES}
         self._observers: dict[RoleName, tuple[Any, ...]]
         if first.observations == "compact":
-            guide = compact.guide(first, terrain, device)
+            constants = compact.compact_constants(first, terrain, device)
             self._observers = {
-                "agent": (compact.observe_agents, guide),
+                "agent": (compact.observe_agents, constants),
                 "planner": (compact.observe_planner,),
             }
         else:
@@ -76,10 +76,10 @@ class EconomyGame(Game):
     def set_task(self, settings: Sequence[Any]) -> None:
         super().set_task(settings)
         self.seat_present_agents()
-        write, opening = self.device.write, allocation.new_opening(settings, self.envs, CPU)
+        write, start_rules = self.device.write, allocation.new_start_rules(settings, self.envs, CPU)
         write(self.economy.parameters, allocation.parameters(settings, self.envs))
-        write(self._opening.rank_pay, opening.rank_pay)
-        write(self._opening.rank_cells, opening.rank_cells)
+        write(self._start_rules.rank_pay, start_rules.rank_pay)
+        write(self._start_rules.rank_cells, start_rules.rank_cells)
         # No rule writes to an absent agent's rows, and the last task's outcome is not this one's.
         for array in (*self._outcome, *(each.features for each in self._observations.values())):
             write(array, np.zeros(array.shape, array.dtype))
@@ -101,7 +101,7 @@ class EconomyGame(Game):
 
     def _start_episode(self) -> None:
         self.draw_episode()
-        episode.start(self.device, self.size, self.economy, self._opening, self.episode_draws)
+        episode.start(self.device, self.size, self.economy, self._start_rules, self.episode_draws)
         self._adopt_schedules(self._everywhere)
         self.clock = 0
 

@@ -9,15 +9,15 @@ from ermas_envs.economy import arrays as at
 from ermas_envs.economy import episode
 from ermas_envs.economy.components import TaxSettings
 from ermas_envs.economy.episode import Outcome
+from ermas_envs.economy.keys import EconomyKeys
 from ermas_envs.economy.roles import GOODS
-from ermas_envs.economy.settings import EconomySettings
 
 Figures = dict[str, NDArray[Any]]
 """One value per environment under each name."""
 
 
 def member_metrics(
-    settings: EconomySettings, outcome: Outcome, ledger: NDArray[np.float64]
+    settings: EconomyKeys, outcome: Outcome, ledger: NDArray[np.float64]
 ) -> dict[str, float]:
     """Means over a member's environments. Until an episode ends there are only the schedules."""
     tax, count = settings.tax, settings.agents_present()
@@ -46,7 +46,7 @@ def _wealth(outcome: Outcome) -> NDArray[np.float64]:
     return np.asarray(outcome.accounts[..., at.COIN] + outcome.accounts[..., at.ESCROW])
 
 
-def _social(settings: EconomySettings, outcome: Outcome) -> Figures:
+def _social(settings: EconomyKeys, outcome: Outcome) -> Figures:
     summary = outcome.summary.T
     return {
         "social/productivity": _wealth(outcome).sum(axis=1),

@@ -14,9 +14,9 @@ from ermas_envs.economy import arrays as at
 from ermas_envs.economy import auction, roles
 from ermas_envs.economy.actions import chosen
 from ermas_envs.economy.arrays import ASK, BID, Economy
+from ermas_envs.economy.keys import EconomyKeys
 from ermas_envs.economy.maps import WATER
 from ermas_envs.economy.roles import GOODS
-from ermas_envs.economy.settings import EconomySettings
 from ermas_envs.economy.taxes import effective_rate
 from ermas_envs.protocol import Recorder
 
@@ -35,7 +35,7 @@ def _by_head(action: NDArray[Any], heads: dict[str, int], multi_action: bool) ->
 
 
 class EconomyRecorder(Recorder):
-    def __init__(self, settings: EconomySettings, economy: Economy, rewards: Array, device: Device):
+    def __init__(self, settings: EconomyKeys, economy: Economy, rewards: Array, device: Device):
         self._settings, self._economy, self._device = settings, economy, device
         self._rewards = rewards
         self._terrain = device.get(economy.terrain).reshape(settings.world_size)

@@ -1,11 +1,7 @@
 """The names and sizes of what agents and the planner see and do."""
 
-from typing import TYPE_CHECKING
-
+from ermas_envs.economy.keys import EconomyKeys
 from ermas_envs.protocol import Field, Role, RoleName
-
-if TYPE_CHECKING:
-    from ermas_envs.economy.settings import EconomySettings
 
 GOODS = ("Stone", "Wood")
 MOVES = 4
@@ -13,7 +9,7 @@ _HOLDINGS = {f"world-inventory-{name}": 1 for name in ("Coin", *GOODS)}
 _LOCATION = {"world-loc-col": 1, "world-loc-row": 1}
 
 
-def agent_heads(settings: "EconomySettings") -> dict[str, int]:
+def agent_heads(settings: EconomyKeys) -> dict[str, int]:
     """Each of an agent's heads in order, with its number of choices besides the no-op."""
     heads: dict[str, int] = {}
     for component in settings.components:
@@ -25,7 +21,7 @@ def agent_heads(settings: "EconomySettings") -> dict[str, int]:
     return heads
 
 
-def planner_heads(settings: "EconomySettings") -> dict[str, int]:
+def planner_heads(settings: EconomyKeys) -> dict[str, int]:
     """As `agent_heads`. Empty when the planner has nothing to decide."""
     tax = settings.tax
     if tax is None or not tax.planner_decides:
@@ -40,7 +36,7 @@ def _head_sizes(heads: dict[str, int], multi_action: bool) -> tuple[int, ...]:
     return (1 + sum(heads.values()),)
 
 
-def _entries(settings: "EconomySettings", role: RoleName) -> dict[str, int]:
+def _entries(settings: EconomyKeys, role: RoleName) -> dict[str, int]:
     """The length of each named entry of a full observation, maps aside."""
     is_agent = role == "agent"
     entries = {"time": 1, **_HOLDINGS}
@@ -63,7 +59,7 @@ def _entries(settings: "EconomySettings", role: RoleName) -> dict[str, int]:
     return entries
 
 
-def _entries_about_agent(settings: "EconomySettings") -> list[str]:
+def _entries_about_agent(settings: EconomyKeys) -> list[str]:
     """What the planner sees of each agent. Each entry is one number."""
     taxes = ("curr_marginal_rate", "last_income", "last_marginal_rate") if settings.tax else ()
     names = [f"PeriodicBracketTax-{name}" for name in taxes]
@@ -72,7 +68,7 @@ def _entries_about_agent(settings: "EconomySettings") -> list[str]:
     return names
 
 
-def _map_fields(settings: "EconomySettings", role: RoleName) -> list[Field]:
+def _map_fields(settings: EconomyKeys, role: RoleName) -> list[Field]:
     if role == "planner" and not settings.planner_gets_spatial_info:
         return []
     channels, shape = 6, settings.world_size
@@ -82,7 +78,7 @@ def _map_fields(settings: "EconomySettings", role: RoleName) -> list[Field]:
     return [Field("world-idx_map", (2, *shape), "int16"), Field("world-map", (channels, *shape))]
 
 
-def _full_fields(settings: "EconomySettings", role: RoleName) -> tuple[Field, ...]:
+def _full_fields(settings: EconomyKeys, role: RoleName) -> tuple[Field, ...]:
     sizes = _entries(settings, role)
     about = _entries_about_agent(settings) if role == "planner" else []
     agents = range(settings.n_agents if about else 0)
@@ -94,7 +90,7 @@ def _full_fields(settings: "EconomySettings", role: RoleName) -> tuple[Field, ..
     return tuple(sorted(fields, key=lambda field: field.name))
 
 
-def _compact_fields(settings: "EconomySettings", role: RoleName) -> tuple[Field, ...]:
+def _compact_fields(settings: EconomyKeys, role: RoleName) -> tuple[Field, ...]:
     if role == "agent":
         sizes = {"self": 14, "neighbours": 16, "routes": 15, "market": 14, "income": 3}
     else:
@@ -104,7 +100,7 @@ def _compact_fields(settings: "EconomySettings", role: RoleName) -> tuple[Field,
     return tuple(Field(name, (size,)) for name, size in sizes.items())
 
 
-def role_of(settings: "EconomySettings", role: RoleName) -> Role:
+def role_of(settings: EconomyKeys, role: RoleName) -> Role:
     fields = (_full_fields if settings.observations == "full" else _compact_fields)(settings, role)
     if role == "agent":
         heads = _head_sizes(agent_heads(settings), settings.multi_action_mode_agents)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ermas_envs.device import Array
 from ermas_envs.economy import arrays as at
 from ermas_envs.economy.arrays import Economy, present
-from ermas_envs.economy.settings import SAEZ_BUFFER
+from ermas_envs.economy.keys import SAEZ_BUFFER
 from ermas_envs.economy.taxes import CUTOFFS, rate_cap
 from ermas_envs.kernels import Kernel, rule
 
