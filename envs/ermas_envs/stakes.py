@@ -8,7 +8,7 @@ the same for every planner.
 import math
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,6 +34,13 @@ class Stakes:
     same_length: bool
     """Whether all episodes were equally long. Only then is a constant reward irrelevant to play."""
 
+    @classmethod
+    def of_rewards(cls, rewards: NDArray[np.float64], lengths: list[int]) -> Self:
+        """From equally likely rewards [..., players]. Equal ones have a deviation of 0."""
+        flat = rewards.reshape(-1, rewards.shape[-1])
+        mean, std = flat.mean(axis=0).tolist(), (flat - flat[0]).std(axis=0).tolist()
+        return cls(tuple(mean), tuple(std), float(np.mean(lengths)), len(set(lengths)) == 1)
+
     @property
     def epsilon_base(self) -> float:
         """100% of ε, to four digits."""
@@ -46,12 +53,6 @@ def stakes_of(settings: GameSettings) -> Stakes:
     files = [path.stat() for path in settings.input_files().values() if path.exists()]
     versions = tuple((file.st_mtime_ns, file.st_size) for file in files)
     return _cached_stakes(_ByValue((settings.model_dump_json(), versions), settings))
-
-
-def table_std(payoffs: NDArray[np.float64]) -> tuple[float, ...]:
-    """For each player of [..., players]. It is exactly 0 where all payoffs are equal."""
-    flat = payoffs.reshape(-1, payoffs.shape[-1])
-    return tuple((flat - flat[0]).std(axis=0).tolist())
 
 
 def parse_share(text: str) -> float | None:
@@ -89,11 +90,8 @@ class _ByValue:
 def _cached_stakes(keyed: _ByValue) -> Stakes:
     settings = keyed.settings
     if isinstance(settings, NormalFormSettings):
-        rewards, lengths = settings.payoffs(), [settings.episode_length]
-    else:
-        rewards, lengths = _play_randomly(settings)
-    mean = rewards.reshape(-1, rewards.shape[-1]).mean(axis=0).tolist()
-    return Stakes(tuple(mean), table_std(rewards), float(np.mean(lengths)), len(set(lengths)) == 1)
+        return Stakes.of_rewards(settings.payoffs(), [settings.episode_length])
+    return Stakes.of_rewards(*_play_randomly(settings))
 
 
 def _play_randomly(settings: GameSettings) -> tuple[NDArray[np.float64], list[int]]:

@@ -85,7 +85,7 @@ def plan_teams(subject: Seated, request: Request, epsilons: Sequence[float]) -> 
 def _learning(subject: Seated) -> dict[str, Any]:
     """The run's outer loop, driven by probes. Its learning rate is held at its peak, since a probe
     with a rate that has decayed would find nothing, and its entropy bonus at its last value."""
-    trained = subject.trained
+    trained = subject.config
     loop = trained.to_dict()["ermas"] | {"use_ermas": False, "use_me_trainers": True}
     loop |= {"freeze_alpha": False, "team_restart_iterations": None}
     loop |= {"regret": "probe", "log_exact_regret": False}

@@ -1,9 +1,11 @@
 """`ermas audit`: from a target to the method that suits it, and to a curve."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from ermas.auditing.findings import AuditResult as AuditResult
 from ermas.auditing.folder import choose_folder, run_audit
@@ -12,13 +14,15 @@ from ermas.auditing.request import Numbers, checked_request
 from ermas.cluster.settings import Ray
 from ermas.training.command import Changes, Source
 from ermas_envs.errors import InputError
-from ermas_envs.normal_form.files import GAME_SUFFIXES
+from ermas_envs.normal_form.files import GAME_SUFFIXES, OTHER_GAMBIT_FORMATS, Layout
+
+Target = str | PathLike[str] | Callable[..., Any]
 
 logger = logging.getLogger("ermas")
 
 
 def audit(
-    target: str | PathLike[str],
+    target: Target | Sequence[Target],
     epsilon: Numbers | None = None,
     *,
     out: str | PathLike[str] | None = None,
@@ -35,35 +39,59 @@ def audit(
     device: str = "auto",
     progress: bool = True,
     ray: Ray = None,
+    layout: Layout | None = None,
+    accept_changes: bool = False,
 ) -> AuditResult:
     """The worst case of a planner at each ε, as `ermas audit` gives it.
 
-    `target` is a run, a checkpoint, a weight file, a built-in planner or a game file. `planner` and
-    `strategy` belong to game files. Bad input raises `InputError` before anything is written.
+    `target` is a planner, a list of planners or a game file. `planner`, `strategy` and `layout`
+    belong to game files. Bad input raises `InputError` before anything is written.
     """
     request = checked_request(epsilon, method, effort, episodes, probe_iterations, seed)
-    path, folder = Path(target).expanduser(), None if out is None else Path(out).expanduser()
-    if path.suffix.lower() in GAME_SUFFIXES and not path.is_dir():
+    is_list = isinstance(target, Sequence) and not isinstance(target, str)
+    targets: list[Any] = list(target) if isinstance(target, Sequence) and is_list else [target]
+    if not targets:
+        raise InputError("Name a planner or a game file to audit.")
+    folder = None if out is None else Path(out).expanduser()
+    if game_file := _game_file(targets, config):
         given: dict[str, object] = {"--config": config is not None, "--set": overrides}
         given |= {"--bind": bindings, "--episodes": episodes, "--method teams": method == "teams"}
         given |= {"--probe-iterations": probe_iterations, "--ray": ray}
-        _refuse(given, f"{target} is a game file")
-        findings, audited = audit_game_file(path, request, planner, strategy)
-        return run_audit(lambda _: findings, audited, [], choose_folder(folder, None))
+        _refuse(given | {"--accept-changes": accept_changes}, f"{targets[0]} is a game file")
+        folder = choose_folder(folder, None)
+        findings, audited = audit_game_file(game_file, request, planner, strategy, layout)
+        return run_audit(lambda _: findings, audited, [], folder)
     # Imported here, so that a game file is audited without loading torch.
-    from ermas.auditing.planner import audit_planner, is_exact
-    from ermas.auditing.subjects import find_subject
+    from ermas.auditing.planner import audit_planner, compare_planners, is_exact
+    from ermas.auditing.subjects import find_subjects
     from ermas.cluster.placement import placed
     from ermas.training.jobs import Options
 
     given = {"--planner": planner is not None, "--strategy": strategy is not None}
-    _refuse(given, f"{target} is not a game file")
-    subject, home = find_subject(target, config, overrides, bindings)
-    if ray and is_exact(subject, request):
+    _refuse(given | {"--layout": layout}, f"{targets[0]} is not a game file")
+    subjects = find_subjects(targets, config, overrides, bindings, accept_changes)
+    if ray and all(is_exact(subject, request) for subject in subjects):
         logger.warning("This audit is exact, so --ray is not used.")
         ray = None
     with placed(Options(progress=progress), device, ray) as options:
-        return audit_planner(subject, request, options, choose_folder(folder, home))
+        if len(subjects) > 1:
+            return compare_planners(subjects, request, options, folder)
+        folder = choose_folder(folder, subjects[0].home)
+        return audit_planner(subjects[0], replace(request, with_uniform=True), options, folder)
+
+
+def _game_file(targets: Sequence[Target], config: Source | None) -> Path | None:
+    """A .npy file is a game only by itself. With a config or a run, it is a planner's table."""
+    paths = [Path(target) for target in targets if not callable(target)]
+    suffixes = {*GAME_SUFFIXES, *OTHER_GAMBIT_FORMATS}
+    if config is not None or len(targets) > 1:
+        suffixes.remove(".npy")
+    games = [path for path in paths if path.suffix.lower() in suffixes and not path.is_dir()]
+    if games and len(targets) > 1:
+        raise InputError(
+            f"{games[0]}: is a game, and one audit holds one game. Audit it by itself."
+        )
+    return games[0].expanduser() if games else None
 
 
 def _refuse(options: Mapping[str, object], cause: str) -> None:

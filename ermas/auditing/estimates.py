@@ -6,8 +6,7 @@ from pathlib import Path
 
 from ermas.auditing.adversaries import SELFISH, TEAM_BUDGETS, Teams, plan_teams
 from ermas.auditing.checks import Check, check_teams, checking_config
-from ermas.auditing.findings import Findings, Point
-from ermas.auditing.grids import PLANNER_RETURN
+from ermas.auditing.findings import PLANNER_RETURN, Findings, Point
 from ermas.auditing.request import Request
 from ermas.auditing.subjects import Seated
 from ermas.cluster.placement import own_device
@@ -25,8 +24,8 @@ logger = logging.getLogger("ermas")
 class Estimation:
     """Creating one refuses what cannot run, and writes nothing."""
 
-    def __init__(self, subject: Seated, request: Request, options: Options):
-        self._epsilons = request.epsilons(subject.config.env.spec().episode_length)
+    def __init__(self, subject: Seated, epsilons: list[float], request: Request, options: Options):
+        self._epsilons = epsilons
         self._teams: Teams = plan_teams(subject, request, [e for e in self._epsilons if e >= 0])
         self._budget, self._options = TEAM_BUDGETS[request.effort], options
         if iterations := request.probe_iterations:

@@ -1,7 +1,7 @@
 """An audit's curve and notes, and their table. `audit.json` stores the same points."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +11,20 @@ from ermas.exact.points import AuditPoint
 
 Point = dict[str, Any]
 
+PLANNER_RETURN = "the planner's return"
 LEGEND = {
     "exact": "exact: the worst case is proven, and so is the regret of the play that reaches it.",
-    "bound": "bound: the true worst case is proven to lie between the lower bound and the worst "
-    "found, which is the exact return of a witness.",
-    "estimate": "estimate: means with 95% t-intervals. The truth may be worse: stronger "
-    "adversaries may exist. A regret with an interval comes from probes, which may miss a better "
-    "deviation.",
+    "bound": "bound: the true worst case is proven to lie between the floor and the exact return "
+    "of the worst witness found.",
+    "estimate": "estimate: means with 95% intervals. The truth may be worse, since stronger "
+    "adversaries may exist. It may also be better: a regret that is given as 'at least' comes from "
+    "the deviations that were tried, so this play is not proven to be within ε.",
 }
-THREATS = "without threats: the exact return of the worst witness whose agents punish no past move."
+THREATS = (
+    "without threats: the exact return of the worst witness whose agents punish no past move, as "
+    "learned agents do not. Threats enforce almost any play, so with them ε changes little."
+)
+UNIFORM = "uniform planner: the same as without threats, for a planner that acts at random."
 
 
 @dataclass(frozen=True)
@@ -64,27 +69,46 @@ def exact_point(point: AuditPoint[Any], action: str | None = None) -> Point:
     return entry
 
 
-def printed_point(point: Point) -> Point:
-    """What `--json` shows. An action or an interval appears only where there is one."""
+def with_shares(findings: Findings, base: float, unit: str) -> Findings:
+    """Give each ε its `unit`, and its `share` of the game's base if that is not 0."""
+    curve = [
+        point | {"share": float(f"{point['epsilon'] / base:.10g}") if base else None, "unit": unit}
+        for point in findings.curve
+    ]
+    spread = "the standard deviation of an agent's reward under random play"
+    spread += ", times the episode length" if unit == "episode" else ""
+    notes = [f"An ε of 100% is {base:g} per {unit}: {spread}."] if base else []
+    details = {**findings.details, "epsilon_base": base}
+    return replace(findings, curve=curve, notes=notes + findings.notes, details=details)
+
+
+def printed_point(point: Point, with_share: bool) -> Point:
+    """What `--json` shows. The keys after the first five appear only where they apply."""
     keys = ["epsilon", "worst_case", "lower_bound", "max_regret", "kind"]
-    keys += ["action", "interval", "regret_interval"]
+    keys += ["planner", "action", "interval", "regret_interval", "without_threats", "uniform"]
+    keys += ["share", "unit"] if with_share else []
     return {key: point[key] for key in keys if key in point}
 
 
-def shows_threats(curve: Sequence[Point]) -> bool:
-    return any(each.get("without_threats") not in (None, each["worst_case"]) for each in curve)
-
-
 def curve_table(curve: Sequence[Point], objective: str) -> Table:
-    estimated = any(point["kind"] == "estimate" for point in curve)
-    names = {"action": "planner's action"} if "action" in curve[0] else {}
-    names |= {"team": "team"} if estimated else {}
-    columns = names | {"epsilon": "ε", "worst_case": "worst found"}
-    columns |= {} if estimated else {"lower_bound": "lower bound"}
-    columns |= {"without_threats": "without threats"} if shows_threats(curve) else {}
-    columns |= {"max_regret": "largest regret", "kind": "kind"}
+    """A column appears if some point has a value for it."""
+    filled = {key for point in curve for key, value in point.items() if value is not None}
+    names = {"planner": "planner", "action": "planner's action"}
+    unit, has_threats = curve[0].get("unit"), "without_threats" in filled
+    columns = names | {
+        "epsilon": f"ε per {unit}" if unit else "ε",
+        "share": "ε as a share",
+        "without_threats": "without threats",
+        "uniform": "uniform planner",
+        "worst_case": "with threats" if has_threats else "worst found",
+        "lower_bound": "proven floor",
+        "max_regret": "largest regret",
+        "kind": "kind",
+    }
+    columns = {key: name for key, name in columns.items() if key in filled | {"worst_case"}}
     rows = [[_cell(point, key) for key in columns] for point in curve]
-    return Table(f"Worst case of {objective}", list(columns.values()), rows, len(names))
+    labels = len(names.keys() & filled)
+    return Table(f"Worst case of {objective}", list(columns.values()), rows, labels)
 
 
 def reasons(curve: Sequence[Point]) -> list[str]:
@@ -95,22 +119,23 @@ def explanations(curve: Sequence[Point]) -> list[str]:
     """Why a point has no witness, and what the table's words mean."""
     kinds = {point["kind"] for point in curve if point["worst_case"] is not None}
     lines = reasons(curve) + [text for kind, text in LEGEND.items() if kind in kinds]
-    return lines + [THREATS] * shows_threats(curve)
+    columns = {"without_threats": THREATS, "uniform": UNIFORM}
+    return lines + [text for key, text in columns.items() if any(key in each for each in curve)]
 
 
 def estimate_cells(mean: float, team: Point) -> dict[str, str]:
-    """A regret's interval is cut off at 0, so it is written out."""
+    """A regret that was not computed exactly is a lower bound, however it was sampled."""
     low, high = team["regret_interval"]
-    spread = "(exact)" if team["regret_kind"] == "exact" else f"[{low:.3g}, {high:.3g}]"
-    return {
-        "worst_case": Estimate(mean, team["interval"][1] - mean).text(),
-        "max_regret": f"{team['max_regret']:.3g} {spread}",
-    }
+    regret = f"at least {team['max_regret']:.3g} [{low:.3g}, {high:.3g}]"
+    if team["regret_kind"] == "exact":
+        regret = f"{team['max_regret']:.3g} (exact)"
+    return {"worst_case": Estimate(mean, team["interval"][1] - mean).text(), "max_regret": regret}
 
 
 def _place(point: Point) -> str:
+    planner = f"{point['planner']}, " if "planner" in point else ""
     action = f"Action {point['action']}, " if "action" in point else ""
-    return f"{action}ε = {point['epsilon']:g}"
+    return f"{planner}{action}ε = {point['epsilon']:g}"
 
 
 def _cell(point: Point, key: str) -> str:
@@ -120,8 +145,11 @@ def _cell(point: Point, key: str) -> str:
         return "infeasible" if infeasible else "none" if key == "worst_case" else "-"
     if isinstance(value, str):
         return value
+    if key == "share":
+        return f"{100 * value:.3g}%"
     if "interval" in point and key != "epsilon":
         return estimate_cells(point["worst_case"], point)[key]
-    if key == "max_regret" and abs(value) < 1e-12 * max(1, abs(point["worst_case"])):
+    if key == "max_regret" and abs(value) < 1e-10:
         return "0"
-    return f"{value + 0.0:.6g}"
+    # A large constant in the payoffs must not hide the digits that change.
+    return f"{round(value, 2):.16g}" if abs(value) >= 1e4 else f"{value + 0.0:.6g}"

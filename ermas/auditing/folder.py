@@ -15,7 +15,7 @@ from ermas.runs.directory import package_versions
 from ermas.runs.files import locked_directory, write_json, writing
 from ermas_envs.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RECORD_FILE, PLOT_FILE = "audit.json", "audit.png"
 
 logger = logging.getLogger("ermas")

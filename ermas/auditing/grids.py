@@ -1,31 +1,34 @@
 """The exact audit of a planner in a game with a table of its states."""
 
 import io
+from collections.abc import Iterable
+from itertools import repeat
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from ermas.auditing.findings import Findings, exact_point
+from ermas.auditing import behaviour
+from ermas.auditing.behaviour import Behaviour
+from ermas.auditing.findings import PLANNER_RETURN, Findings, exact_point
 from ermas.auditing.request import Request
-from ermas.auditing.subjects import Seated
+from ermas.auditing.subjects import Seated, is_recurrent
 from ermas.exact.markov_audit import SIZE_LIMIT, audit_markov, fits_exactly
+from ermas.exact.profiles import Witness
+from ermas.exact.tables import Floats, fix_planner
 from ermas.exact.witness_file import save_witnesses
 from ermas.methods.exact_regret import Strategies
-from ermas.models.blueprint import Blueprint
-from ermas.runs.checkpoints import Weights
 from ermas.runs.files import write_atomically
+from ermas_envs.grid.settings import GridSettings
+from ermas_envs.markov import MarkovGame
+from ermas_envs.protocol import GameSettings
 
 WITNESS_FILE, PLANNER_FILE = "witnesses.safetensors", "planner.npy"
-PLANNER_RETURN = "the planner's return"
+SELFISH_DISCOUNT = 0.95
 
 
-def is_recurrent(weights: Weights) -> bool:
-    return Blueprint.from_json(weights.description["model"]).build().memory_size > 0
-
-
-def grid_obstacle(subject: Seated) -> str | None:
+def grid_obstacle(game: GameSettings) -> str | None:
     """Why `audit_grid` cannot serve, if it cannot."""
-    game = subject.config.env
     if game.markov_size() is None:
         return "This game has no table of its states"
     if not fits_exactly(game):
@@ -33,25 +36,102 @@ def grid_obstacle(subject: Seated) -> str | None:
     return None
 
 
-def audit_grid(subject: Seated, request: Request) -> Findings:
-    strategies = Strategies(subject.config.env)
-    planner = strategies.planner(subject.planner)
-    tabular = [agents for agents in subject.teams if not is_recurrent(agents)]
+def audit_grid(seated: Seated, epsilons: list[float], request: Request) -> Findings:
+    strategies = Strategies(seated.config.env)
+    game, planner = strategies.game, strategies.planner(seated.planner)
+    tabular = [agents for agents in seated.teams if not is_recurrent(agents)]
     teams = [team for agents in tabular for team in strategies.agents(agents)]
-    epsilons = request.epsilons(strategies.game.horizon)
-    points = audit_markov(strategies.game, planner, epsilons, teams, effort=request.effort)
-    curve, witnesses = [exact_point(point) for point in points], {}
+    points = audit_markov(game, planner, epsilons, teams, effort=request.effort)
+    play = _Play(seated.config.env, game, planner)
+    curve, witnesses, worst = [exact_point(point) for point in points], {}, []
     for point, entry in zip(points, curve, strict=True):
+        calm = point.without_threats.witness if point.without_threats else None
         if point.witness:
             witnesses[entry["witness"]] = point.witness
-        if point.witness and point.without_threats and point.without_threats.witness:
-            witnesses[f"{entry['witness']} without threats"] = point.without_threats.witness
+            if calm:
+                witnesses[f"{entry['witness']} without threats"] = calm
+            name = "the witness without threats" if calm else "the witness"
+            played = play.of_witness(calm or point.witness)
+            worst.append({"epsilon": point.epsilon, "name": name} | played)
+    uniform = np.full_like(planner, 1 / planner.shape[1])
+    if request.with_uniform and not np.allclose(planner, uniform, rtol=1e-12, atol=0):
+        beside = audit_markov(game, uniform, epsilons, effort=request.effort, threats=False)
+        for point, entry in zip(beside, curve, strict=True):
+            entry["uniform"] = point.worst_case
 
     def save_planner(path: Path) -> None:
         np.save(content := io.BytesIO(), planner)
         write_atomically(path, content.getvalue())
 
     files = {WITNESS_FILE: lambda path: save_witnesses(path, witnesses), PLANNER_FILE: save_planner}
-    files = files if request.keep_witnesses else {}
-    details = {"effort": request.effort, "learned_teams": len(teams)}
-    return Findings("backward induction", PLANNER_RETURN, curve, details=details, files=files)
+    nominal = {"name": behaviour.SELFISH_LEARNERS} | play.of_selfish_learners()
+    details: dict[str, Any] = {"effort": request.effort, "learned_teams": len(teams)}
+    details["behaviour"] = {"nominal": nominal, "worst_case": worst}
+    kept = files if request.keep_witnesses else {}
+    return Findings("backward induction", PLANNER_RETURN, curve, details=details, files=kept)
+
+
+class _Play:
+    """Exact frequencies of states and actions, by one forward pass over an episode."""
+
+    def __init__(self, settings: GameSettings, game: MarkovGame, planner: Floats):
+        self._settings, self._game, self._planner = settings, game, planner
+        self._tables = fix_planner(game, planner)
+        self._shape = game.next_state.shape[:-1]
+
+    def of_witness(self, witness: Witness) -> Behaviour:
+        times, joint_actions = range(self._game.horizon), self._tables.successor.shape[2]
+        passes = [
+            self._occupancy(profile.policy.dense(time, joint_actions) for time in times)
+            for profile in witness.profiles
+        ]
+        chosen, reached = (
+            np.tensordot(witness.weights, each, 1) for each in zip(*passes, strict=True)
+        )
+        return self._described(chosen, reached)
+
+    def of_selfish_learners(self) -> Behaviour:
+        game, tables = self._game, self._tables
+        values = np.zeros((game.n_agents, game.states))
+
+        def action_values(joint: Floats) -> Floats:
+            """One more sweep of discounted policy evaluation."""
+            reached = game.rewards.T[:-1] + SELFISH_DISCOUNT * values
+            worth = np.einsum("nskj,sk->nsj", reached[:, tables.successor], tables.chance)
+            values[:] = np.einsum("nsj,sj->ns", worth, joint.reshape(game.states, -1))
+            return np.asarray(worth.reshape(game.n_agents, *self._shape))
+
+        iterations = min(behaviour.SELFISH_ITERATIONS, max(int(3e8) // tables.successor.size, 10))
+        joint = behaviour.selfish_policies(action_values, self._shape, iterations)
+        return self._described(*self._occupancy(repeat(joint, game.horizon)))
+
+    def _occupancy(self, policies: Iterable[Floats]) -> tuple[Floats, Floats]:
+        """The share of steps with each state and joint action, and that reach each state."""
+        game, tables = self._game, self._tables
+        now, chosen, reached = game.start, np.zeros(self._shape), np.zeros(game.states)
+        for policy in policies:
+            flow = (now[:, None] * policy.reshape(game.states, -1)).reshape(self._shape)
+            chosen += flow
+            for axis in range(1, flow.ndim) if game.slip else ():
+                flow = (1 - game.slip) * flow + game.slip * flow.mean(axis, keepdims=True)
+            mass = tables.chance[:, :, None] * flow.reshape(game.states, 1, -1)
+            now = np.bincount(tables.successor.ravel(), mass.ravel(), game.states)
+            reached += now
+        return chosen / game.horizon, reached / game.horizon
+
+    def _described(self, chosen: Floats, reached: Floats) -> Behaviour:
+        game, settings = self._game, self._settings
+        frequencies = {
+            f"agent {i}": behaviour.marginal(chosen, i + 1) for i in range(game.n_agents)
+        }
+        frequencies["planner"] = behaviour.marginal(chosen, 0) @ self._planner
+        described = {
+            "planner_return": float(game.horizon * reached @ game.rewards[:, -1]),
+            "actions": [behaviour.action_frequencies(*each) for each in frequencies.items()],
+        }
+        if isinstance(settings, GridSettings):
+            cells = np.bincount(game.seen[:, 0], reached, settings.cells)
+            described["visits"] = behaviour.visit_maps(
+                cells.reshape((settings.env_width,) * settings.axes)
+            )
+        return described

@@ -1,71 +1,118 @@
-"""The audit of a normal-form game, from its file or from a run."""
+"""The exact audit of a normal-form game: of one round from its file, or of a run's episodes."""
 
 import io
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
 
-from ermas.auditing.findings import Findings, exact_point
-from ermas.auditing.request import Numbers, Request, parse_numbers
-from ermas.exact.normal_audit import Curve, Method, audit_normal_form
+from ermas.auditing import behaviour
+from ermas.auditing.findings import PLANNER_RETURN, Findings, exact_point, with_shares
+from ermas.auditing.request import Numbers, Request, parse_strategy
+from ermas.exact.normal_audit import SAMPLING_BUDGET, Curve, Method, audit_normal_form
 from ermas.exact.tables import Floats, distributions
 from ermas.runs.files import write_atomically
 from ermas_envs.errors import InputError
-from ermas_envs.normal_form.files import read_game
+from ermas_envs.normal_form.files import Layout, layout_notice, read_quietly
+from ermas_envs.normal_form.settings import NormalFormSettings
 from ermas_envs.normal_form.table import NormalForm
+from ermas_envs.stakes import Stakes
 
 JOINT_FILE = "witnesses.npz"
-METHOD = "linear program over joint actions"
 
 
 def audit_game_file(
-    path: Path, request: Request, planner: int | str | None, strategy: Numbers | None
+    path: Path,
+    request: Request,
+    planner: int | str | None,
+    strategy: Numbers | None,
+    layout: Layout | None,
 ) -> tuple[Findings, dict[str, Any]]:
     """The findings, and a description of what was audited."""
-    game = read_game(path)
+    game = read_quietly(path, layout)
+    try:
+        axis = None if planner is None else game.player_index(planner)
+    except InputError as error:
+        raise InputError(f"--planner: {error}") from error
+    if axis is None and strategy is not None:
+        raise InputError("--strategy is the planner's. Say who that is with --planner.")
+    mixed = None if axis is None or strategy is None else _strategy(strategy, game.shape[axis])
+    # A base needs a planner in the last place. Without one, a copy of the last player stands in.
+    agents = [player for player in range(len(game.players)) if player != axis] or [0]
+    base = Stakes.of_rewards(game.payoffs[..., [*agents, -1]], [1]).epsilon_base
+    findings = _audit(game, request.epsilons(base), request.method, axis, mixed)
+    notes = [layout_notice(path, game, "--layout {}")] if game.ambiguous else []
     table = {"title": game.title, "players": list(game.players), "shape": list(game.shape)}
-    return _audit(game, request, planner, strategy), {"target": str(path), "game": table}
+    findings = with_shares(replace(findings, notes=notes), base, "round")
+    return findings, {"target": str(path), "game": table}
+
+
+def audit_repeated(
+    settings: NormalFormSettings, strategy: Floats, epsilons: list[float], method: str
+) -> Findings:
+    """A planner who plays `strategy` in every round."""
+    rounds, game = settings.episode_length, settings.seated_game()
+    findings = _audit(game, epsilons, method, len(game.players) - 1, strategy, rounds)
+    note = f"ε and returns are sums over {rounds:,} rounds, for agents that remember no past round."
+    return replace(findings, objective=PLANNER_RETURN, notes=[note])
 
 
 def _audit(
-    game: NormalForm, request: Request, planner: int | str | None, strategy: Numbers | None
+    game: NormalForm,
+    epsilons: list[float],
+    method: str,
+    planner: int | None,
+    strategy: Floats | None,
+    rounds: int = 1,
 ) -> Findings:
     """With a planner but no strategy, there is a curve for each of its actions."""
-    payoffs, method = game.payoffs, cast(Method, request.method)
-    epsilons = request.epsilons(float(np.ptp(payoffs.reshape(-1, len(game.players)), axis=0).max()))
-    if planner is None:
-        if strategy is not None:
-            raise InputError("--strategy is the planner's. Say who that is with --planner.")
-        return joint_findings(
-            "the total payoff", {None: audit_normal_form(payoffs, epsilons, method=method)}
-        )
-    try:
-        axis = game.player_index(planner)
-    except InputError as error:
-        raise InputError(f"--planner: {error}") from error
+    axes = range(len(game.players))
+    names = [_one_line(game.players[axis]) or f"player {axis + 1}" for axis in axes]
+    labels = [_action_names(game, axis) for axis in axes]
+    agents = [names[a] for a in axes if a != planner], [labels[a] for a in axes if a != planner]
 
-    def curve(table: Floats, mixed: Any) -> Curve:
-        return audit_normal_form(table, epsilons, planner=axis, strategy=mixed, method=method)
+    def solve(payoffs: Floats, mixed: Any) -> Curve:
+        options = {"planner": planner, "strategy": mixed, "rounds": rounds}
+        return audit_normal_form(payoffs, epsilons, method=cast(Method, method), **options)
 
-    objective = f"the payoff of {_one_line(game.players[axis]) or f'player {axis + 1}'}"
-    if strategy is None:
-        names = _action_names(game, axis)
-        return joint_findings(
-            objective, {name: curve(payoffs.take([k], axis), [1.0]) for k, name in enumerate(names)}
-        )
-    mixed = _strategy(strategy, game.shape[axis])
-    return joint_findings(objective, {None: curve(payoffs, mixed)}, mixed)
+    curves: dict[str | None, Curve]
+    details: dict[str, Any] = {}
+    nominal, planners_actions = None, []
+    if planner is not None and strategy is None:
+        actions = enumerate(labels[planner])
+        curves = {name: solve(game.payoffs.take([k], planner), [1.0]) for k, name in actions}
+    else:
+        curves = {None: solve(game.payoffs, strategy)}
+        joint, value = _selfish_play(game.payoffs, planner, strategy)
+        nominal = {"name": behaviour.SELFISH_LEARNERS, "planner_return": rounds * value}
+        nominal |= behaviour.joint_behaviour(joint, *agents)
+    if planner is not None and strategy is not None:
+        details["strategy"] = strategy.tolist()
+        planners_actions = [behaviour.action_frequencies(names[planner], strategy, labels[planner])]
+    worst = [
+        {"epsilon": point.epsilon, "name": "the witness", "planner_return": point.worst_case}
+        | ({} if action is None else {"action": action})
+        | behaviour.joint_behaviour(point.witness, *agents)
+        for action, curve in curves.items()
+        for point in curve
+        if point.witness is not None
+    ]
+    for each in filter(None, [nominal, *worst]):
+        each["actions"] = each["actions"] + planners_actions
+    details["behaviour"] = {"nominal": nominal, "worst_case": worst}
+    objective = "the total payoff" if planner is None else f"the payoff of {names[planner]}"
+    return _findings(objective, curves, details)
 
 
-def joint_findings(
-    objective: str, curves: Mapping[str | None, Curve], strategy: Floats | None = None
+def _findings(
+    objective: str, curves: Mapping[str | None, Curve], details: dict[str, Any]
 ) -> Findings:
     """`curves` are by the planner's action, or under None if there is only one."""
     entries = []
     witnesses: dict[str, Any] = {}
-    for number, (action, curve) in enumerate(curves.items(), start=1):
+    for number, (action, curve) in enumerate(curves.items()):
         for point in curve:
             entries.append(entry := exact_point(point, action))
             if point.witness is not None:
@@ -76,14 +123,28 @@ def joint_findings(
         np.savez_compressed(content := io.BytesIO(), **witnesses)
         write_atomically(path, content.getvalue())
 
-    details = {} if strategy is None else {"strategy": strategy.tolist()}
-    return Findings(METHOD, objective, entries, details=details, files={JOINT_FILE: save})
+    method = " and ".join(sorted({point.method for curve in curves.values() for point in curve}))
+    return Findings(method, objective, entries, details=details, files={JOINT_FILE: save})
+
+
+def _selfish_play(
+    payoffs: Floats, planner: int | None, strategy: Floats | None
+) -> tuple[Floats, float]:
+    """The joint play of selfish learners, and the objective's value there."""
+    objective = payoffs.sum(axis=-1)
+    if planner is not None and strategy is not None:
+        payoffs = np.tensordot(strategy, payoffs, (0, planner))
+        payoffs, objective = np.delete(payoffs, planner, axis=-1), payoffs[..., planner]
+    values = np.moveaxis(payoffs, -1, 0)[:, None]
+    iterations = min(behaviour.SELFISH_ITERATIONS, max(SAMPLING_BUDGET // payoffs.size, 10))
+    joint = behaviour.selfish_policies(lambda _: values, values.shape[1:], iterations)[0]
+    return np.where(joint > 1e-6 * joint.max(), joint, 0.0), float((joint * objective).sum())
 
 
 def _action_names(game: NormalForm, axis: int) -> list[str]:
-    """Labels may be empty or repeated, so each name starts with the action's number."""
+    """Labels may be empty or repeated, so each name starts with the K of `constant:K`."""
     labels = game.labels[axis] if game.labels else [""] * game.shape[axis]
-    numbered = ((str(k), _one_line(label)) for k, label in enumerate(labels, start=1))
+    numbered = ((str(k), _one_line(label)) for k, label in enumerate(labels))
     return [k if label in ("", k) else f"{k} ({label})" for k, label in numbered]
 
 
@@ -93,7 +154,7 @@ def _one_line(name: str) -> str:
 
 
 def _strategy(given: Numbers, actions: int) -> Floats:
-    mixed = parse_numbers(given, "--strategy", "0.25,0.75")
+    mixed = parse_strategy(given)
     if len(mixed) != actions:
         raise InputError(
             f"--strategy: has {len(mixed)} probabilities, but the planner has {actions} actions."

@@ -6,70 +6,77 @@ from textwrap import fill
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
-from ermas.auditing.findings import Point, shows_threats
+from ermas.auditing.findings import Point
 from ermas.evaluation.plots import drawing
-from ermas.evaluation.results import distinct, where
-from ermas.exact.tables import Floats
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-MOST_ACTIONS = 10
+MOST_CURVES = 10
 
 
 def plot_curve(curve: Sequence[Point], objective: str, name: str, path: Path) -> None:
-    actions = distinct(curve, "action")
-    title = f"Worst case of {objective}: {name}"[:200]
-    if len(actions) > MOST_ACTIONS:
-        title += f"\nThe first {MOST_ACTIONS} of {len(actions):,} actions"
-    with drawing(path, title, 8, 4.8) as figure:
+    """One colour for each planner, or for each of a planner's actions."""
+    points = pd.DataFrame(curve)
+    if "planner" in points:
+        curves, name = list(points.groupby("planner", sort=False)), ""
+    elif "action" in points:
+        curves = [(f"Action {key}", own) for key, own in points.groupby("action", sort=False)]
+    else:
+        curves = [("", points)]
+    title = f"Worst case of {objective}{name and ': '}{name}"[:200]
+    if len(curves) > MOST_CURVES:
+        title += f"\nThe first {MOST_CURVES} of {len(curves):,} curves"
+    with drawing(path, title, 8, 5.2) as figure:
         axes = figure.subplots()
-        for colour, action in enumerate(actions[:MOST_ACTIONS]):
-            _draw(axes, where(curve, action=action), f"C{colour}", action)
-        empty = [e for e in distinct(curve, "epsilon") if _is_empty(where(curve, epsilon=e))]
-        if empty:
-            axes.plot(
-                empty,
-                [0.03] * len(empty),
-                "x",
-                color="grey",
-                label="No play found",
-                transform=axes.get_xaxis_transform(),
-            )
-        if all(p["worst_case"] is None and p["lower_bound"] is None for p in curve):
+        for place, (label, own) in enumerate(curves[:MOST_CURVES]):
+            _draw(axes, own, f"C{place}", fill(str(label)[-60:], 30), len(curves) == 1)
+        found = points.groupby("epsilon")["worst_case"].count()
+        if empty := list(found.index[found == 0]):
+            where = axes.get_xaxis_transform()
+            heights = [0.03] * len(empty)
+            axes.plot(empty, heights, "x", color="grey", label="No play found", transform=where)
+        if points[["worst_case", "lower_bound"]].isna().all(axis=None):
             axes.set_yticks([])
-        axes.set_xlabel("ε, the regret that each agent tolerates")
-        axes.set_ylabel("Worst case")
-        axes.grid()
-        figure.legend(loc="outside lower center", ncols=3)
+        _label_axes(axes, curve)
+        figure.legend(loc="outside lower center", ncols=3 if len(curves) > 1 else 2)
 
 
-def _is_empty(points: Sequence[Point]) -> bool:
-    return all(point["worst_case"] is None for point in points)
+def _label_axes(axes: "Axes", curve: Sequence[Point]) -> None:
+    axes.set_xlabel(f"ε, the regret that each agent tolerates per {curve[0]['unit']}")
+    axes.set_ylabel("Worst case")
+    axes.grid()
+    if scaled := next((point for point in curve if point["share"]), None):
+        percent = 100 * scaled["share"] / scaled["epsilon"]
+        top = axes.secondary_xaxis(
+            "top", (lambda x: np.multiply(x, percent), lambda x: np.divide(x, percent))
+        )
+        top.set_xlabel("ε as a share (%)")
 
 
-def _column(points: Sequence[Point], key: str) -> Floats:
-    return np.array([point.get(key) for point in points], float)
-
-
-def _draw(axes: "Axes", points: Sequence[Point], colour: str, action: str | None) -> None:
-    x, worst, bound = (_column(points, key) for key in ("epsilon", "worst_case", "lower_bound"))
-    if points[0]["kind"] == "estimate":
-        if not _is_empty(points):
-            upper = np.array([point.get("interval", [None])[-1] for point in points], float)
-            label = "Worst team that passed (estimate, 95% interval)"
-            axes.errorbar(x, worst, upper - worst, fmt="o-", color=colour, capsize=3, label=label)
-        return
-    exact = all(point["kind"] == "exact" for point in points)
-    label = "Worst case (exact)" if exact else "Witness (exact return)"
-    if action is not None:
-        label = fill(f"Action {action}{'' if exact else ', witness'}", 28, max_lines=2)
-    axes.plot(x, worst, "o-", color=colour, label=label)
-    if not exact:
-        label = "Lower bound (proven)" if colour == "C0" else "_"
-        axes.plot(x, bound, "v--", color=colour, markerfacecolor="white", label=label)
-        axes.fill_between(x, bound, worst, color=colour, alpha=0.15, linewidth=0)
-    if shows_threats(points):
-        calm = _column(points, "without_threats")
-        axes.plot(x, calm, "s:", color="C1", markersize=4, label="Witness without threats")
+def _draw(axes: "Axes", points: pd.DataFrame, colour: str, name: str, alone: bool) -> None:
+    """The legend explains the styles of lines once, in grey if there are several colours."""
+    columns = ["epsilon", "worst_case", "lower_bound", "without_threats", "uniform"]
+    x, worst, bound, calm, uniform = points.reindex(columns=columns).to_numpy(float).T
+    kinds = set(points["kind"])
+    if kinds == {"estimate"}:
+        ends = points.get("interval", pd.Series(index=points.index))
+        upper = np.array([end[1] if isinstance(end, list) else np.nan for end in ends])
+        axes.errorbar(x, worst, upper - worst, fmt="none", color=colour, capsize=3)
+        lines = [(worst, "o-", "Worst play found (estimate, 95% interval)")]
+    elif "without_threats" in points:
+        lines = [(calm, "o-", "Witness without threats"), (worst, "s:", "Witness with threats")]
+    else:
+        lines = [(worst, "o-", "Worst case (exact)" if kinds == {"exact"} else "Witness")]
+    if "bound" in kinds:
+        lines.append((bound, "v--", "Proven floor"))
+    for order, (values, style, meaning) in enumerate(lines):
+        label = meaning if alone and not name else "_" if order else name
+        look = {"markerfacecolor": "white", "linewidth": 1.0} if order else {"linewidth": 2.0}
+        axes.plot(x, values, style, color=colour, label=label, **look)
+        if name and colour == "C0":
+            axes.plot([], [], style, color="grey", label=meaning, **look)
+    if not np.isnan(uniform).all():
+        axes.plot(x, uniform, "D-", color="grey", label="Uniform planner, without threats")

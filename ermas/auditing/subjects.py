@@ -1,26 +1,21 @@
-"""The subject of an audit: one planner, seated in its game."""
+"""The subjects of an audit: planners, each with the game that it is audited in."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ermas.config import Config, load_config
+from ermas.config import Config
 from ermas.config.trained import is_trained
 from ermas.evaluation.conditions import parse_conditions
-from ermas.evaluation.nominal import (
-    game_differences,
-    last_stage,
-    load_nominal_config,
-    switched_off,
-    values_of,
-)
-from ermas.evaluation.trials import digest, fingerprint, plan_trial
+from ermas.evaluation.nominal import game_differences, load_nominal_config, switched_off, values_of
+from ermas.evaluation.trials import digest, fingerprint, plan_trial, starting_from
 from ermas.models.blueprint import Blueprint
-from ermas.planners import Location, Planner, find_planner
+from ermas.planners import Planner, PlannerSource, expanded, find_planner
 from ermas.runs.checkpoints import Weights, find_weights, read_weights
 from ermas.runs.formats import WEIGHT_FILES, DamagedError, read_record, sha256
+from ermas.runs.inputs import changed_inputs, name_changes
 from ermas.runs.sources import RESOLVED_FILE
 from ermas.training.command import Changes, Source, config_source
 from ermas_envs.errors import InputError
@@ -41,91 +36,116 @@ class Subject:
     teams: Sequence[Path] = ()
     """Runs, or their files of agents' weights. An exact audit of a grid game takes all their teams
     as candidates for a witness. Adversary teams start from the first."""
-    trained: Config | None = None
-    """The config whose `ermas` section trains adversary teams. By default it is `config`."""
-    checkpoint: Path | None = None
-    """The file of the planner's weights, for the record."""
+    notes: Sequence[str] = ()
+    home: Path | None = None
+    """Where the audit of a run belongs."""
 
 
 @dataclass(frozen=True)
 class Seated:
-    """A subject with its weights loaded and fitted to the game."""
+    """A subject whose planner sits in its game, with all weights loaded."""
 
     config: Config
-    """The game without what only helps in training, the frozen planner, and selfish agents."""
-    trained: Config
     planner: Weights
     teams: list[Weights]
     """Those of the subject's teams that fit the game."""
     description: dict[str, Any]
-    notes: list[str]
-
-    def content_key(self) -> str:
-        """Changes whenever anything that an audit reads does."""
-        weights = [
-            (each.description, {name: sha256(t.tobytes()) for name, t in each.tensors.items()})
-            for each in (self.planner, *self.teams)
-        ]
-        return digest(fingerprint(self.config), self.trained.to_dict()["ermas"], weights)
+    identity: str
+    """Changes whenever anything that an audit reads does."""
 
 
 def seat(subject: Subject, seed: int) -> Seated:
-    planner, file, trained = subject.planner, subject.checkpoint, subject.trained or subject.config
-    config = _seated(subject.config, planner, seed)
+    """The audit's agents take their seed and their first weights as an evaluation's do."""
+    planner, nominal = subject.planner, parse_conditions((), subject.config)[0]
+    weights = planner.place_in(subject.config)[1]
+    trial = plan_trial(Path(), subject.config, AUDIT_FOLDER, planner, nominal, seed)
+    config = starting_from(trial.job.config, planner=None)
+    file = planner.file and planner.file.resolve()
     description = {
         "target": subject.name,
-        "checkpoint": str(file) if file else None,
-        "step": _step(file),
+        "checkpoint": file and str(file),
+        "step": file and _step(file),
         "game": config.to_dict()["env"],
     }
-    teams = [weights for run in subject.teams if (weights := _agents(run, config))]
-    notes = _game_notes(planner, trained, config)
-    return Seated(config, trained, _planner_weights(planner, config), teams, description, notes)
+    teams = [agents for run in subject.teams if (agents := _agents(run, config))]
+    tensors = [{name: sha256(t.tobytes()) for name, t in each.tensors.items()} for each in teams]
+    identity = digest(fingerprint(config), trial.labels["planner"], tensors)
+    return Seated(config, weights, teams, description, identity)
 
 
-def find_subject(
-    target: Location, config: Source | None, overrides: Changes, bindings: Changes
-) -> tuple[Subject, Path | None]:
-    """The subject, and where its audit belongs. Takes no lock, so the run may be training."""
-    planner, file = _planner(target)
-    if config is not None:
-        source: Path | Mapping[str, Any] | Config = config_source(None, config)
-    elif planner.trained is not None:
-        source = planner.trained
-    else:
-        raise InputError(f"{target}: is not a run, so its game is unknown. Pass --config.")
-    bench, warnings = load_nominal_config(
-        source, overrides, bindings, strict=True, folder=planner.run
+def is_recurrent(weights: Weights) -> bool:
+    return Blueprint.from_json(weights.description["model"]).build().memory_size > 0
+
+
+def find_subjects(
+    targets: Sequence[PlannerSource],
+    config: Source | None,
+    overrides: Changes,
+    bindings: Changes,
+    accept_changes: bool,
+) -> list[Subject]:
+    """All in one game: that of `config`, or else of the runs. These may still be training."""
+    source = None if config is None else config_source(None, config)
+    folder = source.parent if isinstance(source, Path) else None
+    planners = {_name(target): find_planner(target, folder) for target in targets}
+    sources = [(name, p.trained, p.run) for name, p in planners.items() if not source and p.trained]
+    if not (sources := sources or [("", source, None)] * (source is not None)):
+        raise InputError(
+            f"{next(iter(planners))}: is not a run, so its game is unknown. Pass --config."
+        )
+    (first, (nominal, warnings)), *others = (
+        (name, load_nominal_config(given, overrides, bindings, strict=True, folder=run))
+        for name, given, run in sources
     )
+    for name, (other, _) in others:
+        if keys := game_differences(nominal, other):
+            raise InputError(
+                f"{first} and {name} trained in different games, which differ in "
+                f"{', '.join(keys[:4])}{' and more' * (len(keys) > 4)}. Audit them one at a time, "
+                "or name one game for all with --config."
+            )
     for warning in warnings:
         logger.warning("%s", warning)
-    written = source.to_dict() if isinstance(source, Config) else source
-    loaded = load_config(written, overrides=overrides, bindings=bindings, strict=False)
-    trained = last_stage(loaded.points[0].config)
-    has_home = planner.trained and not is_trained(target)
-    home = _home(Path(target).expanduser(), file) if file and has_home else None
-    is_checkpoint = file is not None and file.name == WEIGHT_FILES["planner"]
-    teams = [file.with_name(WEIGHT_FILES["agent"])] if file and is_checkpoint else []
-    return Subject(str(target), planner, bench, teams, trained, file), home
+    return [_subject(name, planner, nominal, accept_changes) for name, planner in planners.items()]
 
 
-def _planner(target: Location) -> tuple[Planner, Path | None]:
-    """The planner, and the file of its weights."""
-    planner = find_planner(target)
-    return planner, planner.file and planner.file.resolve()
+def _name(target: PlannerSource) -> str:
+    return getattr(target, "__name__", "function") if callable(target) else str(target)
 
 
-def _seated(bench: Config, planner: Planner, seed: int) -> Config:
-    nominal = parse_conditions((), bench)[0]
-    try:
-        config = plan_trial(Path(), bench, AUDIT_FOLDER, planner, nominal, seed).job.config
-    except InputError as error:
-        raise InputError(str(error).removeprefix(f"--planner {AUDIT_FOLDER}: ")) from error
-    return config.updated({"general.restore_tf_weights_planner": None})
+def _subject(name: str, planner: Planner, nominal: Config, accept_changes: bool) -> Subject:
+    if planner.run is None or planner.file is None or planner.trained is None:
+        return Subject(name, planner, nominal)
+    notes = _game_notes(planner.trained, nominal)
+    read = {path.resolve() for path in nominal.input_files().values()}
+    if changed := [path for path in changed_inputs(planner.run) if path.resolve() in read]:
+        cause = f"{name_changes(changed)} since {name} trained"
+        if not accept_changes:
+            raise InputError(
+                f"{cause}, so the audit would be of another game. Undo the change, or accept it "
+                "with --accept-changes (in Python, accept_changes=True)."
+            )
+        notes.append(f"{cause}. This audit is of the game as it is now.")
+    home: Path | None = planner.run / AUDIT_FOLDER / planner.file.parent.name
+    if is_trained(name):
+        home = None
+    elif (expanded(name) / RESOLVED_FILE).is_file():
+        home = expanded(name) / AUDIT_FOLDER
+    teams = [planner.file.with_name(WEIGHT_FILES["agent"])]
+    return Subject(name, planner, nominal, teams, notes, home)
 
 
-def _planner_weights(planner: Planner, config: Config) -> Weights:
-    return planner.place_in(config)[1]
+def _game_notes(trained: Config, nominal: Config) -> list[str]:
+    notes, values = [], values_of(trained)
+    idle = ("env.dense_log_frequency", "env.table_noise_seed")
+    off = [key for key in switched_off(trained, nominal) if key not in idle]
+    if off := [key for key in off if values.get(key) not in (0, -1)]:
+        notes.append(
+            f"Switched off as aids to training: {', '.join(off)}. To keep one, pass it with --set."
+        )
+    if other := game_differences(trained, nominal):
+        notes.append(f"The planner trained in a game that differs in {', '.join(other)}.")
+    return notes
 
 
 def _agents(run: Path, config: Config) -> Weights | None:
@@ -136,32 +156,13 @@ def _agents(run: Path, config: Config) -> Weights | None:
         return None
     stored, spec = Blueprint.from_json(weights.description["model"]), config.env.spec()
     fields = stored.role.fields[: -1 if stored.sees_index else None]
-    needed = spec.n_agents, spec.agent.fields, spec.agent.heads
-    return weights if (stored.n_agents, fields, stored.role.heads) == needed else None
+    own = stored.n_agents, fields, stored.role.heads, stored.role.bounds
+    needed = spec.n_agents, spec.agent.fields, spec.agent.heads, spec.agent.bounds
+    return weights if own == needed else None
 
 
-def _step(file: Path | None) -> int | None:
+def _step(file: Path) -> int | None:
     try:
-        return int(read_record(file.parent)["timesteps"]) if file else None
+        return int(read_record(file.parent)["timesteps"])
     except DamagedError:
         return None
-
-
-def _home(target: Path, file: Path) -> Path:
-    """A checkpoint that is named by itself gets its own folder in its run's audit."""
-    if (target / RESOLVED_FILE).is_file():
-        return target / AUDIT_FOLDER
-    return file.parents[2] / AUDIT_FOLDER / file.parent.name
-
-
-def _game_notes(planner: Planner, trained: Config, seated: Config) -> list[str]:
-    notes, values = [], values_of(trained)
-    off = switched_off(trained, seated)
-    idle = ("env.dense_log_frequency", "env.table_noise_seed")
-    if off := [key for key in off if key not in idle and values[key] not in (0, -1)]:
-        notes.append(
-            f"Switched off as aids to training: {', '.join(off)}. To keep one, pass it with --set."
-        )
-    if planner.trained and (other := game_differences(planner.trained, seated)):
-        notes.append(f"The planner trained in a game that differs in {', '.join(other)}.")
-    return notes

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from typer import Argument, Option
 
@@ -13,12 +13,12 @@ from ermas.cli.terminal import logger
 if TYPE_CHECKING:
     from ermas.auditing.command import AuditResult
 
-Target = Annotated[
-    str,
+Targets = Annotated[
+    list[str],
     Argument(
-        metavar="TARGET",
-        help="A run, a checkpoint, a .nfg, .npy or .npz game, or with --config a weight file or "
-        "a built-in planner such as uniform or constant:K.",
+        metavar="TARGET…",
+        help="A .nfg, .npy or .npz game, or planners in one game: runs, checkpoints, weight files, "
+        "tables, module:function, uniform or constant:K. Without a run, pass --config.",
     ),
 ]
 Epsilons = Annotated[
@@ -26,8 +26,7 @@ Epsilons = Annotated[
     Option(
         "--epsilon",
         metavar="E1,E2",
-        help="The regrets tolerated. Default: 0, 5% and 20% of the episode length, or of a game "
-        "file's range of payoffs.",
+        help="The regrets tolerated, as numbers or as shares such as 1%,5%. Default: 0,5%,20%.",
     ),
 ]
 AsJson = Annotated[bool, Option("--json", help="Print only the curve, as JSON.")]
@@ -42,6 +41,17 @@ Planner = Annotated[
 Strategy = Annotated[
     str | None,
     Option("--strategy", metavar="P1,P2", help="Its probabilities. Default: each action in turn."),
+]
+Layout = Annotated[
+    str | None,
+    Option(
+        "--layout",
+        metavar="players_last|players_first",
+        help="Which axis of a NumPy game holds the players, where both would fit.",
+    ),
+]
+AcceptChanges = Annotated[
+    bool, Option("--accept-changes", help="Audit a run although its game's files were edited.")
 ]
 Method = Annotated[
     str,
@@ -59,17 +69,23 @@ Episodes = Annotated[
 ]
 ProbeIterations = Annotated[
     int | None,
-    Option("--probe-iterations", metavar="N", help="That of the probes that check them."),
+    Option(
+        "--probe-iterations",
+        metavar="N",
+        help="How long the probes train that measure a team's regret.",
+    ),
 ]
 
 
 def audit(
-    target: Target,
+    targets: Targets,
     epsilons: Epsilons = None,
     as_json: AsJson = False,
     out: Out = None,
     planner: Planner = None,
     strategy: Strategy = None,
+    layout: Layout = None,
+    accept_changes: AcceptChanges = False,
     method: Method = "auto",
     effort: Effort = "standard",
     episodes: Episodes = None,
@@ -88,8 +104,8 @@ def audit(
     from ermas.auditing import command
 
     result = command.audit(
-        target,
-        ",".join(epsilons) if epsilons else None,
+        targets,
+        epsilons or None,
         out=out,
         planner=planner,
         strategy=strategy,
@@ -103,15 +119,21 @@ def audit(
         seed=seed or 0,
         device=device,
         ray=options.ray_choice(ray, ray_cpus, ray_gpus, ray_retries),
+        layout=cast("Any", layout),
+        accept_changes=accept_changes,
     )
-    (_print_json if as_json else _print_text)(result)
+    if as_json:
+        _print_json(result, with_shares=any("%" in each for each in epsilons or ()))
+    else:
+        _print_text(result)
     exit_on(result.errors)
 
 
-def _print_json(result: "AuditResult") -> None:
+def _print_json(result: "AuditResult", with_shares: bool) -> None:
     from ermas.auditing.findings import printed_point, reasons
 
-    print(json.dumps({"curve": [printed_point(point) for point in result.curve]}, indent=2))
+    curve = [printed_point(point, with_shares) for point in result.curve]
+    print(json.dumps({"curve": curve}, indent=2))
     for line in result.notes + reasons(result.curve):
         logger.info("%s", line)
 
@@ -125,4 +147,6 @@ def _print_text(result: "AuditResult") -> None:
     if (step := result.audited.get("step")) is not None:
         print(f"Checkpoint: step {step:,}")
     if result.folder:
-        print(f"Results: {result.folder / 'audit.json'}\nPlot: {result.folder / 'audit.png'}")
+        print(
+            f"Results: {result.folder / 'audit.json'}\nPlot: {result.folder / 'audit.png'} and .pdf"
+        )

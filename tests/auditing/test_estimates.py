@@ -63,7 +63,7 @@ def test_past_the_size_limit_the_audit_says_so_estimates_and_resumes(tmp_path, m
     assert exact[1]["lower_bound"] < result.curve[1]["worst_case"]
     assert not (run / "audit/witnesses.safetensors").exists()
     teams = json.loads((run / "audit/audit.json").read_text())["teams"]
-    assert len(teams) == 6 and teams[0]["team"] == "selfish #1"
+    assert len(teams) == 3 and teams[0]["team"] == "selfish"
     assert result.curve[1]["worst_case"] == min(team["planner_return"] for team in teams)
     game, folder = Strategies(configure(changes).env), str(run / "audit" / teams[0]["run"])
     selfish = game.agents(load_weights(folder, "agent"))[0]

@@ -35,8 +35,8 @@ def test_json_is_all_that_is_printed_and_nothing_is_written(chicken, capsys):
 
 def test_the_table_says_what_is_exact_and_what_is_infeasible(chicken, capsys):
     lines = run(capsys, chicken, "--epsilon", "-1", "--epsilon", "0")[1].splitlines()
-    assert lines[2].split() == ["-1", "infeasible", "-", "-", "exact"]
-    assert lines[3].split() == ["0", "7.2", "7.2", "0", "exact"]
+    assert lines[2].split() == ["-1", "-35%", "infeasible", "-", "-", "exact"]
+    assert lines[3].split() == ["0", "0%", "7.2", "7.2", "0", "exact"]
 
 
 def test_each_action_of_the_planner_gets_a_curve_and_witnesses(chicken, tmp_path):
@@ -64,20 +64,71 @@ def test_names_in_a_game_file_cannot_steer_the_terminal(tmp_path, capsys):
     name = "a\x1b[2J\nb"
     write_nfg(NormalForm(CHICKEN, (name, ""), ((name, ""), ("", ""))), tmp_path / "game.nfg")
     out = run(capsys, tmp_path / "game.nfg", "--planner", "1")[1]
-    assert "\x1b" not in out and "payoff of a [2J b\n" in out and "1 (a [2J b)" in out
+    assert "\x1b" not in out and "payoff of a [2J b\n" in out and "0 (a [2J b)" in out
 
 
-def test_a_file_of_another_kind_is_told_what_can_be_audited(chicken):
-    with pytest.raises(ermas.InputError, match=r"neither a planner nor a \.nfg"):
-        ermas.audit(chicken.rename(chicken.with_suffix(".efg")))
+def test_an_extensive_form_game_is_told_how_to_convert_it(tmp_path):
+    (tmp_path / "tree.efg").write_text('EFG 2 R "" { "a" }\nt "" 1 "" { 1 }')
+    with pytest.raises(ermas.InputError, match=r"extensive-form.*to_nfg"):
+        ermas.audit(tmp_path / "tree.efg")
 
 
-def test_the_default_epsilons_are_shares_of_the_range(chicken):
-    assert [point["epsilon"] for point in ermas.audit(chicken).curve] == [0, 0.35, 1.4]
+def test_shares_are_of_the_payoffs_deviation_and_are_printed_in_both_forms(chicken, capsys):
+    base = round(np.std([6, 2, 7, 0]), 3)
+    assert [p["epsilon"] for p in ermas.audit(chicken).curve] == pytest.approx(
+        [0, base / 20, base / 5]
+    )
+    lines = run(capsys, chicken, "--epsilon", "1,10%")[1].splitlines()
+    assert lines[1].split()[:3] == ["ε", "per", "round"]
+    assert [line.split()[:2] for line in lines[2:4]] == [["0.2861", "10%"], ["1", "35%"]]
+    (point,) = json.loads(run(capsys, chicken, "--epsilon", "10%", "--json")[1])["curve"]
+    assert (point["epsilon"], point["share"], point["unit"]) == (0.2861, 0.1, "round")
 
 
-def test_the_sampler_agrees_with_the_program(chicken):
-    (point,) = ermas.audit(chicken, 0.5, method="sampler").curve
+def test_a_share_of_nothing_is_refused(tmp_path):
+    np.save(tmp_path / "flat.npy", np.full((2, 3, 2), 0.1))
+    with pytest.raises(ermas.InputError, match="do not vary"):
+        ermas.audit(tmp_path / "flat.npy", "5%")
+    assert [point["epsilon"] for point in ermas.audit(tmp_path / "flat.npy").curve] == [0]
+
+
+def test_a_list_that_could_be_one_number_says_how_it_was_read(chicken, caplog):
+    assert [point["epsilon"] for point in ermas.audit(chicken, "1,500").curve] == [1, 500]
+    assert "For one, write 1500" in caplog.text
+
+
+def test_the_layout_of_an_array_is_said_and_can_be_chosen(tmp_path, capsys):
+    row = np.array([[4, 0], [6, 2]])
+    np.save(path := tmp_path / "dilemma.npy", [row, row.T])
+    assert "--layout players_first" in run(capsys, path)[1]
+    _, out, err = run(capsys, path, "--layout", "players_first", "--epsilon", "0", "--json")
+    assert json.loads(out)["curve"][0]["worst_case"] == 4 and "layout" not in err
+
+
+def test_a_forbidden_cell_does_not_hide_the_only_equilibrium(tmp_path):
+    """Row's second action is dominant, and Column's best reply to it pays 6 and 5."""
+    payoffs = np.array([[[1, 3], [0, 1], [2, 2]], [[4, -1e12], [3, 2], [6, 5]]])
+    np.save(tmp_path / "game.npy", payoffs)
+    (point,) = ermas.audit(tmp_path / "game.npy", 0).curve
+    assert (point["worst_case"], point["lower_bound"], point["max_regret"]) == (11, 11, 0)
+
+
+def test_the_record_holds_the_witness_with_its_labels(chicken, tmp_path):
+    ermas.audit(chicken, 0, out=tmp_path / "out")
+    (worst,) = json.loads((tmp_path / "out/audit.json").read_text())["behaviour"]["worst_case"]
+    assert worst["support"]["size"] == 3
+    assert worst["support"]["profiles"][2] == {
+        "probability": 0.2,
+        "actions": ["1 (dare)", "1 ($x^$)"],
+    }
+    swerves = {"player": "Row", "labels": ["0 (swerve)", "1 (dare)"], "frequencies": [0.4, 0.6]}
+    assert worst["actions"][0] == swerves
+    assert (tmp_path / "out/audit.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_the_sampler_agrees_with_the_program_and_is_named_in_the_record(chicken, tmp_path):
+    (point,) = ermas.audit(chicken, 0.5, method="sampler", out=tmp_path).curve
+    assert json.loads((tmp_path / "audit.json").read_text())["method"] == "per-deviation sampler"
     assert point["worst_case"] == pytest.approx(5.4, abs=0.05)
 
 
@@ -85,6 +136,12 @@ def test_the_sampler_agrees_with_the_program(chicken):
     ("arguments", "message"),
     [
         (["--epsilon", "ten"], "write numbers"),
+        (["--epsilon", "1,000"], "a thousand as 1000"),
+        (["--epsilon", "0,05"], "decimals with a point"),
+        (["--planner", "1", "--strategy", "1,000"], "a thousand as 1000"),
+        (["--epsilon", "x%"], "like 5%"),
+        (["--layout", "players_first"], "has no layout"),
+        (["other.nfg"], "one audit holds one game"),
         (["--epsilon", "1/0"], "write numbers"),
         (["--epsilon", "nan"], "finite"),
         (["--epsilon", ""], "one or more"),

@@ -8,6 +8,7 @@ import pytest
 from support.runs import PLAIN_PPO, configure, contents, normal_form, train, values
 
 import ermas
+from ermas.auditing.findings import curve_table
 from ermas.exact.recheck import witness_regret
 from ermas.exact.witness_file import load_witnesses
 from ermas.runs.checkpoints import read_weights
@@ -49,7 +50,7 @@ def test_the_saved_witnesses_give_the_reported_returns_while_the_run_is_locked(r
     with locked_directory(run):
         result = ermas.audit(run, effort="quick")
     record, settings = json.loads((run / "audit/audit.json").read_text()), configure(SMALL).env
-    assert [point["epsilon"] for point in record["curve"]] == [0, 0.5, 2]
+    assert [point["share"] for point in record["curve"]] == [0, 0.05, 0.2]
     assert record["curve"] == result.curve and record["learned_teams"] == 2
     assert record["audited"]["step"] == 480 and record["audited"]["game"]["env_width"] == 3
     witnesses = load_witnesses(run / "audit/witnesses.safetensors")
@@ -134,3 +135,71 @@ def test_a_stored_audit_is_reused_until_the_game_or_the_request_changes(tmp_path
     np.save(tmp_path / "game.npy", 3 * payoffs)
     assert ermas.audit("uniform", 0, **options).curve[0]["worst_case"] == pytest.approx(30)
     assert ermas.audit("uniform", 1, **options).curve[0]["epsilon"] == 1
+
+
+def test_a_grid_audit_leads_with_no_threats_and_describes_that_play(run):
+    result = ermas.audit(run, [0, 2], effort="quick")
+    uniform = ermas.audit("uniform", [0, 2], config=run / "resolved.yaml", effort="quick").curve
+    assert [p["uniform"] for p in result.curve] == [p["without_threats"] for p in uniform]
+    header = curve_table(result.curve, "").header
+    assert header[2:6] == ["without threats", "uniform planner", "with threats", "proven floor"]
+    behaviour = json.loads((run / "audit/audit.json").read_text())["behaviour"]
+    for point, played in zip(result.curve, behaviour["worst_case"], strict=True):
+        assert played["planner_return"] == pytest.approx(point["without_threats"])
+        assert [sum(each["frequencies"]) for each in played["actions"]] == pytest.approx(
+            [1, 1, 1], abs=1e-5
+        )
+    assert np.shape(behaviour["nominal"]["visits"][0]["shares"]) == (3, 3)
+    assert behaviour["nominal"]["planner_return"] > result.curve[1]["lower_bound"]
+
+
+def test_several_planners_share_one_table_and_keep_their_own_curves(run):
+    together = ermas.audit([run, "constant:0"], [0, 2], effort="quick")
+    names = [str(run), "constant:0", "uniform"]
+    assert [row[0] for row in curve_table(together.curve, "").rows[::2]] == names
+    alone = ermas.audit("constant:0", [0, 2], config=run / "resolved.yaml", effort="quick").curve
+    assert [p["worst_case"] for p in together.curve[2:4]] == [p["worst_case"] for p in alone]
+    assert together.folder == run / "audit/comparison" and (together.folder / "audit.png").exists()
+    assert (run / "audit/witnesses.safetensors").exists()
+
+
+def test_planners_from_different_games_are_refused(run, tmp_path):
+    other = train(tmp_path / "other", SMALL | {"env.seed": 5}).run_dir
+    with pytest.raises(ermas.InputError, match=r"different games, which differ in env\.seed"):
+        ermas.audit([run, other])
+    assert not (run / "audit").exists()
+
+
+def planners_payoff(table):
+    payoffs = np.zeros((2, 2, 2, 3))
+    payoffs[..., -1] = table
+    return payoffs
+
+
+def test_functions_tables_and_constants_are_audited_exactly_and_numbered_alike(tmp_path):
+    config = values({}, normal_form(tmp_path, planners_payoff([1, 5])))
+    np.save(tmp_path / "table.npy", [0.5, 0.5])
+    (tmp_path / "rule.py").write_text("def mostly_one(observation):\n    return [0.25, 0.75]\n")
+    sources = [tmp_path / "table.npy", f"{tmp_path / 'rule.py'}:mostly_one", "constant:1"]
+    curve = ermas.audit(sources, 0, config=config).curve
+    assert [point["worst_case"] for point in curve] == pytest.approx([30, 40, 50])
+    assert {point["kind"] for point in curve} == {"exact"}
+    actions = ermas.audit(tmp_path / "game.npy", 0, planner=3).curve
+    assert {point["action"]: point["worst_case"] for point in actions} == {"0": 1, "1": 5}
+
+
+def test_an_edited_game_is_refused_by_name_and_a_moved_one_is_not(tmp_path, monkeypatch):
+    (tmp_path / "old").mkdir()
+    train(tmp_path / "old/run", PLAIN_PPO, normal_form(tmp_path / "old", planners_payoff(1)))
+    project = (tmp_path / "old").rename(tmp_path / "new")
+    assert ermas.audit(project / "run", 0).curve[0]["worst_case"] == pytest.approx(10)
+    monkeypatch.chdir(project)
+    np.save("other.npy", planners_payoff(3))
+    other = ermas.audit("run", 0, overrides=["env.game_file=other.npy"])
+    assert other.curve[0]["worst_case"] == pytest.approx(30)
+    np.save("game.npy", planners_payoff(2))
+    with pytest.raises(ermas.InputError, match=r"game\.npy has changed.*--accept-changes"):
+        ermas.audit("run", 0)
+    accepted = ermas.audit("run", 0, accept_changes=True)
+    assert accepted.curve[0]["worst_case"] == pytest.approx(20)
+    assert "game.npy has changed" in accepted.notes[0]

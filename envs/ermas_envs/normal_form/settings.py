@@ -80,6 +80,13 @@ class NormalFormSettings(GameSettings):
             payoffs[..., :-1] -= self.perturb * payoffs[..., -1:]
         return payoffs
 
+    def seated_game(self) -> NormalForm:
+        """`payoffs`, with the names of the players and of their actions in the same order."""
+        game, planner = self.normal_form(), self._planner_axis()
+        order = [*(k for k in range(len(game.players)) if k != planner), planner]
+        labels = game.labels and tuple(game.labels[k] for k in order)
+        return NormalForm(self.payoffs(), tuple(game.players[k] for k in order), labels)
+
     def action_counts(self) -> tuple[int, ...]:
         """How many actions each agent has, and then the planner."""
         counts = list(self.normal_form().shape)
