@@ -119,8 +119,8 @@ def _random_actions(game: Game, name: RoleName, rng: np.random.Generator) -> NDA
     if name == "planner" and not game.planner_acts:
         return np.zeros((*seats, role.action_size), role.action_dtype)
     scores = rng.random((*seats, role.logits))
-    if role.masked:
-        scores += game.observe(name).mask
+    if role.masked and (mask := game.observe(name).mask) is not None:
+        scores += mask
     heads = np.split(scores, np.cumsum(role.heads, dtype=int), axis=-1)[:-1]
     columns = [head.argmax(axis=-1) for head in heads]
     columns += [rng.uniform(low, high, seats) for low, high in role.bounds]

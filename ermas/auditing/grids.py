@@ -115,7 +115,7 @@ class _Play:
             for axis in range(1, flow.ndim) if game.slip else ():
                 flow = (1 - game.slip) * flow + game.slip * flow.mean(axis, keepdims=True)
             mass = tables.chance[:, :, None] * flow.reshape(game.states, 1, -1)
-            now = np.bincount(tables.successor.ravel(), mass.ravel(), game.states)
+            now = np.bincount(tables.successor.ravel(), mass.ravel(), game.states).astype(float)
             reached += now
         return chosen / game.horizon, reached / game.horizon
 
@@ -130,7 +130,7 @@ class _Play:
             "actions": [behaviour.action_frequencies(*each) for each in frequencies.items()],
         }
         if isinstance(settings, GridSettings):
-            cells = np.bincount(game.seen[:, 0], reached, settings.cells)
+            cells = np.bincount(game.seen[:, 0], reached, settings.cells).astype(float)
             described["visits"] = behaviour.visit_maps(
                 cells.reshape((settings.env_width,) * settings.axes)
             )

@@ -79,7 +79,8 @@ def _audit(
 
     curves: dict[str | None, Curve]
     details: dict[str, Any] = {}
-    nominal, planners_actions = None, []
+    nominal: behaviour.Behaviour | None = None
+    planners_actions = []
     if planner is not None and strategy is None:
         actions = enumerate(labels[planner])
         curves = {name: solve(game.payoffs.take([k], planner), [1.0]) for k, name in actions}
@@ -91,7 +92,7 @@ def _audit(
     if planner is not None and strategy is not None:
         details["strategy"] = strategy.tolist()
         planners_actions = [behaviour.action_frequencies(names[planner], strategy, labels[planner])]
-    worst = [
+    worst: list[behaviour.Behaviour] = [
         {"epsilon": point.epsilon, "name": "the witness", "planner_return": point.worst_case}
         | ({} if action is None else {"action": action})
         | behaviour.joint_behaviour(point.witness, *agents)

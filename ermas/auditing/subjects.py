@@ -88,11 +88,12 @@ def find_subjects(
     source = None if config is None else config_source(None, config)
     folder = source.parent if isinstance(source, Path) else None
     planners = {_name(target): find_planner(target, folder) for target in targets}
-    sources = [(name, p.trained, p.run) for name, p in planners.items() if not source and p.trained]
-    if not (sources := sources or [("", source, None)] * (source is not None)):
-        raise InputError(
-            f"{next(iter(planners))}: is not a run, so its game is unknown. Pass --config."
-        )
+    sources: list[tuple[str, Any, Path | None]] = [("", source, None)]
+    if source is None:
+        sources = [(name, p.trained, p.run) for name, p in planners.items() if p.trained]
+    if not sources:
+        name = next(iter(planners))
+        raise InputError(f"{name}: is not a run, so its game is unknown. Pass --config.")
     (first, (nominal, warnings)), *others = (
         (name, load_nominal_config(given, overrides, bindings, strict=True, folder=run))
         for name, given, run in sources

@@ -73,7 +73,7 @@ def least_payoffs(payoffs: Floats) -> Floats:
     most doubles the size of any other payoff.
     """
     flat = payoffs.reshape(-1, payoffs.shape[-1])
-    return flat[np.abs(flat).argmin(axis=0), np.arange(flat.shape[1])]
+    return np.asarray(flat[np.abs(flat).argmin(axis=0), np.arange(flat.shape[1])])
 
 
 def joint_regret(payoffs: ArrayLike, joint: ArrayLike) -> tuple[Floats, Floats]:

@@ -106,12 +106,12 @@ def _in_game_units(
         return float(value * units[-1] + offsets[-1])
 
     calm = point.without_threats and _in_game_units(point.without_threats, epsilon, units, offsets)
-    if point.lower_bound is None:
+    if (bound := point.lower_bound) is None:
         point = proven_infeasible(epsilon)
     elif point.worst_case is None or point.regrets is None:
-        point = none_found(epsilon, restored(point.lower_bound))
+        point = none_found(epsilon, restored(bound))
     else:
-        ends = restored(point.worst_case), restored(point.lower_bound)
+        ends = restored(point.worst_case), restored(bound)
         tolerance = float(point.tolerance * units[-1])
         point = AuditPoint(
             epsilon, *ends, point.regrets * units[:-1], point.witness, tolerance=tolerance

@@ -147,13 +147,13 @@ class _Audit:
         lottery = lottery or cheapest_lottery(0 * costs, self._matrix, limits, penalty=1.0)
         x, y = lottery or (np.eye(1, len(costs))[0], 0 * limits)
         point = self._checked(epsilon, plays, [y], PROGRAM)
-        rows, columns = np.flatnonzero(y).tolist(), np.flatnonzero(x).tolist()
-        if point.kind == "exact" and len(columns) > SMALL_SUPPORT:
+        if point.kind != "exact":
+            more_plays, more_multipliers = self._solve_without_outliers(limits)
+            point = self._checked(epsilon, plays + more_plays, [y, *more_multipliers], PROGRAM)
+        support = np.flatnonzero(x if point.witness is None else point.witness).tolist()
+        if len(support) > SMALL_SUPPORT * (1 if point.kind == "exact" else 2):
             return point
-        if exact := self._solve_exactly(epsilon, rows, columns):
-            return exact
-        more_plays, more_multipliers = self._solve_without_outliers(limits)
-        return self._checked(epsilon, plays + more_plays, [y, *more_multipliers], PROGRAM)
+        return self._solve_exactly(epsilon, np.flatnonzero(y).tolist(), support) or point
 
     def _solve_exactly(
         self, epsilon: float, rows: list[int], columns: list[int]
@@ -232,7 +232,7 @@ class _Audit:
             return proven_infeasible(epsilon, method)
         unconstrained = problem.lower_bound(np.zeros(problem.deviations.rows), target)
         bound = max(unconstrained, *(problem.lower_bound(y, target) for y in multipliers))
-        pure = np.where(self._pure_regrets <= target, problem.costs, np.inf).argmin()
+        pure = int(np.where(self._pure_regrets <= target, problem.costs, np.inf).argmin())
         candidates = [*plays, np.eye(1, len(problem.costs), pure)[0]]
         if witnesses := [x for x in candidates if problem.is_witness(x, target)]:
             return self._point(epsilon, min(witnesses, key=problem.costs.dot), bound, method)

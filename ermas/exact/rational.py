@@ -15,7 +15,7 @@ import numpy as np
 from ermas.exact.normal_problem import ROUNDING, Problem
 from ermas.exact.tables import Floats
 
-WORK_LIMIT = 3_000_000
+WORK_LIMIT = 2_000_000
 """Operations on long integers for each ε. Counting them, not the time, keeps results repeatable."""
 FRACTION_WORK = 5
 """What an operation on fractions counts as."""
@@ -90,12 +90,12 @@ class RationalSolver:
         nonbasic, basic, divisor = list(range(width)), list(range(width, width + height)), 1
         units = np.array([1] * width + scales, object)
         while min(slopes := tableau[-1, :width] * units[nonbasic]) < 0:
-            self._spend(tableau.size * (1 + (divisor.bit_length() // 1500) ** 2))
+            self._spend(tableau.size * (1 + (divisor.bit_length() // 1000) ** 2))
             column = int(np.argmin(slopes))
             entering = tableau[:, column].copy()
             row = min(
                 (row for row in range(height) if entering[row] > 0),
-                key=lambda row: [Fraction(side, entering[row]) for side in tableau[row, width:]],
+                key=lambda row: [Fraction(side) / entering[row] for side in tableau[row, width:]],
             )
             leaving, pivot = tableau[row].copy(), entering[row]
             tableau = (tableau * pivot - np.outer(entering, leaving)) // divisor
