@@ -59,8 +59,12 @@ def train(
 
 
 def _print_run(run_dir: Path, summary: Mapping[str, Any]) -> None:
-    columns = {"evaluation": "return", "evaluation_se": "± s.e.", "regret": "regret (estimate)"}
-    columns |= {"exact_regret": "regret (exact)", "lambda": "λ"}
+    columns = {"evaluation": "return", "evaluation_se": "± s.e."}
+    if (is_exact := summary.get("final_regret_is_exact")) is None:
+        columns |= {"regret": "regret (at least)", "exact_regret": "regret (exact)"}
+    else:
+        columns["final_regret"] = "regret (exact)" if is_exact else "regret (at least)"
+    columns |= {"final_regret_se": "± s.e.", "lambda": "λ"}
     columns = {k: v for k, v in columns.items() if any(key.startswith(f"{k}/") for key in summary)}
     agents = sum(key.startswith("evaluation/agent_") for key in summary)
     rows = [
@@ -68,6 +72,9 @@ def _print_run(run_dir: Path, summary: Mapping[str, Any]) -> None:
         for player in ["planner", *(f"agent_{agent}" for agent in range(agents))]
     ]
     print_table(["player", *columns.values()], rows)
+    if (epsilon := summary.get("epsilon")) is not None:
+        share = f", which is {summary['epsilon_share']}" if "epsilon_share" in summary else ""
+        print(f"Returns and regrets are sums over an episode. ε is {epsilon:g} per episode{share}.")
     print(
         f"{_counted(summary['iteration'], 'iteration')} and "
         f"{_counted(summary['episodes_total'], 'episode')}, "

@@ -2,11 +2,19 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import AfterValidator, BeforeValidator, Field, SerializeAsAny, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    SerializeAsAny,
+    ValidationError,
+    model_validator,
+)
 
 from ermas.config.curriculum import CurriculumStage
 from ermas.config.policy import (
@@ -24,7 +32,9 @@ from ermas.config.population import PopulationSettings
 from ermas.config.spelling import WEIGHT_KEYS as WEIGHT_KEYS
 from ermas_envs import user_code
 from ermas_envs.deviations import BUILT_IN
+from ermas_envs.errors import InputError
 from ermas_envs.protocol import GameSettings, RoleName, Section, SettingError, is_unset
+from ermas_envs.stakes import parse_share, share_of, stakes_of
 from ermas_envs.tasks import task_of
 from ermas_envs.user_code import UserCode
 
@@ -64,13 +74,22 @@ class GeneralSettings(Section):
     """Environment steps between the checkpoints that are kept. Others come in between."""
 
 
+def _number_or_share(value: Any) -> float | str:
+    with suppress(TypeError, ValueError, OverflowError):
+        is_share = isinstance(value, str) and parse_share(value) is not None
+        if is_share or abs(float(value)) <= MAX_FLOAT32:
+            return value if is_share else float(value)
+    raise ValueError("must be a number, or a share such as 5%")
+
+
 class ErmasSettings(Section):
     """The outer loop."""
 
     use_ermas: bool = False
     """False is plain multi-agent PPO."""
-    epsilon: float = Field(ge=-MAX_FLOAT32, le=MAX_FLOAT32)
-    """The regret ε that each agent may have, as an undiscounted episode sum. May be negative."""
+    epsilon: Annotated[float | str, BeforeValidator(_number_or_share)]
+    """The regret ε that each agent may have, as an undiscounted episode sum. It may be negative.
+    `5%` is that share of the episode length × the standard deviation of an agent's reward."""
     initial_lambda: NonNegative
     """Each multiplier's first value. Agent i maximises (λ·Uᵢ − Uₚ)/(1 + λ)."""
     alpha_lr: NonNegative | None
@@ -194,7 +213,12 @@ def _check_deviations(section: Any) -> Any:
             if not isinstance(given, int | float) or not 0 <= given <= most:
                 raise SettingError(name, f"must be a number from 0 to {most:g}.")
         elif isinstance(given, Mapping):
-            OwnDeviation.model_validate(given)
+            try:
+                OwnDeviation.model_validate(given)
+            except ValidationError as error:
+                fault = error.errors()[0]
+                problem = "is missing" if fault["type"] == "missing" else fault["msg"]
+                raise SettingError((name, *fault["loc"]), f"{problem}.") from None
         elif not isinstance(given, OwnDeviation):
             raise SettingError(
                 name,
@@ -273,7 +297,12 @@ class Settings(Section):
     @property
     def epsilon(self) -> float:
         """ε in the units of an episode's return."""
-        return self.ermas.epsilon
+        if not isinstance(given := self.ermas.epsilon, str):
+            return given
+        try:
+            return share_of(parse_share(given) or 0.0, stakes_of(self.tasks()[-1]).epsilon_base)
+        except InputError as error:
+            raise SettingError(("ermas", "epsilon"), str(error)) from error
 
     @property
     def target_regret(self) -> float | None:

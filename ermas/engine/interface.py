@@ -292,6 +292,14 @@ class Engine(ABC, Generic[Batch]):
         self._batches = {"main": self.main}
         self._begin(self._team_seeds(Stream.MAIN), self._team_seeds(Stream.PROBES))
 
+    def _per_agent(self, weights: Floats) -> Floats:
+        shape = [self.layout.runs, self.layout.teams, self.layout.agents]
+        try:
+            return np.broadcast_to(weights, shape)
+        except ValueError:
+            problem = f"the weights must have the shape [runs, teams, agents], here {shape}"
+            raise ValueError(problem) from None
+
     def _apply_schedules(self) -> None:
         for role in ROLES:
             for name in SCHEDULED:

@@ -40,14 +40,22 @@ class NativeEngine(Engine[EnvBatch]):
         self.timesteps += self._team_steps
 
     def set_objective(self, own: Floats, target: Floats) -> None:
-        weights = np.stack([own, target], axis=-1)
+        weights = np.stack([self._per_agent(own), self._per_agent(target)], axis=-1)
         self.main.set_objective("agent", weights.reshape(-1, self.layout.agents, 2))
 
     def set_target(self, reward: Callable[[Rewards], Tensor]) -> None:
-        self.main.replace_rewards(1, reward)
+        def checked(rewards: Rewards) -> Tensor:
+            target = reward(rewards)
+            if not isinstance(target, Tensor) or target.shape != rewards.planner.shape:
+                raise ValueError("the target must be a tensor [environments, steps, 1]")
+            return target
+
+        self.main.replace_rewards(1, checked)
 
     def set_team_weights(self, weights: Floats) -> None:
-        self.main.set_objective("planner", weights.reshape(-1, 1, 1) * [1.0, 0.0])
+        self.main.set_objective(
+            "planner", self._per_agent(weights[..., None])[..., :1].reshape(-1, 1, 1) * [1.0, 0.0]
+        )
 
     def set_hyperparameter(self, role: RoleName, name: str, values: Floats) -> None:
         bank = self.learners[role].bank

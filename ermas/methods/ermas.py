@@ -20,7 +20,7 @@ from ermas_envs.protocol import SettingError
 MAX_MULTIPLIER = 100.0
 MAX_META_STEP = 2.0
 LEAST_MULTIPLIER = 0.01
-RELATIVE_STEP = 0.4
+RELATIVE_STEP, DAMPING, MAX_EXCESS = 0.2, 0.6, 3.0
 
 
 def objective_weights(multipliers: Floats) -> tuple[Floats, Floats]:
@@ -35,13 +35,20 @@ def published_update(
     return np.clip(multipliers + step_size * (regret - epsilon), 0.0, MAX_MULTIPLIER)
 
 
-def relative_update(multipliers: Floats, regret: Floats, epsilon: Floats) -> Floats:
-    """ln λ ← ln λ + 0.4·(regret − ε)/(|regret| + |ε|), with λ from 0.01 to 100.
+def relative_excess(regret: Floats, epsilon: Floats) -> Floats:
+    """(regret − ε)/|ε|, kept from −1 to 3. It stays the same when all rewards and ε are scaled."""
+    with np.errstate(over="ignore"):
+        excess = (regret - epsilon) / np.maximum(abs(epsilon), np.finfo(float).tiny)
+    return np.asarray(np.clip(excess, -1.0, MAX_EXCESS))
 
-    The fraction lies between −1 and 1, and stays the same when all rewards and ε are scaled.
+
+def relative_update(multipliers: Floats, excess: Floats, last_excess: Floats) -> Floats:
+    """ln λ ← ln λ + 0.2·excess + 0.6·(excess − last excess), with λ from 0.01 to 100.
+
+    The last term damps the swings of dual ascent (Stooke, Achiam and Abbeel, 2020).
     """
-    excess = (regret - epsilon) / np.maximum(abs(regret) + abs(epsilon), np.finfo(float).tiny)
-    updated = np.maximum(multipliers, LEAST_MULTIPLIER) * np.exp(RELATIVE_STEP * excess)
+    step = RELATIVE_STEP * excess + DAMPING * (excess - last_excess)
+    updated = np.maximum(multipliers, LEAST_MULTIPLIER) * np.exp(step)
     return np.asarray(np.clip(updated, LEAST_MULTIPLIER, MAX_MULTIPLIER))
 
 
@@ -61,6 +68,8 @@ class Ermas(Method):
         self.state["multipliers"] = np.broadcast_to(
             self._per_run("initial_lambda"), self.shape
         ).copy()
+        if self.ermas.alpha_lr is None:
+            self.state["excess"] = np.zeros(self.shape)
         source = self.ermas.regret
         self._is_exact = source == "exact" or (source == "pool" and not exact_obstacle(config))
         has_pool = source == "pool" and config.uses_probes and not self._is_exact
@@ -106,12 +115,13 @@ class Ermas(Method):
 
     def updated_multipliers(self, regret: Floats) -> Floats:
         """Where regret is NaN, because the agent was not probed, λ stays as it is."""
-        old, step_size = self.state["multipliers"], self._per_run("alpha_lr")
-        new = np.where(
-            np.isnan(step_size),
-            relative_update(old, regret, self.epsilon),
-            published_update(old, regret, self.epsilon, step_size),
-        )
+        old = self.state["multipliers"]
+        if self.ermas.alpha_lr is None:
+            excess, last = relative_excess(regret, self.epsilon), self.state["excess"]
+            self.state["excess"] = np.where(np.isnan(excess), last, excess)
+            new = relative_update(old, excess, last)
+        else:
+            new = published_update(old, regret, self.epsilon, self._per_run("alpha_lr"))
         return np.where(np.isnan(regret) | (self._per_run("freeze_alpha") != 0), old, new)
 
     def objective_weights(self, multipliers: Floats) -> tuple[Floats, Floats]:
@@ -129,18 +139,21 @@ class Ermas(Method):
 
     @classmethod
     def check(cls, config: Config) -> None:
+        _ = config.epsilon  # A share is refused in a game where nothing is at stake.
         if config.ermas.regret == "exact" and (obstacle := exact_obstacle(config)):
             problem = f"regret cannot be exact: {obstacle}. Use pool or probe."
             raise SettingError(("ermas", "regret"), problem)
 
     def team_restarted(self, team: int) -> None:
         self.state["multipliers"][:, team] = self._per_run("initial_lambda")[:, 0]
+        if self.ermas.alpha_lr is None:
+            self.state["excess"][:, team] = 0
 
     def fitness_weights(self, runs: NDArray[np.bool_]) -> tuple[Floats, Floats]:
         """At the mean λ. By its own λ, a member would score for that and not for its play."""
         return self.objective_weights(self.state["multipliers"][runs].mean(axis=(0, 1)))
 
     def _per_run(self, key: str) -> Floats:
-        """A key of the `ermas` section as [runs, 1, 1], with NaN for null."""
+        """A key of the `ermas` section as [runs, 1, 1]."""
         values = [getattr(config.ermas, key) for config in self.engine.configs]
         return np.array(values, float)[:, None, None]

@@ -144,7 +144,7 @@ class Progress:
 
     def _regret(self, regret: float | None, is_exact: bool) -> Text:
         """A probe finds only a lower bound, which can show that regret exceeds ε, but no more."""
-        shown = _short(regret) if is_exact or regret is None else f"at least {_short(regret)}"
+        shown = _short(regret) if is_exact or regret is None else f"≥{_short(regret)}"
         if regret is None or self._epsilon is None:
             return Text(f"regret {shown}")
         if regret > self._epsilon:

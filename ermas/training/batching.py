@@ -53,6 +53,7 @@ def batch_key(config: Config, start: Start) -> Hashable:
     shared |= {
         section: values.get(section) for section in ("curriculum", "pbt", "method", "deviations")
     }
+    shared["has_published_update"] = config.ermas.alpha_lr is not None
     every_step = start.planner is not None and start.planner.description["every_step"]
     fresh_agents = config.general.restore_tf_weights_agents is None, start.agents is None
     return json.dumps(shared), config.env.batch_key(), fresh_agents, every_step

@@ -21,6 +21,8 @@ from ermas.training.jobs import Options
 from ermas_envs.protocol import ROLES
 
 FINAL_EVALUATION = -1
+NEARLY_UNIFORM = 0.1
+"""A planner is flagged if it has lost less than this share of the uniform policy's entropy."""
 
 Rows = list[dict[str, Any]]
 
@@ -100,6 +102,11 @@ class RunBatch:
             for metrics in evaluation.metrics
         ]
         self._add(rows, "evaluation", returns)
+        for row, diagnostics in zip(rows, self.engine.diagnostics(), strict=True):
+            if (entropy := diagnostics.get("learner/planner/entropy")) is not None:
+                # The uniform distribution of a continuous action has an entropy of 0.
+                most = sum(map(math.log, self.engine.models["planner"].role.heads))
+                row["planner_is_nearly_uniform"] = most - entropy < NEARLY_UNIFORM * (most or 1)
         if (episodes := returns.shape[1]) > 1:
             error = returns.std(axis=1, ddof=1, keepdims=True) / math.sqrt(episodes)
             self._add(rows, "evaluation_se", error)
@@ -114,6 +121,10 @@ class RunBatch:
         states = [engine.save()[run]]
         regret = measure_regret([config], [start], engine.device, Effort.for_run(config), states)
         rows: Rows = [{"final_regret_is_exact": regret.is_exact}]
+        if (epsilon := self.configs[run].target_regret) is not None:
+            rows[0]["epsilon"] = epsilon
+            if isinstance(share := config.ermas.epsilon, str):
+                rows[0]["epsilon_share"] = share
         self._add(rows, "final_regret", regret.value)
         if not regret.is_exact:
             squares = (regret.standard_error**2).sum(axis=1, keepdims=True)

@@ -3,15 +3,16 @@
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
+from collections.abc import Callable, Generator, Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ermas.engine.deviating import check_deviations
 from ermas.engine.interface import Start
 from ermas.methods.loading import check_method
 from ermas.runs.directory import RunDirectory
+from ermas.runs.metrics import per_agent
 from ermas.runs.progress import counting
 from ermas.runs.store import has_checkpoint
 from ermas.runs.trackers import require_tensorboard
@@ -58,7 +59,34 @@ def run_jobs(jobs: Sequence[Job], options: Options) -> list[Outcome]:
     """Train or resume each job. Finished ones are skipped, and a failure stops no other batch."""
     batches = _train(jobs, options, alone=len(jobs) == 1)
     outcomes = {outcome.path: outcome for batch in batches for outcome in batch}
+    _warn_of_poor_results([outcome.summary for outcome in outcomes.values()])
     return [outcomes[job.path] for job in jobs]
+
+
+def _warn_of_poor_results(summaries: Sequence[Mapping[str, Any]]) -> None:
+    uniform = sum(bool(summary.get("planner_is_nearly_uniform")) for summary in summaries)
+    irrational = sum(map(_exceeds_epsilon, summaries))
+    for count, problem in [
+        (
+            uniform,
+            "the planner is still close to uniform. Train for longer, raise planner_policy.lr or "
+            "lower planner_policy.entropy_coeff, and check that its action changes its reward.",
+        ),
+        (
+            irrational,
+            "an agent's regret is above ε, so the planner has trained against agents who are less "
+            "rational than intended. ermas audit gives its worst case at exactly ε.",
+        ),
+    ]:
+        if count:
+            where = "At the end" if len(summaries) == 1 else f"In {count} of {len(summaries)} runs"
+            logger.warning("%s, %s", where, problem)
+
+
+def _exceeds_epsilon(summary: Mapping[str, Any]) -> bool:
+    errors, epsilon = per_agent(summary, "final_regret_se"), summary.get("epsilon", math.inf)
+    regrets = per_agent(summary, "final_regret").items()
+    return any(regret - 2 * errors.get(agent, 0) > epsilon for agent, regret in regrets)
 
 
 class Batches:

@@ -43,6 +43,7 @@ class RllibEngine(Engine[Match]):
         self.timesteps += self._team_steps
 
     def set_objective(self, own: Floats, target: Floats) -> None:
+        own, target = self._per_agent(own), self._per_agent(target)
         by_module: dict[str, dict[str, tuple[float, float]]] = defaultdict(dict)
         for seat, slot in np.ndenumerate(self.layout.agent_slots):
             weights = own.item(seat), target.item(seat)

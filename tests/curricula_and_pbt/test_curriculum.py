@@ -113,9 +113,9 @@ def test_exact_regret_is_that_of_the_smaller_game():
 
     small = NMatrixSettings(n_agents=2, env_width=3, max_time=9).markov()
     expected = independent_regret(small, policies("agent")[:2], policies("planner")[0])[1]
-    np.testing.assert_allclose(
-        runs.iterate()["exact_regret"][0, 0], [*expected, np.nan, np.nan], rtol=1e-4
-    )
+    runs.iterate()
+    logged = [runs.rows[0].get(f"exact_regret/agent_{agent}", np.nan) for agent in range(4)]
+    np.testing.assert_allclose(logged, [*expected, np.nan, np.nan], rtol=1e-4)
 
 
 def triggered_by(**until):

@@ -78,8 +78,8 @@ def test_a_round_replaces_the_worst_of_one_side_and_leaves_the_other_bit_identic
     changes = {f"pbt.{role}_policy": RANGES}
     chosen, spared = population(changes), population(changes | {"pbt.interval": 99})
     for _ in range(2):
-        (row,), _ = chosen.iterate()
-        spared.iterate()
+        (row,), _ = iterate(chosen)
+        iterate(spared)
     assert_same_arrays(banks(chosen)[other].state(), banks(spared)[other].state())
     fitness = [row[f"pbt/member_{member}/{role}/fitness"] for member in range(4)]
     best, *_, worst = sorted(range(4), key=lambda member: -fitness[member])

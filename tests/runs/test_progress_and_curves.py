@@ -42,7 +42,10 @@ def test_each_agent_shows_its_last_regret_against_epsilon():
     progress = Progress(100, 0.5, "run", enabled=True)
     progress.update({"regret/agent_0": 0.75, "regret/agent_1": None, "lambda/agent_0": 2.0})
     progress.update({"regret/agent_0": None, "regret/agent_1": 0.25, "regret_se/agent_1": 9.0})
-    assert "0: 0.75 > ε λ 2  1: 0.25 ≤ ε" in rendered(progress)
+    assert "0: ≥0.75 > ε λ 2  1: ≥0.25\n" in rendered(progress)
+    # Only an exact regret can be said to lie within ε.
+    progress.update({"exact_regret/agent_1": 0.375})
+    assert "1: 0.375 ≤ ε" in rendered(progress)
 
 
 def test_forty_agents_fit_a_terminal_of_80_by_24():
