@@ -114,6 +114,10 @@ class StoredPlanner(Planner):
         description = self.weights.description.get("model")
         self.blueprint = Blueprint.from_json(description) if description else None
         """None for a published file, which does not describe its network."""
+        if self.blueprint and self.blueprint.architecture == FUNCTION and self.trained:
+            # The run's config knows where the function's module lies now.
+            self.blueprint = Blueprint.of(self.trained, "planner")
+            self.weights.description["model"] = self.blueprint.to_json()
         if self.blueprint and not self.blueprint.role.has_choice and not (self.run or trained):
             raise InputError(
                 f"{path}: this planner had nothing to decide. Give its whole run, whose config "

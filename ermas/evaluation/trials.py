@@ -138,8 +138,12 @@ def _folder_under_an_older_name(
         if (earlier / FIGURES_FILE).is_file() and needed <= set(recorded.values()):
             now = _contents(config, sha256(copy.content) if copy else None)
             del now["inputs"]
-            with suppress(OSError, YAMLError):
+            with suppress(OSError, YAMLError, LookupError, TypeError):
                 then = YAML(typ="safe").load(earlier / RESOLVED_FILE)
+                # A frozen planner's learner has no effect, and its defaults may have changed.
+                then["planner_policy"] = now["planner_policy"] | {
+                    "model": then["planner_policy"]["model"]
+                }
                 if dict(leaves(then)) | recorded == dict(leaves(now)):
                     return earlier
     return None

@@ -85,6 +85,10 @@ def test_a_trial_under_its_released_name_is_reused_only_for_the_files_that_it_re
         for key, e in paths.items()
     }
     (trial / "inputs.json").write_text(json.dumps(released))
+    stored = (trial / "resolved.yaml").read_text()
+    agents, section, planner = stored.partition("planner_policy:\n  lr: 0.01\n")
+    assert section
+    (trial / "resolved.yaml").write_text(agents + section.replace("0.01", "0.02") + planner)
     trial = trial.rename(trial.with_name("nominal-seed=0-0123456789ab"))
 
     def planned(*overrides):

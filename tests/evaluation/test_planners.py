@@ -96,6 +96,17 @@ def test_a_function_beside_the_config_is_tested_again_once_it_is_edited():
     assert len(list(Path("out/trials/method-rule").iterdir())) == 2
 
 
+def test_a_run_against_a_function_gives_that_function_after_the_project_has_moved():
+    Path("old").mkdir()
+    Path("old/moving_rule.py").write_text("def act(observation):\n    return [0.2, 0.8, 0]\n")
+    model = {"custom_model": "function", "custom_model_config": {"function": "moving_rule:act"}}
+    Path("old/config.yaml").write_text(json.dumps(GRID | {"planner_policy": {"model": model}}))
+    ermas.train("old/run", "old/config.yaml", device="cpu", progress=False)
+    Path("old").rename("new")
+    np.testing.assert_allclose(table_of("new/run"), [[0.2, 0.8, 0]] * 9)
+    np.testing.assert_allclose(ermas.load_planner("new/run").probabilities([0, 0]), [0.2, 0.8, 0])
+
+
 def test_a_function_may_be_given_itself_and_cannot_be_exported():
     np.testing.assert_allclose(table_of(lambda observation: (0.2, 0.8, 0)), [[0.2, 0.8, 0]] * 9)
     with pytest.raises(ermas.InputError, match="is Python code"):
