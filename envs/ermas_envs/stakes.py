@@ -36,10 +36,9 @@ class Stakes:
 
     @classmethod
     def of_rewards(cls, rewards: NDArray[np.float64], lengths: list[int]) -> Self:
-        """From equally likely rewards [..., players]. Equal ones have a deviation of 0."""
-        flat = rewards.reshape(-1, rewards.shape[-1])
-        mean, std = flat.mean(axis=0).tolist(), (flat - flat[0]).std(axis=0).tolist()
-        return cls(tuple(mean), tuple(std), float(np.mean(lengths)), len(set(lengths)) == 1)
+        """From equally likely rewards [..., players]."""
+        mean = tuple(rewards.reshape(-1, rewards.shape[-1]).mean(axis=0).tolist())
+        return cls(mean, table_std(rewards), float(np.mean(lengths)), len(set(lengths)) == 1)
 
     @property
     def epsilon_base(self) -> float:
@@ -53,6 +52,12 @@ def stakes_of(settings: GameSettings) -> Stakes:
     files = [path.stat() for path in settings.input_files().values() if path.exists()]
     versions = tuple((file.st_mtime_ns, file.st_size) for file in files)
     return _cached_stakes(_ByValue((settings.model_dump_json(), versions), settings))
+
+
+def table_std(rewards: NDArray[np.float64]) -> tuple[float, ...]:
+    """For each player of [..., players]. It is exactly 0 where all rewards are equal."""
+    flat = rewards.reshape(-1, rewards.shape[-1])
+    return tuple((flat - flat[0]).std(axis=0).tolist())
 
 
 def parse_share(text: str) -> float | None:
