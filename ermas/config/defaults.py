@@ -11,7 +11,8 @@ GENERAL_DEFAULTS: dict[str, Any] = {
     "general.remap": False,
     "ermas.epsilon": 1.0,
     "ermas.initial_lambda": 8.0,
-    "ermas.alpha_lr": 0.05,
+    "ermas.alpha_lr": None,
+    "ermas.regret": "pool",
     "ermas.inner_main_iterations": 4,
     "ermas.inner_me_iterations": 2,
     "ermas.use_meta": False,
@@ -36,6 +37,8 @@ GENERAL_DEFAULTS: dict[str, Any] = {
     "trainer.rollout_fragment_length": 200,
     "trainer.metrics_smoothing_episodes": None,
 }
+CHANGED_DEFAULTS = ("ermas.alpha_lr", "ermas.regret")
+"""These differ between released versions, so a stored run keeps the values that it began with."""
 
 
 def defaults_of(game: GameSettings, given: Tree) -> Tree:
@@ -48,9 +51,10 @@ def defaults_of(game: GameSettings, given: Tree) -> Tree:
 
 
 def derived_keys(game: GameSettings, given: Tree) -> tuple[str, ...]:
-    """The keys that take a value which the game has computed."""
-    defaults = game.config_defaults.items()
-    return tuple(key for key, value in defaults if callable(value) and not _is_given(given, key))
+    """The keys whose defaults a stored run keeps: those that the game computes, or that changed."""
+    keys = [key for key, value in game.config_defaults.items() if callable(value)]
+    keys += [key for key in CHANGED_DEFAULTS if key not in game.config_defaults]
+    return tuple(key for key in keys if not _is_given(given, key))
 
 
 def _is_given(tree: Any, dotted_key: str) -> bool:

@@ -117,7 +117,7 @@ class ErmasSettings(Section):
     """Every so many outer iterations the oldest team restarts. Null is never."""
     max_probes: Count = 8
     """With more agents than this, a rotating subset is probed."""
-    regret: Literal["probe", "pool", "exact"] = "probe"
+    regret: Literal["probe", "pool", "exact"]
     """What drives the multipliers: the published probes, a pool of deviations that is exact where
     the game has tables, or only the exact regret."""
     log_exact_regret: bool = False

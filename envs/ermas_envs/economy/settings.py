@@ -56,6 +56,7 @@ class EconomySettings(EconomyKeys):
         "general.remap": True,
         "ermas.epsilon": 0.0,
         "ermas.initial_lambda": 20.0,
+        "ermas.regret": "probe",
         "ermas.alpha_lr": 0.01,
         "ermas.inner_main_iterations": 2,
         "ermas.inner_me_iterations": 5,

@@ -20,7 +20,7 @@ from ermas_envs.external.factories import Factory
 from ermas_envs.external.faults import as_setting_error
 from ermas_envs.external.game import PythonGame
 from ermas_envs.external.survey import FIRST_STEPS, Survey, stakes_in, survey
-from ermas_envs.grid.settings import MAX_EPISODE_LENGTH
+from ermas_envs.grid.keys import MAX_EPISODE_LENGTH
 from ermas_envs.markov import MarkovGame
 from ermas_envs.protocol import Game, GameSettings, GameSpec, SettingError
 from ermas_envs.stakes import Stakes, stakes_of

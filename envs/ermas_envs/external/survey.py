@@ -20,7 +20,7 @@ from ermas_envs.external.faults import UnsupportedError, listed
 from ermas_envs.external.seats import role_of
 from ermas_envs.external.stepping import EnvironmentList
 from ermas_envs.protocol import Game, GameSettings, GameSpec, Role
-from ermas_envs.stakes import Stakes, table_std
+from ermas_envs.stakes import Stakes
 from ermas_envs.user_files import files_opened
 
 USUAL_PLANNERS = ("p", "planner")
@@ -120,7 +120,9 @@ def stakes_in(recipe: Recipe, steps: int, edits: int) -> Stakes:
     lengths = [each.steps for each in episodes]
     same_length = len(set(lengths)) == 1
     mean_length = length if lengths == [steps] else float(np.mean(lengths))
-    return Stakes(tuple(rewards.mean(0).tolist()), table_std(rewards), mean_length, same_length)
+    return Stakes(
+        tuple(rewards.mean(0).tolist()), Stakes.of(rewards, [1]).std, mean_length, same_length
+    )
 
 
 @lru_cache(maxsize=256)

@@ -2,6 +2,7 @@
 
 from ermas_envs.device import Array
 from ermas_envs.grid.game import GridGame
+from ermas_envs.grid.keys import GridSettings
 from ermas_envs.grid.payoffs import Table, payoff_table
 from ermas_envs.grid.rules import (
     ACTION_NOISE,
@@ -12,7 +13,6 @@ from ermas_envs.grid.rules import (
     place_token,
     tick,
 )
-from ermas_envs.grid.settings import BimatrixSettings
 from ermas_envs.kernels import Kernel, rule
 from ermas_envs.protocol import RoleName
 from ermas_envs.streams import uniform
@@ -77,6 +77,7 @@ def observe(env: int, grid: GridArrays, is_planner: bool, features: Array) -> No
 
 
 class BimatrixGame(GridGame):
+    noise_is_hostile = True
     step_rule = staticmethod(step)
     restart_rule = staticmethod(restart)
     step_kernel = Kernel(step)
@@ -84,7 +85,7 @@ class BimatrixGame(GridGame):
     observe_kernel = Kernel(observe)
 
     @staticmethod
-    def payoffs(settings: BimatrixSettings) -> Table:
+    def payoffs(settings: GridSettings) -> Table:
         return payoff_table(settings, lambda rng, cells: rng.uniform(size=cells), 1.0)
 
     def states(self, role: RoleName) -> int:

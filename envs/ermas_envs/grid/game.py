@@ -7,11 +7,12 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ermas_envs.device import Array, Device
+from ermas_envs.device import CPU, Array, Device
+from ermas_envs.grid.keys import OFF, GridSettings
 from ermas_envs.grid.payoffs import Table
 from ermas_envs.grid.rules import GridArrays
-from ermas_envs.grid.settings import GridSettings
 from ermas_envs.kernels import Kernel
+from ermas_envs.markov import MarkovGame
 from ermas_envs.protocol import FiniteGame, Observation, RoleName, State
 
 _STATE = ("position", "officers", "clock", "offsets", "streams", "seen", "done")
@@ -35,6 +36,8 @@ class GridGame(FiniteGame):
     restart_kernel: ClassVar[Kernel]
     observe_kernel: ClassVar[Kernel]
     """(env, arrays, is_planner, features)"""
+    noise_is_hostile: ClassVar[bool] = False
+    """Whether `action_perturb` makes an agent hurt the planner, and not move at random."""
 
     def __init__(self, settings: Sequence[Any], envs: int, device: Device):
         super().__init__(settings, envs, device)
@@ -114,3 +117,40 @@ class GridGame(FiniteGame):
         arrays = self.arrays._replace(seen=self.device.put(seen))
         self.observe_kernel(self.device, len(seen), arrays, bool(column), features)
         return self.device.get(features)[:, 0]
+
+    @classmethod
+    def _play_every_action(
+        cls, settings: GridSettings, action_perturb: float
+    ) -> tuple[NDArray[np.int32], NDArray[np.float64], NDArray[np.int32]]:
+        """The next state for each state and joint action, and each state's rewards and indices."""
+        quiet = {"action_perturb": action_perturb, "dr": OFF, "noisy_perturb": False}
+        states, _ = settings.markov_size()
+        game = cls([settings.model_copy(update=quiet)], states, CPU)
+        cell, officers = np.divmod(np.arange(states), states // settings.cells)
+        position = np.stack(np.unravel_index(cell, (settings.env_width,) * settings.axes), axis=1)
+        choices = game.spec.agent.heads * settings.n_agents + game.spec.planner.heads
+        next_state = np.empty((states, *choices), np.int32)
+        rewards = np.empty((states, settings.n_agents + 1))
+        for joint in np.ndindex(choices):
+            game.arrays.position[:], game.arrays.officers[:] = position, officers
+            actions = np.tile(np.array(joint, np.int32)[:, None], (states, 1, 1))
+            game.step(actions[:, :-1].copy(), actions[:, -1:].copy())
+            next_state[(slice(None), *joint)] = game.arrays.seen[:, 1]
+            rewards[game.arrays.seen[:, 1]] = game.rewards
+        return next_state, rewards, np.stack([cell, np.arange(states)], axis=1).astype(np.int32)
+
+    @classmethod
+    def tabulate(cls, settings: GridSettings) -> MarkovGame:
+        """Write the game out as tables, by playing its own rules once from every state.
+
+        Random reward offsets have mean zero, so they drop out. States are the planner's.
+        """
+        next_state, rewards, seen = cls._play_every_action(settings, OFF)
+        start = np.zeros(len(seen))
+        start[:: len(seen) // settings.cells] = 1 / settings.cells
+        known = (next_state, rewards, start, settings.max_time + 1, seen)
+        noise = max(settings.action_perturb, 0.0)
+        if noise > 0 and cls.noise_is_hostile:
+            overridden = cls._play_every_action(settings, 1.0)[0]
+            return MarkovGame(*known, override=noise, overridden_next_state=overridden)
+        return MarkovGame(*known, slip=noise)

@@ -1,5 +1,7 @@
 """The N-matrix game: N agents and the planner each move one coordinate."""
 
+from typing import Any
+
 import numpy as np
 
 from ermas_envs.device import Array
@@ -14,7 +16,6 @@ from ermas_envs.grid.rules import (
     place_token,
     tick,
 )
-from ermas_envs.grid.settings import NMatrixSettings
 from ermas_envs.kernels import Kernel, rule
 from ermas_envs.protocol import RoleName
 from ermas_envs.streams import below, uniform
@@ -66,7 +67,7 @@ class NMatrixGame(GridGame):
     observe_kernel = Kernel(observe)
 
     @staticmethod
-    def payoffs(settings: NMatrixSettings) -> Table:
+    def payoffs(settings: Any) -> Table:
         playing = settings.without_absent()
         own = payoff_table(playing, lambda rng, cells: rng.normal(size=cells), 1 - settings.spite)
         table = np.zeros((settings.cells, settings.n_agents + 1))

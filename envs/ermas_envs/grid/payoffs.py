@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from ermas_envs.grid.settings import OFF, GridSettings
+from ermas_envs.grid.keys import OFF, GridSettings
 
 Table = NDArray[np.float64]
 

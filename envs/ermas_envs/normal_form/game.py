@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from ermas_envs.device import Array, Device
 from ermas_envs.kernels import Kernel, rule
-from ermas_envs.normal_form.settings import NormalFormSettings
 from ermas_envs.protocol import Game, Observation, RoleName, State
 
 
@@ -49,16 +48,15 @@ _PLAY_ROUND = Kernel(play_round)
 _REWIND = Kernel(rewind)
 
 
-def _median_payoffs(settings: NormalFormSettings) -> NDArray[np.float64]:
+def _median_payoffs(payoffs: NDArray[np.float64]) -> NDArray[np.float64]:
     """For each player, an entry of its table, which neither rounding nor a large penalty moves."""
-    payoffs = settings.payoffs()
     return np.asarray(np.quantile(payoffs.reshape(-1, payoffs.shape[-1]), 0.5, 0, method="lower"))
 
 
 class NormalFormGame(Game):
     """Agents with fewer actions than the others have the rest masked."""
 
-    def __init__(self, settings: Sequence[NormalFormSettings], envs: int, device: Device):
+    def __init__(self, settings: Sequence[Any], envs: int, device: Device):
         super().__init__(settings, envs, device)
         counts = np.array(settings[0].action_counts())
         self._rounds = Rounds(
@@ -70,7 +68,7 @@ class NormalFormGame(Game):
             envs,
             self.spec.episode_length,
         )
-        self.reward_offsets = np.stack([_median_payoffs(each) for each in settings])
+        self.reward_offsets = np.stack([_median_payoffs(each.payoffs()) for each in settings])
         allowed = (np.arange(self.spec.agent.logits) < counts[:-1, None]).astype(np.uint8)
         self._observations = {
             "agent": Observation(

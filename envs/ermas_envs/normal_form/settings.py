@@ -11,7 +11,7 @@ from pydantic import Field as Key
 from pydantic import StrictInt
 
 from ermas_envs.errors import InputError
-from ermas_envs.grid.settings import MAX_EPISODE_LENGTH, OFF
+from ermas_envs.grid.keys import MAX_EPISODE_LENGTH, OFF
 from ermas_envs.normal_form.files import Layout, layout_notice, read_quietly
 from ermas_envs.normal_form.table import NormalForm
 from ermas_envs.protocol import Field, Game, GameSettings, GameSpec, Role, SettingError, is_unset
@@ -29,7 +29,6 @@ class NormalFormSettings(GameSettings):
         "general.episodes": 500,
         "general.ckpt_frequency_steps": 5_000_000,
         "ermas.epsilon": 5.0,
-        "ermas.alpha_lr": 0.005,
         "ermas.inner_main_iterations": 3,
         "ermas.use_meta": True,
         "agent_policy.lr": 0.01,
