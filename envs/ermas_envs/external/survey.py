@@ -121,7 +121,10 @@ def stakes_in(recipe: Recipe, steps: int, edits: int) -> Stakes:
     same_length = len(set(lengths)) == 1
     mean_length = length if lengths == [steps] else float(np.mean(lengths))
     return Stakes(
-        tuple(rewards.mean(0).tolist()), Stakes.of(rewards, [1]).std, mean_length, same_length
+        tuple(rewards.mean(0).tolist()),
+        Stakes.of_rewards(rewards, [1]).std,
+        mean_length,
+        same_length,
     )
 
 
