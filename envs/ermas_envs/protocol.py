@@ -117,6 +117,38 @@ class GameSpec:
         return self.agent if name == "agent" else self.planner
 
 
+class PlayerLegend(NamedTuple):
+    """A player's name, and its actions by name, in the order of its role's."""
+
+    name: str
+    heads: Mapping[str, Sequence[str]]
+    """A label for each choice. Reports count choices with the same label together."""
+    bounds: Mapping[str, tuple[float, float]] = {}
+    """Each continuous action's range, in the units that a report shows."""
+
+
+class Legend(NamedTuple):
+    """The words with which a report describes what the players do."""
+
+    players: Sequence[PlayerLegend]
+    """The agents, then the planner."""
+    grid: Mapping[str, int] = {}
+    """For a `FiniteGame` whose agents' state is a cell, row-major: each axis's name and length."""
+    outcomes: Mapping[str, str] = {}
+    """The keys of `Game.metrics` that sum up an episode, each with its name."""
+    policy: tuple[str, Mapping[str, str]] | None = None
+    """A title and named metrics from 0 to 1, shown in place of the planner's actions."""
+
+
+def numbered_legend(name: str, heads: Sequence[int], bounds: Sequence[Any] = ()) -> PlayerLegend:
+    """For a player whose actions and choices have only numbers."""
+    count = len(heads) + len(bounds)
+    names = [f"action {index}" for index in range(count)] if count > 1 else [""]
+    labels = ([str(choice) for choice in range(size)] for size in heads)
+    continuous = dict(zip(names[len(heads) :], bounds, strict=False))
+    return PlayerLegend(name, dict(zip(names, labels, strict=False)), continuous)
+
+
 class GameSettings(Section, ABC):
     """The `env` section of a config, and what a game declares about itself."""
 
@@ -164,6 +196,12 @@ class GameSettings(Section, ABC):
     def notices(self) -> list[str]:
         """What a user should be told once about how these settings are interpreted."""
         return []
+
+    def legend(self) -> Legend:
+        """By default, players and actions are numbered."""
+        spec = self.spec()
+        roles = {f"agent {i}": spec.agent for i in range(spec.n_agents)} | {"planner": spec.planner}
+        return Legend([numbered_legend(n, role.heads, role.bounds) for n, role in roles.items()])
 
     def stretched(self, factor: float) -> Self:
         """A copy whose schedules, if it has any, last `factor` times as long."""

@@ -1,7 +1,7 @@
 """The names and sizes of what agents and the planner see and do."""
 
 from ermas_envs.economy.keys import EconomyKeys
-from ermas_envs.protocol import Field, Role, RoleName
+from ermas_envs.protocol import Field, Legend, PlayerLegend, Role, RoleName
 
 GOODS = ("Stone", "Wood")
 MOVES = 4
@@ -28,6 +28,34 @@ def planner_heads(settings: EconomyKeys) -> dict[str, int]:
         return {}
     rates = len(tax.rate_grid())
     return {f"PeriodicBracketTax.TaxIndexBracket_{label}": rates for label in tax.labels()}
+
+
+def legend_of(settings: EconomyKeys) -> Legend:
+    """Orders count together whatever their price, and the planner is shown by its schedule."""
+    labels = {
+        head: ["move left", "move right", "move up", "move down"]
+        if head == "Gather"
+        else [head.rpartition(".")[2].replace("_", " ").lower()] * choices
+        for head, choices in agent_heads(settings).items()
+    }
+    if settings.multi_action_mode_agents:
+        heads = {head.rpartition(".")[2]: ["nothing", *own] for head, own in labels.items()}
+    else:
+        heads = {"": ["nothing", *(label for own in labels.values() for label in own)]}
+    agents = [PlayerLegend(f"agent {agent}", heads) for agent in range(settings.n_agents)]
+    outcomes = {
+        "social/equality": "equality, from 0 to 1",
+        "social/productivity": "productivity, in coin",
+        "PeriodicTax/avg_effective_tax_rate": "mean effective tax rate",
+        "Build/total_builds": "houses built",
+        "Trade/n_trades": "trades",
+    }
+    schedule = None
+    if tax := settings.tax:
+        brackets = zip(tax.labels(), tax.cutoffs(), strict=True)
+        rates = {f"PeriodicTax/avg_bracket_rate/{k}": f"from {coin:.4g}" for k, coin in brackets}
+        schedule = "Tax schedule: the mean marginal rate, by income in coin", rates
+    return Legend([*agents, PlayerLegend("planner", {})], outcomes=outcomes, policy=schedule)
 
 
 def _head_sizes(heads: dict[str, int], multi_action: bool) -> tuple[int, ...]:

@@ -6,9 +6,9 @@ from typing import Any, ClassVar, Self
 
 from ermas_envs.economy import maps
 from ermas_envs.economy.keys import SAEZ_BUFFER, EconomyKeys
-from ermas_envs.economy.roles import role_of
+from ermas_envs.economy.roles import legend_of, role_of
 from ermas_envs.errors import InputError
-from ermas_envs.protocol import Game, GameSpec
+from ermas_envs.protocol import Game, GameSpec, Legend
 
 TAX = "components.PeriodicBracketTax"
 FORMULAS: dict[str, dict[str, Any]] = {
@@ -132,6 +132,9 @@ class EconomySettings(EconomyKeys):
     def input_files(self) -> dict[str, Path]:
         path = Path(self.env_layout_file)
         return {"env_layout_file": path} if path.is_absolute() else {}
+
+    def legend(self) -> Legend:
+        return legend_of(self)
 
     def notices(self) -> list[str]:
         if not maps.is_generated(self.env_layout_file):

@@ -1,7 +1,7 @@
 """Between a Gymnasium action space and a flat action: discrete heads, then continuous values."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from itertools import islice, zip_longest
+from itertools import islice, repeat, zip_longest
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from ermas_envs.external.faults import UnsupportedError, space_name
+from ermas_envs.protocol import PlayerLegend
 
 Bounds = tuple[float, float]
 
@@ -25,7 +26,7 @@ class Actions:
         self.space = space
         self.heads: list[int] = []
         self.bounds: list[Bounds] = []
-        for part in _parts(space):
+        for _, part in _parts(space):
             _check(player, part)
             if _is_continuous(part):
                 self.bounds += zip(
@@ -37,6 +38,21 @@ class Actions:
     def action(self, choices: Sequence[float], values: Sequence[float]) -> Any:
         """The action for each head's index and each continuous value. It lies in the space."""
         return _assembled(self.space, map(int, choices), iter(values))
+
+    def legend(self, player: str) -> PlayerLegend:
+        """Actions are named by their place in the space, and choices by their values."""
+        heads: dict[str, list[str]] = {}
+        continuous: list[str] = []
+        for name, part in _parts(self.space):
+            size = int(np.prod(part.shape))
+            names = [f"{name or 'action'}[{k}]" for k in range(size)] if size != 1 else [name]
+            if _is_continuous(part):
+                continuous += names
+                continue
+            firsts = np.ravel(_assembled(part, repeat(0), iter(()))).tolist()
+            for own, first, count in zip(names, firsts, _choices(part), strict=True):
+                heads[own] = [str(first + choice) for choice in range(count)]
+        return PlayerLegend(player, heads, dict(zip(continuous, self.bounds, strict=True)))
 
     def flat_mask(self, mask: Any) -> NDArray[Any]:
         """`mask` is what the space's `sample` takes, or holds all heads end to end."""
@@ -53,12 +69,13 @@ def shared_bounds(players: Sequence[Actions]) -> tuple[Bounds, ...]:
     return tuple(shared)
 
 
-def _parts(space: Any) -> Iterator[Any]:
+def _parts(space: Any, name: str = "") -> Iterator[tuple[str, Any]]:
+    """The spaces inside a Dict or Tuple, each with its dotted name."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        for part in space.values() if isinstance(space, spaces.Dict) else space:
-            yield from _parts(part)
+        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+            yield from _parts(part, f"{name}.{key}" if name else str(key))
     else:
-        yield space
+        yield name, space
 
 
 def _check(player: Hashable, space: Any) -> None:

@@ -19,10 +19,10 @@ from ermas_envs.external.episodes import Recipe
 from ermas_envs.external.factories import Factory
 from ermas_envs.external.faults import as_setting_error
 from ermas_envs.external.game import PythonGame
-from ermas_envs.external.survey import FIRST_STEPS, Survey, stakes_in, survey
+from ermas_envs.external.survey import FIRST_STEPS, Survey, legend_of, stakes_in, survey
 from ermas_envs.grid.keys import MAX_EPISODE_LENGTH
 from ermas_envs.markov import MarkovGame
-from ermas_envs.protocol import Game, GameSettings, GameSpec, SettingError
+from ermas_envs.protocol import Game, GameSettings, GameSpec, Legend, SettingError
 from ermas_envs.stakes import Stakes, stakes_of
 
 
@@ -159,6 +159,9 @@ class CustomSettings(GameSettings):
     def notices(self) -> list[str]:
         own = [f"{self.factory}: {notice}" for notice in self._surveyed().notices]
         return inner.notices() if (inner := self.batched()) else own
+
+    def legend(self) -> Legend:
+        return inner.legend() if (inner := self.batched()) else legend_of(self.recipe())
 
     def stretched(self, factor: float) -> Self:
         return self._varied(lambda inner: inner.stretched(factor))

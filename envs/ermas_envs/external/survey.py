@@ -19,7 +19,7 @@ from ermas_envs.external.factories import Factory, GlobalGenerators, sheltered
 from ermas_envs.external.faults import UnsupportedError, listed
 from ermas_envs.external.seats import role_of
 from ermas_envs.external.stepping import EnvironmentList
-from ermas_envs.protocol import Game, GameSettings, GameSpec, Role
+from ermas_envs.protocol import Game, GameSettings, GameSpec, Legend, Role
 from ermas_envs.stakes import Stakes
 from ermas_envs.user_files import files_opened
 
@@ -102,6 +102,15 @@ def _game(
         length, notice = _measured_length([each.steps for each in episodes], longest, limit)
         notices += [f"{notice} To choose the most steps, set env.episode_length."] if notice else []
     return Recipe(factory, names, dataclasses.replace(spec, episode_length=length), task), notices
+
+
+def legend_of(recipe: Recipe) -> Legend:
+    built = recipe.factory.build()
+    with sheltered(), GlobalGenerators(), user_code.blamed("reading its players and spaces"):
+        players = players_of(Dialect(built), recipe.players)
+        if callable(close := getattr(built, "close", None)):
+            close()
+    return Legend([player.actions.legend(str(player.name)) for player in players])
 
 
 @lru_cache(maxsize=256)

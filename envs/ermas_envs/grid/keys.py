@@ -7,7 +7,7 @@ from pydantic import AfterValidator, model_validator
 from pydantic import Field as Key
 
 from ermas_envs.markov import MarkovGame
-from ermas_envs.protocol import GameSettings, GameSpec, Role, SettingError
+from ermas_envs.protocol import GameSettings, GameSpec, Legend, PlayerLegend, Role, SettingError
 
 OFF = -1.0
 MAX_PAYOFF_ENTRIES = 50_000_000
@@ -96,6 +96,13 @@ class GridSettings(GameSettings):
     def markov(self) -> MarkovGame:
         game: Any = self.game_class()
         return cast(MarkovGame, game.tabulate(self))
+
+    def legend(self) -> Legend:
+        """Player k moves the token along axis k."""
+        names = [*(f"agent {agent}" for agent in range(self.n_agents)), "planner"]
+        players = [PlayerLegend(name, {"move": ["stay", "+1", "−1"]}) for name in names]
+        axes = [f"{name}'s coordinate" for name in names[: self.axes]]
+        return Legend(players, grid=dict.fromkeys(axes, self.env_width))
 
     def for_team(self, seed: int) -> Self:
         if not self.table_noise:

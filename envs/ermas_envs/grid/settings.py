@@ -11,7 +11,16 @@ from pydantic import model_validator
 
 from ermas_envs.grid.keys import TASK_KEYS, GridSettings
 from ermas_envs.markov import MarkovGame
-from ermas_envs.protocol import Field, Game, GameSpec, Role, SettingError, is_unset
+from ermas_envs.protocol import (
+    Field,
+    Game,
+    GameSpec,
+    Legend,
+    PlayerLegend,
+    Role,
+    SettingError,
+    is_unset,
+)
 from ermas_envs.tasks import check_active_agents
 
 
@@ -56,6 +65,11 @@ class BimatrixSettings(GridSettings):
 
     def task_keys(self) -> tuple[str, ...]:
         return (*TASK_KEYS, "officer_weight")
+
+    def legend(self) -> Legend:
+        legend = super().legend()
+        planner = PlayerLegend("planner", {"officers": ["−2", "−1", "keep", "+1", "+2"]})
+        return legend._replace(players=[*legend.players[:-1], planner])
 
     def markov_size(self) -> tuple[int, int]:
         cells, joint_actions = super().markov_size()

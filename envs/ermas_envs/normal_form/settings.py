@@ -14,7 +14,17 @@ from ermas_envs.errors import InputError
 from ermas_envs.grid.keys import MAX_EPISODE_LENGTH, OFF
 from ermas_envs.normal_form.files import Layout, layout_notice, read_quietly
 from ermas_envs.normal_form.table import NormalForm
-from ermas_envs.protocol import Field, Game, GameSettings, GameSpec, Role, SettingError, is_unset
+from ermas_envs.protocol import (
+    Field,
+    Game,
+    GameSettings,
+    GameSpec,
+    Legend,
+    PlayerLegend,
+    Role,
+    SettingError,
+    is_unset,
+)
 
 
 @lru_cache(maxsize=4)
@@ -85,6 +95,18 @@ class NormalFormSettings(GameSettings):
         order = [*(k for k in range(len(game.players)) if k != planner), planner]
         labels = game.labels and tuple(game.labels[k] for k in order)
         return NormalForm(self.payoffs(), tuple(game.players[k] for k in order), labels)
+
+    def legend(self) -> Legend:
+        """Labels may be empty or repeated, so each starts with its action's number."""
+        game, players = self.seated_game(), []
+        for axis, name in enumerate(game.players):
+            labels = game.labels[axis] if game.labels else [""] * game.shape[axis]
+            shown = [
+                f"{k} ({own})" if own not in ("", str(k)) else str(k)
+                for k, own in enumerate(labels)
+            ]
+            players.append(PlayerLegend(name, {"": shown}))
+        return Legend(players)
 
     def action_counts(self) -> tuple[int, ...]:
         """How many actions each agent has, and then the planner."""
