@@ -3,15 +3,18 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ermas.auditing.findings import curve_table, estimate_cells, explanations
 from ermas.auditing.folder import PLOT_FILE, RECORD_FILE, read_audit
 from ermas.config.writing import dump_values
 from ermas.evaluation.tables import Table
+from ermas.reporting.behaviour import behaviour_blocks
 from ermas.reporting.page import Block, Listing, Page, Section
 from ermas.reporting.reading import figure, pictures
 from ermas_envs.errors import InputError
 
-MOST_NOTES = 20
+MOST_NOTES, MOST_WORST_CASES = 20, 4
 
 
 def audit_page(folder: Path, _: str) -> Page:
@@ -43,7 +46,26 @@ def _sections(folder: Path, record: dict[str, Any], title: str) -> list[Section]
     table = curve_table(record["curve"], record["objective"])
     blocks: list[Block] = [table, *notes, *pictures([folder / PLOT_FILE])]
     teams = [_teams_table(record["teams"])] if record.get("teams") else []
-    return [Section(title, blocks), Section("Adversary teams", teams, folded=True)]
+    return [
+        Section("What the audit's agents do", _behaviour(record.get("behaviour") or {})),
+        Section(title, blocks),
+        Section("Adversary teams", teams, folded=True),
+    ]
+
+
+def _behaviour(stored: dict[str, Any]) -> list[Block]:
+    """The nominal agents, and the worst cases at a few points spread over the curve.
+
+    An audit that an earlier version wrote has neither.
+    """
+    worst = stored.get("worst_case") or []
+    chosen = np.unique(np.linspace(0, len(worst) - 1, min(len(worst), MOST_WORST_CASES)).round())
+    behaviours = {"nominal": stored["nominal"]} if stored.get("nominal") else {}
+    for point in (worst[int(index)] for index in chosen):
+        action = f", planner plays {point['action']}" if "action" in point else ""
+        behaviours[f"worst at ε = {point['epsilon']:g}{action}"] = point
+    left_out = f"These are {len(chosen)} of {len(worst):,} worst cases. {RECORD_FILE} has them all."
+    return [*behaviour_blocks(behaviours), *([left_out] if len(chosen) < len(worst) else [])]
 
 
 def _teams_table(teams: list[dict[str, Any]]) -> Table:

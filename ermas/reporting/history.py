@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from ermas.reporting.charts import MOST_LINES, Chart, is_number, line_chart
-from ermas.runs.curves import Series
+from ermas.runs.curves import EXACT_REGRET, LOWER_BOUND, Series, is_copy_of_exact_regret
 from ermas.runs.metrics import METRICS_FILE, STEP_AXIS, MetricsFile
 
 PLANNER_RETURN = "reward/planner"
 MAIN = {
     PLANNER_RETURN: "Planner's return",
     "reward": "Agents' returns",
-    "regret": "Regret (estimate from probes)",
-    "exact_regret": "Regret (exact)",
+    "regret": LOWER_BOUND,
+    "exact_regret": EXACT_REGRET,
     "lambda": "Multiplier λ",
     "teams/worst_planner_reward": "Planner's return against its worst team",
     "perf/steps_per_s": "Steps per second",
@@ -40,7 +40,9 @@ class History:
             self.last, self.steps = row, steps + int(row[STEP_AXIS])
             self.episodes = episodes + int(row["episodes_total"])
             for key in [only] if only else row:
-                if key not in COUNTERS and is_number(row.get(key)):
+                if key in COUNTERS or not is_number(row.get(key)):
+                    continue
+                if not is_copy_of_exact_regret(row, key):
                     self.series[key].add(self.steps, row[key])
         if 0 < steps < self.steps:
             self._stages.append((steps, part.name))

@@ -26,6 +26,31 @@ class Charts:
 
 
 @dataclass(frozen=True)
+class Bars:
+    """A table of shares from 0 to 1, each drawn as a bar. None is an unknown share."""
+
+    title: str
+    columns: Sequence[str]
+    rows: Sequence[tuple[str, Sequence[float | None]]]
+    footer: Sequence[str] = ()
+    """A last row of text."""
+
+
+@dataclass(frozen=True)
+class Heatmap:
+    title: str
+    shares: Sequence[Sequence[float]]
+    ticks: Sequence[str]
+    """The labels of the rows, and of the columns."""
+    note: str
+
+
+@dataclass(frozen=True)
+class Cards:
+    cards: Sequence[Bars | Heatmap]
+
+
+@dataclass(frozen=True)
 class Listing:
     text: str
 
@@ -36,7 +61,7 @@ class Prose:
     """The only text that is not escaped, so only a renderer that escapes may make it."""
 
 
-Block = str | Table | Picture | Charts | Listing | Prose
+Block = str | Table | Picture | Charts | Cards | Listing | Prose
 
 
 @dataclass(frozen=True)

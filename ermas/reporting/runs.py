@@ -1,28 +1,44 @@
 """The page of one run, with or without stages, finished or not."""
 
+import logging
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from ermas.evaluation.tables import Table
 from ermas.reporting.audits import audit_sections
+from ermas.reporting.behaviour import behaviour_blocks
 from ermas.reporting.history import History
 from ermas.reporting.page import Block, Charts, Page, Section
+from ermas.reporting.playing import play_checkpoint
 from ermas.reporting.reading import figure, listing, pictures, read_mapping
+from ermas.runs.curves import is_copy_of_exact_regret
 from ermas.runs.directory import SUMMARY_FILE
+from ermas.runs.inputs import load_run_config
 from ermas.runs.metrics import per_agent
 from ermas.runs.sources import RESOLVED_FILE
-from ermas.runs.store import STAGES
+from ermas.runs.store import STAGES, has_checkpoint
+from ermas_envs.errors import InputError, SettingError
 
+IS_EXACT = "final_regret_is_exact"
 PLAYER_COLUMNS = {
     "evaluation": "return (estimate)",
     "evaluation_se": "± s.e.",
+    "final_regret": "regret, at least",
+    "final_regret_se": "± s.e.",
     "reward": "return in training",
-    "regret": "regret (estimate)",
+    "regret": "regret in training, at least",
     "regret_se": "± s.e.",
-    "exact_regret": "regret (exact)",
+    "exact_regret": "regret in training, exact",
     "lambda": "λ",
 }
+BOUND_NOTE = (
+    "A regret of “at least” is what the best deviation that was found gains. A better one may "
+    "exist, so a value below ε does not show that the agent is within ε."
+)
 AXIS_NOTE = "The horizontal axis counts environment steps. Long runs are averaged in windows."
+
+logger = logging.getLogger("ermas")
 
 
 def setting(config: dict[str, Any], section: str, key: str) -> Any:
@@ -49,13 +65,10 @@ def run_page(run: Path, title: str) -> Page:
     config, parts = read_mapping(run / RESOLVED_FILE), parts_of(run)
     history, summary = History(parts), final_summary(parts[-1])
     latest = next((part for part in reversed(parts) if part.is_dir()), run)
-    current = read_mapping(latest / RESOLVED_FILE)
-    epsilon = (
-        setting(current, "ermas", "epsilon") if setting(current, "ermas", "use_ermas") else None
-    )
+    method, epsilon = _method(latest)
     facts = {
         "Game": setting(config, "env", "env_name"),
-        "Method": "PPO" if epsilon is None else f"ERMAS, ε = {epsilon:g}",
+        "Method": method,
         "Episodes": f"{history.episodes:,} of {figure(setting(config, 'general', 'episodes'))}",
         "Steps": f"{history.steps:,}",
         "Seed": setting(config, "trainer", "seed"),
@@ -63,11 +76,12 @@ def run_page(run: Path, title: str) -> Page:
     }
     main, other = history.charts(epsilon)
     sections = [
+        Section("What the players do", _behaviour(parts)),
+        Section("One episode", _episode(latest)),
+        *audit_sections(run / "audit"),
         Section("Results" if summary else "Latest iteration", _results(summary or history.last)),
         Section("Stages", [_stages_table(parts)] if parts != [run] else []),
         Section("Training", [Charts(main), AXIS_NOTE] if main else []),
-        *audit_sections(run / "audit"),
-        Section("One episode", _episode(latest)),
         Section("Other metrics", [Charts(other)] if other else [], folded=True),
         listing("Configuration", run / RESOLVED_FILE),
     ]
@@ -75,7 +89,36 @@ def run_page(run: Path, title: str) -> Page:
     return Page("Run", setting(config, "metadata", "name") or title, facts, sections, warnings)
 
 
+def _method(part: Path) -> tuple[str, float | None]:
+    """Its name, and ε in the units of a return. A share such as 5% needs the game for that."""
+    config = read_mapping(part / RESOLVED_FILE)
+    own = setting(config, "method", "code")
+    if not setting(config, "ermas", "use_ermas"):
+        return own or "PPO", None
+    given = setting(config, "ermas", "epsilon")
+    if not isinstance(given, str):
+        return f"{own or 'ERMAS'}, ε = {given:g}", given
+    with suppress(InputError, SettingError):
+        epsilon = load_run_config(part).epsilon
+        return f"{own or 'ERMAS'}, ε = {epsilon:g} ({given})", epsilon
+    return f"{own or 'ERMAS'}, ε = {given}", None
+
+
+def _behaviour(parts: list[Path]) -> list[Block]:
+    """From the newest checkpoint. The rest of the page does not depend on the game's files."""
+    if (part := next(filter(has_checkpoint, reversed(parts)), None)) is None:
+        return ["There is no checkpoint to play yet."]
+    try:
+        behaviours, notes = play_checkpoint(part)
+    except (InputError, SettingError) as error:
+        logger.warning("The report leaves out what the players do: %s", error)
+        return [f"This is left out, because the run cannot be played: {error}"]
+    return [*notes, *behaviour_blocks(behaviours)]
+
+
 def _results(row: dict[str, Any]) -> list[Block]:
+    row = {key: row[key] for key in row if not is_copy_of_exact_regret(row, key)}
+    titles = PLAYER_COLUMNS | ({"final_regret": "regret, exact"} if row.get(IS_EXACT) else {})
     agents = sorted({agent for prefix in PLAYER_COLUMNS for agent in per_agent(row, prefix)})
     players = ["planner", *(f"agent_{agent}" for agent in agents)]
     prefixes = [k for k in PLAYER_COLUMNS if any(f"{k}/{player}" in row for player in players)]
@@ -85,14 +128,15 @@ def _results(row: dict[str, Any]) -> list[Block]:
         [player.replace("_", " "), *(figure(row.get(f"{k}/{player}")) for k in prefixes)]
         for player in players
     ]
-    header = ["player", *(PLAYER_COLUMNS[prefix] for prefix in prefixes)]
+    header = ["player", *(titles[prefix] for prefix in prefixes)]
     blocks: list[Block] = [Table("Sums over an episode, averaged over teams", header, rows)]
+    blocks += [BOUND_NOTE] if any(title.endswith("at least") for title in header) else []
     own = [
         [name, figure(value)]
         for key, value in row.items()
         if key.startswith("evaluation/") and (name := key.partition("/")[2]) not in players
     ]
-    return blocks + ([Table("The game's own figures", ["figure", "mean"], own)] if own else [])
+    return blocks + ([Table("The game's own metrics", ["metric", "mean"], own)] if own else [])
 
 
 def _stages_table(parts: list[Path]) -> Table:

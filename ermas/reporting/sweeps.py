@@ -14,7 +14,7 @@ from ermas.reporting.charts import MOST_LINES, is_number, line_chart
 from ermas.reporting.history import PLANNER_RETURN, History
 from ermas.reporting.page import Block, Charts, Page, Section
 from ermas.reporting.reading import figure, listing, read_mapping
-from ermas.reporting.runs import AXIS_NOTE, parts_of
+from ermas.reporting.runs import AXIS_NOTE, IS_EXACT, parts_of
 from ermas.runs.directory import SUMMARY_FILE
 from ermas.runs.metrics import per_agent
 from ermas.runs.sweeps import POINTS
@@ -84,20 +84,20 @@ def _settings_table(groups: dict[str, list[_Point]]) -> Table:
 def _points_table(points: list[_Point]) -> Table:
     def row(point: _Point) -> list[str]:
         numbers = [point.summary.get(key) for key in (RETURN, "evaluation_se/planner")]
-        for prefix in ("regret", "exact_regret"):
-            numbers.append(max(per_agent(point.summary, prefix).values(), default=None))
-        return [point.path.name, point.state, *map(figure, numbers)]
+        return [point.path.name, point.state, *map(figure, numbers), _largest_regret(point.summary)]
 
-    header = [
-        "point",
-        "state",
-        "return (estimate)",
-        "± s.e.",
-        "regret (estimate)",
-        "regret (exact)",
-    ]
+    header = ["point", "state", "return (estimate)", "± s.e.", "regret"]
     title = "The planner's return, and the largest regret of its agents"
     return Table(title, header, [row(point) for point in points], labels=2)
+
+
+def _largest_regret(summary: dict[str, Any]) -> str:
+    """From the best measurement that the summary has."""
+    sources = {"final_regret": summary.get(IS_EXACT), "exact_regret": True, "regret": False}
+    for prefix, is_exact in sources.items():
+        if regrets := per_agent(summary, prefix).values():
+            return f"{'exactly' if is_exact else 'at least'} {figure(max(regrets))}"
+    return "-"
 
 
 def _curves(groups: dict[str, list[_Point]]) -> list[Block]:

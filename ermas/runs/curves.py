@@ -16,11 +16,16 @@ if TYPE_CHECKING:
 MOST_POINTS = 1000
 MOST_LEGEND_ENTRIES = 8
 
+LOWER_BOUND = "Regret: at least this much"
+"""`regret` is the gain of the best deviation found, so it cannot show that agents are within ε."""
+EXACT_REGRET = "Regret: exact"
+
 # Each panel's title, and the start of the keys that it draws.
 PANELS = {
     "Planner's return": ("reward/planner",),
     "Agents' returns": ("reward/agent_",),
-    "Regret": ("regret/agent_", "exact_regret/agent_"),
+    LOWER_BOUND: ("regret/agent_",),
+    EXACT_REGRET: ("exact_regret/agent_",),
     "Multiplier λ": ("lambda/agent_",),
     "Steps per second": ("perf/steps_per_s",),
 }
@@ -50,12 +55,19 @@ class Series:
         )
 
 
+def is_copy_of_exact_regret(row: Row, key: str) -> bool:
+    """Where the exact regret is all that a run measures, it is logged under both names."""
+    return key.startswith("regret/") and row.get(f"exact_{key}") == row[key]
+
+
 def collect_series(rows: Iterable[Row]) -> dict[str, Series]:
     """Each key is thinned alone, so an agent that is probed in few rows keeps its curve."""
     starts = tuple(start for starts in PANELS.values() for start in starts)
     series: dict[str, Series] = defaultdict(Series)
     for row in rows:
         for key, value in row.items():
+            if is_copy_of_exact_regret(row, key):
+                continue
             if key.startswith(starts) and value is not None and math.isfinite(value):
                 series[key].add(row[STEP_AXIS], value)
     return dict(series)
@@ -74,7 +86,7 @@ def plot_curves(rows: Iterable[Row], path: Path, epsilon: float | None, title: s
     figure = Figure(figsize=(9, 0.8 + 1.9 * len(panels)), layout="constrained")
     column = figure.subplots(len(panels), sharex=True, squeeze=False)[:, 0]
     for axes, (name, curves) in zip(column, panels.items(), strict=True):
-        _draw_panel(axes, name, curves, epsilon if name == "Regret" else None)
+        _draw_panel(axes, name, curves, epsilon if name in (LOWER_BOUND, EXACT_REGRET) else None)
     column[-1].set_xlabel("Environment steps")
     figure.suptitle(fill(title, 80, max_lines=3), parse_math=False, usetex=False)
     save_figure(figure, Path(path))
@@ -85,17 +97,15 @@ def _draw_panel(axes: "Axes", name: str, curves: dict[str, Series], epsilon: flo
 
     for key in sorted(curves, key=lambda key: (len(key), key)):
         agent = key.partition("/agent_")[2]
-        exact = key.startswith("exact_")
         steps, values = curves[key].points()
         labelled = agent and len(curves) <= MOST_LEGEND_ENTRIES
         axes.plot(
             steps,
             values,
             color=f"C{agent}" if agent.isdecimal() else "black",
-            linestyle=":" if exact else "-",
             linewidth=1.2,
             marker="." if len(steps) < 30 else "",
-            label=f"agent {agent}{', exact' if exact else ''}" if labelled else None,
+            label=f"agent {agent}" if labelled else None,
         )
     if epsilon is not None:
         axes.axhline(epsilon, color="black", linestyle="--", linewidth=1, label=f"ε = {epsilon:g}")

@@ -114,6 +114,8 @@ def test_a_staged_economy_shows_its_stages_in_order_and_its_pictures(tmp_path):
     page, logs = Reader(tmp_path), tmp_path / "stages/a/dense_logs"
     assert page.texts.index("z") < page.texts.index("a") and page.after("z") == ["finished"]
     assert page.pictures == [(logs / f"final-{n}").read_bytes() for n in ("map.gif", "taxes.png")]
+    assert 0 <= float(*page.after("equality, from 0 to 1")) <= 1 and "buy stone" in page.texts
+    assert page.after("from 510.3")[0].endswith("%")
     shutil.rmtree(tmp_path / "stages/a")
     assert Reader(tmp_path).after("a") == ["not started"]
 
