@@ -23,6 +23,7 @@ from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Annotated, Any, TypeVar
 
+import numpy as np
 from pydantic import AfterValidator, BaseModel, BeforeValidator
 
 from ermas_envs import user_files
@@ -156,6 +157,8 @@ class _Loaded:
 _loaded: dict[tuple[str, Path | None, bool], _Loaded] = {}
 _given: dict[str, Any] = {}
 """The classes and functions that were passed in Python, by their references."""
+_given_stamps: dict[str, tuple[Path, tuple[int, int] | None]] = {}
+"""The file that each of them came from. Once that is edited, its reference means the new code."""
 _replaced: list[str] = []
 
 
@@ -227,9 +230,13 @@ def _import_anew(reference: str, name: str, file: Path | None) -> _Loaded:
         sys.path.append(str(root))  # At the end, where it hides no library.
     invalidate_caches()
     is_namesake = bool(file and file.parent == root and _is_taken(name))
+    imported = user_files.imported_modules(name, root)
+    beside = {
+        each.partition(".")[0] for each in imported if root and user_files.file_in(root, each)
+    }
     packages = {
-        package: root if root and user_files.file_in(root, package) else None
-        for package in user_files.imported_modules(name, root)
+        package: root if package in beside else None
+        for package in imported
         if "." not in package and not user_files.is_reserved(package)
         if not (is_namesake and package == name)
     }
@@ -329,11 +336,11 @@ class _OwnModulesFirst:
         for name, root in packages.items():
             if cls.roots.get(name) == root:
                 continue
-            cls.roots.pop(name, None)
+            was_preferred = cls.roots.pop(name, None) is not None
             cls.roots |= {name: root} if root else {}
             wanted = PathFinder.find_spec(name, [str(root)] if root else None)
             present = inspect.getattr_static(sys.modules.get(name), "__file__", None)
-            if wanted and wanted.origin != present:
+            if wanted and (was_preferred or wanted.origin != present):
                 for module in [each for each in sys.modules if each.partition(".")[0] == name]:
                     del sys.modules[module]
 
@@ -345,6 +352,9 @@ def _stamp(path: Path) -> tuple[int, int] | None:
 
 
 def _forget_edited() -> None:
+    for reference, (file, stamp) in list(_given_stamps.items()):
+        if _stamp(file) != stamp:
+            del _given[reference], _given_stamps[reference]
     for key, loaded in list(_loaded.items()):
         edited = {path for path, stamp in loaded.stamps.items() if _stamp(path) != stamp}
         if not edited:
@@ -363,10 +373,8 @@ def _forget_edited() -> None:
 
 def reference_to(code: Any) -> Reference:
     """A reference that loads this very class or function here, and its source elsewhere."""
-    module, name = (
-        sys.modules.get(getattr(code, "__module__", "")),
-        getattr(code, "__qualname__", ""),
-    )
+    module = sys.modules.get(getattr(code, "__module__", ""))
+    name = getattr(code, "__qualname__", "")
     file = getattr(module, "__file__", None)
     named = _attribute(module, name)
     if not (module and file and named is code and Path(file).is_file()):
@@ -378,6 +386,7 @@ def reference_to(code: Any) -> Reference:
         reference = f"{module.__name__}:{name}"
     else:
         reference = at_file(f"{module.__name__}:{name}", Path(file).absolute())
+        _given_stamps[reference] = Path(file), _stamp(Path(file))
     if _given.get(reference) is not code:
         _given[reference] = code
         _replaced.append(reference)
@@ -397,6 +406,8 @@ def _description(code: Any, depth: int = 6) -> str:
     elif isinstance(code, type) and (code.__module__ == "__main__" or "<" in code.__qualname__):
         own = [item for item in vars(code).items() if item[0] != "__firstlineno__"]
         parts = [*code.__bases__, *own]
+    elif isinstance(code, np.ndarray):  # Its `repr` leaves entries out.
+        return str(code.tolist())
     elif isinstance(code, tuple):
         parts = code
     else:

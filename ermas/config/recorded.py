@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from ermas.config.reading import read_file
-from ermas.config.tree import leaves
 from ermas_envs import user_code
 from ermas_envs.errors import InputError
+from ermas_envs.keys import leaves
 
 RESOLVED_FILE, INPUTS_FILE = "resolved.yaml", "inputs.json"
 INPUTS_VERSION = 2

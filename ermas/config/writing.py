@@ -10,7 +10,7 @@ from ruamel.yaml.representer import SafeRepresenter
 
 from ermas.config.resolving import Config
 from ermas.config.spelling import needs_quotes
-from ermas.config.tree import leaves
+from ermas_envs.keys import leaves
 from ermas_envs.user_code import reference_to
 
 

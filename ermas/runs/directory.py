@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any, Self
 
 from ermas.config import Config, changed_keys, config_from_dict, dump_yaml, stage_configs
-from ermas.config.tree import leaves
 from ermas.runs.files import locked_directory, write_atomically, write_json
 from ermas.runs.formats import Checkpoint
 from ermas.runs.inputs import (
@@ -26,6 +25,7 @@ from ermas.runs.metrics import METRICS_FILE, MetricsFile, Row
 from ermas.runs.sources import RESOLVED_FILE
 from ermas.runs.store import CHECKPOINTS, STAGES, CheckpointStore, has_checkpoint
 from ermas_envs.errors import InputError
+from ermas_envs.keys import leaves
 
 SUMMARY_FILE = "summary.json"
 SUMMARY_VERSION = 1

@@ -20,10 +20,10 @@ from ermas.config.recorded import (
     file_named,
     present_path,
 )
-from ermas.config.tree import leaves
 from ermas.runs.files import write_json
 from ermas.runs.sources import find_weights
 from ermas_envs.errors import InputError
+from ermas_envs.keys import leaves
 from ermas_envs.user_code import is_reference
 
 

@@ -66,9 +66,11 @@ def test_an_edit_takes_effect_when_the_code_is_next_located(tmp_path):
     assert user_code.load(user_code.locate("front:value", find)) == 22
 
 
-def test_two_projects_keep_their_own_neighbours(tmp_path):
-    lazy = "def value():\n    import shared_name\n    return shared_name.value"
-    finds = [project(tmp_path / f"{k}", twin=lazy, shared_name=f"value = {k}") for k in (1, 2)]
+@pytest.mark.parametrize("neighbour", ["shared_name", "bare_folder.inner"])
+def test_two_projects_keep_their_own_neighbours(tmp_path, neighbour):
+    lazy = f"def value():\n    import {neighbour}\n    return {neighbour}.value"
+    file = neighbour.replace(".", "_in_")
+    finds = [project(tmp_path / f"{k}", twin=lazy, **{file: f"value = {k}"}) for k in (1, 2)]
     references = [user_code.locate("twin:value", find) for find in finds]
     assert [user_code.load(each)() for each in references * 2] == [1, 2, 1, 2]
 
@@ -84,3 +86,11 @@ def test_two_projects_keep_their_own_neighbours(tmp_path):
 def test_a_fault_is_reported_with_the_users_own_file_and_line(tmp_path, source, message):
     with pytest.raises(InputError, match=message):
         user_code.load(user_code.locate("faulty:rules", project(tmp_path, faulty=source)))
+
+
+def test_a_function_that_was_passed_in_python_does_not_outlive_an_edit_of_its_file(tmp_path):
+    find = project(tmp_path, passed="def value():\n    return 1")
+    reference = user_code.reference_to(user_code.load(user_code.locate("passed:value", find)))
+    assert reference == f"{tmp_path}/passed.py:value"
+    project(tmp_path, passed="def value():\n    return 22")
+    assert user_code.load(user_code.locate("passed:value", find))() == 22

@@ -118,9 +118,6 @@ class CustomSettings(GameSettings):
         """The keys that `kwargs` may hold, as far as the factory's signature tells."""
         return self._factory().parameters()
 
-    def source_files(self) -> list[Path]:
-        return sorted(self.input_files().values())
-
     def input_files(self) -> dict[str, Path]:
         """The user's modules, the files that `kwargs` names, and those that a trial run opened."""
         game, opened, written, _ = self._surveyed()
