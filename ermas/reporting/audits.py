@@ -1,5 +1,6 @@
 """The page of an audit, whose sections also appear on its run's page."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ from ermas.reporting.behaviour import behaviour_blocks
 from ermas.reporting.page import Block, Listing, Page, Section
 from ermas.reporting.reading import figure, pictures
 from ermas_envs.errors import InputError
+from ermas_envs.protocol import Legend
+from ermas_envs.registry import parse_settings
 
 MOST_NOTES, MOST_WORST_CASES = 20, 4
 
@@ -47,17 +50,23 @@ def _sections(folder: Path, record: dict[str, Any], title: str) -> list[Section]
     blocks: list[Block] = [table, *notes, *pictures([folder / PLOT_FILE])]
     teams = [_teams_table(record["teams"])] if record.get("teams") else []
     return [
-        Section("What the audit's agents do", _behaviour(record.get("behaviour") or {})),
+        Section("What the audit's agents do", _behaviour(record)),
         Section(title, blocks),
         Section("Adversary teams", teams, folded=True),
     ]
 
 
-def _behaviour(stored: dict[str, Any]) -> list[Block]:
+def _behaviour(record: dict[str, Any]) -> list[Block]:
     """The nominal agents, and the worst cases at a few points spread over the curve.
 
-    An audit that an earlier version wrote has neither.
+    A comparison of planners has neither, and nor has an audit that an earlier version wrote.
     """
+    if not (stored := record.get("behaviour")):
+        return []
+    legend = Legend([])
+    with suppress(InputError, ValueError):  # The game's module or file may be gone.
+        if "env_name" in (game := record["audited"]["game"]):
+            legend = parse_settings(game).legend()
     worst = stored.get("worst_case") or []
     chosen = np.unique(np.linspace(0, len(worst) - 1, min(len(worst), MOST_WORST_CASES)).round())
     behaviours = {"nominal": stored["nominal"]} if stored.get("nominal") else {}
@@ -65,7 +74,10 @@ def _behaviour(stored: dict[str, Any]) -> list[Block]:
         action = f", planner plays {point['action']}" if "action" in point else ""
         behaviours[f"worst at ε = {point['epsilon']:g}{action}"] = point
     left_out = f"These are {len(chosen)} of {len(worst):,} worst cases. {RECORD_FILE} has them all."
-    return [*behaviour_blocks(behaviours), *([left_out] if len(chosen) < len(worst) else [])]
+    return [
+        *behaviour_blocks(behaviours, legend, record["objective"]),
+        *([left_out] if len(chosen) < len(worst) else []),
+    ]
 
 
 def _teams_table(teams: list[dict[str, Any]]) -> Table:

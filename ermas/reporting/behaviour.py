@@ -4,7 +4,7 @@ The input has the form of the `behaviour` entry of `audit.json`.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,67 +13,106 @@ from ermas.auditing.behaviour import Behaviour
 from ermas.evaluation.tables import Table
 from ermas.reporting.page import Bars, Block, Cards, Heatmap
 from ermas.reporting.reading import figure
+from ermas_envs.protocol import Legend
 
-MOST_CARDS, MOST_MAPS, MOST_CELLS = 24, 4, 12
+MOST_CARDS, MOST_MAPS, MOST_CELLS, MOST_OUTCOMES = 24, 4, 12, 12
 MOST_BARS, RARE = 12, 0.01
 """Of more choices than this, those that are rarer than `RARE` share one bar."""
 
-ByColumn = Mapping[str, Any]
+Entry = Mapping[str, Any]
+"""One of a behaviour's `actions`."""
 
 
-def behaviour_blocks(behaviours: Mapping[str, Behaviour]) -> list[Block]:
+def behaviour_blocks(
+    behaviours: Mapping[str, Behaviour], legend: Legend, objective: str = "the planner's return"
+) -> list[Block]:
     """`behaviours` has each kind of agents under a short name."""
     if not behaviours:
         return []
     blocks: list[Block] = [f"{column}: {each['name']}." for column, each in behaviours.items()]
-    blocks.append(_outcomes(behaviours))
-    actions: dict[tuple[str, str], dict[str, Any]] = defaultdict(dict)
-    for column, each in behaviours.items():
-        for entry in each.get("actions", []):
-            actions[entry["player"], entry.get("action", "")][column] = entry
-    # The planner is listed last, and shown first.
-    last = next(reversed(actions), [None])[0]
-    shown = sorted(actions, key=lambda key: key[0] != last)[:MOST_CARDS]
-    if shown:
-        columns = list(behaviours)
-        cards = [_bars(": ".join(filter(None, key)), columns, actions[key]) for key in shown]
-        blocks += [Cards(cards), "Each bar is a share of that player's decisions."]
-    if len(shown) < len(actions):
-        blocks.append(f"These are {len(shown)} of the players' {len(actions):,} actions.")
-    blocks += _visits(behaviours)
+    blocks += [_outcomes(behaviours, legend, objective), *_actions(behaviours, legend)]
+    blocks += _visits(behaviours, list(legend.grid))
     supports = {column: each["support"] for column, each in behaviours.items() if "support" in each}
     return blocks + [_support(*each) for each in supports.items()]
 
 
-def _outcomes(behaviours: Mapping[str, Behaviour]) -> Table:
-    columns = [
-        {"planner's return": each.get("planner_return"), **each.get("outcomes", {})}
-        for each in behaviours.values()
+def _outcomes(behaviours: Mapping[str, Behaviour], legend: Legend, objective: str) -> Table:
+    """A game that names no outcomes has its first few metrics shown."""
+    known = dict.fromkeys(key for each in behaviours.values() for key in each.get("metrics", {}))
+    shown = legend.outcomes or {key: key for key in list(known)[:MOST_OUTCOMES]}
+    names = {"planner_return": objective, "planner_return_se": "± s.e."}
+    names |= {"agents_return": "the agents' mean return", **shown}
+    columns = [each | each.get("metrics", {}) for each in behaviours.values()]
+    rows = [
+        [name, *(figure(column.get(key)) for column in columns)]
+        for key, name in names.items()
+        if any(key in column for column in columns)
     ]
-    names = dict.fromkeys(name for column in columns for name in column)
-    rows = [[name, *(figure(column.get(name)) for column in columns)] for name in names]
     return Table("", ["", *behaviours], rows)
 
 
-def _bars(title: str, columns: list[str], entries: ByColumn) -> Bars:
+def _actions(behaviours: Mapping[str, Behaviour], legend: Legend) -> list[Block]:
+    """A card for each action of each player, the planner's first."""
+    columns, planner = list(behaviours), legend.players[-1].name if legend.players else None
+    entries: dict[tuple[str, str], dict[str, Entry]] = defaultdict(dict)
+    for column, each in behaviours.items():
+        for entry in _named(each.get("actions", []), legend):
+            if not (legend.policy and entry["player"] == planner):
+                entries[entry["player"], entry.get("action", "")][column] = entry
+    shown = sorted(entries, key=lambda key: key[0] != planner)[:MOST_CARDS]
+    cards = [_bars(": ".join(filter(None, key)), columns, entries[key]) for key in shown]
+    if legend.policy and any("metrics" in each for each in behaviours.values()):
+        title, keys = legend.policy
+        metrics = [each.get("metrics", {}) for each in behaviours.values()]
+        rows = [(label, [own.get(key) for own in metrics]) for key, label in keys.items()]
+        cards.insert(0, Bars(title, columns, rows))
+    note = "A player's bars show how often it takes each action."
+    if len(shown) < len(entries):
+        note += f" These are {len(shown)} of the players' {len(entries):,} actions."
+    return [Cards(cards), note] if cards else []
+
+
+def _named(entries: list[Entry], legend: Legend) -> Iterator[Entry]:
+    """An audit numbers players, actions and choices. Give them the game's words."""
+    words: dict[str, tuple[str, str, Sequence[str]]] = {}
+    for seat, player in enumerate(legend.players):
+        numbered = "planner" if player is legend.players[-1] else f"agent {seat}"
+        actions = [*player.heads.items(), *((name, ()) for name in player.bounds)]
+        for index, (action, labels) in enumerate(actions):
+            key = f"{numbered}, action {index}" if len(actions) > 1 else numbered
+            words[key] = player.name, action, labels
+    for entry in entries:
+        if "action" in entry or entry["player"] not in words:
+            yield entry
+            continue
+        name, action, labels = words[entry["player"]]
+        label_of = {str(choice): label for choice, label in enumerate(labels)}
+        shares = dict.fromkeys(labels, 0.0)
+        for choice, share in zip(entry["labels"], entry["frequencies"], strict=True):
+            label = label_of.get(choice, choice)
+            shares[label] = shares.get(label, 0.0) + share
+        named = {"labels": list(shares), "frequencies": list(shares.values())}
+        yield {"player": name, "action": action} | named
+
+
+def _bars(title: str, columns: list[str], entries: Mapping[str, Entry]) -> Bars:
     shares = {
         column: dict(zip(entry["labels"], entry["frequencies"], strict=True))
         for column, entry in entries.items()
     }
     labels = list(dict.fromkeys(label for own in shares.values() for label in own))
-    is_schedule = any(entry.get("is_policy") for entry in entries.values())
-    if len(labels) > MOST_BARS and not is_schedule:
+    if len(labels) > MOST_BARS:
         labels = [k for k in labels if max(own.get(k, 0) for own in shares.values()) >= RARE]
     rows = [(label, [shares.get(column, {}).get(label) for column in columns]) for label in labels]
     rest = {c: 1 - sum(own.get(label, 0) for label in labels) for c, own in shares.items()}
-    if max(rest.values()) >= RARE / 2 and not is_schedule:
+    if max(rest.values()) >= RARE / 2:
         rows.append(("all others", [max(rest[c], 0) if c in rest else None for c in columns]))
     means = [entries.get(column, {}).get("mean") for column in columns]
     footer = ["mean", *map(figure, means)] if any(mean is not None for mean in means) else []
     return Bars(title, columns, rows, footer)
 
 
-def _visits(behaviours: Mapping[str, Behaviour]) -> list[Block]:
+def _visits(behaviours: Mapping[str, Behaviour], axes: list[str]) -> list[Block]:
     """A row of maps for each pair of the grid's axes."""
     rows: dict[int, list[Heatmap]] = defaultdict(list)
     for column, each in behaviours.items():
@@ -81,7 +120,7 @@ def _visits(behaviours: Mapping[str, Behaviour]) -> list[Block]:
             shares = np.array(visits["shares"])
             firsts = np.arange(0, len(shares), -(-len(shares) // MOST_CELLS))
             shares = np.add.reduceat(np.add.reduceat(shares, firsts, axis=0), firsts, axis=1)
-            down, across = visits.get("names") or (f"coordinate {k}" for k in visits["axes"])
+            down, across = (axes[k] if axes else f"coordinate {k}" for k in visits["axes"])
             note = f"Down: {down}. Across: {across}."
             rows[index].append(Heatmap(column, shares.tolist(), list(map(str, firsts)), note))
     title = "Where they go: the percentage of steps spent in each cell."

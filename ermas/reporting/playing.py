@@ -1,6 +1,7 @@
 """Play a run's newest checkpoint, and count what its players do."""
 
 import time
+from contextlib import suppress
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
@@ -21,9 +22,9 @@ from ermas.planners import StoredPlanner, game_values
 from ermas.runs.checkpoints import Checkpoint, Weights
 from ermas.runs.inputs import changed_inputs_notice, load_run_config
 from ermas.runs.store import CHECKPOINTS, CheckpointStore
-from ermas.training.starts import fit_weights
+from ermas.training.starts import fit_weights, load_start
 from ermas_envs.device import CPU, Array
-from ermas_envs.errors import InputError
+from ermas_envs.errors import InputError, SettingError
 from ermas_envs.protocol import ROLES, FiniteGame, Game, Legend, PlayerLegend
 from ermas_envs.streams import derive
 
@@ -32,8 +33,8 @@ SECONDS_TO_TRAIN = 10.0
 HISTOGRAM_BINS = 10
 
 
-def play_checkpoint(run: Path) -> tuple[dict[str, Behaviour], list[str]]:
-    """The behaviour of nominal agents and of the run's own, by a short name, and notes on it."""
+def play_checkpoint(run: Path) -> tuple[dict[str, Behaviour], Legend, list[str]]:
+    """The behaviour of nominal agents and of the run's own, by a short name, and notes."""
     config = load_run_config(run)
     checkpoint, _ = CheckpointStore(run / CHECKPOINTS).newest()
     if checkpoint is None:
@@ -46,14 +47,14 @@ def play_checkpoint(run: Path) -> tuple[dict[str, Behaviour], list[str]]:
     own = {"name": name} | _play(engine, team)
     notes = [
         f"Means of {_episodes(config)} episodes for each column, played with the checkpoint at "
-        f"step {checkpoint.timesteps:,}. `ermas audit` searches for worse agents.",
+        f"step {checkpoint.timesteps:,}. An audit searches for worse agents.",
         *filter(None, [changed_inputs_notice(run)]),
     ]
     if _has_nominal_agents(config):
-        return {"nominal": own}, notes
+        return {"nominal": own}, config.env.legend(), notes
     nominal = _train_nominal_agents(run, config, _team_weights(checkpoint.agents, team))
     column = "adversarial" if config.ermas.use_ermas else "trained"
-    return {"nominal": nominal, column: own}, notes
+    return {"nominal": nominal, column: own}, config.env.legend(), notes
 
 
 def _episodes(config: Config) -> int:
@@ -93,19 +94,23 @@ def _team_weights(agents: Weights, team: int) -> Weights:
 def _train_nominal_agents(run: Path, trained: Config, agents: Weights) -> Behaviour:
     """Selfish agents against the frozen planner, trained as `ermas eval` does, but briefly.
 
-    In a game with tables they start afresh. Elsewhere that would take too long.
+    In a game with tables they start afresh. Elsewhere that would take too long, so they start as
+    the run's agents did if those were restored, and otherwise as `agents`.
     """
-    config = nominal_config(trained).updated({"trainer.seed": 0})
+    config = nominal_config(trained, keep_agents=True).updated({"trainer.seed": 0})
     config, planner = StoredPlanner(run, trained).place_in(config)
-    is_fresh = config.env.markov_size() is not None or config.env.payoffs() is not None
-    start = Start(None if is_fresh else fit_weights(agents, config, "agent"), planner)
-    engine = NativeEngine([config], [start], CPU)
+    origin, first = "new agents", None
+    if config.env.markov_size() is None and config.env.payoffs() is None:
+        origin, first = "the run's own agents", fit_weights(agents, config, "agent")
+        with suppress(SettingError):  # The weights that it started from may be gone.
+            if restored := load_start(config).agents:
+                origin, first = "the agents that the run started from", restored
+    engine = NativeEngine([config], [Start(first, planner)], CPU)
     budget = config.general.episodes * config.env.spec().episode_length
     engine.train()  # This may compile kernels, which should not count against the time.
     deadline = time.monotonic() + SECONDS_TO_TRAIN
     while engine.timesteps < budget and time.monotonic() < deadline:
         engine.train()
-    origin = "new agents" if is_fresh else "the run's own agents"
     name = f"{origin}, after {engine.timesteps:,} steps of selfish training against this planner"
     return {"name": name} | _play(engine, 0)
 
@@ -121,17 +126,15 @@ def _play(engine: NativeEngine, team: int) -> Behaviour:
     record = _Record(game, legend)
     batch.play(game.spec.episode_length, record.after_step)
 
-    returns, (metrics,) = batch.returns()[0].mean(axis=0), game.metrics()
-    outcomes = {"agents' mean return": returns[: settings.agents_present()].mean()}
-    outcomes |= {name: metrics[key] for key, name in legend.outcomes.items() if key in metrics}
-    actions = record.frequencies()
-    if legend.policy:
-        title, keys = legend.policy
-        shares = {label: metrics[key] for key, label in keys.items() if key in metrics}
-        entry = {"player": title, "labels": list(shares), "frequencies": list(shares.values())}
-        actions.append(entry | {"is_policy": True})
-    described = {"planner_return": returns[-1], "outcomes": outcomes, "actions": actions}
-    return described | {"visits": record.visits()}
+    returns = batch.returns()[0]
+    return {
+        "planner_return": returns[:, -1].mean(),
+        "planner_return_se": returns[:, -1].std(ddof=1) / np.sqrt(episodes),
+        "agents_return": returns[:, : settings.agents_present()].mean(),
+        "metrics": game.metrics()[0],
+        "actions": record.frequencies(),
+        "visits": record.visits(),
+    }
 
 
 class _Record:
@@ -169,10 +172,9 @@ class _Record:
     def visits(self) -> list[dict[str, Any]]:
         if not self._cells:
             return []
-        names, shape = list(self._legend.grid), tuple(self._legend.grid.values())
+        shape = tuple(self._legend.grid.values())
         counts = np.bincount(np.concatenate(self._cells), minlength=int(np.prod(shape)))
-        maps = visit_maps((counts / counts.sum()).reshape(shape))
-        return [each | {"names": [names[axis] for axis in each["axes"]]} for each in maps]
+        return visit_maps((counts / counts.sum()).reshape(shape))
 
     def _next_to_decide(self) -> NDArray[np.bool_]:
         deciding = (self._game.active != 0) & self._playing[:, None]

@@ -109,11 +109,11 @@ def _behaviour(parts: list[Path]) -> list[Block]:
     if (part := next(filter(has_checkpoint, reversed(parts)), None)) is None:
         return ["There is no checkpoint to play yet."]
     try:
-        behaviours, notes = play_checkpoint(part)
+        behaviours, legend, notes = play_checkpoint(part)
     except (InputError, SettingError) as error:
         logger.warning("The report leaves out what the players do: %s", error)
         return [f"This is left out, because the run cannot be played: {error}"]
-    return [*notes, *behaviour_blocks(behaviours)]
+    return [*notes, *behaviour_blocks(behaviours, legend)]
 
 
 def _results(row: dict[str, Any]) -> list[Block]:

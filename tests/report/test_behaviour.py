@@ -13,6 +13,7 @@ from ermas.reporting.behaviour import behaviour_blocks
 from ermas.reporting.command import write_report
 from ermas.reporting.playing import play_checkpoint
 from ermas.runs.store import CheckpointStore
+from ermas_envs.protocol import Legend, PlayerLegend
 
 SHOP = """
 import numpy as np
@@ -64,6 +65,7 @@ def give_biases(run, agents, planner):
     CheckpointStore(run / "ckpts").save(saved, keep=False)
 
 
+@pytest.mark.slow
 def test_a_grid_report_opens_with_the_moves_and_the_cells_that_they_lead_to(tmp_path):
     train(tmp_path, PLAIN_PPO | LINEAR | {"env.n_agents": 1, "env.max_time": 199})
     give_biases(tmp_path, agents=np.array([0, 50, 0]), planner=np.array([0, 0, 50]))
@@ -72,7 +74,7 @@ def test_a_grid_report_opens_with_the_moves_and_the_cells_that_they_lead_to(tmp_
     assert after(page, "planner: move", 7) == ["nominal", "stay", "0%", "+1", "0%", "−1", "100%"]
     assert after(page, "agent 0: move", 7) == ["nominal", "stay", "0%", "+1", "100%", "−1", "0%"]
     (visits,) = play_checkpoint(tmp_path)[0]["nominal"]["visits"]
-    assert visits["names"] == ["agent 0's coordinate", "planner's coordinate"]
+    assert "Down: agent 0's coordinate. Across: planner's coordinate." in page
     assert visits["shares"][2][0] >= 199 / 200
 
 
@@ -83,12 +85,13 @@ def test_the_worst_team_is_shown_beside_agents_that_have_learned_their_own_inter
         tmp_path / "run", changes, normal_form(tmp_path, payoffs) | {"env.layout": "players_last"}
     )
     give_biases(tmp_path / "run", agents=np.array([[50, 0], [0, 50]]), planner=np.zeros(2))
-    played, _ = play_checkpoint(tmp_path / "run")
+    played, *_ = play_checkpoint(tmp_path / "run")
     assert played["adversarial"]["actions"][0]["frequencies"] == [0, 1]
     assert played["adversarial"]["planner_return"] == 20
     assert played["nominal"]["actions"][0]["frequencies"][0] > 0.9
 
 
+@pytest.mark.slow
 def test_a_users_game_is_shown_in_its_own_words_and_left_out_once_its_module_is_gone(tmp_path):
     (tmp_path / "small_shop.py").write_text(SHOP)
     base = {key: value for key, value in TINY.items() if not key.startswith("env.")}
@@ -116,8 +119,18 @@ def test_an_audit_lists_its_witness_with_the_games_labels(tmp_path):
 
 def test_rare_and_unlisted_choices_share_one_bar():
     listed = {"labels": list("abcdefghijklm"), "frequencies": [0.6, 0.2, *[0.001] * 11]}
-    *_, cards, _ = behaviour_blocks({"x": {"name": "", "actions": [{"player": "p"} | listed]}})
+    *_, cards, _ = behaviour_blocks(
+        {"x": {"name": "", "actions": [{"player": "p"} | listed]}}, Legend([])
+    )
     assert cards.cards[0].rows == [("a", [0.6]), ("b", [0.2]), ("all others", [pytest.approx(0.2)])]
+
+
+def test_an_audits_numbered_actions_get_the_games_words_and_equal_labels_add_up():
+    legend = Legend([PlayerLegend("firm", {"": ["wait", "buy", "buy"]}), PlayerLegend("state", {})])
+    numbered = {"player": "agent 0", "labels": ["0", "1", "2"], "frequencies": [0.25, 0.25, 0.5]}
+    *_, cards, _ = behaviour_blocks({"x": {"name": "", "actions": [numbered]}}, legend)
+    (card,) = cards.cards
+    assert (card.title, card.rows) == ("firm", [("wait", [0.25]), ("buy", [0.75])])
 
 
 @pytest.mark.parametrize("is_exact", [False, True])
