@@ -90,6 +90,9 @@ class ErmasSettings(Section):
     epsilon: Annotated[float | str, BeforeValidator(_number_or_share)]
     """The regret ε that each agent may have, as an undiscounted episode sum. It may be negative.
     `5%` is that share of the episode length × the standard deviation of an agent's reward."""
+    robustness: float | None = Field(None, ge=0, le=1, exclude_if=is_unset)
+    """The share of the planner's weight that is on hostile agents: 0 aims at the best return with
+    selfish agents, and 1 at the best worst case. In the exact method, null is 0.5."""
     initial_lambda: NonNegative
     """Each multiplier's first value. Agent i maximises (λ·Uᵢ − Uₚ)/(1 + λ)."""
     alpha_lr: NonNegative | None
