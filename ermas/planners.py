@@ -57,6 +57,9 @@ class Planner:
     """The file of its weights."""
     run: Path | None = None
     """The run or stage that trained it, if that is one of ours."""
+    commits: bool | None = None
+    """Whether it commits, wherever it plays. None leaves that to the config."""
+    _commits_because = ""
 
     def __init__(self, source: str):
         self.source = source
@@ -84,7 +87,8 @@ class Planner:
         Raises `InputError` if the planner does not fit the game.
         """
         try:
-            config = _updated(config, json.dumps(self.changes(config.env)))
+            changes = self.changes(config.env) | self._own_commitment(config)
+            config = _updated(config, json.dumps(changes))
             weights = self.arrays(config)
             if weights is None or not weights.tensors:
                 weights = Weights({}, {"teams": 1, "every_step": False})
@@ -95,11 +99,21 @@ class Planner:
         model = Blueprint.of(config, "planner").to_json()
         return config, Weights(weights.tensors, weights.description | {"model": model})
 
+    def _own_commitment(self, config: Config) -> dict[str, Any]:
+        if self.commits in (None, bool(config.general.planner_commits)):
+            return {}
+        if reason := self._commits_because:
+            how = "with" if self.commits else "without"
+            logger.warning("%s plays %s commitment, since %s.", self.source, how, reason)
+            self._commits_because = ""  # Once is enough.
+        return {"general.planner_commits": self.commits}
+
 
 class StoredPlanner(Planner):
     """From a run, a checkpoint or a weight file. It is read once, so the run may go on training."""
 
     file: Path
+    _commits_because = "it was trained that way"
 
     def __init__(self, path: Path, trained: Config | None = None, source: str | None = None):
         super().__init__(source or str(path))
@@ -114,6 +128,7 @@ class StoredPlanner(Planner):
         description = self.weights.description.get("model")
         self.blueprint = Blueprint.from_json(description) if description else None
         """None for a published file, which does not describe its network."""
+        self.commits = self.blueprint is not None and self.blueprint.role.commits
         if self.blueprint and self.blueprint.architecture == FUNCTION and self.trained:
             # The run's config knows where the function's module lies now.
             self.blueprint = Blueprint.of(self.trained, "planner")
@@ -156,6 +171,9 @@ class StoredPlanner(Planner):
 
 class BuiltInPlanner(Planner):
     """One that the game plays by itself, as its `built_in_planners` declare."""
+
+    commits = False
+    _commits_because = "it is a formula, and has no action to commit to"
 
     def __init__(self, source: str, values: Mapping[str, Any]):
         super().__init__(source)

@@ -68,6 +68,8 @@ class Role:
     """Then an observation's number is its dot product with these."""
     bounds: tuple[tuple[float, float], ...] = ()
     """The lowest and the highest value of each continuous action. These follow the `heads`."""
+    commits: bool = False
+    """The planner decides only at an episode's start, and the game repeats that action."""
 
     @property
     def features(self) -> int:
@@ -154,6 +156,8 @@ class GameSettings(Section, ABC):
 
     config_defaults: ClassVar[Mapping[str, Any]] = {}
     """This game's defaults for the other sections, by dotted key, such as `agent_policy.lr`."""
+    commitment_defaults: ClassVar[Mapping[str, Any]] = {}
+    """Those that differ when the planner commits."""
     training_aids: ClassVar[Mapping[str, Any]] = {}
     """The keys of this section that help in training or make agents imperfect, each with the value
     that switches it off. Evaluations and audits start from these values."""
@@ -196,6 +200,14 @@ class GameSettings(Section, ABC):
     def notices(self) -> list[str]:
         """What a user should be told once about how these settings are interpreted."""
         return []
+
+    def shows_planner(self) -> bool:
+        """Whether the agents observe the planner's action already. If not, commitment adds it."""
+        return False
+
+    def hides_planner(self) -> bool:
+        """Whether the planner's action is known to move agents' rewards before they can see it."""
+        return False
 
     def legend(self) -> Legend:
         """By default, players and actions are numbered."""

@@ -6,6 +6,8 @@ from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from ermas.auditing.estimates import Estimation
 from ermas.auditing.findings import AuditResult, Findings, with_shares
 from ermas.auditing.folder import choose_folder, run_audit
@@ -14,6 +16,7 @@ from ermas.auditing.normal_forms import audit_repeated
 from ermas.auditing.request import Request
 from ermas.auditing.subjects import Seated, Subject, is_recurrent, seat
 from ermas.config import Config
+from ermas.engine.interface import Floats
 from ermas.evaluation.trials import digest, safe_name
 from ermas.methods.exact_regret import probabilities
 from ermas.planners import UNIFORM, Planner
@@ -109,16 +112,29 @@ def _choose_method(
     if request.episodes or request.probe_iterations:
         logger.warning("This audit is exact, so --episodes and --probe-iterations are not used.")
     if isinstance(game, NormalFormSettings):
-        observation = game.game_class()([game], 1, CPU).observe("planner").features[0]
-        strategy = probabilities(seated.planner, observation)[0, 0]
+        strategy = _strategy(game, seated.planner)
         return lambda _: audit_repeated(game, strategy, epsilons, request.method)
     return lambda _: audit_grid(seated, epsilons, request)
+
+
+def _strategy(game: NormalFormSettings, planner: Weights) -> Floats:
+    observation = game.game_class()([game], 1, CPU).observe("planner").features[0]
+    return np.asarray(probabilities(planner, observation)[0, 0])
+
+
+def _is_one_action(config: Config, planner: Weights) -> bool:
+    """Then, in a normal-form game, it makes no difference whether the agents see it."""
+    if not isinstance(config.env, NormalFormSettings) or is_recurrent(planner):
+        return False
+    return bool(_strategy(config.env, planner).max() == 1)
 
 
 def _obstacle(config: Config, planner: Weights, request: Request) -> str | None:
     """Why the audit cannot be exact, if it cannot."""
     if request.method == "teams":
         return "Adversary teams were asked for"
+    if config.general.planner_commits and not _is_one_action(config, planner):
+        return "The agents see which action this planner commits to"
     if not isinstance(config.env, NormalFormSettings) and (found := grid_obstacle(config.env)):
         return found
     return "This planner has a memory" if is_recurrent(planner) else None

@@ -155,7 +155,7 @@ def _agents(run: Path, config: Config) -> Weights | None:
     except InputError as error:
         logger.warning("%s. The audit goes on without these agents.", error)
         return None
-    stored, spec = Blueprint.from_json(weights.description["model"]), config.env.spec()
+    stored, spec = Blueprint.from_json(weights.description["model"]), config.game.spec()
     fields = stored.role.fields[: -1 if stored.sees_index else None]
     own = stored.n_agents, fields, stored.role.heads, stored.role.bounds
     needed = spec.n_agents, spec.agent.fields, spec.agent.heads, spec.agent.bounds

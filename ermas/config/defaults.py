@@ -37,14 +37,19 @@ GENERAL_DEFAULTS: dict[str, Any] = {
     "trainer.rollout_fragment_length": 200,
     "trainer.metrics_smoothing_episodes": None,
 }
+COMMITMENT_DEFAULTS: dict[str, Any] = {
+    "planner_policy.entropy_coeff": 0.01,
+}
+"""These replace a game's defaults when the planner commits, and its `commitment_defaults` them."""
 CHANGED_DEFAULTS = ("ermas.alpha_lr", "ermas.regret")
 """These differ between released versions, so a stored run keeps the values that it began with."""
 
 
-def defaults_of(game: GameSettings, given: Tree) -> Tree:
+def defaults_of(game: GameSettings, given: Tree, commits: bool = False) -> Tree:
     """A game's default may be a function, which is called only if `given` lacks its key."""
     tree: Tree = {}
-    for key, value in {**GENERAL_DEFAULTS, **game.config_defaults}.items():
+    committed = {**COMMITMENT_DEFAULTS, **game.commitment_defaults} if commits else {}
+    for key, value in {**GENERAL_DEFAULTS, **game.config_defaults, **committed}.items():
         if not (callable(value) and _is_given(given, key)):
             tree = merge(tree, nested(key, value() if callable(value) else value))
     return tree

@@ -1,12 +1,13 @@
 """From a tree without sweeps to a `Config`: defaults, validation, overrides and stages."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from fractions import Fraction
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import ValidationError, model_validator
+from pydantic import TypeAdapter, ValidationError, model_validator
 
 from ermas.config.curriculum import check_curriculum
 from ermas.config.defaults import defaults_of
@@ -64,18 +65,30 @@ def config_from_dict(mapping: Mapping[str, Any]) -> Config:
 def stage_configs(config: Config) -> list[tuple[str, Config]]:
     """Each stage's name and whole config, in order. Empty if the config has no stages."""
     trees = stage_trees(config, config.to_dict())
-    return [(stage.name, resolve(tree)) for stage, tree in zip(config.stages, trees, strict=True)]
+    return [
+        (stage.name, resolve(tree, is_stage=True))
+        for stage, tree in zip(config.stages, trees, strict=True)
+    ]
 
 
-def resolve(tree: Tree, source: str = "", files: Files | None = None) -> Config:
+def resolve(
+    tree: Tree, source: str = "", files: Files | None = None, is_stage: bool = False
+) -> Config:
     """Validate a respelt tree over its game's defaults. `source` is the place of last resort.
 
-    With `files`, paths become absolute and are checked.
+    With `files`, paths become absolute and are checked. In a stage whose planner has no choice,
+    such as a free market before the taxes, nobody commits.
     """
     tree = _tidy(tree)
     env = _game_settings(tree, source)
     env = files.game(env, tree) if files else env
-    tree = merge(_game_defaults(env, tree, source), tree)
+    defaults = _game_defaults(env, tree, source)
+    if _commits(merge(defaults, tree)):
+        if is_stage and not env.spec().planner.has_choice:
+            tree = merge(tree, {"general": {"planner_commits": False}})
+        else:
+            defaults = defaults_of(env, tree, commits=True)
+    tree = merge(defaults, tree)
     try:
         config = Config.model_validate({**for_validation(tree), "env": env})
     except ValidationError as error:
@@ -88,6 +101,13 @@ def resolve(tree: Tree, source: str = "", files: Files | None = None) -> Config:
         for index, merged in enumerate(stage_trees(config, tree))
     ]
     return config.model_copy(update={"stages": tuple(stages)})
+
+
+def _commits(tree: Tree) -> bool:
+    """False for a value that is no boolean, which validation goes on to refuse."""
+    with suppress(ValidationError, LookupError, TypeError):
+        return TypeAdapter(bool).validate_python(plain(tree["general"]["planner_commits"]))
+    return False
 
 
 def stage_trees(config: Config, tree: Tree) -> list[Tree]:
@@ -175,7 +195,8 @@ def _checked_stage(
     if "env_name" in given["env"] and not _same_game(config, given["env"]):
         problem = "all stages must play the same game."
         raise blame(tree, ("stages", index, "env", "env_name"), problem, source)
-    whole = resolve(merged, place_of(key_in(stage, "name")) or f"stage {stage['name']}", files)
+    place = place_of(key_in(stage, "name")) or f"stage {stage['name']}"
+    whole = resolve(merged, place, files, is_stage=True)
     for name in ("env", "general"):
         for key, value in given[name].items():
             located = getattr(getattr(whole, name), key, None)

@@ -31,6 +31,7 @@ from ermas.config.policy import (
 from ermas.config.population import PopulationSettings
 from ermas.config.spelling import WEIGHT_KEYS as WEIGHT_KEYS
 from ermas_envs import user_code
+from ermas_envs.commitment.settings import CommittedSettings
 from ermas_envs.deviations import BUILT_IN
 from ermas_envs.errors import InputError
 from ermas_envs.protocol import GameSettings, RoleName, Section, SettingError, is_unset
@@ -39,6 +40,7 @@ from ermas_envs.tasks import task_of
 from ermas_envs.user_code import UserCode
 
 STAGE_SECTIONS = ("env", "general", "ermas", "agent_policy", "planner_policy", "trainer")
+FIRST_COMMITMENT_BONUS, FALLING_SHARE, LEAST_BONUS = 1.0, 0.8, 1e-3
 
 WeightsPath = Annotated[str | None, AfterValidator(lambda path: (path or "").strip() or None)]
 
@@ -60,6 +62,9 @@ class GeneralSettings(Section):
     """The budget that the schedules were written for: they stretch by `episodes` over this."""
     train_planner: bool = True
     """False freezes the planner."""
+    planner_commits: bool | None = Field(None, exclude_if=is_unset)
+    """The planner draws one action for a whole episode, the agents see it, and it is credited with
+    the whole return. Null is false, with a warning if the planner learns unseen."""
     train_agents: bool = True
     """False freezes the agents."""
     num_training_agents: int = -1
@@ -291,6 +296,14 @@ class Settings(Section):
         return hash(self.model_dump_json())
 
     @property
+    def game(self) -> GameSettings:
+        """`env` as it is played, which differs from it if the planner commits."""
+        return self.as_played(self.env)
+
+    def as_played(self, env: GameSettings) -> GameSettings:
+        return CommittedSettings(inner=env) if self.general.planner_commits else env
+
+    @property
     def method_name(self) -> str:
         """`ppo`, `ermas`, or the `module:Class` of a user's method."""
         if self.method:
@@ -323,9 +336,26 @@ class Settings(Section):
         """`lr` or `entropy_coeff` at this step. Outside its schedule, the nearest value holds."""
         points = getattr(self.policy(role), f"{name}_schedule")
         if points is None:
-            return float(getattr(self.policy(role), name))
+            value = float(getattr(self.policy(role), name))
+            return self._falling(value, timesteps) if self.has_schedule(role, name) else value
         steps, values = np.array(points, float).T
         return float(np.interp(timesteps / self.schedule_stretch, steps, values))
+
+    def has_schedule(self, role: RoleName, name: str) -> bool:
+        falls = self.general.planner_commits and (role, name) == ("planner", "entropy_coeff")
+        return bool(falls or getattr(self.policy(role), f"{name}_schedule"))
+
+    def _falling(self, last: float, timesteps: int) -> float:
+        """The entropy bonus of a planner that commits. It falls geometrically to `last`.
+
+        Agents learn to answer only the commitments that they meet, and the planner must not settle
+        before they have.
+        """
+        budget = self.general.episodes * self.env.spec().episode_length
+        progress = timesteps / (FALLING_SHARE * budget)
+        if progress >= 1 or last >= FIRST_COMMITMENT_BONUS:
+            return last
+        return float(FIRST_COMMITMENT_BONUS ** (1 - progress) * max(last, LEAST_BONUS) ** progress)
 
     @property
     def schedule_stretch(self) -> float:
@@ -364,8 +394,27 @@ class Settings(Section):
         return self
 
     @model_validator(mode="after")
+    def _planner_can_commit(self) -> Self:
+        if not self.general.planner_commits:
+            return self
+        if not self.stages and not self.env.spec().planner.has_choice:
+            raise SettingError(
+                ("general", "planner_commits"),
+                "this planner has nothing to commit to: the game plays it by a formula, or gives "
+                "it one action only. Let a policy choose its action, or set this to false.",
+            )
+        for key in ("gamma", "entropy_coeff"):
+            if self.pbt and key in self.pbt.planner_policy:
+                raise ConflictError(
+                    f"pbt.planner_policy.{key}",
+                    "general.planner_commits",
+                    "cannot be mutated, since commitment sets it. Remove this range.",
+                )
+        return self
+
+    @model_validator(mode="after")
     def _tables_have_states(self) -> Self:
-        spec = self.env.spec()
+        spec = self.game.spec()
         for section, role in [("agent_policy", spec.agent), ("planner_policy", spec.planner)]:
             if getattr(self, section).model.architecture == "ppo_table" and not role.states:
                 raise SettingError(

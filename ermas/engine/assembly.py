@@ -28,12 +28,14 @@ def hyperparameters(config: Config, role: RoleName) -> list[float]:
         "gae_lambda": policy.gae_lambda if policy.use_gae else 1.0,
         "raw_mix": float(config.ermas.mix == "raw"),
     }
+    if role == "planner" and config.general.planner_commits:
+        derived["gamma"] = 1.0
     return [derived[h.name] if h.name in derived else getattr(policy, h.name) for h in Hyper]
 
 
 def table_states(config: Config) -> int:
     """How many rows the policies' tables have, or 0 if playing step by step is the better way."""
-    size = config.env.markov_size() if config.trainer.fast_paths else None
+    size = config.game.markov_size() if config.trainer.fast_paths else None
     if size is None or not issubclass(config.env.game_class(), FiniteGame):
         return 0
     blueprints = [Blueprint.of(config, role) for role in ROLES]

@@ -29,7 +29,7 @@ class RemoteDevice(Device):
 
 
 def run_bytes(config: Config, device: Device) -> int:
-    spec, layout, trainer = config.env.spec(), Layout(config, 1), config.trainer
+    spec, layout, trainer = config.game.spec(), Layout(config, 1), config.trainer
     agent, planner = Blueprint.of(config, "agent").build(), Blueprint.of(config, "planner").build()
     states, members = table_states(config), layout.teams * (1 + layout.probed)
     total = 2 * members * spec.bytes_per_member

@@ -303,7 +303,7 @@ class Engine(ABC, Generic[Batch]):
     def _apply_schedules(self) -> None:
         for role in ROLES:
             for name in SCHEDULED:
-                if any(getattr(each.policy(role), f"{name}_schedule") for each in self.configs):
+                if any(each.has_schedule(role, name) for each in self.configs):
                     values = [each.scheduled(role, name, self.timesteps) for each in self.configs]
                     self.set_hyperparameter(role, name, np.array(values))
 
@@ -334,7 +334,7 @@ class Engine(ABC, Generic[Batch]):
         if self.configs[0].pbt:
             seeds[1:] = seeds[0]
         return [
-            game.stretched(config.schedule_stretch).for_team(int(seed))
+            config.as_played(game.stretched(config.schedule_stretch).for_team(int(seed)))
             for game, config, own in zip(games, self.configs, seeds, strict=True)
             for seed in own
         ]
@@ -376,6 +376,8 @@ class Engine(ABC, Generic[Batch]):
 
 def runs_every_step(model: Model, role: RoleName, starts: Sequence[Start]) -> bool:
     """A recurrent planner from a published file also runs on the steps between its decisions."""
+    if model.role.commits:
+        return False
     given = [each.planner for each in starts if role == "planner" and each.planner and model.size]
     return model.role.period == 1 or any(each.description["every_step"] for each in given)
 

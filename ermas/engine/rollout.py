@@ -21,6 +21,7 @@ from ermas.engine.recording import record_step_kernel
 from ermas.engine.seating import Block
 from ermas.engine.trajectory import Trajectory
 from ermas.models.base import Output
+from ermas_envs.commitment.game import CommittedGame
 from ermas_envs.device import Array
 from ermas_envs.protocol import ROLES, Observation, RoleName
 
@@ -173,18 +174,29 @@ class _Rollout:
 
     def step(self, after_step: AfterStep | None = None) -> None:
         batch, game = self.batch, self.game
+        if isinstance(game, CommittedGame) and game.planner_acts:
+            self._commit(game)
         for role in ROLES:
             if _decides(batch, role):
-                observation = game.observe(role)
-                for actor in self.actors[role]:
-                    actor.act(observation)
-                self.actors[role][0].fresh.zero_()
+                self._act(role)
         game.step(batch.actions["agent"], batch.actions["planner"])
         records = batch.ledger, *(trajectory.rows for trajectory in self.trajectories)
         record_step_kernel(game.device, game.size, game.spec.n_agents, *records, self.cursors)
         if after_step is not None:
             after_step(batch.actions["agent"], batch.actions["planner"])
         game.restart()
+
+    def _act(self, role: RoleName) -> None:
+        observation = self.game.observe(role)
+        for actor in self.actors[role]:
+            actor.act(observation)
+        self.actors[role][0].fresh.zero_()
+
+    def _commit(self, game: CommittedGame) -> None:
+        """The planner goes first, so that the agents see what it has chosen."""
+        self._act("planner")
+        self.batch.trajectories["planner"].keep_open_decisions()
+        game.commit(self.batch.actions["planner"])
 
     def replay(self, steps: int) -> None:
         """Take this many of the game's `steady_steps`."""
@@ -201,7 +213,9 @@ class _Rollout:
     def finish(self) -> None:
         for role in ROLES:
             for actor in self.actors[role]:
-                if actor.block.learns and _decides(self.batch, role):
+                if actor.block.learns and actor.model.role.commits:
+                    actor.trajectory.complete_finished_episodes()
+                elif actor.block.learns and _decides(self.batch, role):
                     actor.bootstrap(self.game.observe(role))
                 elif actor.block.learns:  # Its last decision stays open, and bootstraps the others.
                     actor.trajectory.complete = actor.trajectory.filled - 1

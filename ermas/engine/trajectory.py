@@ -109,6 +109,22 @@ class Trajectory:
         self.filled -= self.complete
         self.complete = 0
 
+    def keep_open_decisions(self) -> None:
+        """For a planner that commits, and has just written a row because some episodes start.
+
+        Rewards go to the newest row, so the commitments of the other episodes move up into it.
+        """
+        old, new = self.filled - 2, self.filled - 1
+        if old >= 0 and (goes_on := self.tensors.active[:, new] == 0).any():
+            for tensor in self._recorded().values():
+                tensor[goes_on, new] = tensor[goes_on, old]
+            self.tensors.active[goes_on, old] = 0
+
+    def complete_finished_episodes(self) -> None:
+        """For a planner that commits: the last row stays open until all its episodes end."""
+        is_open = self.filled and bool(self.tensors.discounts[:, self.filled - 1].any())
+        self.complete = self.filled - is_open
+
     def state(self) -> State:
         """The decision that is still open, if any."""
         self.begin()

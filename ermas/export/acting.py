@@ -22,6 +22,8 @@ from ermas_envs.adapters.parallel import PLANNER
 from ermas_envs.errors import InputError
 
 Flags = NDArray[np.bool_]
+Actions = tuple[NDArray[np.int64], NDArray[np.float32]]
+"""The discrete and the continuous ones, each [rows, actions]."""
 
 
 def load_planner(
@@ -39,7 +41,9 @@ def load_planner(
 
     A source that does not come from a run needs `config`, which says what the game is.
     """
-    return TrainedPlanner(find_policy(source, config, overrides), _generator(seed), spaces)
+    policy = find_policy(source, config, overrides)
+    kind = CommittedPlanner if policy.role.commits else TrainedPlanner
+    return kind(policy, _generator(seed), spaces)
 
 
 def load_agents(
@@ -108,6 +112,17 @@ class Actor:
         role, spaces = self._role, self._spaces
         sits_out = role.period == 1 and decides is not None and not np.any(decides)
         rows = spaces.resting() if spaces and sits_out else self._read(observation, mask)
+        choices, values = self._choose(rows, greedy, decides)
+        if spaces is not None:
+            return spaces.action([*choices[0].tolist(), *values[0].tolist()])
+        discrete: Any = choices[:, 0] if len(role.heads) == 1 else choices
+        if rows.features.ndim == 1:
+            discrete, values = int(discrete[0]) if len(role.heads) == 1 else discrete[0], values[0]
+        if role.heads and role.bounds:
+            return discrete, values
+        return values if role.bounds else discrete
+
+    def _choose(self, rows: Rows, greedy: bool, decides: ArrayLike | None) -> Actions:
         outputs, memory = self._forward(rows)
         heads = self._by_head(outputs, rows.mask)
         deciding = self._deciding(heads, rows, decides, len(outputs))
@@ -119,17 +134,9 @@ class Actor:
             scores = logits[deciding]
             noise = 0.0 if greedy else self._generator.gumbel(size=scores.shape)
             choices[deciding, head] = (scores + noise).argmax(axis=1)
-        shares = np.zeros((len(outputs), len(role.bounds)))
+        shares = np.zeros((len(outputs), len(self._role.bounds)))
         shares[deciding] = self._shares(outputs[deciding], greedy)
-        values = self._within_bounds(shares)
-        if spaces is not None:
-            return spaces.action([*choices[0].tolist(), *values[0].tolist()])
-        discrete: Any = choices[:, 0] if len(heads) == 1 else choices
-        if rows.features.ndim == 1:
-            discrete, values = int(discrete[0]) if len(heads) == 1 else discrete[0], values[0]
-        if role.heads and role.bounds:
-            return discrete, values
-        return values if role.bounds else discrete
+        return choices, self._within_bounds(shares)
 
     def probabilities(self, observation: Any, mask: Any = None) -> NDArray[np.float64]:
         """What `act` would draw from: the heads end to end, then each continuous action's mean.
@@ -222,6 +229,50 @@ class Actor:
 
 class TrainedPlanner(Actor):
     """Call `reset` when an episode starts, and `act` on each of its steps."""
+
+
+class CommittedPlanner(TrainedPlanner):
+    """Draws its action in the first `act` after `reset`, and repeats it until the next `reset`."""
+
+    _commitments: Actions | None = None
+    _is_bound: Flags
+
+    def reset(self, finished: ArrayLike | None = None) -> None:
+        """Release the commitments: all, or those of a batch's rows where `finished` is true."""
+        if finished is None:
+            self._commitments = None
+        elif self._commitments is not None:
+            self._is_bound = self._is_bound & ~_flags("finished", finished, len(self._is_bound))
+
+    def _choose(self, rows: Rows, greedy: bool, decides: ArrayLike | None) -> Actions:
+        """As in training, a mask counts only on the planner's turns."""
+        count = len(np.atleast_2d(rows.features))
+        if rows.mask is not None and decides is not None:
+            has_turn = _flags("decides", decides, count)[:, None]
+            rows = rows._replace(mask=(rows.mask | ~has_turn).reshape(rows.mask.shape))
+        if self._commitments is None:
+            self._commitments, self._is_bound = self._draw(rows, greedy), np.ones(count, np.bool_)
+        if len(self._is_bound) != count:
+            raise InputError(
+                f"observation: is a batch of {count}, but the planner has committed in "
+                f"{len(self._is_bound)} episodes. Call reset() before changing the batch size."
+            )
+        if (free := ~self._is_bound).any():
+            for kept, drawn in zip(self._commitments, self._draw(rows, greedy), strict=True):
+                kept[free] = drawn[free]
+            self._is_bound = np.ones(count, np.bool_)
+        choices, values = (array.copy() for array in self._commitments)
+        for head, scores in enumerate(
+            self._by_head(np.zeros((count, self._role.logits)), rows.mask)
+        ):
+            is_forbidden = np.isinf(scores[np.arange(count), choices[:, head]])
+            choices[is_forbidden, head] = scores[is_forbidden].argmax(axis=1)
+        return choices, values
+
+    def _draw(self, rows: Rows, greedy: bool) -> Actions:
+        drawn = super()._choose(rows, greedy, decides=True)
+        super().reset()  # A commitment is always drawn with an empty memory.
+        return drawn
 
 
 class TrainedAgents:

@@ -30,6 +30,7 @@ def describe(policy: Policy, format_name: str) -> dict[str, Any]:
         **({"continuous": _continuous(role)} if role.bounds else {}),
         "masked": role.masked,
         "period": role.period,
+        **({"commits": True} if role.commits else {}),
         "memory": {"size": policy.memory_size, "advances": advances}
         if policy.memory_size
         else None,

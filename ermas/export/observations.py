@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ermas_envs.adapters.spaces import MASK
+from ermas_envs.commitment.settings import COMMITMENT
 from ermas_envs.errors import InputError
 from ermas_envs.external.faults import UnsupportedError
 from ermas_envs.external.seats import Player, Seat, role_of
@@ -86,6 +87,11 @@ def _is_list_of_dicts(value: Any) -> bool:
 
 def _from_fields(role: Role, observation: Mapping[str, Any]) -> NDArray[np.float32]:
     if missing := [field.name for field in role.fields if field.name not in observation]:
+        if missing == [COMMITMENT]:
+            raise InputError(
+                f"observation: lacks {COMMITMENT!r}, which these agents saw in training. Build "
+                "the game with ermas_envs.parallel_env(env_section, planner_commits=True)."
+            )
         raise InputError(
             f"observation: lacks {missing[0]!r}, and has {list(observation)}. Give the player's "
             "own observation, such as observations['p'], in the game that it was trained on."

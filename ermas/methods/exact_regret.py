@@ -15,8 +15,10 @@ from ermas.engine.interface import Engine, Floats, flat_weights
 from ermas.exact.regret import independent_regret
 from ermas.models.blueprint import Blueprint
 from ermas.runs.checkpoints import Weights
+from ermas_envs.commitment.game import CommittedGame
+from ermas_envs.commitment.settings import CommittedSettings
 from ermas_envs.device import CPU
-from ermas_envs.protocol import ROLES, FiniteGame, GameSettings, RoleName
+from ermas_envs.protocol import ROLES, FiniteGame, Game, GameSettings, RoleName
 
 MAX_TRANSITIONS = 20_000_000
 """States × joint actions."""
@@ -27,6 +29,8 @@ def exact_obstacle(config: Config) -> str | None:
     size = config.env.markov_size()
     if size is None and config.env.payoffs() is None:
         return "this game has no table of its states"
+    if size is not None and config.general.planner_commits:
+        return "the planner commits, and the game's table of states leaves the commitment out"
     if size is not None and size[0] * size[1] > MAX_TRANSITIONS:
         return f"states × joint actions is {size[0] * size[1]:,}, over {MAX_TRANSITIONS:,}"
     if any(Blueprint.of(config, role).build().memory_size for role in ROLES):
@@ -112,16 +116,33 @@ def probabilities(
 def _normal_form_regret(
     settings: GameSettings, agents: Weights, planner: Weights, deviations: Deviations
 ) -> Floats:
-    """[teams, agents]. Nobody remembers past rounds, so the best deviation is one fixed action."""
-    payoffs, game = settings.payoffs(), settings.game_class()([settings], 1, CPU)
+    """[teams, agents]. Under commitment, it is the mean over the planner's actions,
+    since an agent who sees the action may deviate differently under each."""
+    game = settings.game_class()([settings], 1, CPU)
+    payoffs = (settings.inner if isinstance(settings, CommittedSettings) else settings).payoffs()
     assert payoffs is not None
+    strategy = probabilities(planner, game.observe("planner").features[0])[0, 0]
+    if not isinstance(game, CommittedGame):
+        return _regret_against(strategy, game, payoffs, agents, deviations)
+    regrets = []
+    for action in range(len(strategy)):
+        game.reset(np.zeros(1, np.int64))
+        game.commit(np.full((1, 1, 1), action, np.int32))
+        own = payoffs[..., action, None, :]
+        regrets.append(_regret_against(np.ones(1), game, own, agents, deviations))
+    return np.tensordot(strategy, regrets, 1)
+
+
+def _regret_against(
+    planner_strategy: Floats, game: Game, payoffs: Floats, agents: Weights, deviations: Deviations
+) -> Floats:
+    """Nobody remembers past rounds, so the best deviation is one fixed action."""
     seats, (features, masks) = np.arange(game.spec.n_agents), game.observe("agent")
     features = features[0]
     if Blueprint.from_json(agents.description["model"]).sees_index:
         features = np.concatenate([features, np.eye(len(seats), dtype=np.float32)], axis=1)
     table = probabilities(agents, features, None if masks is None else masks[0], deviations)
     table = table.reshape(agents.description["teams"], -1, *table.shape[1:])
-    planner_strategy = probabilities(planner, game.observe("planner").features[0])[0, 0]
     regret = np.empty((len(table), len(seats)))
     for team, agent in np.ndindex(regret.shape):
         strategies = [*table[team, seats % table.shape[1], seats], planner_strategy]

@@ -341,7 +341,7 @@ def _takes_table_probes(config: Config) -> bool:
     """In a game with numbered states, a table can learn deviations that a small network cannot."""
     role, model = config.env.spec().agent, Blueprint.of(config, "agent").build()
     is_small = 0 < role.states * role.logits <= MOST_TABLE_ENTRIES
-    return is_small and not model.memory_size and issubclass(config.env.game_class(), FiniteGame)
+    return is_small and not model.memory_size and issubclass(config.game.game_class(), FiniteGame)
 
 
 def _with_tables(config: Config, start: Start) -> tuple[Config, Start]:

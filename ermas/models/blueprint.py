@@ -39,7 +39,7 @@ class Blueprint:
     @classmethod
     def of(cls, config: Config, name: RoleName) -> Self:
         """The agents' critic has two heads: their own return, and the planner's."""
-        spec = config.env.spec()
+        spec = config.game.spec()
         role = spec.role(name)
         settings = (config.agent_policy if name == "agent" else config.planner_policy).model
         if name == "agent" and config.agent_policy.sharing == "shared_with_index":
@@ -58,6 +58,8 @@ class Blueprint:
         stored = asdict(self)
         if not self.role.bounds:  # Cached results are named after the bytes of a weight file.
             del stored["role"]["bounds"]
+        if not self.role.commits:
+            del stored["role"]["commits"]
         return stored
 
     @property

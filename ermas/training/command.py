@@ -8,7 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from ermas.cluster.settings import Ray
-from ermas.config import DEFAULT_PRESET, Loaded, find_config, load_config, preset_path
+from ermas.config import (
+    DEFAULT_PRESET,
+    Config,
+    Loaded,
+    find_config,
+    load_config,
+    preset_path,
+    stage_configs,
+)
+from ermas.config.policy import FUNCTION
 from ermas.config.writing import dump_values
 from ermas.runs.directory import RunDirectory
 from ermas.runs.files import locked_directory, write_atomically
@@ -82,6 +91,21 @@ def _keep_config(run_dir: Path, source: Path | Mapping[str, Any], is_default: bo
         logger.warning("%s is left as it is, and not used: another config was given.", own)
 
 
+def _warn_if_unseen(config: Config) -> None:
+    """Unless `general.planner_commits` is set, to either value."""
+    for each in [staged for _, staged in stage_configs(config)] or [config]:
+        general, model = each.general, each.planner_policy.model
+        learns = general.train_planner and model.architecture not in ("random", FUNCTION)
+        has_followers = general.train_agents and general.planner_commits is None
+        if learns and has_followers and each.env.hides_planner():
+            logger.warning(
+                "The agents do not see the planner's action, so it learns a best reply to them, "
+                "not how they respond to it. Set general.planner_commits: true, or false to keep "
+                "this."
+            )
+            return
+
+
 def _accept_changes(run_dir: Path, jobs: Sequence[Job]) -> None:
     for job in jobs:
         RunDirectory(job.path).check(job.config, accept_changes=True)
@@ -139,6 +163,8 @@ def train(
         _accept_changes(run_dir, jobs)
     with placed(wishes, device_name(engine, device), ray) as options:
         jobs = [check_job(job, options) for job in jobs]
+        if strict:
+            _warn_if_unseen(jobs[0].config)
         with locked_directory(run_dir):
             _keep_config(run_dir, source, is_default=config is None)
             if loaded.is_sweep:

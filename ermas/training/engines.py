@@ -64,6 +64,8 @@ def _check_rllib(config: Config, options: Options) -> None:
     for section in ("pbt", "deviations"):
         if getattr(config, section):
             raise SettingError(section, "needs --engine native. Use that, or remove this section.")
+    if config.general.planner_commits:
+        raise SettingError(("general", "planner_commits"), "needs --engine native.")
     if (spec := config.env.spec()).agent.bounds or spec.planner.bounds:
         raise SettingError("env", "has continuous actions, which need --engine native.")
     check_memory(config, options.device, RLLIB_COPIES)

@@ -15,8 +15,9 @@ from ermas.models.base import Model
 from ermas.models.blueprint import Blueprint
 from ermas.models.published import read_published
 from ermas.runs.checkpoints import Weights, find_weights, read_weights
+from ermas_envs.commitment.settings import COMMITMENT
 from ermas_envs.errors import InputError
-from ermas_envs.protocol import ROLES, RoleName, SettingError
+from ermas_envs.protocol import ROLES, Role, RoleName, SettingError
 
 RESTORE_KEYS: dict[RoleName, str] = dict(zip(ROLES, WEIGHT_KEYS, strict=True))
 _VALUE_LAYERS = ("values/", "value/")
@@ -54,12 +55,23 @@ def _fit_tensors(tensors: Mapping[str, NDArray[Any]], model: Model) -> dict[str,
     return {name: _fit_array(name, tensors[name], p.shape) for name, p in model.parameters.items()}
 
 
+def _check_commitment(stored: Role, needed: Role) -> None:
+    saw, sees = (COMMITMENT in role.slices() for role in (stored, needed))
+    if saw != sees:
+        raise InputError(
+            f"its agents trained with general.planner_commits: {str(saw).lower()}, and so have "
+            "other observations"
+        )
+
+
 def fit_weights(weights: Weights, config: Config, role: RoleName) -> Weights:
     """One set of arrays for each policy of the run. Teams take the stored teams in turn.
 
     Published agents have one value head. The second, for the planner's return, starts at zero.
     """
     model, layout = Blueprint.of(config, role).build(), Layout(config, 1)
+    if "model" in weights.description and model.size:
+        _check_commitment(Blueprint.from_json(weights.description["model"]).role, model.role)
     tensors = _fit_tensors(weights.tensors, model)
     teams, policies = (layout.teams, layout.policies) if role == "agent" else (1, 1)
     stored_teams = weights.description["teams"]

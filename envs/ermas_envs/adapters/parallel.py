@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from gymnasium.spaces import Space
@@ -10,19 +10,27 @@ from pettingzoo import ParallelEnv
 
 from ermas_envs.adapters import spaces
 from ermas_envs.adapters.sections import checked_settings, checked_task
+from ermas_envs.commitment.settings import CommittedSettings
 from ermas_envs.device import CPU
 from ermas_envs.errors import InputError
 from ermas_envs.protocol import GameSettings, Role
 from ermas_envs.tasks import task_values
+
+if TYPE_CHECKING:
+    from ermas_envs.commitment.game import CommittedGame
 
 PLANNER = "p"
 
 ByPlayer = dict[str, Any]
 
 
-def parallel_env(env_section: Mapping[str, Any]) -> "GameEnv":
-    """The game that a config's `env` section describes, with players "0", "1", … and "p"."""
-    return GameEnv(checked_settings(env_section))
+def parallel_env(env_section: Mapping[str, Any], planner_commits: bool = False) -> "GameEnv":
+    """The game that a config's `env` section describes, with players "0", "1", … and "p".
+
+    With `planner_commits`, each episode starts with one more step, in which only the planner
+    decides and nobody is paid. Its action is then shown to the agents, and holds until the end.
+    """
+    return GameEnv(checked_settings(env_section), planner_commits)
 
 
 class GameEnv(ParallelEnv):  # type: ignore[misc]
@@ -31,10 +39,11 @@ class GameEnv(ParallelEnv):  # type: ignore[misc]
     metadata = {"name": "ermas_v0", "render_modes": [], "is_parallelizable": True}  # noqa: RUF012
     render_mode = None
 
-    def __init__(self, settings: GameSettings):
-        self.settings = self._task = settings
-        spec = settings.spec()
-        self.episode_length = spec.episode_length
+    def __init__(self, settings: GameSettings, planner_commits: bool = False):
+        self.settings, self._commits = settings, planner_commits
+        self._task = settings
+        spec = self._played().spec()
+        self.episode_length = spec.episode_length + planner_commits
         self._roles: dict[str, Role] = {str(agent): spec.agent for agent in range(spec.n_agents)}
         self._roles[PLANNER] = spec.planner
         self.possible_agents = list(self._roles)
@@ -42,7 +51,7 @@ class GameEnv(ParallelEnv):  # type: ignore[misc]
         roles = self._roles.items()
         self.observation_spaces = {name: spaces.observation_space(role) for name, role in roles}
         self.action_spaces = {name: spaces.action_space(role) for name, role in roles}
-        self._game = settings.game_class()([settings], 1, CPU)
+        self._game = self._played().game_class()([self._played()], 1, CPU)
         self._seeds = np.random.default_rng()
         self._finished = False
         self._begin()
@@ -71,8 +80,8 @@ class GameEnv(ParallelEnv):  # type: ignore[misc]
                 raise InputError(f"seed is {seed!r}. Give an integer, 0 or more, or None.")
             self._seeds = np.random.default_rng(seed)
             self._game.load_state(self._first_state)
-        if self._game.get_task() != (self._task,):
-            self._game.set_task([self._task])
+        if self._game.get_task() != (self._played(),):
+            self._game.set_task([self._played()])
             self._finished = False
         if seed is None and self._finished:
             self._game.restart()
@@ -90,13 +99,15 @@ class GameEnv(ParallelEnv):  # type: ignore[misc]
             raise InputError("no episode is running. Call reset() before step().")
         *agents, planner = self._choices(actions)
         spec = self._game.spec
-        self._game.step(
-            np.array([agents], spec.agent.action_dtype),
-            np.array([[planner]], spec.planner.action_dtype),
-        )
-        self._finished = bool(self._game.done[0])
+        planner_action = np.array([[planner]], spec.planner.action_dtype)
+        if self._is_committing():
+            cast("CommittedGame", self._game).commit(planner_action)
+            paid = dict.fromkeys(self.possible_agents, 0.0)
+        else:
+            self._game.step(np.array([agents], spec.agent.action_dtype), planner_action)
+            self._finished = bool(self._game.done[0])
+            paid = dict(zip(self.possible_agents, self._game.rewards[0].tolist(), strict=True))
         players = self._present()
-        paid = dict(zip(self.possible_agents, self._game.rewards[0].tolist(), strict=True))
         rewards = {player: paid[player] for player in players}
         if self._finished:
             self.agents = []
@@ -107,6 +118,12 @@ class GameEnv(ParallelEnv):  # type: ignore[misc]
         """The game's own figures for the latest finished episode."""
         return self._game.metrics()[0]
 
+    def _played(self) -> GameSettings:
+        return CommittedSettings(inner=self._task) if self._commits else self._task
+
+    def _is_committing(self) -> bool:
+        return self._commits and self._game.planner_acts
+
     def _begin(self) -> None:
         self._game.reset(self._seeds.integers(2**63, size=1))
         self._finished = False
@@ -115,6 +132,8 @@ class GameEnv(ParallelEnv):  # type: ignore[misc]
         return [*self.possible_agents[: self._game.get_task()[0].agents_present()], PLANNER]
 
     def _deciding(self) -> dict[str, bool]:
+        if self._is_committing():
+            return {player: player == PLANNER for player in self._roles}
         deciding = dict(zip(self._roles, map(bool, self._game.active[0]), strict=True))
         deciding[PLANNER] &= bool(self._game.planner_acts)
         return deciding
@@ -158,5 +177,5 @@ class GameEnv(ParallelEnv):  # type: ignore[misc]
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
         task, arrays = state["_game"]
-        self._game = self.settings.game_class()(task, 1, CPU)
+        self._game = self._played().game_class()(task, 1, CPU)
         self._game.load_state(arrays)

@@ -133,6 +133,9 @@ class EconomySettings(EconomyKeys):
         path = Path(self.env_layout_file)
         return {"env_layout_file": path} if path.is_absolute() else {}
 
+    def shows_planner(self) -> bool:
+        return True
+
     def legend(self) -> Legend:
         return legend_of(self)
 

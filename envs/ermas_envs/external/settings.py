@@ -19,7 +19,14 @@ from ermas_envs.external.episodes import Recipe
 from ermas_envs.external.factories import Factory
 from ermas_envs.external.faults import as_setting_error
 from ermas_envs.external.game import PythonGame
-from ermas_envs.external.survey import FIRST_STEPS, Survey, legend_of, stakes_in, survey
+from ermas_envs.external.survey import (
+    FIRST_STEPS,
+    Survey,
+    legend_of,
+    planner_is_hidden,
+    stakes_in,
+    survey,
+)
 from ermas_envs.grid.keys import MAX_EPISODE_LENGTH
 from ermas_envs.markov import MarkovGame
 from ermas_envs.protocol import Game, GameSettings, GameSpec, Legend, SettingError
@@ -79,6 +86,19 @@ class CustomSettings(GameSettings):
         own = inner.config_defaults.items() if inner else ()
         derived = learning.learner_defaults(self.spec(), as_setting_error()(self.stakes))
         return derived | {key: partial(deepcopy, value) for key, value in own}
+
+    @property
+    def commitment_defaults(self) -> Mapping[str, Any]:  # type: ignore[override]
+        return inner.commitment_defaults if (inner := self.batched()) else {}
+
+    def shows_planner(self) -> bool:
+        return inner.shows_planner() if (inner := self.batched()) else False
+
+    def hides_planner(self) -> bool:
+        if inner := self.batched():
+            return inner.hides_planner()
+        with as_setting_error():
+            return planner_is_hidden(self.recipe())
 
     def stakes(self) -> Stakes:
         if inner := self.batched():

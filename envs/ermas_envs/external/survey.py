@@ -28,6 +28,7 @@ LIMITS = ("max_cycles", "max_steps", "max_episode_steps", "max_time", "horizon")
 """Attributes that usually hold the most steps of an episode, give or take one."""
 TRIAL_EPISODES, TRIAL_STEPS, ENDLESS = 16, 1000, 10_000
 FIRST_STEPS = 100
+PAIRED_EPISODES = 8
 """How long the trial is when the episode length is known."""
 ENDLESS_CUT = 1000
 """Where episodes that never end are cut, as in PettingZoo's API test."""
@@ -135,6 +136,39 @@ def stakes_in(recipe: Recipe, steps: int, edits: int) -> Stakes:
         mean_length,
         same_length,
     )
+
+
+def planner_is_hidden(recipe: Recipe) -> bool:
+    """Whether, in episodes that differ only in the planner's actions, the agents' rewards part
+    while all that they have seen is still the same."""
+    steps = min(recipe.spec.episode_length, FIRST_STEPS)
+    with _trial(recipe) as trial:
+        for seed in range(PAIRED_EPISODES):
+            first, second = (_agents_view(trial, recipe.spec, seed, k, steps) for k in range(2))
+            for (seen, paid), (other_seen, other_paid) in zip(first, second, strict=False):
+                if seen != other_seen:
+                    break
+                if paid != other_paid:
+                    return True
+    return False
+
+
+def _agents_view(
+    trial: EnvironmentList, spec: GameSpec, seed: int, planner_seed: int, steps: int
+) -> list[tuple[bytes, bytes]]:
+    """For each step of a random episode, what the agents saw and what they were then paid."""
+    agents, planner = np.random.default_rng(seed), np.random.default_rng([seed, 1 + planner_seed])
+    frame: Frame = trial.call("reset", np.array([seed]))
+    view: list[tuple[bytes, bytes]] = []
+    while len(view) < steps and not frame.done[0]:
+        seen = frame.agent_features.tobytes() + frame.agent_masks.tobytes()
+        frame = trial.call(
+            "step",
+            _random_actions(frame.agent_masks, spec.agent, agents),
+            _random_actions(frame.planner_masks, spec.planner, planner),
+        )
+        view.append((seen, frame.rewards[0, :-1].tobytes()))
+    return view
 
 
 @lru_cache(maxsize=256)

@@ -55,6 +55,8 @@ class NormalFormSettings(GameSettings):
         "trainer.train_batch_size": 12_000,
         "trainer.sgd_minibatch_size": 3000,
     }
+    # A shared linear policy would shift every agent's logits alike in answer to a commitment.
+    commitment_defaults: ClassVar[Mapping[str, Any]] = {"agent_policy.sharing": "separate"}
     training_aids: ClassVar[Mapping[str, Any]] = {"perturb": 0.0}
 
     env_name: Literal["normal_form"] = "normal_form"
@@ -107,6 +109,10 @@ class NormalFormSettings(GameSettings):
             ]
             players.append(PlayerLegend(name, {"": shown}))
         return Legend(players)
+
+    def hides_planner(self) -> bool:
+        paid = self.payoffs()[..., :-1]
+        return bool((paid != paid[..., :1, :]).any())
 
     def action_counts(self) -> tuple[int, ...]:
         """How many actions each agent has, and then the planner."""
