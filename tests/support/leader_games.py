@@ -6,6 +6,26 @@ from pettingzoo import ParallelEnv
 
 NOTHING = np.zeros(1, np.float32)
 
+SMALL = {"seed": 0, "num_workers": 1, "train_batch_size": 40, "sgd_minibatch_size": 20}
+
+
+def leader(name):
+    """A small run of one of the classes below, in which the planner commits."""
+    return {
+        "env": {"factory": f"support.leader_games:{name}"},
+        "general": {"planner_commits": True, "episodes": 40},
+        "trainer": SMALL | {"evaluation_num_episodes": 4},
+    }
+
+
+def promise(folder):
+    """The agent wants to match the planner, who earns 1 more by action 0 whatever the agent does,
+    and 2 more if the agent plays 1. So it gets 1 a round in equilibrium, and 2 if it commits."""
+    agent, planner = [[1, 0], [0, 1]], [[1, 0], [3, 2]]
+    np.save(path := folder / "promise.npy", np.stack([agent, planner], axis=-1))
+    env = {"env_name": "normal_form", "game_file": str(path), "layout": "players_last"}
+    return leader("") | {"env": env | {"episode_length": 10}}
+
 
 class LeaderGame(ParallelEnv):
     """One agent and a planner, who see nothing."""
@@ -93,3 +113,31 @@ class Rent(LeaderGame):
 
     def metrics(self):
         return {"rent": self.rent}
+
+
+class Holiday(Rent):
+    """In the second step only a rent of 1 or 2 is allowed."""
+
+    episode_length = 3
+
+    def infos(self):
+        mask = np.array([0, 1, 1, 0] if self.time == 1 else [1] * 4, np.int8)
+        return {"agent": {}, "planner": {"action_mask": mask}}
+
+    def step(self, actions):
+        self.rent = int(actions["planner"])
+        return self.result(0.0, float(self.rent), self.time == 2)
+
+
+class Announced(Levy):
+    """The planner goes first, and the agent sees the rate."""
+
+    def infos(self):
+        return {"agent": {"decides": self.time == 1}, "planner": {"decides": self.time == 0}}
+
+    def step(self, actions):
+        if self.time == 1:
+            return self.result((0.35 - self.rate) * actions["agent"], 0.0, True)
+        self.rate = actions["planner"] / 10
+        seen, *rest = self.result(0.0, 0.0, False)
+        return seen | {"agent": np.array([self.rate], np.float32)}, *rest

@@ -1,0 +1,119 @@
+"""Runs in which the planner commits, through every command."""
+
+import numpy as np
+import pytest
+from support.leader_games import leader, promise
+from support.resuming import train_with_stops
+from support.runs import assert_same_run, rows, train
+
+import ermas
+from ermas.export.description import describe
+from ermas.export.policy import find_policy
+from ermas_envs import parallel_env
+from ermas_envs.errors import InputError
+
+QUIET = {"device": "cpu", "progress": False}
+LONGER = {"general.episodes": 2400, "trainer.num_workers": 4, "trainer.train_batch_size": 480}
+LONGER |= {"trainer.sgd_minibatch_size": 120}
+TEAMS = {"ermas.use_ermas": True, "ermas.teams": 2, "ermas.inner_main_iterations": 1}
+TEAMS |= {"ermas.inner_me_iterations": 1}
+SEEN = {"player": np.ones(1)}
+
+
+@pytest.fixture(scope="module")
+def promised(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("promise")
+    train(folder / "run", LONGER, promise(folder))
+    return folder / "run"
+
+
+def test_a_planner_that_commits_gives_up_its_dominant_action(promised, tmp_path):
+    train(tmp_path / "run", LONGER | {"general.planner_commits": False}, promise(tmp_path))
+    assert ermas.load_planner(tmp_path / "run").probabilities(SEEN)[0] > 0.8
+    assert ermas.load_planner(promised).probabilities(SEEN)[1] > 0.8
+
+
+def test_loaded_agents_answer_each_commitment(promised):
+    section, agents = promise(promised.parent)["env"], ermas.load_agents(promised)
+    env = parallel_env(section, planner_commits=True)
+    for action in (0, 1):
+        env.reset()
+        assert agents.act(env.step({"p": action})[0], greedy=True) == {"0": action}
+    with pytest.raises(InputError, match="planner_commits=True"):
+        agents.act(parallel_env(section).reset()[0])
+
+
+def test_a_loaded_planner_keeps_its_action_until_reset(tmp_path):
+    train(tmp_path / "run", {"general.episodes": 4}, promise(tmp_path))
+    planner, batch = ermas.load_planner(tmp_path / "run", seed=0), np.ones((64, 1))
+    first = planner.act(batch)
+    assert set(first) == {0, 1} and (planner.act(batch) == first).all()
+    planner.reset(np.arange(64) < 32)
+    changed = planner.act(batch) != first
+    assert changed[:32].any() and not changed[32:].any()
+    assert describe(find_policy(tmp_path / "run", None, ()), "torch")["commits"]
+
+
+@pytest.mark.slow
+def test_each_planner_is_evaluated_as_it_was_trained(promised, tmp_path, caplog):
+    plain = promise(promised.parent) | {"general": {"episodes": 1200}}
+    changes = {key: value for key, value in LONGER.items() if key.startswith("trainer")}
+    planners = {"trained": promised, "coin": "uniform"}
+    ermas.evaluate(tmp_path, planners, config=plain, overrides=changes, seeds=1, **QUIET)
+    trials = {path.parts[-3]: path.read_text() for path in tmp_path.glob("trials/*/*/resolved.*")}
+    assert "planner_commits: true" in trials["method-trained"]
+    assert "planner_commits" not in trials["method-coin"]
+    assert caplog.text.count("plays with commitment") == 1
+
+
+@pytest.mark.slow
+def test_an_audit_is_exact_only_if_seeing_the_commitment_tells_the_agents_nothing(tmp_path):
+    """Agents who see the coin match it, for 15. Blind, they may all play 0 without regret, for 5."""
+    config, options = promise(tmp_path), {"effort": "quick", "episodes": 1600, **QUIET}
+    coin = ermas.audit("uniform", [0.5], config=config, overrides=LONGER, **options)
+    assert "commits to, so the figures are estimates" in coin.notes[0]
+    assert coin.curve[0]["worst_case"] > 10
+    certain = ermas.audit("constant:1", [0], config=config, **QUIET)
+    assert certain.curve[0]["worst_case"] == certain.curve[0]["lower_bound"] == pytest.approx(20)
+
+
+def test_a_run_resumes_exactly_in_the_middle_of_commitments(tmp_path, monkeypatch):
+    monkeypatch.setattr("ermas.training.session.SECONDS_BETWEEN_CHECKPOINTS", 0)
+    changes = TEAMS | {"general.episodes": 10}
+    train(tmp_path / "whole", changes, leader("Rent"))
+    train_with_stops(tmp_path / "stopped", changes, leader("Rent"), monkeypatch, [2, 4])
+    assert_same_run(tmp_path / "whole", tmp_path / "stopped")
+
+
+@pytest.mark.parametrize("model", ["ppo_fc", "ppo_table"])
+def test_a_grid_game_trains_under_commitment_and_its_regret_is_an_estimate(tmp_path, model):
+    grid = leader("") | {"env": {"env_name": "bimatrix", "max_time": 19}}
+    changes = {"agent_policy.model.custom_model": model, "general.episodes": 8}
+    summary = train(tmp_path, changes, grid).summary
+    assert not summary["final_regret_is_exact"]
+    assert rows(tmp_path)[-1]["learner/planner/grad_norm"] > 0
+
+
+def test_the_rllib_engine_refuses_commitment(tmp_path):
+    pytest.importorskip("ray")
+    with pytest.raises(InputError, match=r"general\.planner_commits: needs --engine native"):
+        ermas.train(tmp_path / "run", promise(tmp_path), engine="rllib")
+
+
+@pytest.mark.parametrize(
+    ("game", "general", "warns"),
+    [
+        ("Levy", {}, True),
+        ("Levy", {"planner_commits": False}, False),
+        ("Levy", {"train_planner": False}, False),
+        ("Announced", {}, False),
+        ("Rent", {}, False),
+        ("promise", {}, True),
+    ],
+)
+def test_training_warns_only_of_a_planner_that_learns_unseen(
+    tmp_path, caplog, game, general, warns
+):
+    config = promise(tmp_path) if game == "promise" else leader(game)
+    ermas.train(tmp_path / "run", config | {"general": general | {"episodes": 1}}, **QUIET)
+    assert caplog.text.count("general.planner_commits") == warns
