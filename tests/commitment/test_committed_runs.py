@@ -68,7 +68,7 @@ def test_each_planner_is_evaluated_as_it_was_trained(promised, tmp_path, caplog)
 
 @pytest.mark.slow
 def test_an_audit_is_exact_only_if_seeing_the_commitment_tells_the_agents_nothing(tmp_path):
-    """Agents who see the coin match it, for 15. Blind, they may all play 0 without regret, for 5."""
+    """An agent who sees the coin matches it, for 15. A blind one may always play 0, for 5."""
     config, options = promise(tmp_path), {"effort": "quick", "episodes": 1600, **QUIET}
     coin = ermas.audit("uniform", [0.5], config=config, overrides=LONGER, **options)
     assert "commits to, so the figures are estimates" in coin.notes[0]
@@ -88,7 +88,7 @@ def test_a_run_resumes_exactly_in_the_middle_of_commitments(tmp_path, monkeypatc
 @pytest.mark.parametrize("model", ["ppo_fc", "ppo_table"])
 def test_a_grid_game_trains_under_commitment_and_its_regret_is_an_estimate(tmp_path, model):
     grid = leader("") | {"env": {"env_name": "bimatrix", "max_time": 19}}
-    changes = {"agent_policy.model.custom_model": model, "general.episodes": 8}
+    changes = TEAMS | {"agent_policy.model.custom_model": model, "general.episodes": 8}
     summary = train(tmp_path, changes, grid).summary
     assert not summary["final_regret_is_exact"]
     assert rows(tmp_path)[-1]["learner/planner/grad_norm"] > 0
