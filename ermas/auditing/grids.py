@@ -15,7 +15,8 @@ from ermas.auditing.request import Request
 from ermas.auditing.subjects import Seated, is_recurrent
 from ermas.exact.markov_audit import SIZE_LIMIT, audit_markov, fits_exactly
 from ermas.exact.profiles import Witness
-from ermas.exact.tables import Floats, fix_planner
+from ermas.exact.selfish import SELFISH_ITERATIONS, selfish_policies
+from ermas.exact.tables import Floats, fix_planner, marginal
 from ermas.exact.witness_file import save_witnesses
 from ermas.methods.exact_regret import Strategies
 from ermas.runs.files import write_atomically
@@ -101,8 +102,8 @@ class _Play:
             values[:] = np.einsum("nsj,sj->ns", worth, joint.reshape(game.states, -1))
             return np.asarray(worth.reshape(game.n_agents, *self._shape))
 
-        iterations = min(behaviour.SELFISH_ITERATIONS, max(int(3e8) // tables.successor.size, 10))
-        joint = behaviour.selfish_policies(action_values, self._shape, iterations)
+        iterations = min(SELFISH_ITERATIONS, max(int(3e8) // tables.successor.size, 10))
+        joint = selfish_policies(action_values, self._shape, iterations)
         return self._described(*self._occupancy(repeat(joint, game.horizon)))
 
     def _occupancy(self, policies: Iterable[Floats]) -> tuple[Floats, Floats]:
@@ -121,10 +122,8 @@ class _Play:
 
     def _described(self, chosen: Floats, reached: Floats) -> Behaviour:
         game, settings = self._game, self._settings
-        frequencies = {
-            f"agent {i}": behaviour.marginal(chosen, i + 1) for i in range(game.n_agents)
-        }
-        frequencies["planner"] = behaviour.marginal(chosen, 0) @ self._planner
+        frequencies = {f"agent {i}": marginal(chosen, i + 1) for i in range(game.n_agents)}
+        frequencies["planner"] = marginal(chosen, 0) @ self._planner
         described = {
             "planner_return": float(game.horizon * reached @ game.rewards[:, -1]),
             "actions": [behaviour.action_frequencies(*each) for each in frequencies.items()],

@@ -11,7 +11,8 @@ import numpy as np
 from ermas.auditing import behaviour
 from ermas.auditing.findings import PLANNER_RETURN, Findings, exact_point, with_shares
 from ermas.auditing.request import Numbers, Request, parse_strategy
-from ermas.exact.normal_audit import SAMPLING_BUDGET, Curve, Method, audit_normal_form
+from ermas.exact.normal_audit import Curve, Method, audit_normal_form
+from ermas.exact.selfish import selfish_play
 from ermas.exact.tables import Floats, distributions
 from ermas.runs.files import write_atomically
 from ermas_envs.errors import InputError
@@ -86,7 +87,7 @@ def _audit(
         curves = {name: solve(game.payoffs.take([k], planner), [1.0]) for k, name in actions}
     else:
         curves = {None: solve(game.payoffs, strategy)}
-        joint, value = _selfish_play(game.payoffs, planner, strategy)
+        joint, value = selfish_play(game.payoffs, planner, strategy)
         nominal = {"name": behaviour.SELFISH_LEARNERS, "planner_return": rounds * value}
         nominal |= behaviour.joint_behaviour(joint, *agents)
     if planner is not None and strategy is not None:
@@ -126,20 +127,6 @@ def _findings(
 
     method = " and ".join(sorted({point.method for curve in curves.values() for point in curve}))
     return Findings(method, objective, entries, details=details, files={JOINT_FILE: save})
-
-
-def _selfish_play(
-    payoffs: Floats, planner: int | None, strategy: Floats | None
-) -> tuple[Floats, float]:
-    """The joint play of selfish learners, and the objective's value there."""
-    objective = payoffs.sum(axis=-1)
-    if planner is not None and strategy is not None:
-        payoffs = np.tensordot(strategy, payoffs, (0, planner))
-        payoffs, objective = np.delete(payoffs, planner, axis=-1), payoffs[..., planner]
-    values = np.moveaxis(payoffs, -1, 0)[:, None]
-    iterations = min(behaviour.SELFISH_ITERATIONS, max(SAMPLING_BUDGET // payoffs.size, 10))
-    joint = behaviour.selfish_policies(lambda _: values, values.shape[1:], iterations)[0]
-    return np.where(joint > 1e-6 * joint.max(), joint, 0.0), float((joint * objective).sum())
 
 
 def _action_names(game: NormalForm, axis: int) -> list[str]:

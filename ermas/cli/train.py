@@ -75,18 +75,29 @@ def _print_run(run_dir: Path, summary: Mapping[str, Any]) -> None:
     if (epsilon := summary.get("epsilon")) is not None:
         share = f", which is {summary['epsilon_share']}" if "epsilon_share" in summary else ""
         print(f"Returns and regrets are sums over an episode. ε is {epsilon:g} per episode{share}.")
-    print(
-        f"{_counted(summary['iteration'], 'iteration')} and "
-        f"{_counted(summary['episodes_total'], 'episode')}, "
-        f"{'the last stage ' if 'stages' in summary else ''}"
-        f"at {number(summary['perf/steps_per_s'])} steps/s. Seed {summary['seed']}."
-    )
+    if "guarantee" in summary:
+        print(
+            "These agents are the selfish teams. Against any agents within ε, the planner's return "
+            f"is proven to be at least {number(summary['guarantee'])}."
+        )
+    print(f"{_effort(summary)}. Seed {summary['seed']}.")
     last = run_dir / "stages" / summary["stages"][-1] if "stages" in summary else run_dir
     if (best := summary.get("pbt/best_member")) is not None:
         print(f"The best member is {best}. Its descent: {last / 'lineage.json'}")
     print(f"Curves: {run_dir / 'curves.png'}")
     if pictures := sorted(last.glob("dense_logs/final-*")):
         print("Pictures:", ", ".join(map(str, pictures)))
+
+
+def _effort(summary: Mapping[str, Any]) -> str:
+    if "sweeps_total" in summary:
+        return f"{_counted(summary['sweeps_total'], 'sweep')}, and no sampled steps in training"
+    return (
+        f"{_counted(summary['iteration'], 'iteration')} and "
+        f"{_counted(summary['episodes_total'], 'episode')}, "
+        f"{'the last stage ' if 'stages' in summary else ''}"
+        f"at {number(summary['perf/steps_per_s'])} steps/s"
+    )
 
 
 def _counted(count: int, noun: str) -> str:

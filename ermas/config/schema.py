@@ -95,6 +95,11 @@ class ErmasSettings(Section):
     epsilon: Annotated[float | str, BeforeValidator(_number_or_share)]
     """The regret ε that each agent may have, as an undiscounted episode sum. It may be negative.
     `5%` is that share of the episode length × the standard deviation of an agent's reward."""
+    gradients: Literal["sampled", "exact"] = Field("sampled", exclude_if=lambda g: g == "sampled")
+    """`exact` is the exact method, for games with tables: it takes expectations over all states in
+    place of samples. It uses `epsilon`, `robustness` and `teams`, and no probes or λ."""
+    episodes_per_sweep: Count | None = Field(None, exclude_if=is_unset)
+    """In the exact method, how much of `general.episodes` one update uses up. Null is 25."""
     robustness: float | None = Field(None, ge=0, le=1, exclude_if=is_unset)
     """The share of the planner's weight that is on hostile agents: 0 aims at the best return with
     selfish agents, and 1 at the best worst case. In the exact method, null is 0.5."""
@@ -305,10 +310,12 @@ class Settings(Section):
 
     @property
     def method_name(self) -> str:
-        """`ppo`, `ermas`, or the `module:Class` of a user's method."""
+        """`ppo`, `ermas`, `exact`, or the `module:Class` of a user's method."""
         if self.method:
             return self.method.code
-        return "ermas" if self.ermas.use_ermas else "ppo"
+        if not self.ermas.use_ermas:
+            return "ppo"
+        return "exact" if self.ermas.gradients == "exact" else "ermas"
 
     @property
     def epsilon(self) -> float:
@@ -327,7 +334,7 @@ class Settings(Section):
 
     @property
     def uses_probes(self) -> bool:
-        return self.method_name != "ppo" and self.ermas.use_me_trainers
+        return self.method_name not in ("ppo", "exact") and self.ermas.use_me_trainers
 
     def policy(self, role: RoleName) -> PolicySettings:
         return self.agent_policy if role == "agent" else self.planner_policy
@@ -426,7 +433,7 @@ class Settings(Section):
 
     @model_validator(mode="after")
     def _ermas_has_what_it_needs(self) -> Self:
-        if not self.ermas.use_ermas:
+        if not self.ermas.use_ermas or self.method_name == "exact":
             return self
         if self.agent_policy.model.architecture == "random":
             raise ConflictError(

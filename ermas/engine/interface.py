@@ -153,6 +153,11 @@ class Engine(ABC, Generic[Batch]):
         """[runs, teams, size]. Agents who share a policy change together."""
         self._write_weights(self.layout.agent_slots[..., agent].ravel(), weights.flatten(0, 1))
 
+    def set_planner_weights(self, weights: NDArray[np.float32]) -> None:
+        """[runs, size]. The planner's optimiser starts again."""
+        seeds = derive(self._seeds, Stream.PLANNER)
+        self._new_policies("planner", np.arange(len(seeds)), seeds, weights)
+
     def set_probe_weights(self, agents: Sequence[int], weights: Tensor) -> None:
         """[runs, teams, agents, size]"""
         self._write_weights(self.layout.probe_slots[..., agents].ravel(), weights.flatten(0, 2))
@@ -285,7 +290,7 @@ class Engine(ABC, Generic[Batch]):
         for run, start in enumerate(starts):
             if start.planner is not None and planner.size:
                 weights[run] = flat_weights(planner, start.planner)[0]
-        self._new_policies("planner", np.arange(len(seeds)), seeds, weights)
+        self.set_planner_weights(weights)
         for team in range(self.layout.teams):
             self.restart_team(team, 0)
         self.main = self._new_batch(game, learns=True)

@@ -44,7 +44,7 @@ SIZE_LIMIT = (
     "600 million for states × joint actions × steps, 10 million for states × steps and for "
     "states × joint actions, 100,000 steps and 6,561 joint actions, the planner's included"
 )
-SECURITY_PATIENCE = 32
+SECURITY_PATIENCE, QUICK_PATIENCE = 32, 4
 REGRET_TOLERANCE = 1e-7
 """A witness's regret may pass ε by this share of the typical range of the agent's rewards."""
 
@@ -84,19 +84,35 @@ def audit_markov(
         raise InputError(f"the game is too large for an exact audit. The limits are {SIZE_LIMIT}.")
     if effort not in BUDGETS:
         raise InputError(f"there is no effort called {effort!r}. Choose from {', '.join(BUDGETS)}.")
-    centred, offsets = without_offsets(game)
-    units = _units(centred.rewards)
-    scaled = replace(centred, rewards=centred.rewards / units)
+    scaled, units, offsets = in_solver_units(game)
     targets = [epsilon / float(units[0]) for epsilon in asked]
     points = _audit(scaled, planner_policy, targets, candidates, effort, threats)
     return [_in_game_units(each, e, units, offsets) for each, e in zip(points, asked, strict=True)]
 
 
-def _units(rewards: Floats) -> Floats:
-    """The solvers' tolerances suit rewards near 1. Dividing by powers of two rounds nothing."""
-    ranges = np.array([typical_range(own) for own in rewards.T])
+def proven_floor(game: MarkovGame, planner_policy: ArrayLike, epsilon: float) -> float:
+    """The lower bound of an audit, without the search for witnesses."""
+    scaled, units, offsets = in_solver_units(game)
+    tables, target = fix_planner(scaled, planner_policy), epsilon / float(units[0])
+    bound = _bound(tables, [target], 3 * affordable_passes(tables, "quick"), QUICK_PATIENCE)[1]
+    return float(bound.at(target) * units[-1] + offsets[-1])
+
+
+def worst_of_all_play(game: MarkovGame, planner_policy: ArrayLike) -> float:
+    """The planner's exact worst case over all joint play, at any regret."""
+    scaled, units, offsets = in_solver_units(game)
+    bound = LowerBound(fix_planner(scaled, planner_policy), np.zeros(game.n_agents))
+    return float(bound.at(0.0) * units[-1] + offsets[-1])
+
+
+def in_solver_units(game: MarkovGame) -> tuple[MarkovGame, Floats, Floats]:
+    """The game with rewards near 1, which suit the solvers' tolerances, and each player's unit and
+    offset. Dividing by powers of two rounds nothing."""
+    centred, offsets = without_offsets(game)
+    ranges = np.array([typical_range(own) for own in centred.rewards.T])
     ranges[:-1] = ranges[:-1].min()  # The agents share one ε.
-    return np.asarray(2.0 ** (8 * np.trunc(np.log2(ranges) / 8)))
+    units = 2.0 ** (8 * np.trunc(np.log2(ranges) / 8))
+    return replace(centred, rewards=centred.rewards / units), units, offsets
 
 
 def _in_game_units(
@@ -177,9 +193,11 @@ def _search(
     return built, bound
 
 
-def _bound(tables: Tables, epsilons: list[float], passes: int) -> tuple[list[Security], LowerBound]:
+def _bound(
+    tables: Tables, epsilons: list[float], passes: int, patience: int = SECURITY_PATIENCE
+) -> tuple[list[Security], LowerBound]:
     agents = range(tables.game.n_agents)
-    securities = [security(tables, agent, SECURITY_PATIENCE) for agent in agents]
+    securities = [security(tables, agent, patience) for agent in agents]
     bound = LowerBound(tables, np.array([each.guaranteed for each in securities]))
     for epsilon in ends_first(epsilons):
         passes -= bound.tighten(epsilon, passes)

@@ -23,17 +23,33 @@ class Security(NamedTuple):
     """The others' attack."""
     punished: Floats
     """[T + 1, S]: what the agent's best reply to `threat` earns from each time and state."""
+    defence: Floats
+    """[S, A]: the agent's strategy in the first step."""
+
+
+def stage_game(tables: Tables, agent: int) -> NDArray[np.uint32]:
+    """[a, b]: the joint action in which the agent plays a and the others b."""
+    _, first_of_each = np.unique(tables.switched[agent, 0], return_index=True)
+    return np.ascontiguousarray(tables.switched[agent][:, first_of_each])
 
 
 def security(tables: Tables, agent: int, patience: float) -> Security:
-    """Shapley's backward induction. Far from the end the strategies settle, so with n steps left
-    they are kept for n / `patience` steps. Both sides are evaluated exactly all the same."""
+    return max_min(tables, tables.game.rewards[:, agent], stage_game(tables, agent), patience)
+
+
+def max_min(
+    tables: Tables, rewards: Floats, stage: NDArray[np.uint32], patience: float
+) -> Security:
+    """The zero-sum game over `rewards` [S] in which the maximiser picks a row of `stage`.
+
+    Shapley's backward induction. Far from the end the strategies settle, so with n steps left
+    they are kept for n / `patience` steps. Both sides are evaluated exactly all the same.
+    """
     game = tables.game
-    ahead = new_lookahead(tables, [agent, agent])
-    _, first_of_each = np.unique(tables.switched[agent, 0], return_index=True)
-    stage = np.ascontiguousarray(tables.switched[agent][:, first_of_each])
+    ahead = new_lookahead(tables, [0, 0])
+    ahead.rewards[:] = rewards
     program = new_program(1, *stage.shape)
-    defence = np.zeros((game.states, tables.actions))
+    defence = np.zeros((game.states, len(stage)))
     attack = np.zeros((game.states, tables.successor.shape[2]))
     punished = np.zeros((game.horizon + 1, game.states))
     writer, next_solved = PolicyWriter(), 0
@@ -44,7 +60,8 @@ def security(tables: Tables, agent: int, patience: float) -> Security:
         _step(ahead, program, stage, fresh, defence, attack)
         writer.prepend(attack if fresh else None)
         punished[game.horizon - 1 - done] = ahead.values[PUNISHED]
-    return Security(float(game.start @ ahead.values[DEFENDED]), writer.policy(), punished)
+    guaranteed = float(game.start @ ahead.values[DEFENDED])
+    return Security(guaranteed, writer.policy(), punished, defence)
 
 
 @compiled
@@ -56,13 +73,14 @@ def _step(
     defence: Floats,
     attack: Floats,
 ) -> None:
-    """`stage[a, b]` is the joint action in which the agent plays a and the others b."""
     step_back(ahead)
     actions, replies = stage.shape
     for state in range(len(defence)):
         look(ahead, state)
         if fresh:
-            _choose_strategies(ahead.worth, program, stage, defence[state], attack[state])
+            choose_strategies(ahead.worth, PUNISHED, program, stage, defence[state])
+            for reply in range(replies):
+                attack[state, stage[0, reply]] = program.x[reply]
         least, greatest = np.inf, -np.inf
         for reply in range(replies):
             worth = 0.0
@@ -80,16 +98,13 @@ def _step(
 
 
 @compiled
-def _choose_strategies(
-    worth: Floats, program: Program, stage: NDArray[np.uint32], defence: Floats, attack: Floats
+def choose_strategies(
+    worth: Floats, row: int, program: Program, stage: NDArray[np.uint32], defence: Floats
 ) -> None:
+    """Solve the zero-sum game `worth[row, stage]`. The minimiser's strategy is `program.x`."""
     actions, replies = stage.shape
     for action in range(actions):
         for reply in range(replies):
-            program.gains[0, action, reply] = (
-                worth[PUNISHED, stage[action, reply]] - worth[PUNISHED, 0]
-            )
+            program.gains[0, action, reply] = worth[row, stage[action, reply]] - worth[row, 0]
     solve(program)
     read_multipliers(program, defence)
-    for reply in range(replies):
-        attack[stage[0, reply]] = program.x[reply]

@@ -37,6 +37,10 @@ def joint_distribution(policies: Floats) -> Floats:
     return joint
 
 
+def marginal(joint: Floats, *axes: int) -> Floats:
+    return np.asarray(joint.sum(axis=tuple(set(range(joint.ndim)).difference(axes))))
+
+
 def reward_spreads(rewards: Floats) -> Floats:
     """A positive scale for each player's rewards, from a table [S, players]."""
     return np.where(np.ptp(rewards, axis=0) > 0, rewards.std(axis=0), 1.0)
@@ -96,6 +100,14 @@ class Tables:
         strides = self.actions ** np.arange(self.game.n_agents)[::-1, None, None]
         change = np.arange(self.actions)[:, None] - joint // strides % self.actions
         return np.ascontiguousarray(joint + change * strides, np.uint32)
+
+
+def free_planner(game: MarkovGame) -> Tables:
+    """Tables in which the planner still chooses: its action is a joint action's leading digit."""
+    actions = game.next_state.shape[-1]
+    fixed = fix_planner(game, np.full((game.states, actions), 1 / actions))
+    chance = fixed.chance.reshape(game.states, -1, actions).sum(axis=2)
+    return Tables(game, fixed.successor.reshape(*chance.shape, -1), chance)
 
 
 def fix_planner(game: MarkovGame, planner_policy: ArrayLike) -> Tables:

@@ -10,12 +10,13 @@ from pydantic import ValidationError
 from ermas.config import Config
 from ermas.methods.base import Method
 from ermas.methods.ermas import Ermas
+from ermas.methods.exact import Exact
 from ermas.methods.exact_regret import exact_obstacle
 from ermas.methods.ppo import Ppo
 from ermas_envs import user_code
 from ermas_envs.protocol import SettingError
 
-BUILT_IN: dict[str, type[Method]] = {"ppo": Ppo, "ermas": Ermas}
+BUILT_IN: dict[str, type[Method]] = {"ppo": Ppo, "ermas": Ermas, "exact": Exact}
 
 
 def method_class(config: Config) -> type[Method]:

@@ -7,15 +7,17 @@ from typing import Any
 
 from ermas.reporting.charts import MOST_LINES, Chart, is_number, line_chart
 from ermas.runs.curves import EXACT_REGRET, LOWER_BOUND, Series, is_copy_of_exact_regret
-from ermas.runs.metrics import METRICS_FILE, STEP_AXIS, MetricsFile
+from ermas.runs.metrics import METRICS_FILE, STEP_AXIS, SWEEP_AXIS, MetricsFile, axis_of
 
 PLANNER_RETURN = "reward/planner"
 MAIN = {
     PLANNER_RETURN: "Planner's return",
+    "hostile/planner": "Planner's return against the hostile opponent",
     "reward": "Agents' returns",
     "regret": LOWER_BOUND,
     "exact_regret": EXACT_REGRET,
     "lambda": "Multiplier λ",
+    "mu": "Multiplier μ",
     "teams/worst_planner_reward": "Planner's return against its worst team",
     "perf/steps_per_s": "Steps per second",
 }
@@ -37,10 +39,10 @@ class History:
         for row in MetricsFile(part / METRICS_FILE).rows():
             if not all(is_number(row.get(counter)) for counter in COUNTERS):
                 continue
-            self.last, self.steps = row, steps + int(row[STEP_AXIS])
+            self.last, self.steps = row, steps + int(row[axis_of(row)])
             self.episodes = episodes + int(row["episodes_total"])
             for key in [only] if only else row:
-                if key in COUNTERS or not is_number(row.get(key)):
+                if key in (*COUNTERS, SWEEP_AXIS) or not is_number(row.get(key)):
                     continue
                 if not is_copy_of_exact_regret(row, key):
                     self.series[key].add(self.steps, row[key])

@@ -15,7 +15,7 @@ from ermas.reporting.reading import figure, listing, pictures, read_mapping
 from ermas.runs.curves import is_copy_of_exact_regret
 from ermas.runs.directory import SUMMARY_FILE
 from ermas.runs.inputs import load_run_config
-from ermas.runs.metrics import per_agent
+from ermas.runs.metrics import SWEEP_AXIS, per_agent
 from ermas.runs.sources import RESOLVED_FILE
 from ermas.runs.store import STAGES, has_checkpoint
 from ermas_envs.errors import InputError, SettingError
@@ -37,6 +37,7 @@ BOUND_NOTE = (
     "exist, so a value below ε does not show that the agent is within ε."
 )
 AXIS_NOTE = "The horizontal axis counts environment steps. Long runs are averaged in windows."
+SWEEP_NOTE = "The horizontal axis counts sweeps over the game's table. No episode was sampled."
 
 logger = logging.getLogger("ermas")
 
@@ -66,11 +67,12 @@ def run_page(run: Path, title: str) -> Page:
     history, summary = History(parts), final_summary(parts[-1])
     latest = next((part for part in reversed(parts) if part.is_dir()), run)
     method, epsilon = _method(latest)
+    is_exact = SWEEP_AXIS in history.last
     facts = {
         "Game": setting(config, "env", "env_name"),
         "Method": method,
         "Episodes": f"{history.episodes:,} of {figure(setting(config, 'general', 'episodes'))}",
-        "Steps": f"{history.steps:,}",
+        "Sweeps" if is_exact else "Steps": f"{history.steps:,}",
         "Seed": setting(config, "trainer", "seed"),
         "Device": summary.get("device"),
     }
@@ -81,7 +83,7 @@ def run_page(run: Path, title: str) -> Page:
         *audit_sections(run / "audit"),
         Section("Results" if summary else "Latest iteration", _results(summary or history.last)),
         Section("Stages", [_stages_table(parts)] if parts != [run] else []),
-        Section("Training", [Charts(main), AXIS_NOTE] if main else []),
+        Section("Training", [Charts(main), SWEEP_NOTE if is_exact else AXIS_NOTE] if main else []),
         Section("Other metrics", [Charts(other)] if other else [], folded=True),
         listing("Configuration", run / RESOLVED_FILE),
     ]
@@ -96,6 +98,7 @@ def _method(part: Path) -> tuple[str, float | None]:
     if not setting(config, "ermas", "use_ermas"):
         return own or "PPO", None
     given = setting(config, "ermas", "epsilon")
+    own = own or ("Exact ERMAS" if setting(config, "ermas", "gradients") == "exact" else None)
     if not isinstance(given, str):
         return f"{own or 'ERMAS'}, ε = {given:g}", given
     with suppress(InputError, SettingError):

@@ -3,12 +3,13 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import chain, islice
 from pathlib import Path
 from textwrap import fill
 from typing import TYPE_CHECKING
 
 from ermas.runs.files import save_figure
-from ermas.runs.metrics import STEP_AXIS, Row
+from ermas.runs.metrics import SWEEP_AXIS, Row, axis_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -23,10 +24,12 @@ EXACT_REGRET = "Regret: exact"
 # Each panel's title, and the start of the keys that it draws.
 PANELS = {
     "Planner's return": ("reward/planner",),
+    "Planner's return against the hostile opponent": ("hostile/planner",),
     "Agents' returns": ("reward/agent_",),
     LOWER_BOUND: ("regret/agent_",),
     EXACT_REGRET: ("exact_regret/agent_",),
     "Multiplier λ": ("lambda/agent_",),
+    "Multiplier μ": ("mu/agent_",),
     "Steps per second": ("perf/steps_per_s",),
 }
 
@@ -69,7 +72,7 @@ def collect_series(rows: Iterable[Row]) -> dict[str, Series]:
             if is_copy_of_exact_regret(row, key):
                 continue
             if key.startswith(starts) and value is not None and math.isfinite(value):
-                series[key].add(row[STEP_AXIS], value)
+                series[key].add(row[axis_of(row)], value)
     return dict(series)
 
 
@@ -77,7 +80,8 @@ def plot_curves(rows: Iterable[Row], path: Path, epsilon: float | None, title: s
     """Write a PNG and a PDF with a panel for each quantity that `rows` have."""
     from matplotlib.figure import Figure
 
-    series = collect_series(rows)
+    first = list(islice(rest := iter(rows), 1))
+    series = collect_series(chain(first, rest))
     panels = {
         name: curves
         for name, starts in PANELS.items()
@@ -87,7 +91,7 @@ def plot_curves(rows: Iterable[Row], path: Path, epsilon: float | None, title: s
     column = figure.subplots(len(panels), sharex=True, squeeze=False)[:, 0]
     for axes, (name, curves) in zip(column, panels.items(), strict=True):
         _draw_panel(axes, name, curves, epsilon if name in (LOWER_BOUND, EXACT_REGRET) else None)
-    column[-1].set_xlabel("Environment steps")
+    column[-1].set_xlabel("Sweeps" if first and SWEEP_AXIS in first[0] else "Environment steps")
     figure.suptitle(fill(title, 80, max_lines=3), parse_math=False, usetex=False)
     save_figure(figure, Path(path))
 

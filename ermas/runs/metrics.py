@@ -14,8 +14,15 @@ from ermas.runs.files import plain, strict_json, writing
 
 METRICS_FILE = "metrics.jsonl"
 STEP_AXIS = "timesteps_total"
+SWEEP_AXIS = "sweeps_total"
+"""It takes the place of steps in the rows of the exact method, which samples none."""
 
 Row = Mapping[str, Any]
+
+
+def axis_of(row: Row) -> str:
+    """The key of the row's place along a curve."""
+    return SWEEP_AXIS if SWEEP_AXIS in row else STEP_AXIS
 
 
 class MetricsFile:

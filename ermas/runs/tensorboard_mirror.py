@@ -8,7 +8,7 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from ermas.runs.files import strict_json
-from ermas.runs.metrics import STEP_AXIS, Row, numbers
+from ermas.runs.metrics import Row, axis_of, numbers
 
 
 class TensorBoardMirror:
@@ -25,7 +25,7 @@ class TensorBoardMirror:
 
     def log(self, row: Row) -> None:
         values = numbers(row)
-        step = int(values.pop(STEP_AXIS))
+        step = int(values.pop(axis_of(row)))
         if self._step is None:
             # Tells readers to drop what a killed run wrote from this step on.
             self._write(Event(step=step, session_log=SessionLog(status=SessionLog.START)))

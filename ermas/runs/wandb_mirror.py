@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from ermas.config import Config
 from ermas.runs.files import plain, write_atomically
-from ermas.runs.metrics import STEP_AXIS, Row
+from ermas.runs.metrics import STEP_AXIS, SWEEP_AXIS, Row
 
 if TYPE_CHECKING:
     from wandb import Run
@@ -58,8 +58,9 @@ class WandbMirror:
         )
         self.is_new = recorded is None or not (self.run.offline or self.run.resumed)
         # W&B drops rows whose own step goes backward, as it would after a resume.
-        self.run.define_metric(STEP_AXIS)
-        self.run.define_metric("*", step_metric=STEP_AXIS)
+        axis = SWEEP_AXIS if config.method_name == "exact" else STEP_AXIS
+        self.run.define_metric(axis)
+        self.run.define_metric("*", step_metric=axis)
         if not (self.run.offline or self.run.disabled):
             logger.info("W&B: %s", self.run.url)
 

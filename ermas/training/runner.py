@@ -84,6 +84,8 @@ def _warn_of_poor_results(summaries: Sequence[Mapping[str, Any]]) -> None:
 
 
 def _exceeds_epsilon(summary: Mapping[str, Any]) -> bool:
+    if "guarantee" in summary:  # The exact method's hostile opponent is not among these agents.
+        return False
     errors, epsilon = per_agent(summary, "final_regret_se"), summary.get("epsilon", math.inf)
     regrets = per_agent(summary, "final_regret").items()
     return any(regret - 2 * errors.get(agent, 0) > epsilon for agent, regret in regrets)

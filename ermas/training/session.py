@@ -22,6 +22,7 @@ from ermas.training.batching import batch_key
 from ermas.training.jobs import Chunk, Job, Options, Outcome
 from ermas.training.population import Population
 from ermas.training.run_batch import RunBatch
+from ermas.training.sweep_batch import SweepBatch
 
 SECONDS_BETWEEN_CHECKPOINTS = 30.0
 CURVES_FILE = "curves.png"
@@ -90,7 +91,8 @@ class Session:
 
     def __init__(self, runs: Sequence[OpenRun], options: Options):
         self.runs, self.options = runs, options
-        kind = Population if runs[0].config.pbt else RunBatch
+        kind = SweepBatch if runs[0].config.method_name == "exact" else RunBatch
+        kind = Population if runs[0].config.pbt else kind
         self.batch = kind([run.config for run in runs], [run.start for run in runs], options)
         if checkpoints := [run.checkpoint for run in runs if run.checkpoint is not None]:
             self.batch.restore(checkpoints)
@@ -174,7 +176,7 @@ class Session:
         seconds = steps = 0.0
         for last in directory.rows():
             seconds += last["perf/iteration_s"]
-            steps += last["perf/iteration_s"] * last["perf/steps_per_s"]
+            steps += last["perf/iteration_s"] * last.get("perf/steps_per_s", 0)
         self.batch.write_results(directory)
         if self.options.plots:
             if config.method_name != "ppo":

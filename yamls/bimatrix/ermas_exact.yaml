@@ -1,0 +1,21 @@
+# The exact method on the bimatrix game. Nothing is sampled. docs/exact-method.md describes it.
+env:
+  env_name: bimatrix
+  env_width: 4
+  max_time: 5000
+  officer_weight: 3
+general:
+  episodes: 5000
+ermas:
+  use_ermas: true
+  gradients: exact
+  episodes_per_sweep: 2
+  epsilon: 5
+  robustness: 0.5  # 0 aims at the best return with selfish agents, and 1 at the best worst case.
+  teams: 4
+agent_policy:
+  model: {custom_model: ppo_table}
+  sharing: separate
+  lr: 0.03  # For the test agents of `ermas eval`.
+planner_policy:
+  model: {custom_model: ppo_table}
