@@ -257,14 +257,14 @@ class CommittedPlanner(TrainedPlanner):
                 f"observation: is a batch of {count}, but the planner has committed in "
                 f"{len(self._is_bound)} episodes. Call reset() before changing the batch size."
             )
+        choices, values = self._commitments
         if (free := ~self._is_bound).any():
-            for kept, drawn in zip(self._commitments, self._draw(rows, greedy), strict=True):
-                kept[free] = drawn[free]
+            new_choices, new_values = self._draw(rows, greedy)
+            choices[free], values[free] = new_choices[free], new_values[free]
             self._is_bound = np.ones(count, np.bool_)
-        choices, values = (array.copy() for array in self._commitments)
-        for head, scores in enumerate(
-            self._by_head(np.zeros((count, self._role.logits)), rows.mask)
-        ):
+        choices, values = choices.copy(), values.copy()
+        heads = self._by_head(np.zeros((count, self._role.logits)), rows.mask)
+        for head, scores in enumerate(heads):
             is_forbidden = np.isinf(scores[np.arange(count), choices[:, head]])
             choices[is_forbidden, head] = scores[is_forbidden].argmax(axis=1)
         return choices, values

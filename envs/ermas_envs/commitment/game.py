@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ermas_envs.commitment.settings import CommittedSettings
 from ermas_envs.device import Array, Device
 from ermas_envs.kernels import Kernel, rule
 from ermas_envs.protocol import Game, Observation, Recorder, RoleName, State
@@ -95,10 +94,10 @@ class CommittedGame(Game):
     The inner game is given the commitment whenever it asks the planner for an action.
     """
 
-    def __init__(self, settings: Sequence[CommittedSettings], envs: int, device: Device):
+    def __init__(self, settings: Sequence[Any], envs: int, device: Device):
         super().__init__(settings, envs, device)
         inner = [each.inner for each in settings]
-        self.inner = inner[0].game_class()(inner, envs, device)
+        self.inner: Game = inner[0].game_class()(inner, envs, device)
         self.rewards, self.done = self.inner.rewards, self.inner.done
         self.reward_offsets = self.inner.reward_offsets
         role, size = self.spec.planner, self.size
@@ -168,7 +167,7 @@ class CommittedGame(Game):
         self.inner.load_state(inner)
         self._await_planner(waiting)
 
-    def set_task(self, settings: Sequence[CommittedSettings]) -> None:
+    def set_task(self, settings: Sequence[Any]) -> None:
         self.inner.set_task([each.inner for each in settings])
         self.settings, self.reward_offsets = tuple(settings), self.inner.reward_offsets
 

@@ -45,6 +45,8 @@ def _head(settings: EconomyKeys, component: str) -> Head:
 def _tax_model(tax: TaxSettings) -> int:
     if tax.planner_decides:
         return at.PLANNER_RATES
+    if tax.follows_rule:
+        return at.RULE_RATES
     return at.SAEZ_RATES if tax.tax_model == "saez" and not tax.disable_taxes else at.FIXED_RATES
 
 
@@ -96,6 +98,12 @@ def _parameters(settings: EconomyKeys) -> list[float]:
 
 def parameters(members: Sequence[EconomyKeys], envs: int) -> NDArray[np.float64]:
     return np.array([_parameters(member) for member in members], np.float64).repeat(envs, axis=0)
+
+
+def eta_ranges(members: Sequence[EconomyKeys], envs: int) -> NDArray[np.float64]:
+    """[environments, 2]: the middle and the spread."""
+    ranges = [(member.isoelastic_eta, member.eta_spread or 0.0) for member in members]
+    return np.array(ranges).repeat(envs, axis=0)
 
 
 def new_economy(
@@ -150,7 +158,10 @@ def new_start_rules(
     cells = np.zeros(pay.shape, np.int32)
     for index, member in enumerate(members if is_ranked else ()):
         count = member.agents_present()
-        pay[index, :count] = payment * np.array(_rank_multiples(count, most))
+        if wages := member.wages():
+            pay[index, :count] = wages.by_rank(count)
+        else:
+            pay[index, :count] = payment * np.array(_rank_multiples(count, most))
         corners = maps.corner_cells(count, *settings.world_size)
         cells[index, :count] = [row * settings.world_size[1] + column for row, column in corners]
     ranks = (device.put(table.repeat(envs, axis=0)) for table in (pay, cells))

@@ -22,7 +22,7 @@ US_RATES = (0.10, 0.12, 0.22, 0.24, 0.32, 0.35, 0.37)
 
 SkillDistribution = Literal["none", "pareto", "lognormal"]
 TaxModel = Literal[
-    "model_wrapper", "us-federal-single-filer-2018-scaled", "fixed-bracket-rates", "saez"
+    "model_wrapper", "us-federal-single-filer-2018-scaled", "fixed-bracket-rates", "saez", "rule"
 ]
 Rate = Annotated[float, Key(ge=0, le=1)]
 
@@ -79,7 +79,8 @@ class TaxSettings(Section):
     disable_taxes: bool = False
     """A free market. Observations keep their shape."""
     tax_model: TaxModel = "model_wrapper"
-    """Who sets the rates. `model_wrapper` is the planner's policy."""
+    """Who sets the rates. `model_wrapper` is the planner's policy. With `rule`, the planner
+    chooses once in an episode how the rates follow output."""
     period: int = Key(100, ge=1, le=MAX_STEPS)
     """Steps in a tax period."""
     rate_min: Rate = 0.0
@@ -108,6 +109,10 @@ class TaxSettings(Section):
     @property
     def planner_decides(self) -> bool:
         return self.tax_model == "model_wrapper" and not self.disable_taxes
+
+    @property
+    def follows_rule(self) -> bool:
+        return self.tax_model == "rule" and not self.disable_taxes
 
     def cutoffs(self) -> list[float]:
         """The income at which each bracket begins."""

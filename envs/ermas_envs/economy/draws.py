@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from ermas_envs.device import Array
-from ermas_envs.economy.arrays import LOGNORMAL, PARETO, PRESENT
+from ermas_envs.economy.arrays import ETA, LOGNORMAL, PARETO, PAY, PRESENT
 from ermas_envs.kernels import Kernel, rule
 from ermas_envs.streams import below, fill_uniform, uniform
 
@@ -91,6 +91,27 @@ def _draw_episode(
     _shuffle(env, streams, draws.ranking[env], count)
 
 
+@rule
+def _draw_wages(
+    env: int, streams: Array, parameters: Array, levels: Array, shares: Array, accounts: Array
+) -> None:
+    """Each agent's pay is the first level whose cumulative share is above a uniform draw."""
+    for agent in range(int(parameters[env, PRESENT])):
+        draw, low, high = uniform(streams, env), 0, levels.shape[0] - 1
+        while low < high:
+            middle = (low + high) // 2
+            low, high = (low, middle) if shares[middle] > draw else (middle + 1, high)
+        accounts[env, agent, PAY] = levels[low]
+
+
+@rule
+def _draw_eta(env: int, streams: Array, ranges: Array, eta: Array, parameters: Array) -> None:
+    eta[env] = ranges[env, 0] + ranges[env, 1] * (2 * uniform(streams, env) - 1)
+    parameters[env, ETA] = eta[env]
+
+
+draw_wages = Kernel(_draw_wages)
+draw_eta = Kernel(_draw_eta)
 draw_step = Kernel(_draw_step)
 draw_episode = Kernel(_draw_episode)
 draw_uniform = Kernel(_fill_uniform)

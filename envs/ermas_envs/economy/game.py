@@ -7,18 +7,38 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ermas_envs.device import CPU, Array, Device
-from ermas_envs.economy import allocation, compact, draws, episode, full, masks, saez
+from ermas_envs.economy import (
+    accrual,
+    allocation,
+    compact,
+    draws,
+    episode,
+    full,
+    masks,
+    saez,
+    tax_rule,
+)
 from ermas_envs.economy import arrays as at
 from ermas_envs.economy.keys import EconomyKeys
 from ermas_envs.economy.maps import WATER
 from ermas_envs.economy.metrics import member_metrics
 from ermas_envs.economy.recorder import EconomyRecorder
 from ermas_envs.errors import InputError
+from ermas_envs.kernels import Kernel, rule
 from ermas_envs.protocol import Game, Observation, Recorder, RoleName, SettingError, State
 from ermas_envs.streams import derive
 
 _CHANGING = ("accounts", "agents", "grid", "orders", "history", "brackets", "ledger", "counters")
 _ROLES: tuple[RoleName, ...] = ("agent", "planner")
+
+
+@rule
+def _show_eta(env: int, parameters: Array, features: Array) -> None:
+    for agent in range(int(parameters[env, at.PRESENT])):
+        features[env, agent, features.shape[2] - 1] = parameters[env, at.ETA]
+
+
+_SHOW_ETA = Kernel(_show_eta)
 
 
 class EconomyGame(Game):
@@ -31,7 +51,7 @@ class EconomyGame(Game):
             raise ValueError("the members of one economy must have the same batch_key")
         self.seat_present_agents()
         try:
-            terrain = first.terrain()
+            terrain, wages = first.terrain(), first.wages()
         except SettingError as error:
             raise InputError(f"env.{error.key[0]}: {error}") from None
         self.economy = allocation.new_economy(settings, envs, terrain, device)
@@ -40,6 +60,19 @@ class EconomyGame(Game):
         self.saez = None
         if first.tax and self.economy.rules.tax_model == at.SAEZ_RATES:
             self.saez = allocation.new_saez(first.tax, self.members, envs, device)
+        self._tax_rules = None
+        if self.economy.rules.tax_model == at.RULE_RATES:
+            self._tax_rules = device.zeros((self.size, self.spec.planner.action_size), np.float64)
+        self._no_choices = device.zeros((self.size, 1, 1), np.int32)
+        self._wages = None
+        if wages and not first.fixed_four_skill_and_loc:
+            self._wages = device.put(wages.levels), device.put(wages.shares)
+        self._eta_ranges, self._eta = None, device.zeros(self.size, np.float64)
+        if first.eta_spread is not None:
+            self._eta_ranges = device.put(allocation.eta_ranges(settings, envs))
+        self._gaps = None
+        if first.accrual_rewards and first.tax:
+            self._gaps = [device.zeros((self.size, first.n_agents), np.float64) for _ in range(2)]
         self._start_rules = allocation.new_start_rules(settings, envs, device)
         self._outcome = allocation.new_outcome(self.economy, device)
         self._skill_kinds = allocation.skill_kinds(first)
@@ -78,6 +111,8 @@ class EconomyGame(Game):
         self.seat_present_agents()
         write, start_rules = self.device.write, allocation.new_start_rules(settings, self.envs, CPU)
         write(self.economy.parameters, allocation.parameters(settings, self.envs))
+        if self._eta_ranges is not None:
+            write(self._eta_ranges, allocation.eta_ranges(settings, self.envs))
         write(self._start_rules.rank_pay, start_rules.rank_pay)
         write(self._start_rules.rank_cells, start_rules.rank_cells)
         # No rule writes to an absent agent's rows, and the last task's outcome is not this one's.
@@ -102,6 +137,14 @@ class EconomyGame(Game):
     def _start_episode(self) -> None:
         self.draw_episode()
         episode.start(self.device, self.size, self.economy, self._start_rules, self.episode_draws)
+        device, parameters = self.device, self.economy.parameters
+        if self._wages is not None:
+            arguments = parameters, *self._wages, self.economy.accounts
+            draws.draw_wages(device, self.size, self._streams, *arguments)
+        if self._eta_ranges is not None:
+            draws.draw_eta(
+                device, self.size, self._streams, self._eta_ranges, self._eta, parameters
+            )
         self._adopt_schedules(self._everywhere)
         self.clock = 0
 
@@ -136,6 +179,10 @@ class EconomyGame(Game):
         observation = self._observations[role]
         kernel, *arguments = self._observers[role]
         kernel(self.device, self.size, self.economy, *arguments, observation.features)
+        if role == "agent" and self._eta_ranges is not None:
+            _SHOW_ETA(self.device, self.size, self.economy.parameters, observation.features)
+        if not self.spec.role(role).masked:
+            return Observation(observation.features, None)
         masks.KERNELS[role](self.device, self.size, self.economy, observation.mask)
         return observation
 
@@ -144,11 +191,19 @@ class EconomyGame(Game):
             raise RuntimeError("the episode has ended: call restart before the next step")
         device, economy = self.device, self.economy
         self.draw_step()
+        if self._gaps:
+            accrual.measure_gaps(device, self.size, economy, self._gaps[0])
+        if self._tax_rules is not None:
+            if self.clock % economy.rules.period == 0:
+                tax_rule.set_rates(device, self.size, economy, self._tax_rules, planner_actions)
+            planner_actions = self._no_choices
         if self.saez and self.clock % economy.rules.period == 0:
             self.draw_rates()
             saez.set_rates(device, self.size, economy, self.saez, self.rate_draws)
         actions = agent_actions, planner_actions
         episode.step(device, self.size, economy, self.step_draws, *actions, self.rewards, self.done)
+        if self._gaps:
+            accrual.add_change(device, self.size, economy, *self._gaps, self.rewards)
         self.clock += 1
         if self.saez and self.clock % economy.rules.period == 0:
             saez.remember_incomes(device, self.size, economy, self.saez)
@@ -165,6 +220,10 @@ class EconomyGame(Game):
         arrays |= {f"outcome_{name}": array for name, array in self._outcome._asdict().items()}
         if self.saez:
             arrays |= {"saez_samples": self.saez.samples, "saez_shared": self.saez.shared}
+        if self._tax_rules is not None:
+            arrays["tax_rules"] = self._tax_rules
+        if self._eta_ranges is not None:
+            arrays["eta"] = self._eta
         return arrays | {"streams": self._streams, "rewards": self.rewards, "done": self.done}
 
     def state(self) -> State:
@@ -181,6 +240,10 @@ class EconomyGame(Game):
         for name, array in arrays.items():
             self.device.write(array, state[name])
         self.clock = int(clocks[0])
+        if self._eta_ranges is not None:
+            parameters = self.device.get(self.economy.parameters)
+            parameters[:, at.ETA] = state["eta"]
+            self.device.write(self.economy.parameters, parameters)
 
     def follow(self, other: Game, sources: NDArray[np.int64]) -> None:
         if not isinstance(other, EconomyGame):

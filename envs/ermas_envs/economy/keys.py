@@ -1,6 +1,7 @@
 """The keys of the economy's `env` section, with their checks. The rules are built from these."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field as Key
@@ -19,6 +20,7 @@ from ermas_envs.economy.components import (
     TaxSettings,
     normalise,
 )
+from ermas_envs.economy.wages import Wages, read_wages
 from ermas_envs.errors import InputError
 from ermas_envs.protocol import GameSettings, SettingError, is_unset
 from ermas_envs.tasks import check_active_agents
@@ -62,6 +64,11 @@ class EconomyKeys(GameSettings):
     """Fix each rank's building pay and starting corner. False with `scenario_name`."""
     starting_agent_coin: float = Key(0, ge=0)
     """Each agent's coin at the start of an episode."""
+    wages_file: str | None = Key(None, min_length=1, exclude_if=is_unset)
+    """A CSV file with a column `wage`, and perhaps `weight`. Pay for a house follows that
+    distribution, in place of `Build`'s."""
+    wage_scale: float = Key(1.0, gt=0, exclude_if=lambda scale: scale == 1)
+    """Coin for each unit of that file's wages."""
 
     observations: Literal["full", "compact"] = "full"
     """`full` is Foundation's observation, with maps. `compact` is a short vector for an MLP."""
@@ -90,6 +97,11 @@ class EconomyKeys(GameSettings):
 
     isoelastic_eta: float = Key(0.23, ge=0, le=1)
     """Risk aversion η: coin C is worth (C^(1−η) − 1)/(1 − η), and ln max(C, 1) at η = 1."""
+    eta_spread: float | None = Key(None, ge=0, exclude_if=is_unset)
+    """Each episode draws η uniformly from within this distance of `isoelastic_eta`. Unless this is
+    null, agents observe η."""
+    accrual_rewards: bool = Key(False, exclude_if=lambda is_on: not is_on)
+    """Agents' rewards count taxes and transfers as they fall due. An episode's sum is the same."""
     energy_cost: float = Key(0.21, ge=0)
     """The utility lost per unit of labour."""
     energy_warmup_constant: float = Key(0, ge=0)
@@ -123,7 +135,20 @@ class EconomyKeys(GameSettings):
             raise SettingError(
                 "collate_agent_step_and_reset_data", "is not supported. Set it to false."
             )
-        if self.fixed_four_skill_and_loc and not (self.build and self.build.skill_dist == "pareto"):
+        if self.wages_file and not self.build:
+            raise SettingError(
+                "wages_file", "wages are the pay for a house. Add a Build component."
+            )
+        if self.wage_scale != 1 and not self.wages_file:
+            raise SettingError("wage_scale", "scales the wages of env.wages_file. Name that file.")
+        if (spread := self.eta_spread) and not spread <= self.isoelastic_eta <= 1 - spread:
+            raise SettingError(
+                "eta_spread",
+                f"η would range from {self.isoelastic_eta - spread:g} to "
+                f"{self.isoelastic_eta + spread:g}, but must stay from 0 to 1. Make this smaller.",
+            )
+        has_ranks = self.wages_file or (self.build and self.build.skill_dist == "pareto")
+        if self.fixed_four_skill_and_loc and not has_ranks:
             raise SettingError(
                 "fixed_four_skill_and_loc",
                 "needs a Build component with skill_dist: pareto. Add that, or set this to false.",
@@ -165,6 +190,13 @@ class EconomyKeys(GameSettings):
 
     def agents_present(self) -> int:
         return self.active_agents or self.n_agents
+
+    def wages(self) -> Wages | None:
+        """Raises `SettingError`."""
+        try:
+            return read_wages(Path(self.wages_file), self.wage_scale) if self.wages_file else None
+        except InputError as error:
+            raise SettingError("wages_file", str(error)) from None
 
     def terrain(self) -> maps.Terrain:
         """The map, checked against the other settings. Raises `SettingError`."""

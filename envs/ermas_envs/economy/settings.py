@@ -82,6 +82,7 @@ class EconomySettings(EconomyKeys):
     training_aids: ClassVar[Mapping[str, Any]] = {
         "energy_warmup_constant": 0.0,
         "dense_log_frequency": None,
+        "eta_spread": 0.0,
         f"{TAX}.tax_annealing_schedule": None,
     }
     planner_keys: ClassVar[Mapping[str, Any]] = {
@@ -124,17 +125,27 @@ class EconomySettings(EconomyKeys):
         return ("active_agents", *_PER_MEMBER, *inner)
 
     def locate_files(self, find: Callable[[str], Path | None]) -> Self:
-        path = find(self.env_layout_file)
-        located = self.model_copy(update={"env_layout_file": str(path.absolute())} if path else {})
+        found = {key: find(name) for key, name in self._file_names().items()}
+        paths = {key: str(path.absolute()) for key, path in found.items() if path}
+        located = self.model_copy(update=paths)
         located.terrain()
+        located.wages()
         return located
 
     def input_files(self) -> dict[str, Path]:
-        path = Path(self.env_layout_file)
-        return {"env_layout_file": path} if path.is_absolute() else {}
+        paths = {key: Path(name) for key, name in self._file_names().items()}
+        return {key: path for key, path in paths.items() if path.is_absolute()}
+
+    def _file_names(self) -> dict[str, str]:
+        names = {"env_layout_file": self.env_layout_file, "wages_file": self.wages_file}
+        return {key: name for key, name in names.items() if name}
 
     def shows_planner(self) -> bool:
-        return True
+        """Agents see the rates in force, but not the rule behind them."""
+        return not self.hides_planner()
+
+    def hides_planner(self) -> bool:
+        return self.tax is not None and self.tax.follows_rule
 
     def legend(self) -> Legend:
         return legend_of(self)

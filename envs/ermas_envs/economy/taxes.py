@@ -59,7 +59,7 @@ def effective_rate(paid: float, earned: float) -> float:
 
 
 @rule
-def _tax_due(env: int, economy: Economy, earned: float) -> float:
+def tax_due(env: int, economy: Economy, earned: float) -> float:
     cutoffs, due = economy.schedule[CUTOFFS], 0.0
     for bracket in range(cutoffs.shape[0]):
         taxed = max(0.0, earned - cutoffs[bracket])
@@ -75,7 +75,7 @@ def reset_rates(env: int, economy: Economy) -> None:
     model, cap = economy.rules.tax_model, rate_cap(env, economy)
     for bracket in range(economy.brackets.shape[1]):
         row = economy.brackets[env, bracket]
-        if model == at.PLANNER_RATES:
+        if model in (at.PLANNER_RATES, at.RULE_RATES):
             row[at.RATE] = economy.rate_grid[0]
         elif model == at.FIXED_RATES:
             row[at.RATE] = min(economy.schedule[FIXED, bracket], cap)
@@ -88,7 +88,7 @@ def reset_rates(env: int, economy: Economy) -> None:
 
 @rule
 def _set_rates(env: int, economy: Economy, action: Array) -> None:
-    """Saez rates have been set before the step, by their own kernel."""
+    """The rates of the Saez formula and of a rule have been set before the step."""
     rules, choices = economy.rules, economy.rate_grid.shape[0]
     for bracket in range(economy.brackets.shape[1]):
         row = economy.brackets[env, bracket]
@@ -115,7 +115,7 @@ def insert_sorted(values: Array, count: int, value: float) -> None:
 def _levy(env: int, economy: Economy, agent: int) -> float:
     """Take the agent's tax from its free coin. What it cannot pay is forgiven."""
     account, earned = economy.accounts[env, agent], income(env, economy, agent)
-    paid: float = min(_tax_due(env, economy, earned), account[at.COIN])
+    paid: float = min(tax_due(env, economy, earned), account[at.COIN])
     account[at.COIN] -= paid
     account[at.LAST_INCOME] = earned
     account[at.LAST_MARGINAL] = marginal_rate(env, economy, earned)

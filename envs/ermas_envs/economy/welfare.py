@@ -19,7 +19,7 @@ def labour_weight(env: int, economy: Economy) -> float:
 
 
 @rule
-def _coin_utility(coin: float, eta: float) -> float:
+def coin_utility(coin: float, eta: float) -> float:
     if eta == 1:
         return math.log(max(coin, 1.0))
     return (math.pow(coin, 1 - eta) - 1) / (1 - eta)
@@ -67,7 +67,7 @@ def revalue(env: int, economy: Economy, changes: Array) -> None:
     cost = ledger[at.LABOUR_WEIGHT] * parameters[at.ENERGY_COST]
     for agent in range(present(env, economy)):
         account = economy.accounts[env, agent]
-        utility = _coin_utility(wealth(env, economy, agent), parameters[at.ETA])
+        utility = coin_utility(wealth(env, economy, agent), parameters[at.ETA])
         utility -= account[at.LABOUR] * cost
         changes[agent] = utility - account[at.UTILITY]
         account[at.UTILITY] = utility
