@@ -6,6 +6,7 @@ Where that is 1 − γ, repeated sweeps converge on the policy gradient (Sutton 
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,10 +18,24 @@ from ermas.exact.simplex import Program, new_program
 from ermas.exact.tables import Floats, fix_planner
 from ermas_envs.markov import MarkovGame
 
-UNLIKELY = 1e-8
+UNLIKELY = 1e-6
 """Joint actions that are less likely than this are left out of occupancies and gradients."""
-EXPLORATION = 1e-3
-"""The share of uniform play that a selfish step mixes in, so that no action is lost for good."""
+LEAST_LOGIT = -8.0
+"""A selfish agent's logits stay this near their largest, so that no action is lost for good."""
+
+
+class Team(NamedTuple):
+    """Selfish agents who learn side by side."""
+
+    rewards: Floats
+    """[N, S]"""
+    values: Floats
+    """[N, S]"""
+    logits: Floats
+    """[N, S, A]"""
+    influence: Floats
+    """[S, N]: what the planner gains, through the team's learning, from a unit of V_i(s)."""
+    temperature: float
 
 
 class Sweeper:
@@ -52,14 +67,33 @@ class Sweeper:
         _max_min(ahead, program, stage, np.empty(len(stage)), play)
         return play
 
-    def selfish(self, rewards: Floats, values: Floats, policies: Floats, step: float) -> Floats:
-        """Each agent takes a multiplicative-weights step, π ← π·exp(step·Q) renormalised.
-
-        Shapes: [N, S], [N, S] and [N, S, A].
-        """
-        play, spare = self._new_play(), np.empty(self.tables.actions)
-        _reweigh(self._lookahead(rewards, values), self._choices, policies, step, spare, play)
+    def selfish(self, team: Team, step: float) -> Floats:
+        """Multiplicative weights, logits ← logits + step·(Q − τ·logits), which can come to rest
+        only where each agent plays softmax(Q/τ)."""
+        play, ahead = self._new_play(), self._lookahead(team.rewards, team.values)
+        policies, worth = np.empty((2, self.game.n_agents, self.tables.actions))
+        _reweigh(ahead, self._choices, team, step, policies, worth, play)
         return play
+
+    def shaping(
+        self, team: Team, play: Floats, rewards: Floats, values: Floats, occupancy: Floats
+    ) -> Floats:
+        """[S, A_p]: what the planner, whose `rewards` and `values` these are, gains by an action's
+        effect on what the team learns, as in LOLA (Foerster et al., 2018).
+
+        If each agent's logits rise with its Q_i(s, a_i), the planner gains
+        Σ d(s)·π_i(a_i|s)·A_p(s, a_i)·ΔQ_i(s, a_i). This is that sum's policy gradient, with the
+        agents' play held fixed, and without their slips.
+        """
+        tables, moved = self.tables, np.zeros_like(team.influence)
+        reached = np.vstack([team.rewards, rewards]) + self.discount * np.vstack(
+            [team.values, values]
+        )
+        worth, sums = np.zeros_like(tables.chance), np.empty((2, len(team.values), tables.actions))
+        arrays = tables.successor, tables.chance, self._choices, play, reached.T.copy()
+        _shape(*arrays, occupancy, team.influence, sums[0], sums[1], worth, moved)
+        team.influence[:] = self.discount * moved
+        return self._by_action(worth)
 
     def follow(self, play: Floats, rewards: Floats, values: Floats, occupancy: Floats) -> Floats:
         """Move `occupancy` one step on under `play`. Returns the planner's Q(s, a), [S, A_p]."""
@@ -73,13 +107,17 @@ class Sweeper:
         reached = rewards + self.discount * values
         _follow(tables.successor, tables.chance, play, reached, occupancy, worth, moved)
         occupancy[:] = self.restart * game.start + (1 - self.restart) * moved / moved.sum()
-        parts = zip(self._shares, np.hsplit(worth, len(self._shares)), strict=True)
-        return np.asarray(sum(share * part for share, part in parts))
+        return self._by_action(worth)
 
     def mean_rewards(self, occupancy: Floats) -> Floats:
         """[N + 1]: everyone's reward for a step, which is paid for the state that it reaches."""
         reached = (occupancy - self.restart * self.game.start) / (1 - self.restart)
         return reached @ self.game.rewards
+
+    def _by_action(self, worth: Floats) -> Floats:
+        """From the chance outcomes to the planner's actions."""
+        parts = zip(self._shares, np.hsplit(worth, len(self._shares)), strict=True)
+        return np.asarray(sum(share * part for share, part in parts))
 
     def _new_play(self) -> Floats:
         return np.empty(self.tables.successor.shape[::2])
@@ -126,36 +164,93 @@ def _max_min(
 def _reweigh(
     ahead: Lookahead,
     choices: NDArray[np.uint32],
-    policies: Floats,
+    team: Team,
     step: float,
+    policies: Floats,
     worth: Floats,
     play: Floats,
 ) -> None:
     """`choices[i, j]` is agent i's part of the joint action j."""
-    agents, states, actions = policies.shape
-    for state in range(states):
+    logits, (agents, actions) = team.logits, policies.shape
+    for state in range(len(play)):
         look(ahead, state)
         for joint in range(play.shape[1]):
-            chance = 1.0
-            for agent in range(agents):
-                chance *= policies[agent, state, choices[agent, joint]]
-            play[state, joint] = chance
+            play[state, joint] = 1.0
         for agent in range(agents):
-            worth[:] = 0.0
-            for joint in range(play.shape[1]):
-                worth[choices[agent, joint]] += play[state, joint] * ahead.worth[agent, joint]
-            value, best, total = 0.0, -np.inf, 0.0
+            total = 0.0
             for action in range(actions):
-                value += worth[action]
-                worth[action] /= policies[agent, state, action]
-                best = max(best, worth[action])
+                policies[agent, action] = math.exp(logits[agent, state, action])
+                total += policies[agent, action]
+            for action in range(actions):
+                policies[agent, action] /= total
+                worth[agent, action] = 0.0
+            for joint in range(play.shape[1]):
+                play[state, joint] *= policies[agent, choices[agent, joint]]
+        for agent in range(agents):
+            for joint in range(play.shape[1]):
+                worth[agent, choices[agent, joint]] += (
+                    play[state, joint] * ahead.worth[agent, joint]
+                )
+            value, best = 0.0, -np.inf
+            for action in range(actions):
+                value += worth[agent, action]
+                own = worth[agent, action] / policies[agent, action]
+                logits[agent, state, action] += step * (
+                    own - team.temperature * logits[agent, state, action]
+                )
+                best = max(best, logits[agent, state, action])
             ahead.values[agent, state] = value
             for action in range(actions):
-                policies[agent, state, action] *= math.exp(step * (worth[action] - best))
-                total += policies[agent, state, action]
+                logits[agent, state, action] = max(logits[agent, state, action] - best, LEAST_LOGIT)
+
+
+@compiled
+def _shape(
+    successor: NDArray[np.uint32],
+    chance: Floats,
+    choices: NDArray[np.uint32],
+    play: Floats,
+    reached: Floats,
+    occupancy: Floats,
+    influence: Floats,
+    policies: Floats,
+    weights: Floats,
+    worth: Floats,
+    moved: Floats,
+) -> None:
+    """`reached` is [S, N + 1]. `weights[i, a]` becomes the planner's gain from a unit of Q_i(s, a),
+    divided by π_i(a|s)."""
+    (states, outcomes, joint_actions), (agents, actions) = successor.shape, policies.shape
+    for state in range(states):
+        value = 0.0
+        for agent in range(agents):
             for action in range(actions):
-                policies[agent, state, action] *= (1 - EXPLORATION) / total
-                policies[agent, state, action] += EXPLORATION / actions
+                policies[agent, action], weights[agent, action] = 1e-300, 0.0
+        for joint in range(joint_actions):
+            share, gain = play[state, joint], 0.0
+            if share > UNLIKELY:
+                for outcome in range(outcomes):
+                    gain += (
+                        chance[state, outcome] * reached[successor[state, outcome, joint], agents]
+                    )
+                gain = share * (gain - reached[state, agents])
+                value += gain
+                for agent in range(agents):
+                    policies[agent, choices[agent, joint]] += share
+                    weights[agent, choices[agent, joint]] += gain
+        for agent in range(agents):
+            for action in range(actions):
+                advantage = weights[agent, action] / policies[agent, action] - value
+                weights[agent, action] = influence[state, agent] + occupancy[state] * advantage
+        for joint in range(joint_actions):
+            if play[state, joint] > UNLIKELY:
+                for outcome in range(outcomes):
+                    target, gain = successor[state, outcome, joint], 0.0
+                    for agent in range(agents):
+                        weight = play[state, joint] * weights[agent, choices[agent, joint]]
+                        gain += weight * (reached[target, agent] - reached[state, agent])
+                        moved[target, agent] += weight * chance[state, outcome]
+                    worth[state, outcome] += gain
 
 
 @compiled

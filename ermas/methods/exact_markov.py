@@ -9,26 +9,40 @@ The planner's policy π and μ both climb it. Rewards are standardised, so no co
 """
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import softmax
 
 from ermas.exact.markov_audit import proven_floor
 from ermas.exact.markov_limit import max_min_policy
-from ermas.exact.sweeps import Sweeper
+from ermas.exact.sweeps import Sweeper, Team
 from ermas.exact.tables import Floats, reward_spreads
 from ermas_envs.markov import MarkovGame
 
 Memory = dict[str, Floats]
 
-RESTART, HOSTILE_ENDING, SELFISH_ENDING = 0.02, 0.002, 0.05
+RESTART, HOSTILE_ENDING, SELFISH_ENDING = 0.02, 0.002, 0.03
 """An occupancy's chance of a restart, and 1 − γ for each side. Short episodes raise them."""
 PLANNER_STEP, OCCUPANCY_MEMORY, FIRST_SMOOTHING = 0.1, 0.97, 0.01
 FIRST_TEMPERATURE, LAST_TEMPERATURE = 0.02, 0.002
 MULTIPLIER_STEP, LARGEST_MULTIPLIER = 0.02, 30.0
 SELFISH_STEP, PAYOFF_NOISE, TEAM_LIFE = 0.5, 0.3, 200
+TEAM_TEMPERATURES = 0.1, 0.4
+SHAPING, MOST_SHAPING = 1.0, 3.0
 IDLE_DEFENCE = 10
 """While μ_i is 0, agent i's security value adds no gradient, and gets one sweep in this many."""
+
+
+class Gradient(NamedTuple):
+    """Sums over the opponents, with their weights w and their recent occupancies d."""
+
+    direct: Floats
+    """[S, A_p]: Σ w·d(s)·A(s, a). Times π(a|s), it is the policy gradient in the logits."""
+    shaping: Floats
+    """[S, A_p]: the same for the planner's effect on what the selfish teams learn."""
+    visits: Floats
+    """[S]: Σ w·d(s). Dividing by it makes rare states learn as fast as common ones."""
 
 
 class MarkovAscent:
@@ -58,7 +72,8 @@ class MarkovAscent:
             "recent_occupancy": np.full((opponents, states), 1 / states),
             "team_rewards": np.zeros((self.teams, agents, states)),
             "team_values": np.zeros((self.teams, agents, states)),
-            "team_policies": np.zeros((self.teams, agents, states, actions)),
+            "team_logits": np.zeros((self.teams, agents, states, actions)),
+            "team_influence": np.zeros((self.teams, states, agents)),
         }
 
     def sweep(self, memory: Memory, count: int, progress: float) -> None:
@@ -70,18 +85,15 @@ class MarkovAscent:
             if count == 0 or count % TEAM_LIFE == team * TEAM_LIFE // self.teams:
                 self._restart(memory, team, count)
         temperature = FIRST_TEMPERATURE * (LAST_TEMPERATURE / FIRST_TEMPERATURE) ** progress
-        direction, visits = self.direction(memory, temperature, count % IDLE_DEFENCE == 0)
-        step = direction / np.maximum(visits, 1e-300)[:, None]
+        gradient = self.gradient(memory, temperature, count % IDLE_DEFENCE == 0)
+        visits = np.maximum(gradient.visits, 1e-100)[:, None]
+        shaping = np.clip(SHAPING * gradient.shaping / visits, -MOST_SHAPING, MOST_SHAPING)
+        step = gradient.direct / visits + shaping
         memory["logits"] += PLANNER_STEP * (1 - progress) * step
         self._update_multipliers(memory)
 
-    def direction(
-        self, memory: Memory, temperature: float, all_defend: bool
-    ) -> tuple[Floats, Floats]:
-        """Sweep every opponent. Returns Σ w·d(s)·A(s, a) and Σ w·d(s), over their weights w.
-
-        Times π(a|s), the first is the policy gradient in the logits.
-        """
+    def gradient(self, memory: Memory, temperature: float, all_defend: bool) -> Gradient:
+        """Sweep every opponent once."""
         rewards, values, multipliers = self._rewards, memory["values"], memory["multipliers"]
         policy, hostile, selfish = self.planner(memory), self._hostile, self._selfish
         direction, visits = np.zeros_like(policy), np.zeros(len(policy))
@@ -105,11 +117,16 @@ class MarkovAscent:
             if all_defend or multiplier > 0:
                 play = hostile.defence(agent, rewards[agent], values[1 + agent])
                 meet(hostile, 1 + agent, play, rewards[agent], self.robustness * multiplier)
-        for team in range(self.teams):
-            own = (memory[f"team_{name}"][team] for name in ("rewards", "values", "policies"))
-            play, row = selfish.selfish(*own, SELFISH_STEP), team - self.teams
-            values[row] = meet(selfish, row, play, rewards[-1], (1 - self.robustness) / self.teams)
-        return direction, visits
+        shaping, weight = np.zeros_like(policy), (1 - self.robustness) / self.teams
+        for number, softness in enumerate(np.geomspace(*TEAM_TEMPERATURES, self.teams)):
+            team = Team(*(memory[f"team_{name}"][number] for name in Team._fields[:-1]), softness)
+            play, row = selfish.selfish(team, SELFISH_STEP), number - self.teams
+            if weight:
+                recent = memory["recent_occupancy"][row]
+                shaping += weight * selfish.shaping(team, play, rewards[-1], values[row], recent)
+            values[row] = meet(selfish, row, play, rewards[-1], weight)
+        shaping -= np.einsum("sa,sa->s", shaping, policy)[:, None]
+        return Gradient(direction, shaping, visits)
 
     def planner(self, memory: Memory) -> Floats:
         """[S, A_p]"""
@@ -117,7 +134,7 @@ class MarkovAscent:
 
     def tables(self, memory: Memory) -> tuple[Floats, Floats]:
         """The planner's logits [S, A_p], and the teams' [teams, N, S, A]."""
-        return memory["logits"], np.log(memory["team_policies"])
+        return memory["logits"], memory["team_logits"]
 
     def metrics(self, memory: Memory) -> dict[str, Floats]:
         """A return here is the episode length times the mean reward under an occupancy."""
@@ -135,8 +152,8 @@ class MarkovAscent:
         random, rewards = np.random.default_rng([self.seed, team, count]), self._rewards[:-1]
         noise = random.normal(0, PAYOFF_NOISE, rewards.shape)[:, self._views]
         memory["team_rewards"][team] = rewards + noise
-        memory["team_values"][team] = 0
-        memory["team_policies"][team] = 1 / self._selfish.tables.actions
+        for name in ("team_values", "team_logits", "team_influence"):
+            memory[name][team] = 0
 
     def _update_multipliers(self, memory: Memory) -> None:
         """μ ← max(0, μ + α·(security − ε − U)), per step of the game."""

@@ -11,7 +11,7 @@ ermas:
   gradients: exact
   episodes_per_sweep: 2
   epsilon: 5
-  robustness: 0.5  # 0 aims at the best return with selfish agents, and 1 at the best worst case.
+  robustness: 0.95  # 0 aims at the best return with selfish agents, and 1 at the best worst case.
   teams: 4
 agent_policy:
   model: {custom_model: ppo_table}

@@ -10,7 +10,7 @@ ermas:
   use_ermas: true
   gradients: exact
   epsilon: 25
-  robustness: 0.5  # 0 aims at the best return with selfish agents, and 1 at the best worst case.
+  robustness: 0.95  # 0 aims at the best return with selfish agents, and 1 at the best worst case.
   teams: 4
 agent_policy:
   model: {custom_model: ppo_table}
