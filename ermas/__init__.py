@@ -10,11 +10,13 @@ if TYPE_CHECKING:
     from ermas.evaluation.command import EvaluationResult, evaluate
     from ermas.export.acting import TrainedAgents, TrainedPlanner, load_agents, load_planner
     from ermas.training.command import RunFailedError, TrainResult, train
+    from ermas_envs.mechanism.definition import Mechanism
 
 __all__ = [
     "AuditResult",
     "EvaluationResult",
     "InputError",
+    "Mechanism",
     "RunFailedError",
     "TrainResult",
     "TrainedAgents",
@@ -32,6 +34,7 @@ _HOMES = {
     "audit": "ermas.auditing.command",
     "EvaluationResult": "ermas.evaluation.command",
     "evaluate": "ermas.evaluation.command",
+    "Mechanism": "ermas_envs.mechanism.definition",
     "RunFailedError": "ermas.training.command",
     "TrainResult": "ermas.training.command",
     "train": "ermas.training.command",

@@ -378,7 +378,7 @@ def reference_to(code: Any) -> Reference:
     file = getattr(module, "__file__", None)
     named = _attribute(module, name)
     if not (module and file and named is code and Path(file).is_file()):
-        digest = hashlib.sha256(_description(code).encode()).hexdigest()[:8]
+        digest = hashlib.sha256(description(code).encode()).hexdigest()[:8]
         reference = f"{_IN_MEMORY}:{re.sub(r'[^0-9A-Za-z]', '', name.split('.')[-1])}_{digest}"
     elif module.__name__ == "__main__":
         reference = f"{Path(file).absolute()}:{name}"
@@ -393,7 +393,7 @@ def reference_to(code: Any) -> Reference:
     return Reference(reference)
 
 
-def _description(code: Any, depth: int = 6) -> str:
+def description(code: Any, depth: int = 6) -> str:
     """Text that changes with the code of an object that has no file, and the values it holds."""
     parts: Iterable[Any]
     if isinstance(code, partial):
@@ -413,7 +413,7 @@ def _description(code: Any, depth: int = 6) -> str:
     else:
         shown = sorted(map(repr, code)) if isinstance(code, set | frozenset) else code
         return re.sub(r" at 0x\w+", "", repr(shown), flags=re.IGNORECASE)
-    return " ".join(_description(part, depth - 1) for part in parts) if depth else ""
+    return " ".join(description(part, depth - 1) for part in parts) if depth else ""
 
 
 # Errors

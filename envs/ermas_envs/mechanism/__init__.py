@@ -1,0 +1,1 @@
+"""A mechanism: a few parameters, offered once to agents with private types."""

@@ -1,0 +1,231 @@
+"""What `design` and `audit` ask about a mechanism at given parameters, and the limits of size."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import count
+
+import numpy as np
+
+from ermas.exact.mechanisms import one_agent, profiles
+from ermas.exact.mechanisms.columns import FEASIBLE, ColumnGeneration, Effort
+from ermas.exact.mechanisms.relaxation import lower_bound
+from ermas.exact.mechanisms.witness import Witness, joint_distribution, recheck
+from ermas.exact.points import GAP_TOLERANCE, AuditPoint, none_found
+from ermas_envs.errors import InputError
+from ermas_envs.mechanism.definition import Mechanism, Parameters
+from ermas_envs.mechanism.population import Floats, Ints
+
+MAX_CELLS = 25_000_000
+"""Types × actions, with one agent."""
+MAX_ENTRIES = 12_000_000
+"""With several: the profiles of all agents but one, × types × actions × roles × agents."""
+MAX_STEPS = 1_500_000
+"""And the profiles of 0, 1, … agents − 1 agents, × agents."""
+SEARCHING, PROVING = Effort(48, 100, 1e-5), Effort(1000, 300, 1e-8)
+
+
+@dataclass(frozen=True, eq=False)
+class WorstCase(AuditPoint[Witness]):
+    type_regrets: Floats | None = None
+    """[roles, types]"""
+
+
+class Solver(ABC):
+    method: str
+    cost: float
+    """About how many seconds `estimate` takes. It comes from the sizes, so budgets repeat."""
+    counted = False
+    """Whether identical agents are counted instead of listed."""
+    notes: Sequence[str] = ()
+
+    def __init__(self, mechanism: Mechanism):
+        self.mechanism, self._weights = mechanism, mechanism.population.weights
+        self._each_type = mechanism.regret == "each_type"
+
+    @abstractmethod
+    def estimate(self, parameters: Parameters, epsilon: float) -> float:
+        """The value of the worst play that a short search finds."""
+
+    @abstractmethod
+    def prove(self, parameters: Parameters, epsilons: Sequence[float]) -> list[WorstCase]:
+        """A rechecked witness and a floor for each ε. They must be in rising order."""
+
+    @abstractmethod
+    def _best_case(self, parameters: Parameters, effort: Effort) -> tuple[float, Witness | None]:
+        """At ε = 0."""
+
+    def nominal(self, parameters: Parameters) -> float:
+        if not self.mechanism.intended:
+            return self._best_case(parameters, SEARCHING)[0]
+        types, chances = self._joint_types
+        actions = self.mechanism.intended_actions(parameters, types)
+        return float(chances @ self.mechanism.play(parameters, types, actions)[1])
+
+    def nominal_play(self, parameters: Parameters) -> tuple[float, Floats]:
+        """The nominal objective, and each type's mean action there, [roles or agents, types]."""
+        mechanism = self.mechanism
+        if not mechanism.intended:
+            value, witness = self._best_case(parameters, PROVING)
+            unknown = np.full((1, len(self._weights)), np.nan)
+            return value, witness.mean(mechanism.levels(mechanism.actions)) if witness else unknown
+        types, chances = self._joint_types
+        levels = mechanism.levels(mechanism.intended_actions(parameters, types))
+        sums = [np.bincount(own, chances * levels[:, k]) for k, own in enumerate(types.T)]
+        sums = [np.pad(each, (0, len(self._weights) - len(each))) for each in sums]
+        means = np.mean(sums, axis=0, keepdims=True) if self.counted else np.array(sums)
+        return self.nominal(parameters), means / self._weights
+
+    @cached_property
+    def _joint_types(self) -> tuple[Ints, Floats]:
+        idle = np.zeros((self.mechanism.agents, len(self._weights)), np.int64)
+        return joint_distribution(self._weights, idle, 1, self.counted)
+
+    def _rechecked(
+        self,
+        parameters: Parameters,
+        epsilon: float,
+        witness: Witness | None,
+        bound: float,
+        tolerances: tuple[float, float],
+    ) -> WorstCase:
+        """`tolerances` are those of the regret and of the objective."""
+        if witness is not None:
+            value, by_type = recheck(self.mechanism, parameters, witness)
+            regrets = by_type.max(axis=1) if self._each_type else by_type @ self._weights
+            if regrets.max() <= epsilon * (1 + 1e-9) + tolerances[0]:
+                point = WorstCase(epsilon, value, min(bound, value), regrets, witness)
+                return replace(point, tolerance=tolerances[1], type_regrets=by_type)
+        return WorstCase(epsilon, lower_bound=bound, reason=none_found(epsilon, bound).reason)
+
+
+def solver_for(mechanism: Mechanism) -> Solver:
+    """Refuses a mechanism that is too large, before any table is made."""
+    return OneAgent(mechanism) if mechanism.agents == 1 else SeveralAgents(mechanism)
+
+
+class OneAgent(Solver):
+    method = "one multiplier"
+
+    def __init__(self, mechanism: Mechanism):
+        super().__init__(mechanism)
+        cells = len(self._weights) * len(mechanism.actions)
+        if cells > MAX_CELLS:
+            raise _too_large(mechanism, f"types × actions may be at most {MAX_CELLS:,}")
+        self.cost = 3e-4 + 2.5e-8 * cells
+
+    def estimate(self, parameters: Parameters, epsilon: float) -> float:
+        tables = one_agent.tabulate(self.mechanism, parameters)
+        return one_agent.solve(tables, self._weights, epsilon, self._each_type)[1]
+
+    def prove(self, parameters: Parameters, epsilons: Sequence[float]) -> list[WorstCase]:
+        tables, points = one_agent.tabulate(self.mechanism, parameters), []
+        for epsilon in epsilons:
+            witness, _, bound = one_agent.solve(tables, self._weights, epsilon, self._each_type)
+            played = np.take_along_axis(tables.objective, witness.policies[0].T, 1)
+            size = float(self._weights @ np.abs(played[:, 0])) + abs(bound)
+            tolerances = 4 * float(tables.rounding.max()), GAP_TOLERANCE * size + 1e-14
+            points.append(self._rechecked(parameters, epsilon, witness, bound, tolerances))
+        return points
+
+    def _best_case(self, parameters: Parameters, effort: Effort) -> tuple[float, Witness | None]:
+        tables = one_agent.tabulate(self.mechanism, parameters)
+        np.negative(tables.objective, out=tables.objective)
+        witness, value, _ = one_agent.solve(tables, self._weights, 0.0, self._each_type)
+        return 0.0 - value, witness
+
+
+class SeveralAgents(Solver):
+    method = "column generation and a relaxation"
+
+    def __init__(self, mechanism: Mechanism):
+        super().__init__(mechanism)
+        agents, self._cells = mechanism.agents, len(self._weights) * len(mechanism.actions)
+        self.counted = mechanism.seems_symmetric()
+        self._check_size(self.counted)
+        entries, steps = _size(self._cells, agents, self.counted)
+        self.cost = (
+            0.012 + entries / agents / 3e6 + steps / (3e5 if len(self._weights) > 1 else 1e7)
+        )
+        self._can_check_all = self._cells**agents * agents <= MAX_ENTRIES and agents < 24
+        if self.counted and not self._can_check_all:
+            self.notes = [
+                "The agents were taken to be identical, as they were in thousands of random "
+                "trials. There are too many profiles to check all, so the proofs assume it."
+            ]
+
+    def _check_size(self, counted: bool) -> None:
+        agents = self.mechanism.agents
+        if self._cells > (most := most_cells(agents, counted)):
+            kind = "identical agents" if counted else "agents who differ"
+            limit = f"with {agents} {kind}, types × actions may be at most {most:,}"
+            raise _too_large(self.mechanism, limit)
+
+    def _new_profiles(self, counted: bool) -> profiles.Profiles:
+        self._check_size(counted)
+        actions, agents = len(self.mechanism.actions), self.mechanism.agents
+        return profiles.Profiles(self._weights, actions, agents, counted)
+
+    @cached_property
+    def _profiles(self) -> profiles.Profiles:
+        return self._new_profiles(self.counted)
+
+    def estimate(self, parameters: Parameters, epsilon: float) -> float:
+        tables = profiles.tabulate(self.mechanism, parameters, self._profiles)
+        found = ColumnGeneration(tables, epsilon, self._each_type).run(SEARCHING)
+        return tables.in_own_units(found.value if found.witness else tables.objective.min())
+
+    def prove(self, parameters: Parameters, epsilons: Sequence[float]) -> list[WorstCase]:
+        numbering = self._profiles
+        checks = self.counted and self._can_check_all
+        if checks and not profiles.is_symmetric(self.mechanism, parameters):
+            numbering = self._new_profiles(counted=False)
+        tables = profiles.tabulate(self.mechanism, parameters, numbering)
+        tolerances = 10 * FEASIBLE * tables.utility_unit, GAP_TOLERANCE * tables.objective_unit
+        points, start = [], None
+        for epsilon in epsilons:
+            found = ColumnGeneration(tables, epsilon, self._each_type).run(PROVING, start)
+            start = found.witness.policies if found.witness else start
+            bound, target = found.bound, found.value - GAP_TOLERANCE / 2
+            if bound < target:
+                relaxed = lower_bound(tables, epsilon, self._each_type, found.multipliers, target)
+                bound = max(bound, relaxed, tables.objective.min())
+            bound = tables.in_own_units(bound)
+            points.append(self._rechecked(parameters, epsilon, found.witness, bound, tolerances))
+        floor = -math.inf  # A floor also holds for every smaller ε.
+        for index, point in reversed(list(enumerate(points))):
+            floor = max(floor, point.lower_bound or 0.0)
+            ceiling = math.inf if point.worst_case is None else point.worst_case
+            points[index] = replace(point, lower_bound=min(floor, ceiling))
+        return points
+
+    def _best_case(self, parameters: Parameters, effort: Effort) -> tuple[float, Witness | None]:
+        tables = profiles.tabulate(self.mechanism, parameters, self._profiles, sign=-1.0)
+        found = ColumnGeneration(tables, 0.0, self._each_type).run(effort)
+        value = found.value if found.witness else tables.objective.max()
+        return 0.0 - tables.in_own_units(value), found.witness
+
+
+def _size(cells: int, agents: int, counted: bool) -> tuple[int, int]:
+    """What `MAX_ENTRIES` and `MAX_STEPS` limit."""
+    levels = [profiles.count_profiles(cells, k, counted) for k in range(agents)]
+    return levels[-1] * cells * (1 if counted else agents) * agents, sum(levels) * agents
+
+
+def most_cells(agents: int, counted: bool) -> int:
+    """The largest types × actions that several agents may have."""
+    for cells in count(2):
+        entries, steps = _size(cells, agents, counted)
+        if entries > MAX_ENTRIES or steps > MAX_STEPS:
+            break
+    return cells - 1
+
+
+def _too_large(mechanism: Mechanism, limit: str) -> InputError:
+    return InputError(
+        f"The mechanism has {len(mechanism.population):,} distinct types and "
+        f"{len(mechanism.actions):,} actions, but {limit}. Round the types, or use fewer actions. "
+        "Or learn the parameters, which needs no tables: ermas train takes the same env section."
+    )

@@ -1,0 +1,67 @@
+"""ε-rational play of a mechanism, and its value and regret straight from the outcome function."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ermas_envs.mechanism.definition import Mechanism, Parameters
+from ermas_envs.mechanism.population import Floats, Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Witness:
+    """A lottery over joint policies, drawn before the agents learn their types."""
+
+    probabilities: Floats
+    policies: Ints
+    """[draws, agents, types]: the number of each action."""
+    shuffled: bool = False
+    """Whether each draw's policies are dealt to the agents in a random order."""
+
+    def mean(self, levels: Floats) -> Floats:
+        """Each type's mean action, [roles, types]. Shuffled agents have one role between them."""
+        means: Floats = np.tensordot(self.probabilities, levels[self.policies], 1)
+        return means.mean(axis=0, keepdims=True) if self.shuffled else means
+
+
+def recheck(mechanism: Mechanism, parameters: Parameters, witness: Witness) -> tuple[float, Floats]:
+    """The objective, and each type's regret [roles, types]. It shares no table with the solvers."""
+    population, count = mechanism.population, len(mechanism.actions)
+    draws = [
+        joint_distribution(population.weights, policy, count, witness.shuffled)
+        for policy in witness.policies
+    ]
+    chances = [draw[1] * share for draw, share in zip(draws, witness.probabilities, strict=True)]
+    cells, chance = _merged(np.concatenate([draw[0] for draw in draws]), np.concatenate(chances))
+    types, actions = cells // count, mechanism.actions[cells % count]
+    utilities, objective = mechanism.play(parameters, types, actions)
+    gains = np.zeros((mechanism.agents, count, len(population)))
+    for agent in range(mechanism.agents):
+        deviation = actions.copy()
+        for number, action in enumerate(mechanism.actions):
+            deviation[:, agent] = action
+            gain = mechanism.play(parameters, types, deviation)[0][:, agent] - utilities[:, agent]
+            gains[agent, number] = np.bincount(types[:, agent], chance * gain, len(population))
+    gains = gains.mean(axis=0, keepdims=True) if witness.shuffled else gains
+    return float(chance @ objective), gains.max(axis=1) / population.weights
+
+
+def joint_distribution(
+    weights: Floats, policy: Ints, actions: int, unordered: bool
+) -> tuple[Ints, Floats]:
+    """The agents' cells, type × `actions` + action, as rows, and the probability of each row."""
+    rows, chance = np.zeros((1, 0), np.int64), np.ones(1)
+    for own in policy:
+        cells = np.arange(len(weights)) * actions + own
+        rows = np.column_stack([rows.repeat(len(cells), axis=0), np.tile(cells, len(rows))])
+        chance = np.outer(chance, weights).ravel()
+        if unordered:
+            rows, chance = _merged(np.sort(rows, axis=1), chance)
+    return rows, chance
+
+
+def _merged(rows: Ints, chance: Floats) -> tuple[Ints, Floats]:
+    order = np.lexsort(rows.T)
+    rows = rows[order]
+    starts = np.flatnonzero(np.append(True, (rows[1:] != rows[:-1]).any(axis=1)))
+    return rows[starts], np.add.reduceat(chance[order], starts)
