@@ -1,4 +1,4 @@
-"""`python -m benchmarks [grid|peers|learning|economy|scaling|cuda …]` prints Markdown tables.
+"""`python -m benchmarks [grid|peers|learning|economy|scaling|design|cuda …]` prints tables.
 
 `python -m benchmarks gpu-check` tests the CUDA path on this machine's GPU.
 """
@@ -149,6 +149,25 @@ def scaling() -> None:
     table("Scaling", header, (row(*each) for each in work))
 
 
+def design() -> None:
+    def row(name: str, example: str, kwargs: dict[str, Any], epsilons: list[float]) -> list[str]:
+        result = isolated("benchmarks.design:measure", example, kwargs, epsilons)
+        seconds = [f"{result[key]:.0f}" for key in ("seconds", "cpu_seconds")]
+        return [name, *seconds, f"{result['peak_gb']:.2f}", f"{result['gap']:.2%}"]
+
+    isolated("benchmarks.design:measure", "auctions", {"values": 4}, [0.01])  # Compiles.
+    four = [0, 0.002, 0.01, 0.03]
+    work = [
+        ("Seven tax rates, 100,000 households, four ε", "income_tax", {"households": 10**5}, four),
+        ("The same, 500,000 households", "income_tax", {"households": 5 * 10**5}, four),
+        ("Second price, 20 values, 21 bids, one ε", "auctions", {"values": 20}, [0.01]),
+        ("First price, the same", "auctions", {"values": 20, "rule": "first"}, [0.01]),
+        ("Second price, three bidders, 10 values, one ε", "auctions", {"bidders": 3}, [0.01]),
+    ]
+    header = ["Work", "Seconds", "CPU seconds", "Peak GB", "Floor below the witness"]
+    table("Designing mechanisms", header, (row(*each) for each in work))
+
+
 def cuda() -> None:
     from ermas.engine.devices import cuda_problem
 
@@ -161,7 +180,9 @@ def cuda() -> None:
 def main() -> None:
     if sys.argv[1:2] == ["gpu-check"]:
         sys.exit(gpu_check.main(sys.argv[2:]))
-    parts = {part.__name__: part for part in (grid, peers, learning, economy, scaling, cuda)}
+    parts = {
+        part.__name__: part for part in (grid, peers, learning, economy, scaling, design, cuda)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="|".join(parts))
     chosen = parser.parse_args().parts or list(parts)

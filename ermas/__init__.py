@@ -7,6 +7,7 @@ from ermas_envs.errors import InputError
 
 if TYPE_CHECKING:
     from ermas.auditing.command import AuditResult, audit
+    from ermas.designing.command import DesignResult, design
     from ermas.evaluation.command import EvaluationResult, evaluate
     from ermas.export.acting import TrainedAgents, TrainedPlanner, load_agents, load_planner
     from ermas.training.command import RunFailedError, TrainResult, train
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "AuditResult",
+    "DesignResult",
     "EvaluationResult",
     "InputError",
     "Mechanism",
@@ -22,6 +24,7 @@ __all__ = [
     "TrainedAgents",
     "TrainedPlanner",
     "audit",
+    "design",
     "evaluate",
     "load_agents",
     "load_planner",
@@ -32,6 +35,8 @@ __all__ = [
 _HOMES = {
     "AuditResult": "ermas.auditing.command",
     "audit": "ermas.auditing.command",
+    "DesignResult": "ermas.designing.command",
+    "design": "ermas.designing.command",
     "EvaluationResult": "ermas.evaluation.command",
     "evaluate": "ermas.evaluation.command",
     "Mechanism": "ermas_envs.mechanism.definition",

@@ -9,11 +9,13 @@ from typing import Any
 
 from ermas.auditing.findings import AuditResult as AuditResult
 from ermas.auditing.folder import choose_folder, run_audit
+from ermas.auditing.mechanisms import GivenParameters, audit_mechanism, find_mechanism
 from ermas.auditing.normal_forms import audit_game_file
 from ermas.auditing.request import Numbers, checked_request
 from ermas.cluster.settings import Ray
 from ermas.training.command import Changes, Source
 from ermas_envs.errors import InputError
+from ermas_envs.mechanism.definition import Mechanism
 from ermas_envs.normal_form.files import GAME_SUFFIXES, OTHER_GAMBIT_FORMATS, Layout
 
 Target = str | PathLike[str] | Callable[..., Any]
@@ -22,12 +24,13 @@ logger = logging.getLogger("ermas")
 
 
 def audit(
-    target: Target | Sequence[Target],
+    target: Target | Sequence[Target] | Mechanism,
     epsilon: Numbers | None = None,
     *,
     out: str | PathLike[str] | None = None,
     planner: int | str | None = None,
     strategy: Numbers | None = None,
+    parameters: GivenParameters | None = None,
     config: Source | None = None,
     overrides: Changes = (),
     bindings: Changes = (),
@@ -44,20 +47,32 @@ def audit(
 ) -> AuditResult:
     """The worst case of a planner at each ε, as `ermas audit` gives it.
 
-    `target` is a planner, a list of planners or a game file. `planner`, `strategy` and `layout`
-    belong to game files. Bad input raises `InputError` before anything is written.
+    `target` is a planner, a list of planners, a game file, or a mechanism or its config. `planner`,
+    `strategy` and `layout` belong to game files, and `parameters` to mechanisms. Bad input raises
+    `InputError` before anything is written.
     """
     request = checked_request(epsilon, method, effort, episodes, probe_iterations, seed)
     is_list = isinstance(target, Sequence) and not isinstance(target, str)
     targets: list[Any] = list(target) if isinstance(target, Sequence) and is_list else [target]
-    if not targets:
-        raise InputError("Name a planner or a game file to audit.")
     folder = None if out is None else Path(out).expanduser()
+    for_runs: dict[str, object] = {"--bind": bindings, "--episodes": episodes, "--ray": ray}
+    for_runs |= {"--probe-iterations": probe_iterations, "--accept-changes": accept_changes}
+    for_files = {"--planner": planner is not None, "--strategy": strategy is not None}
+    for_files |= {"--layout": layout is not None}
+    if parameters is not None or isinstance(target, Mechanism):
+        _refuse(for_runs | for_files | {"--method": method != "auto"}, "this is a mechanism")
+        sources = targets + [config] * (config is not None)
+        if len(sources) != 1:
+            raise InputError("--parameters: belong to one mechanism. Name its config, once.")
+        mechanism = find_mechanism(sources[0], overrides)[0]
+        findings, audited = audit_mechanism(mechanism, parameters or {}, request)
+        return run_audit(lambda _: findings, audited, [], choose_folder(folder, None))
+    if not targets:
+        raise InputError("Name a planner or a game file to audit, or a mechanism's --parameters.")
     if game_file := _game_file(targets, config):
-        given: dict[str, object] = {"--config": config is not None, "--set": overrides}
-        given |= {"--bind": bindings, "--episodes": episodes, "--method teams": method == "teams"}
-        given |= {"--probe-iterations": probe_iterations, "--ray": ray}
-        _refuse(given | {"--accept-changes": accept_changes}, f"{targets[0]} is a game file")
+        given = {"--config": config is not None, "--set": overrides}
+        given |= {"--method teams": method == "teams"}
+        _refuse(given | for_runs, f"{targets[0]} is a game file")
         folder = choose_folder(folder, None)
         findings, audited = audit_game_file(game_file, request, planner, strategy, layout)
         return run_audit(lambda _: findings, audited, [], folder)
@@ -67,8 +82,7 @@ def audit(
     from ermas.cluster.placement import placed
     from ermas.training.jobs import Options
 
-    given = {"--planner": planner is not None, "--strategy": strategy is not None}
-    _refuse(given | {"--layout": layout}, f"{targets[0]} is not a game file")
+    _refuse(for_files, f"{targets[0]} is not a game file")
     subjects = find_subjects(targets, config, overrides, bindings, accept_changes)
     if ray and all(is_exact(subject, request) for subject in subjects):
         logger.warning("This audit is exact, so --ray is not used.")

@@ -7,6 +7,7 @@ from typing import NoReturn
 import typer
 
 from ermas.cli.audit import audit
+from ermas.cli.design import design
 from ermas.cli.evaluate import evaluate
 from ermas.cli.export import export
 from ermas.cli.options import with_ray_address
@@ -19,6 +20,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "train": train,
     "eval": evaluate,
     "audit": audit,
+    "design": design,
     "reproduce": reproduce,
     "report": report,
     "export": export,

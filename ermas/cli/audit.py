@@ -14,11 +14,12 @@ if TYPE_CHECKING:
     from ermas.auditing.command import AuditResult
 
 Targets = Annotated[
-    list[str],
+    list[str] | None,
     Argument(
         metavar="TARGET…",
         help="A .nfg, .npy or .npz game, or planners in one game: runs, checkpoints, weight files, "
-        "tables, module:function, uniform or constant:K. Without a run, pass --config.",
+        "tables, module:function, uniform or constant:K. Without a run, pass --config. "
+        "With --parameters, a mechanism's config.",
     ),
 ]
 Epsilons = Annotated[
@@ -41,6 +42,10 @@ Planner = Annotated[
 Strategy = Annotated[
     str | None,
     Option("--strategy", metavar="P1,P2", help="Its probabilities. Default: each action in turn."),
+]
+Parameters = Annotated[
+    list[str] | None,
+    Option("--parameters", metavar="NAME=X,NAME=Y", help="The parameters of a mechanism."),
 ]
 Layout = Annotated[
     str | None,
@@ -78,12 +83,13 @@ ProbeIterations = Annotated[
 
 
 def audit(
-    targets: Targets,
+    targets: Targets = None,
     epsilons: Epsilons = None,
     as_json: AsJson = False,
     out: Out = None,
     planner: Planner = None,
     strategy: Strategy = None,
+    parameters: Parameters = None,
     layout: Layout = None,
     accept_changes: AcceptChanges = False,
     method: Method = "auto",
@@ -104,11 +110,12 @@ def audit(
     from ermas.auditing import command
 
     result = command.audit(
-        targets,
+        targets or [],
         epsilons or None,
         out=out,
         planner=planner,
         strategy=strategy,
+        parameters=parameters or None,
         config=config,
         overrides=overrides or (),
         bindings=bindings or (),

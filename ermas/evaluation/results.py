@@ -35,13 +35,18 @@ def write_results(path: Path, results: Results, first: Sequence[str] = COLUMNS) 
     if isinstance(results, pd.DataFrame):
         records = results.astype(object).where(results.notna(), None).to_dict("records")
         results = [{str(column): value for column, value in row.items()} for row in records]
-    columns = list(dict.fromkeys([*first, *(column for row in results for column in row)]))
+    write_atomically(path, csv_text(results, first))
+    return read_results(path)
+
+
+def csv_text(rows: Sequence[Row], first: Sequence[str] = ()) -> str:
+    """No text in it can be taken for a spreadsheet's formula."""
+    columns = list(dict.fromkeys([*first, *(column for row in rows for column in row)]))
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(columns)
-    writer.writerows([_cell(row.get(column)) for column in columns] for row in results)
-    write_atomically(path, text.getvalue())
-    return read_results(path)
+    writer.writerow(map(_cell, columns))
+    writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
+    return text.getvalue()
 
 
 def read_results(path: Path) -> list[Row]:

@@ -11,6 +11,7 @@ from ermas.auditing.folder import PLOT_FILE, RECORD_FILE, read_audit
 from ermas.config.writing import dump_values
 from ermas.evaluation.tables import Table
 from ermas.reporting.behaviour import behaviour_blocks
+from ermas.reporting.deviations import deviation_sections
 from ermas.reporting.page import Block, Listing, Page, Section
 from ermas.reporting.reading import figure, pictures
 from ermas_envs.errors import InputError
@@ -53,6 +54,7 @@ def _sections(folder: Path, record: dict[str, Any], title: str) -> list[Section]
         Section("What the audit's agents do", _behaviour(record)),
         Section(title, blocks),
         Section("Adversary teams", teams, folded=True),
+        *deviation_sections(record.get("deviations", []), record.get("type_name", "")),
     ]
 
 

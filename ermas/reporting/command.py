@@ -6,9 +6,11 @@ from os import PathLike
 from pathlib import Path
 
 from ermas.auditing.folder import RECORD_FILE
+from ermas.designing.record import DESIGN_FILE
 from ermas.evaluation.results import RESULTS_FILE
 from ermas.reporting import comparisons
 from ermas.reporting.audits import audit_page
+from ermas.reporting.designs import design_page
 from ermas.reporting.page import Page, render
 from ermas.reporting.runs import run_page
 from ermas.reporting.sweeps import sweep_page
@@ -53,6 +55,7 @@ def _maker(folder: Path) -> Callable[[str], Page]:
         (RESOLVED_FILE, run_page),
         (comparisons.BENCH_FILE, comparisons.evaluation_page),
         (RESULTS_FILE, comparisons.evaluation_page),
+        (DESIGN_FILE, design_page),
         (RECORD_FILE, audit_page),
     ]:
         if (folder / marker).exists():
@@ -61,5 +64,5 @@ def _maker(folder: Path) -> Callable[[str], Page]:
         return partial(comparisons.figures_page, figures)
     raise InputError(
         f"{folder}: holds no run, sweep, evaluation, figure or audit. Give the directory that "
-        "train, eval, reproduce or audit wrote."
+        "train, eval, reproduce, audit or design wrote."
     )

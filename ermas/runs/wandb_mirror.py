@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
-from ermas.config import Config
+from ermas.config.schema import Metadata
 from ermas.runs.files import plain, write_atomically
-from ermas.runs.metrics import STEP_AXIS, SWEEP_AXIS, Row
+from ermas.runs.metrics import STEP_AXIS, Row
 
 if TYPE_CHECKING:
     from wandb import Run
@@ -43,8 +43,17 @@ OFFLINE_SETTINGS: dict[str, Any] = {
 logger = logging.getLogger("ermas")
 
 
+class Described(Protocol):
+    """What W&B is told about a run, as by a `Config`."""
+
+    @property
+    def metadata(self) -> Metadata: ...
+
+    def to_dict(self) -> dict[str, Any]: ...
+
+
 class WandbMirror:
-    def __init__(self, run: Path, config: Config, group: str | None) -> None:
+    def __init__(self, run: Path, config: Described, group: str | None, axis: str = STEP_AXIS):
         self._folder = run.resolve()
         connection, recorded = _connection(), _recorded_id(run)
         identifier = recorded or connection.new_id()
@@ -58,7 +67,6 @@ class WandbMirror:
         )
         self.is_new = recorded is None or not (self.run.offline or self.run.resumed)
         # W&B drops rows whose own step goes backward, as it would after a resume.
-        axis = SWEEP_AXIS if config.method_name == "exact" else STEP_AXIS
         self.run.define_metric(axis)
         self.run.define_metric("*", step_metric=axis)
         if not (self.run.offline or self.run.disabled):
@@ -166,7 +174,7 @@ def _recorded_id(run: Path) -> str | None:
     return None
 
 
-def _names(run: Path, config: Config, group: str | None) -> dict[str, str | None]:
+def _names(run: Path, config: Described, group: str | None) -> dict[str, str | None]:
     """Each comes from `metadata`, else from W&B's own variable, else from a default."""
     given, variable = config.metadata, os.environ.get
     project = None if given.project == PLACEHOLDER_PROJECT else given.project

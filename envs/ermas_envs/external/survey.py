@@ -19,6 +19,8 @@ from ermas_envs.external.factories import Factory, GlobalGenerators, sheltered
 from ermas_envs.external.faults import UnsupportedError, listed
 from ermas_envs.external.seats import role_of
 from ermas_envs.external.stepping import EnvironmentList
+from ermas_envs.mechanism.definition import Mechanism
+from ermas_envs.mechanism.settings import MechanismSettings
 from ermas_envs.protocol import Game, GameSettings, GameSpec, Legend, Role
 from ermas_envs.stakes import Stakes
 from ermas_envs.user_files import files_opened
@@ -69,6 +71,8 @@ def _game(
     factory: Factory, planner: str | None, length: int | None
 ) -> tuple[Recipe | GameSettings, list[str]]:
     built = factory.build()
+    if isinstance(built, Mechanism):
+        built = MechanismSettings(mechanism=built)
     if isinstance(built, Game | GameSettings):
         settings = built.settings[0] if isinstance(built, Game) else built
         return _batched(settings, planner, length), []

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout, suppress
 from copy import copy
 from functools import cached_property
-from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal, Self, get_args
 
@@ -34,7 +33,7 @@ RESERVED_NAMES = (
     "design",
 )
 """These stand beside the parameters in a row of results."""
-CALL_SIZE = 2**15
+CALL_SIZE = 2**13
 """The most types in one call of a user's function, so that its arrays stay in the CPU's cache."""
 TRIAL_ROWS = 2048
 
@@ -63,14 +62,18 @@ class Mechanism:
         for name, function in functions.items():
             if not callable(function) and (function is not None or name == "outcome"):
                 raise InputError(f"{name}: give a function, not {function!r}.")
-        if not isinstance(agents, Integral) or not 1 <= agents <= MAX_AGENTS:
+        if not isinstance(agents, int | np.integer) or not 1 <= agents <= MAX_AGENTS:
             raise InputError(f"agents={agents!r}: give a whole number from 1 to {MAX_AGENTS}.")
         if regret not in get_args(Regret):
             raise InputError(f"regret={regret!r}: choose 'average' or 'each_type'.")
-        self.outcome, self.intended, self.schedule = outcome, intended, schedule
-        self.parameters, self.agents, self.regret = _ranges(parameters), int(agents), regret
-        self.actions = action_values(actions)
-        self._given = read_population(types, weights, [Path(), *_folder_of(outcome)])
+        self.outcome: Callable[..., Any] = outcome
+        self.intended: Callable[..., Any] | None = intended
+        self.schedule: Callable[..., Any] | None = schedule
+        self.parameters: dict[str, tuple[float, float]] = _ranges(parameters)
+        self.actions: NDArray[Any] = action_values(actions)
+        self.agents: int = int(agents)
+        self.regret: Regret = regret
+        self._given: Population = read_population(types, weights, [Path(), *_folder_of(outcome)])
 
     @cached_property
     def population(self) -> Population:

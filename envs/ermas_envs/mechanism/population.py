@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -11,12 +11,13 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ermas_envs.csv_tables import CsvTable
+from ermas_envs.csv_tables import MOST_NAMES, CsvTable
 from ermas_envs.errors import InputError
-from ermas_envs.external.faults import listed
 
 UNNAMED = "type"
 """The column of types that were given as a plain array."""
+
+MOST_WORDS = 64
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -62,6 +63,20 @@ class Population:
         if not self.has_names:
             return self.columns[UNNAMED][types]
         return Columns(list(self.columns), lambda name: self.columns[name][types])
+
+    @cached_property
+    def features(self) -> NDArray[np.float32]:
+        """What a learning agent sees of its type: each number's quantile, from −1 to 1, and each
+        word as a one-hot. Quantiles keep a long tail from dwarfing the rest."""
+        parts = []
+        for column in self.columns.values() or [np.zeros(len(self))]:
+            values, numbers = np.unique(column, return_inverse=True)
+            shares = np.bincount(numbers, self.weights)
+            if column.dtype.kind == "U" and len(values) <= MOST_WORDS:
+                parts.append(np.eye(len(values))[numbers])
+            else:
+                parts.append((2 * np.cumsum(shares) - shares - 1)[numbers, None])
+        return np.hstack(parts).astype(np.float32)
 
     def subset(self, types: Ints, weights: Floats) -> Self:
         columns = {name: column[types] for name, column in self.columns.items()}
@@ -128,7 +143,8 @@ def _csv_column(table: CsvTable, name: str) -> NDArray[Any]:
 
 def _table_column(table: Any, names: list[str], name: str) -> NDArray[Any]:
     if name not in names:
-        raise InputError(f"types: there is no column {name!r}. They have {listed([*names])}.")
+        known = ", ".join(map(str, names[:MOST_NAMES]))
+        raise InputError(f"types: there is no column {name!r}. They have {known}.")
     return _values(table[name], f"types[{name!r}]")
 
 

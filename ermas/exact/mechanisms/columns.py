@@ -191,7 +191,7 @@ class ColumnGeneration:
         return _Mix(weights, float(result.fun), multipliers, excess)
 
     def _watch(self, weights: Floats) -> bool:
-        """Add the deviations that gain more than the watched ones. Returns whether there are any."""
+        """Add the deviations that gain more than the watched ones, and say if there are any."""
         gains = (weights @ self._gains).reshape(-1, self._shape[-1])
         watched = np.where(self._watched.reshape(gains.shape), gains, -np.inf).max(axis=-1)
         missed = (gains > watched[:, None] + 1e-10) & (gains >= np.sort(gains)[:, -2:][:, :1])

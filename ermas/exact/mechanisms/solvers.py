@@ -114,7 +114,7 @@ class OneAgent(Solver):
         cells = len(self._weights) * len(mechanism.actions)
         if cells > MAX_CELLS:
             raise _too_large(mechanism, f"types × actions may be at most {MAX_CELLS:,}")
-        self.cost = 3e-4 + 2.5e-8 * cells
+        self.cost = 3e-4 + cells * (2.2e-8 if self._each_type else 4.5e-8)
 
     def estimate(self, parameters: Parameters, epsilon: float) -> float:
         tables = one_agent.tabulate(self.mechanism, parameters)
@@ -146,9 +146,7 @@ class SeveralAgents(Solver):
         self.counted = mechanism.seems_symmetric()
         self._check_size(self.counted)
         entries, steps = _size(self._cells, agents, self.counted)
-        self.cost = (
-            0.012 + entries / agents / 3e6 + steps / (3e5 if len(self._weights) > 1 else 1e7)
-        )
+        self.cost = 0.03 + entries / agents / 3e6 + steps / (3e5 if len(self._weights) > 1 else 1e7)
         self._can_check_all = self._cells**agents * agents <= MAX_ENTRIES and agents < 24
         if self.counted and not self._can_check_all:
             self.notes = [

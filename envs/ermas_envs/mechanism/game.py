@@ -1,0 +1,78 @@
+"""A batch of plays of a mechanism. The planner sets the parameters, and agents see their types."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ermas_envs.device import Array, Device
+from ermas_envs.protocol import Game, Observation, RoleName, State
+from ermas_envs.streams import derive
+
+
+class MechanismGame(Game):
+    """The outcome function runs on the CPU, once for each different choice of parameters."""
+
+    def __init__(self, settings: Sequence[Any], envs: int, device: Device):
+        super().__init__(settings, envs, device)
+        self._mechanism = mechanism = settings[0].mechanism
+        self._cumulative = np.cumsum(mechanism.population.weights)[:-1]
+        self._streams = np.zeros(self.size, np.int64)
+        self._types = np.zeros((self.size, mechanism.agents), np.int64)
+        self._parameters = np.zeros((self.size, len(mechanism.parameters)))
+        shape = (*self._types.shape, self.spec.agent.features)
+        self._features = {
+            "agent": device.zeros(shape, np.float32),
+            "planner": device.put(np.ones((self.size, 1, 1), np.float32)),
+        }
+
+    def reset(self, seeds: NDArray[np.int64]) -> None:
+        self._streams = np.array(seeds, np.int64)
+        self._deal()
+
+    def observe(self, role: RoleName) -> Observation:
+        return Observation(self._features[role], None)
+
+    def step(self, agent_actions: Array, planner_actions: Array) -> None:
+        mechanism, rewards = self._mechanism, np.empty((self.size, self.spec.n_agents + 1))
+        actions = mechanism.actions.take(self.device.get(agent_actions)[..., 0], mode="clip")
+        low, high = np.array(self.spec.planner.bounds).T
+        self._parameters = np.clip(self.device.get(planner_actions)[:, 0], low, high)
+        changes = np.flatnonzero(np.diff(self._parameters, axis=0).any(axis=1)) + 1
+        edges = [0, *changes.tolist(), self.size]
+        for rows, values in zip(
+            map(slice, edges, edges[1:]), self._parameters[edges[:-1]].tolist(), strict=True
+        ):
+            parameters = dict(zip(mechanism.parameters, values, strict=True))
+            outcome = mechanism.play(parameters, self._types[rows], actions[rows])
+            rewards[rows, :-1], rewards[rows, -1] = outcome
+        self.device.write(self.rewards, rewards)
+        self.device.write(self.done, np.ones(self.size, np.uint8))
+
+    def restart(self) -> None:
+        if self.device.get(self.done).any():
+            self._streams = derive(self._streams, 0)
+            self._deal()
+
+    def _deal(self) -> None:
+        """The types follow from the streams alone."""
+        bits = derive(self._streams[:, None], np.arange(1, self.spec.n_agents + 1))
+        draws = (bits.view(np.uint64) >> np.uint64(11)) * 2.0**-53
+        self._types = np.searchsorted(self._cumulative, draws, side="right")
+        self.device.write(self._features["agent"], self._mechanism.population.features[self._types])
+        self.device.write(self.done, np.zeros(self.size, np.uint8))
+
+    def state(self) -> State:
+        copies = {"streams": self._streams.copy(), "parameters": self._parameters.copy()}
+        return {**copies, "done": self.device.get(self.done)}
+
+    def load_state(self, state: Mapping[str, NDArray[Any]]) -> None:
+        self.reset(state["streams"])
+        self._parameters = np.array(state["parameters"])
+        self.device.write(self.done, state["done"])
+
+    def metrics(self) -> list[dict[str, float]]:
+        means = self._parameters.reshape(self.members, self.envs, -1).mean(axis=1).tolist()
+        names = [f"parameter/{name}" for name in self._mechanism.parameters]
+        return [dict(zip(names, own, strict=True)) for own in means]

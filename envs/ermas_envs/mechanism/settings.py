@@ -1,0 +1,45 @@
+"""A mechanism as a game, for a factory that returns one."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, ClassVar
+
+from pydantic import ConfigDict, field_serializer
+
+from ermas_envs.mechanism.definition import Mechanism
+from ermas_envs.protocol import Field, Game, GameSettings, GameSpec, Legend, PlayerLegend, Role
+
+
+class MechanismSettings(GameSettings):
+    """An episode is one play of the mechanism, so returns and ε are in the units of `design`."""
+
+    model_config = ConfigDict(arbitrary_types_allowed=True)
+    config_defaults: ClassVar[Mapping[str, Any]] = {"general.planner_commits": True}
+
+    mechanism: Mechanism
+
+    @field_serializer("mechanism")
+    def _by_content(self, mechanism: Mechanism) -> str:
+        return mechanism.fingerprint
+
+    def spec(self) -> GameSpec:
+        mechanism = self.mechanism
+        seen = Field("type", mechanism.population.features.shape[1:])
+        agent = Role((seen,), (len(mechanism.actions),))
+        planner = Role((Field("constant", (1,)),), (), bounds=tuple(mechanism.parameters.values()))
+        return GameSpec(mechanism.agents, 1, agent, planner, 64 * mechanism.agents)
+
+    def game_class(self) -> type[Game]:
+        from ermas_envs.mechanism.game import MechanismGame
+
+        return MechanismGame
+
+    def input_files(self) -> dict[str, Path]:
+        file = self.mechanism.population.file
+        return {"types": file} if file else {}
+
+    def legend(self) -> Legend:
+        mechanism = self.mechanism
+        labels = [a if isinstance(a, str) else f"{a:g}" for a in mechanism.actions.tolist()]
+        agents = [PlayerLegend(f"agent {i}", {"": labels}) for i in range(mechanism.agents)]
+        return Legend([*agents, PlayerLegend("planner", {}, mechanism.parameters)])

@@ -1,0 +1,113 @@
+"""`ermas design`: from a mechanism to its designs, their tables and their plot."""
+
+import inspect
+import logging
+from contextlib import suppress
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from ermas.auditing.mechanisms import MechanismSource, epsilons_for, find_mechanism
+from ermas.auditing.request import Numbers, checked_request
+from ermas.config import find_config
+from ermas.config.overrides import Overrides
+from ermas.designing.designs import find_designs
+from ermas.designing.plot import plot_design
+from ermas.designing.record import DESIGN_FILE, PLOT_FILE, read_design, record_of, save
+from ermas.designing.tables import explanations, tables_of
+from ermas.designing.tracking import log_to_wandb
+from ermas.evaluation.tables import Table
+from ermas.exact.mechanisms.solvers import solver_for
+from ermas.runs.files import locked_directory
+from ermas.runs.formats import sha256
+from ermas_envs.errors import InputError
+from ermas_envs.mechanism.definition import Mechanism
+from ermas_envs.user_files import imported_modules
+
+MOST_EPSILONS = 12
+SEARCHES = "searches"
+OTHER_RESULTS = ("resolved.yaml", "points", "results.csv", "audit.json")
+
+logger = logging.getLogger("ermas")
+
+
+@dataclass(frozen=True)
+class DesignResult:
+    rows: list[dict[str, Any]]
+    """For each ε: `epsilon`, each parameter by its name, `worst_case`, `lower_bound`, `nominal`,
+    `max_regret`, `kind` and `share`."""
+    nominal_design: dict[str, float]
+    """Its parameters, and `nominal`."""
+    comparison: list[dict[str, Any]]
+    """Every design under every ε: rows as above, with the `design`'s name."""
+    tables: list[Table]
+    notes: list[str]
+    folder: Path
+
+    def __str__(self) -> str:
+        return "\n".join(table.markdown() for table in self.tables)
+
+
+def design(
+    run_dir: str | PathLike[str],
+    mechanism: MechanismSource | None = None,
+    epsilons: Numbers | None = None,
+    *,
+    overrides: Overrides = (),
+    effort: str = "standard",
+    seed: int = 0,
+    use_wandb: bool = False,
+    progress: bool = True,
+) -> DesignResult:
+    """For each ε, the parameters with the best worst case that a search finds.
+
+    `mechanism` is a `Mechanism`, or a config whose factory returns one: by default the directory's
+    `config.yaml`. Bad input raises `InputError`. The same call continues a search that was killed.
+    """
+    folder = Path(run_dir).expanduser()
+    request = checked_request(epsilons, "auto", effort, None, None, seed)
+    source = find_config(folder) if mechanism is None else mechanism
+    if source is None:
+        raise InputError(f"{folder}: has no config.yaml. Put one there, or pass --config.")
+    found, config = find_mechanism(source, overrides)
+    solver = solver_for(found)
+    values, base = epsilons_for(found, request)
+    if len(values) > MOST_EPSILONS:
+        raise InputError(
+            f"--epsilon: give at most {MOST_EPSILONS} values, since every design is proven under "
+            "each. ermas audit takes more."
+        )
+    if found.schedule:
+        found.schedule_at({name: sum(ends) / 2 for name, ends in found.parameters.items()})
+    details = {"identity": _identity(found, effort), "effort": effort, "seed": seed}
+    _check_folder(folder, details["identity"])
+    with locked_directory(folder):
+        searches = folder / SEARCHES / str(details["identity"])
+        designs = find_designs(solver, values, effort, seed, searches, progress)
+        record = record_of(solver, designs, base, details)
+        save(folder, record, solver, designs.robust)
+        plot_design(record, f"Robust designs: {folder.resolve().name}"[:100], folder / PLOT_FILE)
+        if use_wandb:
+            log_to_wandb(folder, record, config)
+    rows, nominal, comparison = (record[key] for key in ("rows", "nominal_design", "comparison"))
+    return DesignResult(rows, nominal, comparison, tables_of(record), explanations(record), folder)
+
+
+def _identity(mechanism: Mechanism, effort: str) -> str:
+    """Changes with anything that a search's values depend on, such as a module of helpers."""
+    parts = [f"{mechanism.fingerprint} {effort}".encode()]
+    for function in filter(None, [mechanism.outcome, mechanism.intended]):
+        code = getattr(function, "func", function)
+        with suppress(TypeError, OSError):  # A function of an interactive session has no file.
+            file = Path(inspect.getfile(code if inspect.isroutine(code) else type(code)))
+            modules = imported_modules(file.stem, file.parent)
+            parts += [path.read_bytes() for _, path in sorted(modules.items()) if path]
+    return sha256(b"\0".join(parts))[:16]
+
+
+def _check_folder(folder: Path, identity: object) -> None:
+    if other := next((name for name in OTHER_RESULTS if (folder / name).exists()), None):
+        raise InputError(f"{folder}: holds {other}, of another command. Choose another directory.")
+    if (folder / DESIGN_FILE).is_file() and read_design(folder).get("identity") != identity:
+        logger.info("%s: the mechanism or the effort has changed, so the results will too.", folder)

@@ -1,0 +1,82 @@
+"""The tables of a design, and what their words mean, from the record in `design.json`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ermas.auditing.mechanisms import base_note, regret_note
+from ermas.evaluation.tables import Table
+
+Row = Mapping[str, Any]
+
+
+def by_design(record: Row) -> dict[str, list[Row]]:
+    """Each design's rows under every ε, with the nominal design first."""
+    designs: dict[str, list[Row]] = {}
+    for row in record["comparison"]:
+        designs.setdefault(row["design"], []).append(row)
+    return designs
+
+
+def tables_of(record: Row) -> list[Table]:
+    designs, names = by_design(record), list(record["mechanism"]["parameters"])
+    parameters = Table(
+        "The best designs found",
+        ["design for", *names],
+        [[name, *(f"{own[0][key]:.12g}" for key in names)] for name, own in designs.items()],
+    )
+    comparison = Table(
+        "The objective of every design: nominal, and in the worst case under every ε",
+        ["design for", "nominal", *list(designs)[1:]],
+        [[name, _number(own[0]["nominal"]), *map(_enclosed, own)] for name, own in designs.items()],
+    )
+    return [parameters, comparison, _trade_off(record, next(iter(designs.values())))]
+
+
+def _trade_off(record: Row, baseline: list[Row]) -> Table:
+    header = ["ε", "as a share", "nominal cost", "worst-case gain", "proven gain", "largest regret"]
+    rows = [
+        [
+            f"{own['epsilon']:.10g}",
+            "-" if own["share"] is None else f"{100 * own['share']:.3g}%",
+            _difference(other["nominal"], own["nominal"]),
+            _difference(own["worst_case"], other["worst_case"]),
+            _difference(own["lower_bound"], other["worst_case"]),
+            "-" if own["max_regret"] is None else f"{round(own['max_regret'], 10) + 0.0:.6g}",
+        ]
+        for own, other in zip(record["rows"], baseline, strict=True)
+    ]
+    return Table("What each design costs and saves, against the nominal design", header, rows, 0)
+
+
+def explanations(record: Row) -> list[str]:
+    mechanism = record["mechanism"]
+    lines = [
+        f"nominal: the objective under {mechanism['nominal']}.".replace("under the", "in the"),
+        "A single worst case is exact: a proven floor meets a witness whose regret was rechecked.",
+    ]
+    if any(row["kind"] != "exact" for row in record["comparison"]):
+        lines.append("[floor, witness]: the true worst case is proven to lie between them.")
+    lines += [
+        "The proofs hold at these parameters. A search found them, so better ones may exist.",
+        regret_note(mechanism["regret"], mechanism["agents"]),
+    ]
+    return [*lines, *base_note(record["epsilon_base"]), *record["notes"]]
+
+
+def _enclosed(row: Row) -> str:
+    if row["kind"] == "exact":
+        return _number(row["worst_case"])
+    return f"[{_number(row['lower_bound'])}, {_number(row['worst_case'])}]"
+
+
+def _difference(first: float | None, second: float | None) -> str:
+    if first is None or second is None:
+        return "-"
+    return "0" if abs(first - second) <= 1e-12 * abs(first) else f"{first - second:.4g}"
+
+
+def _number(value: float | None) -> str:
+    """A large constant in the objective must not hide the digits that change."""
+    if value is None:
+        return "none"
+    return f"{round(value, 2):.16g}" if abs(value) >= 1e4 else f"{value + 0.0:.6g}"
