@@ -1,5 +1,6 @@
 """What the players do, as the `behaviour` entry of `audit.json` stores it. See docs/audit.md."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
@@ -56,3 +57,36 @@ def visit_maps(visits: Floats) -> list[dict[str, Any]]:
         {"axes": list(axes), "shares": marginal(cells, *axes).round(6).tolist()}
         for axes in pairwise(range(cells.ndim))
     ]
+
+
+def mixed_behaviour(lottery: Sequence[tuple[float, Behaviour]]) -> Behaviour:
+    """The mean of what teams do, each team with its weight."""
+    entries = defaultdict(list)
+    for weight, played in lottery:
+        for entry in played["actions"]:
+            entries[entry["player"], entry["action"]].append((weight, entry))
+    first = lottery[0][1]
+    known = [key for key in first["metrics"] if all(key in each["metrics"] for _, each in lottery)]
+    visits = []
+    for k, own in enumerate(first["visits"]):
+        shares = sum(w * np.array(each["visits"][k]["shares"]) for w, each in lottery)
+        visits.append(own | {"shares": np.round(shares, 6).tolist()})
+    return {
+        "agents_return": sum(w * each["agents_return"] for w, each in lottery),
+        "metrics": {key: sum(w * each["metrics"][key] for w, each in lottery) for key in known},
+        "actions": [_mixed_frequencies(own) for own in entries.values()],
+        "visits": visits,
+    }
+
+
+def _mixed_frequencies(entries: Sequence[tuple[float, dict[str, Any]]]) -> dict[str, Any]:
+    """Of one action of one player, over the teams in which that player gets to act."""
+    first, total = entries[0][1], sum(weight for weight, _ in entries)
+    shares: dict[str, float] = defaultdict(float)
+    for weight, entry in entries:
+        for label, frequency in zip(entry["labels"], entry["frequencies"], strict=True):
+            shares[label] += weight * frequency / total
+    mixed = first | action_frequencies(first["player"], np.array([*shares.values()]), [*shares])
+    if "mean" in first:
+        mixed["mean"] = sum(weight * entry["mean"] for weight, entry in entries) / total
+    return mixed

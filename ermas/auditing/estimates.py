@@ -1,22 +1,35 @@
-"""The audit of any game: train teams against the frozen planner, and report those that pass."""
+"""The audit of any game: the worst public lottery over a ladder of teams, for every ε at once.
+
+A lottery draws one team before the episode. Its return and its regrets are the means of its teams'.
+"""
 
 import logging
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from ermas.auditing.adversaries import SELFISH, TEAM_BUDGETS, Teams, plan_teams
-from ermas.auditing.checks import Check, check_teams, checking_config
+import numpy as np
+
+from ermas.auditing.adversaries import SELFISH_TEAM, Adversaries, fitting_agents
+from ermas.auditing.behaviour import Behaviour, mixed_behaviour
 from ermas.auditing.findings import PLANNER_RETURN, Findings, Point
 from ermas.auditing.request import Request
 from ermas.auditing.subjects import Seated
+from ermas.auditing.teams import Team, Teams, regret_figures
 from ermas.cluster.placement import own_device
-from ermas.evaluation.measuring import has_exact_regret
+from ermas.exact.lottery import cheapest_lottery
+from ermas.models.blueprint import Blueprint
+from ermas.runs.cache import cached
+from ermas.runs.store import CHECKPOINTS, CheckpointStore
 from ermas.training.batching import check_memory
-from ermas.training.command import RunFailedError
-from ermas.training.jobs import Job, Options
+from ermas.training.jobs import Job, Options, RunFailedError
 from ermas.training.runner import Batches
 from ermas_envs.errors import InputError
 from ermas_envs.protocol import SettingError
+from ermas_envs.stakes import stakes_of
+
+NEGLIGIBLE_SHARE = 0.01
+"""Learned teams are never exact equilibria. A regret of this share may stand in for none."""
 
 logger = logging.getLogger("ermas")
 
@@ -24,76 +37,140 @@ logger = logging.getLogger("ermas")
 class Estimation:
     """Creating one refuses what cannot run, and writes nothing."""
 
-    def __init__(self, subject: Seated, epsilons: list[float], request: Request, options: Options):
-        self._epsilons = epsilons
-        self._teams: Teams = plan_teams(subject, request, [e for e in self._epsilons if e >= 0])
-        self._budget, self._options = TEAM_BUDGETS[request.effort], options
-        if iterations := request.probe_iterations:
-            self._budget = self._budget._replace(probe_factor=0, least_probe_iterations=iterations)
-        self._checking = checking_config(self._teams.configs[SELFISH], self._budget)
+    def __init__(self, seated: Seated, epsilons: list[float], request: Request, options: Options):
+        self._planner, self._epsilons, self._options = seated.planner, epsilons, options
+        self._adversaries = adversaries = Adversaries(seated.config, request)
+        config, target = adversaries.config, seated.description["target"]
+        if not (config.agent_policy.lr and Blueprint.of(config, "agent").build().size):
+            raise InputError(
+                f"{target}: its agents cannot learn, so no team can be trained. Give them a "
+                "network and a learning rate with --set agent_policy.…"
+            )
+        self._agents, teams = fitting_agents(seated, config), len(adversaries.rungs) + 1
+        checking = {"ermas.use_ermas": True, "ermas.teams": teams}
+        checking["trainer.evaluation_num_episodes"] = adversaries.effort(teams).episodes
         try:
-            check_memory(self._checking, own_device(options))
+            check_memory(config.updated(checking), own_device(options))
         except SettingError as error:
             raise InputError(
-                f"{subject.description['target']}: to check a team, {error}"
+                f"{target}: its adversary teams do not fit in memory. Lower --effort, or "
+                f"trainer.train_batch_size with --set. ({error})"
             ) from error
 
     def run(self, folder: Path) -> Findings:
-        batches = Batches(self._options)
-        jobs = self._teams.jobs(folder) if max(self._epsilons) >= 0 else {}
-        if jobs and self._options.progress:
-            logger.info("%s", self._procedure())
-        trained = {job.path for job, _ in batches.run(list(jobs.values()), "Training teams")}
-        checks: list[Check] = []
-        finished = [[name] for name, job in jobs.items() if job.path in trained]
-        for (name,) in batches.showing(finished, "Checking teams", "runs"):
-            if not (own := self._checks(name, jobs[name], folder)):
-                batches.errors.append(f"{jobs[name].path}: a probe diverged. Try a smaller lr.")
-            checks += own
-        if jobs and not checks:
-            raise RunFailedError(f"Every team failed. The first: {batches.errors[0]}")
-        curve = [estimated_point(epsilon, checks) for epsilon in self._epsilons]
-        notes = [self._procedure()] if jobs else []
-        return Findings(
-            "adversary teams",
-            PLANNER_RETURN,
-            curve,
-            notes,
-            {"teams": checks},
-            errors=batches.errors,
-        )
+        if max(self._epsilons) < 0:
+            curve = [estimated_point(epsilon, []) for epsilon in self._epsilons]
+            return Findings("adversary teams", PLANNER_RETURN, curve)
+        adversaries, batches = self._adversaries, Batches(self._options)
+        job = adversaries.job(folder, self._planner, self._agents)
+        if not list(batches.run([job], "Training teams")):
+            raise RunFailedError(f"The adversary teams failed to train: {batches.errors[0]}")
+        record = job.path / "teams-{}x{}.json".format(*adversaries.effort(len(adversaries.rungs)))
+        for _ in batches.showing([[job]], "Measuring the teams' regret", "runs"):
+            teams = cached(record, lambda: self._measure(job))
+        negligible = NEGLIGIBLE_SHARE * stakes_of(adversaries.config.env).epsilon_base
+        curve = [estimated_point(epsilon, teams, negligible) for epsilon in self._epsilons]
+        details = {
+            "teams": [{key: team[key] for key in team if key != "behaviour"} for team in teams],
+            "run": job.path.relative_to(folder).as_posix(),
+            "behaviour": _behaviour(curve, teams),
+        }
+        notes = [self._procedure(teams), *cautions(curve, teams)]
+        return Findings("adversary teams", PLANNER_RETURN, curve, notes, details)
 
-    def _checks(self, name: str, job: Job, folder: Path) -> list[Check]:
-        checks, run = (
-            check_teams(job, self._budget, own_device(self._options)),
-            job.path.relative_to(folder),
-        )
-        return [
-            {"team": name if len(checks) == 1 else f"{name} #{number}", "run": run.as_posix()} | own
-            for number, own in enumerate(checks, start=1)
-        ]
+    def _measure(self, job: Job) -> list[Team]:
+        ladder, _ = CheckpointStore(job.path / CHECKPOINTS).newest()
+        assert ladder is not None
+        if not (teams := Teams(self._adversaries, ladder).measure(own_device(self._options))):
+            raise RunFailedError(f"{job.path}: a probe diverged. Lower agent_policy.lr with --set.")
+        return teams
 
-    def _procedure(self) -> str:
-        config = self._checking
-        given = "the given agents" if config.general.restore_tf_weights_agents else "scratch"
-        start = "the run's own agents" if self._teams.agents else given
-        probes = f"probes of {config.ermas.inner_me_iterations:,} iterations"
+    def _procedure(self, teams: Sequence[Team]) -> str:
+        adversaries, start = (
+            self._adversaries,
+            "the run's own agents" if self._agents else "scratch",
+        )
+        if adversaries.config.general.restore_tf_weights_agents:
+            start = "the restored agents"
+        probes = f", after {adversaries.effort(len(teams)).probe_iterations:,} probe iterations"
         return (
-            f"Each of {len(self._teams.configs)} runs trains for {config.general.episodes:,} "
-            f"episodes from {start}, and is checked with {self._budget.check_episodes} episodes "
-            f"and {'exact regret' if has_exact_regret(config) else probes}."
+            f"{len(adversaries.rungs)} teams, from hostile to selfish, each trained for "
+            f"{adversaries.episodes:,} episodes from {start}. With teams that need no training, "
+            f"{len(teams)} distinct ones were measured on {teams[0]['episodes']:,} episodes each"
+            f"{'' if teams[0]['regret_kind'] == 'exact' else probes}."
         )
 
 
-def estimated_point(epsilon: float, checks: Sequence[Check]) -> Point:
-    """The worst team whose regret's whole interval is within ε, whichever ε it trained for."""
+def estimated_point(epsilon: float, teams: Sequence[Team], negligible: float = 0.0) -> Point:
+    """The worst lottery whose measured regrets are at most ε.
+
+    Often no team has so little, as at ε = 0. The least regret of any team then stands in for ε, if
+    the excess is `negligible` or may be chance.
+    """
     point: Point = {"epsilon": epsilon, "worst_case": None, "lower_bound": None}
     point |= {"max_regret": None, "kind": "estimate"}
     if epsilon < 0:
         return point | {"reason": "teams act independently, so their regret is never below 0."}
-    if not (passed := [check for check in checks if check["regret_interval"][1] <= epsilon]):
-        least = min(check["regret_interval"][1] for check in checks)
-        reason = f"no team passed. The best has a regret of up to {least:.4g}. Raise ε or --effort."
+    returns = np.array([team["planner_return"] for team in teams])
+    regrets, margins = (np.array([t[key] for t in teams]) for key in ("regrets", "regret_margins"))
+    nearest, limit = min(teams, key=lambda team: team["max_regret"]), epsilon
+    if nearest["regret_interval"][0] <= epsilon + negligible:
+        limit = max(epsilon, nearest["max_regret"])
+    if not (lottery := cheapest_lottery(returns, regrets.T, np.full(regrets.shape[1], limit))):
+        reason = (
+            f"every team has more regret. The nearest ({nearest['team']}) has at least "
+            f"{nearest['max_regret']:.3g}, and gives the planner {nearest['planner_return']:.4g}. "
+            "Raise ε or --effort."
+        )
         return point | {"reason": reason}
-    worst = dict(min(passed, key=lambda check: check["planner_return"]))
-    return point | {"worst_case": worst.pop("planner_return")} | worst
+    if limit > epsilon:
+        point["reason"] = f"no team's regret is this low, so this is the worst case at {limit:.3g}."
+    weights, is_exact = lottery.weights, teams[0]["regret_kind"] == "exact"
+    mean = float(weights @ returns)
+    margin = float(np.linalg.norm(weights * ([t["interval"][1] for t in teams] - returns)))
+    point |= {"worst_case": mean, "interval": [mean - margin, mean + margin]}
+    point |= regret_figures(weights @ regrets, np.sqrt(weights**2 @ margins**2), is_exact)
+    point["max_regret"] = min(point["max_regret"], limit)  # The solver's rounding may pass it.
+    drawn = {t["team"]: w for t, w in zip(teams, weights.tolist(), strict=True) if w > 1e-9}
+    return point | {"team": max(drawn, key=drawn.__getitem__), "lottery": drawn}
+
+
+def cautions(curve: Sequence[Point], teams: Sequence[Team]) -> list[str]:
+    """Where ε made no difference, and where the regret is probably too low."""
+    notes, found = [], [point for point in curve if "lottery" in point]
+    worst = min(teams, key=lambda team: (team["planner_return"], team["max_regret"]))
+    if free := [point["epsilon"] for point in found if point["epsilon"] >= worst["max_regret"]]:
+        notes.append(
+            f"From ε = {free[0]:g} on, the constraint on regret never bound: it allows the most "
+            f"harmful team that was found ({worst['team']}), so a larger ε changes nothing."
+        )
+    drawn = {name for point in found for name in point["lottery"]}
+    if improving := [t["team"] for t in teams if t["still_improving"] and t["team"] in drawn]:
+        names = ", ".join(f"“{name}”" for name in improving)
+        notes.append(
+            f"The probes were still improving against {names}, so the regret is probably higher "
+            "than measured. Raise --probe-iterations or --effort."
+        )
+    return notes
+
+
+def _behaviour(curve: Sequence[Point], teams: Sequence[Team]) -> dict[str, Any]:
+    by_name = {team["team"]: team for team in teams}
+    selfish = by_name[SELFISH_TEAM]
+    nominal = {"name": "the selfish team", "planner_return": selfish["planner_return"]}
+    worst: list[Behaviour] = []
+    for point in curve:
+        if lottery := point.get("lottery"):
+            drawn = ", ".join(f"{weight:.0%} “{team}”" for team, weight in lottery.items())
+            name = (
+                f"a lottery over teams, {drawn}"
+                if len(lottery) > 1
+                else f"the team “{point['team']}”"
+            )
+            played = mixed_behaviour([(w, by_name[t]["behaviour"]) for t, w in lottery.items()])
+            known = {"epsilon": point["epsilon"], "planner_return": point["worst_case"]}
+            worst.append(known | {"name": name} | played)
+    return {
+        "nominal": nominal | mixed_behaviour([(1.0, selfish["behaviour"])]),
+        "worst_case": worst,
+    }

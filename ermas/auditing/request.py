@@ -39,6 +39,8 @@ class Request:
     """More values of ε, as shares of the game's base. Without any ε, `DEFAULT_SHARES` apply."""
     with_uniform: bool = False
     """Whether a grid game's curve also shows the uniform planner."""
+    check_episodes: int = 0
+    """Adversary teams are measured on at least so many episodes, whatever the effort."""
 
     def epsilons(self, base: float) -> list[float]:
         """In rising order, for a game with this `Stakes.epsilon_base`."""

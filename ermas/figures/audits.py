@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 
-from ermas.auditing.adversaries import TEAM_BUDGETS
+from ermas.auditing.adversaries import Adversaries
 from ermas.auditing.planner import audit_planner
 from ermas.auditing.request import Request
 from ermas.auditing.subjects import Subject
@@ -14,7 +14,6 @@ from ermas.config.tree import leaves
 from ermas.evaluation.results import Row, write_results
 from ermas.evaluation.trials import safe_name
 from ermas.exact.markov_audit import fits_exactly
-from ermas.exact.recipes import Effort
 from ermas.figures.cost import Work
 from ermas.figures.preset import Audit
 from ermas.figures.workspace import Workspace
@@ -45,18 +44,21 @@ class FigureAudit:
         self.epsilons = sorted({round(share * length, 9) for share in settings.shares})
         self.request = Request(
             self.epsilons,
-            _effort(settings),
+            settings.effort,
             episodes=changes.get("general.episodes"),
             probe_iterations=settings.probe_iterations,
             keep_witnesses=False,
+            check_episodes=settings.check_episodes or 0,
         )
 
     def work(self, method: str) -> list[Work]:
-        """For one planner. An estimated audit trains a selfish team, and a team for each ε."""
+        """For one planner. An estimated audit trains its teams, and then measures them."""
         if fits_exactly(self.config.env):
             return [Work("audit", method, self.config, self.request.effort)]
-        adversaries = Work("audit", method, self.config.updated({"ermas.use_ermas": True}))
-        return [Work("audit", method, self.config), *[adversaries] * len(self.epsilons)]
+        adversaries = Adversaries(self.config, self.request)
+        checks = adversaries.config.updated({"general.episodes": adversaries.episodes_to_measure()})
+        ladder = adversaries.config.updated({"general.episodes": adversaries.episodes_to_train()})
+        return [Work("audit", method, ladder), Work("audit", method, checks)]
 
     def run(
         self, planners: Mapping[tuple[str, int], Audited], workspace: Workspace
@@ -90,20 +92,13 @@ class FigureAudit:
         return points, list(dict.fromkeys(notes))
 
 
-def _effort(settings: Audit) -> Effort:
-    """The least effort, from the preset's upwards, that checks a team on enough episodes."""
-    efforts: tuple[Effort, ...] = get_args(Effort)
-    wanted = max(settings.check_episodes or 0, TEAM_BUDGETS[settings.effort].check_episodes)
-    return next((e for e in efforts if TEAM_BUDGETS[e].check_episodes >= wanted), efforts[-1])
-
-
 def _row(method: str, seed: int, values: Row) -> Row:
     """Each interval becomes two columns. What only concerns `ermas audit` is left out."""
     row: Row = {"method": method, "seed": seed}
     for key, value in values.items():
         if key.endswith("interval"):
             row[f"{key}_low"], row[f"{key}_high"] = value
-        elif key not in ("reason", "witness", "run"):
+        elif key not in ("reason", "witness", "run") and not isinstance(value, list | dict):
             row[key] = value
     if row.get("kind") in ("exact", "bound"):
         row.setdefault("without_threats", row["worst_case"])

@@ -74,11 +74,11 @@ class Audit(Section):
     """Each ε, as a share of the episode length. With none, there is no audit."""
     effort: Literal["quick", "standard", "thorough"] = "quick"
     adversaries: Sections = {}  # noqa: RUF012
-    """For an estimated audit: its teams' budget and outer loop, laid over the test's config."""
+    """For an estimated audit: each team's budget and its learner, laid over the test's config."""
     probe_iterations: Count | None = None
     """For an estimated audit: how long its probes train. By default `effort` decides."""
     check_episodes: int | None = Field(default=None, ge=2)
-    """For an estimated audit: raises `effort` until a team is checked on so many episodes."""
+    """For an estimated audit: each team is measured on at least so many episodes."""
 
 
 class ComparisonAudit(Audit):

@@ -148,12 +148,12 @@ def _search(engine: NativeEngine, agents: list[int], effort: Effort, found: Regr
     half = effort.probe_iterations // 2
     halfway: list[Candidate] = []
     probes: list[Candidate] = []
-    for name, start in [("probe", own), ("softened probe", _scaled(model, own, SOFTENED))]:
+    for name, start in [("probe", own), ("softened probe", scaled_policy(model, own, SOFTENED))]:
         engine.set_probe_weights(agents, start)
         for iterations, pool in [(half, halfway), (effort.probe_iterations - half, probes)]:
             engine.probe(agents, iterations, sync=False)
             trained = engine.probe_weights(agents)
-            pool += [(name, trained), (name, _scaled(model, trained, SHARPENED))]
+            pool += [(name, trained), (name, scaled_policy(model, trained, SHARPENED))]
     constant = _best(engine, agents, _constants(model, own), 1, choosing)
     learned = _best(engine, agents, probes, 1, choosing)
     early = _best(engine, agents, halfway, 1, choosing)
@@ -200,7 +200,7 @@ class RunningPool:
         pool = [("probe", probes), ("earlier", earlier)]
         pool += [fixed[k] for k in probed_agents(turn, len(fixed), CHALLENGERS_PER_ITERATION)]
         if turn % 2:
-            engine.set_probe_weights(agents, _scaled(model, earlier, SOFTENED))
+            engine.set_probe_weights(agents, scaled_policy(model, earlier, SOFTENED))
             engine.probe(agents, engine.configs[0].ermas.inner_me_iterations, sync=False)
             pool.append(("softened probe", engine.probe_weights(agents)))
         best = _best(engine, agents, pool, 2 * iteration, self._episodes)
@@ -307,7 +307,7 @@ def _output_layer(model: Model, flat: Tensor) -> dict[str, Tensor]:
     return {name: view for name, view in model.named(flat).items() if name.startswith("logits/")}
 
 
-def _scaled(model: Model, weights: Tensor, factor: float) -> Tensor:
+def scaled_policy(model: Model, weights: Tensor, factor: float) -> Tensor:
     """The same policy, made less or more random. A continuous action keeps its mean."""
     flat, first = weights.reshape(-1, model.size).clone(), model.role.logits
     for name, tensor in _output_layer(model, flat).items():

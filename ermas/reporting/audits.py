@@ -23,9 +23,9 @@ MOST_NOTES, MOST_WORST_CASES = 20, 4
 
 def audit_page(folder: Path, _: str) -> Page:
     record = read_audit(folder)
-    audited = record["audited"]
+    audited, game = record["audited"], record["audited"]["game"]
     facts = {
-        "Game": audited["game"].get("env_name") or audited["game"].get("title") or None,
+        "Game": game.get("factory") or game.get("env_name") or game.get("title") or None,
         "Method": record["method"],
         "Checkpoint": None if audited.get("step") is None else f"step {figure(audited['step'])}",
         "Effort": record.get("effort"),
@@ -86,7 +86,5 @@ def _teams_table(teams: list[dict[str, Any]]) -> Table:
     rows = [
         [team["team"], *estimate_cells(team["planner_return"], team).values()] for team in teams
     ]
-    title = (
-        "Estimates with 95% t-intervals. A team counts only at an ε above its regret's interval."
-    )
+    title = "Every team that was measured, with 95% intervals"
     return Table(title, ["team", "planner's return", "largest regret"], rows)

@@ -3,19 +3,15 @@
 import time
 from contextlib import suppress
 from dataclasses import replace
-from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ermas.auditing.behaviour import Behaviour, action_frequencies, visit_maps
+from ermas.auditing.behaviour import Behaviour
+from ermas.auditing.playing import play_team
 from ermas.config import Config
-from ermas.engine.env_batch import EnvBatch
 from ermas.engine.interface import Start
 from ermas.engine.native import NativeEngine
-from ermas.engine.seating import Seating
 from ermas.engine.states import below
 from ermas.evaluation.nominal import nominal_config
 from ermas.planners import StoredPlanner, game_values
@@ -23,14 +19,12 @@ from ermas.runs.checkpoints import Checkpoint, Weights
 from ermas.runs.inputs import changed_inputs_notice, load_run_config
 from ermas.runs.store import CHECKPOINTS, CheckpointStore
 from ermas.training.starts import fit_weights, load_start
-from ermas_envs.device import CPU, Array
+from ermas_envs.device import CPU
 from ermas_envs.errors import InputError, SettingError
-from ermas_envs.protocol import ROLES, FiniteGame, Game, Legend, PlayerLegend
-from ermas_envs.streams import derive
+from ermas_envs.protocol import ROLES, Game, Legend
 
 STEPS_TO_PLAY, FEWEST_EPISODES, MOST_EPISODES = 16_000, 8, 256
 SECONDS_TO_TRAIN = 10.0
-HISTOGRAM_BINS = 10
 
 
 def play_checkpoint(run: Path) -> tuple[dict[str, Behaviour], Legend, list[str]]:
@@ -44,7 +38,7 @@ def play_checkpoint(run: Path) -> tuple[dict[str, Behaviour], Legend, list[str]]
     team = int(engine.evaluate([], 0, _episodes(config)).returns[0, :, 0, :, -1].mean(1).argmin())
     name = "the agents that trained with this planner"
     name += f", in the worst of their {teams} teams" if teams > 1 else ""
-    own = {"name": name} | _play(engine, team)
+    own = {"name": name} | play_team(engine, team, _episodes(config))
     notes = [
         f"Means of {_episodes(config)} episodes for each column, played with the checkpoint at "
         f"step {checkpoint.timesteps:,}. An audit searches for worse agents.",
@@ -114,93 +108,4 @@ def _train_nominal_agents(run: Path, trained: Config, agents: Weights) -> Behavi
     while engine.timesteps < budget and time.monotonic() < deadline:
         engine.train()
     name = f"{origin}, after {engine.timesteps:,} steps of selfish training against this planner"
-    return {"name": name} | _play(engine, 0)
-
-
-def _play(engine: NativeEngine, team: int) -> Behaviour:
-    settings, episodes = engine.team_settings(0)[team], _episodes(engine.configs[0])
-    game, legend = settings.game_class()([settings], episodes, CPU), settings.legend()
-    batch = EnvBatch(game, engine.learners, 1, first_only=True)
-    policy = engine.layout.with_probes([None], learning=False).policy[team, None]
-    batch.seat(Seating(policy, np.zeros(policy.shape, bool)))
-    game.follow(engine.main.game, np.array([team]))
-    batch.reset(derive(0, np.arange(1)))
-    record = _Record(game, legend)
-    batch.play(game.spec.episode_length, record.after_step)
-
-    returns = batch.returns()[0]
-    return {
-        "planner_return": returns[:, -1].mean(),
-        "planner_return_se": returns[:, -1].std(ddof=1) / np.sqrt(episodes),
-        "agents_return": returns[:, : settings.agents_present()].mean(),
-        "metrics": game.metrics()[0],
-        "actions": record.frequencies(),
-        "visits": record.visits(),
-    }
-
-
-class _Record:
-    """Every decision in each environment's first episode, and the cells that it reaches."""
-
-    def __init__(self, game: Game, legend: Legend):
-        self._game, self._legend = game, legend
-        self._playing = np.ones(game.size, bool)
-        self._deciding = self._next_to_decide()
-        self._actions: list[list[NDArray[Any]]] = [[] for _ in legend.players]
-        self._cells: list[NDArray[np.int32]] = []
-
-    def after_step(self, agent_actions: Array, planner_actions: Array) -> None:
-        by_player = [*agent_actions.swapaxes(0, 1), planner_actions[:, 0]]
-        for taken, actions, decided in zip(self._actions, by_player, self._deciding.T, strict=True):
-            taken.append(actions[decided])
-        if self._legend.grid and isinstance(self._game, FiniteGame):
-            self._cells.append(self._game.arrays.seen[self._playing, 0])
-        self._playing &= self._game.done == 0
-        self._deciding = self._next_to_decide()
-
-    def frequencies(self) -> list[dict[str, Any]]:
-        spec, entries = self._game.spec, []
-        for index, player in enumerate(self._legend.players):
-            role = spec.agent if index < spec.n_agents else spec.planner
-            if not len(taken := np.concatenate(self._actions[index])):
-                continue
-            choices, values = np.hsplit(taken, [len(role.heads)])
-            low, high = np.reshape(role.bounds, (-1, 2)).T
-            entries += _discrete(player, choices) + _continuous(
-                player, (values - low) / (high - low)
-            )
-        return entries
-
-    def visits(self) -> list[dict[str, Any]]:
-        if not self._cells:
-            return []
-        shape = tuple(self._legend.grid.values())
-        counts = np.bincount(np.concatenate(self._cells), minlength=int(np.prod(shape)))
-        return visit_maps((counts / counts.sum()).reshape(shape))
-
-    def _next_to_decide(self) -> NDArray[np.bool_]:
-        deciding = (self._game.active != 0) & self._playing[:, None]
-        deciding[:, -1] &= self._game.planner_acts
-        return np.asarray(deciding)
-
-
-def _discrete(player: PlayerLegend, choices: NDArray[Any]) -> list[dict[str, Any]]:
-    entries = []
-    for (action, labels), taken in zip(player.heads.items(), choices.T, strict=False):
-        groups = {label: group for group, label in enumerate(dict.fromkeys(labels))}
-        group_of = np.array([groups[label] for label in labels])
-        shares = np.bincount(group_of[taken.astype(int)], minlength=len(groups)) / len(taken)
-        entries.append(action_frequencies(player.name, shares, list(groups)) | {"action": action})
-    return entries
-
-
-def _continuous(player: PlayerLegend, shares: NDArray[Any]) -> list[dict[str, Any]]:
-    """Histograms. `shares` are the actions as shares of their ranges."""
-    entries = []
-    for (action, (low, high)), taken in zip(player.bounds.items(), shares.T, strict=False):
-        counts, edges = np.histogram(taken.clip(0, 1), HISTOGRAM_BINS, (0, 1))
-        ends = [f"{edge:.4g}" for edge in low + edges * (high - low)]
-        labels = [f"{left} to {right}" for left, right in pairwise(ends)]
-        entry = action_frequencies(player.name, counts / len(taken), labels)
-        entries.append(entry | {"action": action, "mean": low + taken.mean() * (high - low)})
-    return entries
+    return {"name": name} | play_team(engine, 0, _episodes(config))

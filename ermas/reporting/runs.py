@@ -69,7 +69,7 @@ def run_page(run: Path, title: str) -> Page:
     method, epsilon = _method(latest)
     is_exact = SWEEP_AXIS in history.last
     facts = {
-        "Game": setting(config, "env", "env_name"),
+        "Game": setting(config, "env", "factory") or setting(config, "env", "env_name"),
         "Method": method,
         "Episodes": f"{history.episodes:,} of {figure(setting(config, 'general', 'episodes'))}",
         "Sweeps" if is_exact else "Steps": f"{history.steps:,}",

@@ -57,7 +57,7 @@ TINY = {
     "test.conditions.entropy_coeff": [],
     "audit.methods": ["saez", "ppo"],
     "audit.shares": [5],
-    "audit.adversaries": {"general": {"episodes": 32}, "ermas": ONE_ITERATION},
+    "audit.adversaries": {"general": {"episodes": 32}},
 }
 CONDITIONS = ("nominal", "isoelastic_eta=0.35")
 
@@ -162,11 +162,11 @@ def test_audit_reports_the_worst_team_that_met_each_policy_within_epsilon(fig4):
     ]
     for point in points:
         own = where(teams, method=point["method"])
-        assert len(own) == 2 and all(team["regret_interval_high"] <= 100 for team in own)
-        assert point["worst_case"] == min(team["planner_return"] for team in own)
+        assert len(own) >= 2 and all(team["regret_interval_high"] <= 100 for team in own)
+        assert point["worst_case"] == pytest.approx(min(team["planner_return"] for team in own))
     audited = runs(fig4, "audits/saez-seed=0/teams/*")
-    assert [job.config.env.tax.tax_model for job in audited] == ["saez"] * 2
-    assert {job.config.general.episodes for job in audited} == {32}
+    assert [job.config.env.tax.tax_model for job in audited] == ["saez"]
+    assert audited[0].config.general.episodes == 32 * audited[0].config.ermas.teams
 
 
 @pytest.mark.slow

@@ -117,8 +117,6 @@ audit:
   shares: [0, 0.05, 0.2]
   adversaries:
     general: {episodes: 1024}
-    ermas: {initial_lambda: 2, alpha_lr: 0.01, inner_main_iterations: 5, inner_me_iterations: 1}
-    trainer: {evaluation_num_episodes: 16}
   probe_iterations: 10
   effort: standard
 trained:
@@ -157,7 +155,7 @@ budgets:
       conditions: {isoelastic_eta: [0.35], entropy_coeff: [0.25]}
     audit:
       shares: [0.05]
-      adversaries: {general: {episodes: 64}, ermas: {inner_main_iterations: 4}}
+      adversaries: {general: {episodes: 64}}
       probe_iterations: 1
       effort: quick
   standard:
@@ -231,5 +229,5 @@ budgets:
     test: {seeds: 8}
     audit:
       seeds: 8
-      adversaries: {general: {episodes: 20000}, ermas: *published_loop}
+      adversaries: {general: {episodes: 20000}}
       probe_iterations: 100

@@ -22,7 +22,7 @@ from ermas_envs.external.stepping import EnvironmentList
 from ermas_envs.mechanism.definition import Mechanism
 from ermas_envs.mechanism.settings import MechanismSettings
 from ermas_envs.protocol import Game, GameSettings, GameSpec, Legend, Role
-from ermas_envs.stakes import Stakes
+from ermas_envs.stakes import Stakes, table_std
 from ermas_envs.user_files import files_opened
 
 USUAL_PLANNERS = ("p", "planner")
@@ -136,7 +136,7 @@ def stakes_in(recipe: Recipe, steps: int, edits: int) -> Stakes:
     mean_length = length if lengths == [steps] else float(np.mean(lengths))
     return Stakes(
         tuple(rewards.mean(0).tolist()),
-        Stakes.of_rewards(rewards, [1]).std,
+        table_std(rewards),
         mean_length,
         same_length,
     )
