@@ -1,5 +1,6 @@
 """An audit's curve and notes, and their table. `audit.json` stores the same points."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -25,6 +26,10 @@ THREATS = (
     "learned agents do not. Threats enforce almost any play, so with them ε changes little."
 )
 UNIFORM = "uniform planner: the same as without threats, for a planner that acts at random."
+BEST_POSSIBLE = (
+    "best possible: some planner's worst case is proven to reach the lower end, and no planner's "
+    "can pass the upper end. distance: how far this planner's worst case is below the best one."
+)
 
 
 @dataclass(frozen=True)
@@ -86,6 +91,7 @@ def printed_point(point: Point, with_share: bool) -> Point:
     """What `--json` shows. The keys after the first five appear only where they apply."""
     keys = ["epsilon", "worst_case", "lower_bound", "max_regret", "kind"]
     keys += ["planner", "action", "interval", "regret_interval", "without_threats", "uniform"]
+    keys += ["best_attained", "upper_limit", "distance"]
     keys += ["share", "unit"] if with_share else []
     return {key: point[key] for key in keys if key in point}
 
@@ -104,6 +110,8 @@ def curve_table(curve: Sequence[Point], objective: str) -> Table:
         "lower_bound": "proven floor",
         "max_regret": "largest regret",
         "kind": "kind",
+        "upper_limit": "best possible",
+        "distance": "distance",
     }
     columns = {key: name for key, name in columns.items() if key in filled | {"worst_case"}}
     rows = [[_cell(point, key) for key in columns] for point in curve]
@@ -119,7 +127,7 @@ def explanations(curve: Sequence[Point]) -> list[str]:
     """Why a point has no witness, and what the table's words mean."""
     kinds = {point["kind"] for point in curve if point["worst_case"] is not None}
     lines = reasons(curve) + [text for kind, text in LEGEND.items() if kind in kinds]
-    columns = {"without_threats": THREATS, "uniform": UNIFORM}
+    columns = {"without_threats": THREATS, "uniform": UNIFORM, "upper_limit": BEST_POSSIBLE}
     return lines + [text for key, text in columns.items() if any(key in each for each in curve)]
 
 
@@ -138,6 +146,13 @@ def _place(point: Point) -> str:
     return f"{planner}{action}ε = {point['epsilon']:g}"
 
 
+def _span(low: float, high: float, size: float) -> str:
+    """Both ends to four digits of `size`, or one number if they agree there."""
+    decimals = 3 - math.floor(math.log10(size or 1))
+    ends = (f"{round(end, decimals) + 0.0:.16g}" for end in (low, high))
+    return " to ".join(dict.fromkeys(ends))
+
+
 def _cell(point: Point, key: str) -> str:
     value = point.get(key)
     if value is None:
@@ -147,6 +162,9 @@ def _cell(point: Point, key: str) -> str:
         return value
     if key == "share":
         return f"{100 * value:.3g}%"
+    if key in ("upper_limit", "distance"):
+        ends = value if key == "distance" else (point["best_attained"], value)
+        return _span(*ends, size=max(point["distance"][1], min(abs(point["upper_limit"]), 9999)))
     if "interval" in point and key != "epsilon":
         return estimate_cells(point["worst_case"], point)[key]
     if key == "max_regret" and abs(value) < 1e-10:

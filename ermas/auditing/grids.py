@@ -11,9 +11,11 @@ import numpy as np
 from ermas.auditing import behaviour
 from ermas.auditing.behaviour import Behaviour
 from ermas.auditing.findings import PLANNER_RETURN, Findings, exact_point
+from ermas.auditing.headroom import Headroom, add_limits, grid_ends, grid_max_min
 from ermas.auditing.request import Request
 from ermas.auditing.subjects import Seated, is_recurrent
-from ermas.exact.markov_audit import SIZE_LIMIT, audit_markov, fits_exactly
+from ermas.exact.markov_audit import SIZE_LIMIT, audit_markov, fits_exactly, worst_of_all_play
+from ermas.exact.markov_limit import ignores_planner
 from ermas.exact.profiles import Witness
 from ermas.exact.selfish import SELFISH_ITERATIONS, selfish_policies
 from ermas.exact.tables import Floats, fix_planner, marginal
@@ -26,6 +28,10 @@ from ermas_envs.protocol import GameSettings
 
 WITNESS_FILE, PLANNER_FILE = "witnesses.safetensors", "planner.npy"
 SELFISH_DISCOUNT = 0.95
+LOOSE_LIMIT = (
+    "In this game a planner can reward or punish the agents, so at a small ε the upper end of "
+    "'best possible' is loose. Its lower end is the best worst case at any regret."
+)
 
 
 def grid_obstacle(game: GameSettings) -> str | None:
@@ -60,6 +66,15 @@ def audit_grid(seated: Seated, epsilons: list[float], request: Request) -> Findi
         for point, entry in zip(beside, curve, strict=True):
             entry["uniform"] = point.worst_case
 
+    settings = seated.config.env
+    ends = grid_ends(settings, tuple(epsilons), request.effort)
+    add_limits(curve, dict(zip(epsilons, ends, strict=True)))
+    at_any_regret = {
+        "planner": worst_of_all_play(game, planner),
+        "uniform": worst_of_all_play(game, uniform),
+        "upper_limit": grid_max_min(settings).limit,
+    }
+
     def save_planner(path: Path) -> None:
         np.save(content := io.BytesIO(), planner)
         write_atomically(path, content.getvalue())
@@ -68,8 +83,21 @@ def audit_grid(seated: Seated, epsilons: list[float], request: Request) -> Findi
     nominal = {"name": behaviour.SELFISH_LEARNERS} | play.of_selfish_learners()
     details: dict[str, Any] = {"effort": request.effort, "learned_teams": len(teams)}
     details["behaviour"] = {"nominal": nominal, "worst_case": worst}
+    details["at_any_regret"] = at_any_regret
+    notes = [_headroom_note(**at_any_regret)] + [LOOSE_LIMIT] * (not ignores_planner(game))
     kept = files if request.keep_witnesses else {}
-    return Findings("backward induction", PLANNER_RETURN, curve, details=details, files=kept)
+    return Findings("backward induction", PLANNER_RETURN, curve, notes, details, kept)
+
+
+def _headroom_note(planner: float, uniform: float, upper_limit: float) -> str:
+    note = (
+        f"Against agents with any regret, no planner's worst case is above {upper_limit:.7g}. "
+        f"This planner's is {planner:.7g}, and the uniform planner's is {uniform:.7g}"
+    )
+    if upper_limit - uniform <= 1e-9 * max(abs(upper_limit), abs(uniform)):
+        return f"{note}."
+    share = Headroom(uniform, upper_limit).share(planner)
+    return f"{note}: it has {share + 1e-12:.1%} of what can be won over that."
 
 
 class _Play:

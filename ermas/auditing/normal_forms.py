@@ -10,8 +10,10 @@ import numpy as np
 
 from ermas.auditing import behaviour
 from ermas.auditing.findings import PLANNER_RETURN, Findings, exact_point, with_shares
+from ermas.auditing.headroom import add_limits, normal_form_ends
 from ermas.auditing.request import Numbers, Request, parse_strategy
 from ermas.exact.normal_audit import Curve, Method, audit_normal_form
+from ermas.exact.normal_limit import fits_search
 from ermas.exact.selfish import selfish_play
 from ermas.exact.tables import Floats, distributions
 from ermas.runs.files import write_atomically
@@ -22,6 +24,7 @@ from ermas_envs.normal_form.table import NormalForm
 from ermas_envs.stakes import Stakes
 
 JOINT_FILE = "witnesses.npz"
+NO_LIMIT = "This game is too large to search for the best worst case that a planner could have."
 
 
 def audit_game_file(
@@ -46,7 +49,7 @@ def audit_game_file(
     findings = _audit(game, request.epsilons(base), request.method, axis, mixed)
     notes = [layout_notice(path, game, "--layout {}")] if game.ambiguous else []
     table = {"title": game.title, "players": list(game.players), "shape": list(game.shape)}
-    findings = with_shares(replace(findings, notes=notes), base, "round")
+    findings = with_shares(replace(findings, notes=notes + findings.notes), base, "round")
     return findings, {"target": str(path), "game": table}
 
 
@@ -57,7 +60,7 @@ def audit_repeated(
     rounds, game = settings.episode_length, settings.seated_game()
     findings = _audit(game, epsilons, method, len(game.players) - 1, strategy, rounds)
     note = f"ε and returns are sums over {rounds:,} rounds, for agents that remember no past round."
-    return replace(findings, objective=PLANNER_RETURN, notes=[note])
+    return replace(findings, objective=PLANNER_RETURN, notes=[note, *findings.notes])
 
 
 def _audit(
@@ -105,7 +108,12 @@ def _audit(
         each["actions"] = each["actions"] + planners_actions
     details["behaviour"] = {"nominal": nominal, "worst_case": worst}
     objective = "the total payoff" if planner is None else f"the payoff of {names[planner]}"
-    return _findings(objective, curves, details)
+    findings = _findings(objective, curves, details)
+    if planner is None:
+        return findings
+    seated = game.planner_last(planner)
+    add_limits(findings.curve, normal_form_ends(seated, epsilons, rounds))
+    return findings if fits_search(seated) else replace(findings, notes=[NO_LIMIT])
 
 
 def _findings(

@@ -33,6 +33,8 @@ def plot_curve(curve: Sequence[Point], objective: str, name: str, path: Path) ->
         axes = figure.subplots()
         for place, (label, own) in enumerate(curves[:MOST_CURVES]):
             _draw(axes, own, f"C{place}", fill(str(label)[-60:], 30), len(curves) == 1)
+        if "upper_limit" in points:
+            _draw_best_possible(axes, points)
         found = points.groupby("epsilon")["worst_case"].count()
         if empty := list(found.index[found == 0]):
             where = axes.get_xaxis_transform()
@@ -42,6 +44,20 @@ def plot_curve(curve: Sequence[Point], objective: str, name: str, path: Path) ->
             axes.set_yticks([])
         _label_axes(axes, curve)
         figure.legend(loc="outside lower center", ncols=3 if len(curves) > 1 else 2)
+
+
+def _draw_best_possible(axes: "Axes", points: pd.DataFrame) -> None:
+    """A loose upper limit runs off the top, so that it does not flatten the curves."""
+    ends = points.groupby("epsilon")[["best_attained", "upper_limit"]].max().dropna()
+    attained, limit = ends["best_attained"], ends["upper_limit"]
+    axes.plot(ends.index, attained, "k_-", linewidth=1.0, label="Best worst case proven possible")
+    bottom, top = axes.get_ylim()
+    is_far = limit.max() > 2 * top - bottom
+    label = "Upper limit for every planner" + " (off the top)" * int(is_far)
+    axes.plot(ends.index, limit, "k^:", linewidth=1.0, label=label)
+    axes.fill_between(ends.index, attained, limit, color="black", alpha=0.06, linewidth=0)
+    if is_far:
+        axes.set_ylim(bottom, top + 0.15 * (top - bottom))
 
 
 def _label_axes(axes: "Axes", curve: Sequence[Point]) -> None:

@@ -90,12 +90,15 @@ def audit_markov(
     return [_in_game_units(each, e, units, offsets) for each, e in zip(points, asked, strict=True)]
 
 
-def proven_floor(game: MarkovGame, planner_policy: ArrayLike, epsilon: float) -> float:
-    """The lower bound of an audit, without the search for witnesses."""
+def proven_floors(
+    game: MarkovGame, planner_policy: ArrayLike, epsilons: Sequence[float]
+) -> list[float]:
+    """The lower bounds of an audit, without the search for witnesses."""
     scaled, units, offsets = in_solver_units(game)
-    tables, target = fix_planner(scaled, planner_policy), epsilon / float(units[0])
-    bound = _bound(tables, [target], 3 * affordable_passes(tables, "quick"), QUICK_PATIENCE)[1]
-    return float(bound.at(target) * units[-1] + offsets[-1])
+    tables = fix_planner(scaled, planner_policy)
+    targets = [epsilon / float(units[0]) for epsilon in epsilons]
+    bound = _bound(tables, targets, 3 * affordable_passes(tables, "quick"), QUICK_PATIENCE)[1]
+    return [float(bound.at(target) * units[-1] + offsets[-1]) for target in targets]
 
 
 def worst_of_all_play(game: MarkovGame, planner_policy: ArrayLike) -> float:

@@ -23,22 +23,19 @@ PATIENCE, THREAT_PATIENCE = 32, 2
 
 
 class MaxMin(NamedTuple):
-    """The best worst case over all joint play, at any regret, lies between these."""
+    """The best worst case over all joint play, at any regret, lies between two figures."""
 
     attained: float
     limit: float
+    policy: Floats
+    """[S, A_p]: how the planner who attains it opens. Kept all episode, that loses a little."""
 
 
 def best_worst_case(game: MarkovGame) -> MaxMin:
     scaled, units, offsets = in_solver_units(game)
     attack = _attack(free_planner(scaled))
-    ends = attack.guaranteed, game.start @ attack.punished[0]
-    return MaxMin(*(float(end * units[-1] + offsets[-1]) for end in ends))
-
-
-def max_min_policy(game: MarkovGame) -> Floats:
-    """[S, A_p]: how the planner who attains that opens. Kept all episode, it loses a little."""
-    return _attack(free_planner(in_solver_units(game)[0])).defence
+    ends = np.array([attack.guaranteed, game.start @ attack.punished[0]]) * units[-1] + offsets[-1]
+    return MaxMin(float(ends[0]), float(ends[1]), attack.defence)
 
 
 def ignores_planner(game: MarkovGame) -> bool:

@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from ermas.exact.markov_audit import proven_floor
-from ermas.exact.markov_limit import max_min_policy
+from ermas.exact.markov_audit import proven_floors
+from ermas.exact.markov_limit import best_worst_case
 from ermas.exact.sweeps import Sweeper, Team
 from ermas.exact.tables import Floats, reward_spreads
 from ermas_envs.markov import MarkovGame
@@ -80,7 +80,7 @@ class MarkovAscent:
         """Sweep number `count`, from 0. `progress` is the share of the budget that is spent."""
         if count == 0 and self.robustness and not memory["logits"].any():
             # Gradients alone creep along the ridges of a max-min problem.
-            memory["logits"][:] = np.log(max_min_policy(self.game) + FIRST_SMOOTHING)
+            memory["logits"][:] = np.log(best_worst_case(self.game).policy + FIRST_SMOOTHING)
         for team in range(self.teams):
             if count == 0 or count % TEAM_LIFE == team * TEAM_LIFE // self.teams:
                 self._restart(memory, team, count)
@@ -145,7 +145,7 @@ class MarkovAscent:
 
     def guarantee(self, memory: Memory) -> float:
         """The audit's proven floor under the planner's return, over whole episodes."""
-        return proven_floor(self.game, self.planner(memory), self._epsilon)
+        return proven_floors(self.game, self.planner(memory), [self._epsilon])[0]
 
     def _restart(self, memory: Memory, team: int, count: int) -> None:
         """New agents, whose payoffs are a little different, settle somewhere else."""

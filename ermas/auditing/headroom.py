@@ -1,0 +1,81 @@
+"""How much there is to win in a game with tables: the best worst case of any planner."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from ermas.auditing.findings import Point
+from ermas.exact.markov_audit import SIZE_LIMIT, fits_exactly, proven_floors, worst_of_all_play
+from ermas.exact.markov_limit import MaxMin, best_worst_case, ignores_planner, upper_limits
+from ermas.exact.normal_limit import best_normal_form, fits_search
+from ermas.exact.recipes import Effort
+from ermas.exact.tables import Floats
+from ermas_envs.errors import InputError
+from ermas_envs.protocol import GameSettings
+
+Ends = tuple[float, float | None]
+"""A worst case that some planner is proven to attain, and one that none can exceed, if known."""
+
+
+class Headroom(NamedTuple):
+    uniform: float
+    """The uniform planner's worst case."""
+    limit: float
+    """No planner's worst case is above this."""
+
+    def share(self, worst_case: float) -> float:
+        """The part of the way from the uniform planner to the limit that a planner has come."""
+        return (worst_case - self.uniform) / (self.limit - self.uniform)
+
+
+def headroom(settings: GameSettings, epsilon: float | None = None) -> Headroom:
+    """For a grid game. Without ε both figures are over all joint play, at any regret, and exact.
+
+    With ε they are the uniform planner's proven floor, and an upper limit that may be loose.
+    """
+    if not fits_exactly(settings) or (epsilon or 0) < 0:
+        raise InputError(f"headroom needs ε ≥ 0, and a grid game within the limits: {SIZE_LIMIT}.")
+    game = settings.markov()
+    actions = game.next_state.shape[-1]
+    uniform = np.full((game.states, actions), 1 / actions)
+    if epsilon is None:
+        return Headroom(worst_of_all_play(game, uniform), grid_max_min(settings).limit)
+    limit = grid_ends(settings, (epsilon,), "standard")[0][1]
+    assert limit is not None
+    return Headroom(proven_floors(game, uniform, [epsilon])[0], limit)
+
+
+@lru_cache(maxsize=8)
+def grid_max_min(settings: GameSettings) -> MaxMin:
+    return best_worst_case(settings.markov())
+
+
+@lru_cache(maxsize=8)
+def grid_ends(settings: GameSettings, epsilons: tuple[float, ...], effort: Effort) -> list[Ends]:
+    game, max_min = settings.markov(), grid_max_min(settings)
+    attained = [max_min.attained] * len(epsilons)
+    if ignores_planner(game):  # Here ε binds, and the floor is far above the max-min value.
+        floors = proven_floors(game, max_min.policy, [max(epsilon, 0) for epsilon in epsilons])
+        attained = np.maximum(attained, floors).tolist()
+    return list(zip(attained, upper_limits(game, epsilons, effort), strict=True))
+
+
+def normal_form_ends(payoffs: Floats, epsilons: Sequence[float], rounds: int) -> dict[float, Ends]:
+    """By ε, where they can be found. The planner is the last player."""
+    possible = {epsilon for epsilon in epsilons if epsilon >= 0 and fits_search(payoffs)}
+    return {epsilon: best_normal_form(payoffs, epsilon, rounds) for epsilon in possible}
+
+
+def add_limits(curve: Sequence[Point], ends: dict[float, Ends]) -> None:
+    """Give the points `best_attained`, `upper_limit`, and the two ends of their `distance`."""
+    for point in curve:
+        attained, limit = ends.get(point["epsilon"], (0.0, None))
+        floor, witness = point["lower_bound"], point["worst_case"]
+        if limit is not None and floor is not None:
+            attained = max(attained, floor)
+            limit = max(limit, attained)
+            least = 0.0 if witness is None else max(attained - witness, 0.0)
+            point |= {"best_attained": attained, "upper_limit": limit}
+            point["distance"] = [least, limit - floor]
