@@ -28,6 +28,7 @@ from ermas_envs.normal_form.settings import NormalFormSettings
 from ermas_envs.stakes import stakes_of
 
 COMPARISON_FOLDER, PLANNERS_FOLDER = "comparison", "planners"
+SEEN_COMMITMENT = "The agents see which action this planner commits to"
 
 logger = logging.getLogger("ermas")
 
@@ -86,6 +87,8 @@ def _prepare(
     obstacle = _obstacle(seated.config, seated.planner, request)
     solve = _choose_method(seated, request.epsilons(base), request, options, obstacle)
     notes = [f"{obstacle}, so the figures are estimates."] if obstacle else []
+    if obstacle == SEEN_COMMITMENT:
+        notes += _exact_alternative(seated)
     return partial(
         run_audit,
         lambda place: with_shares(solve(place), base, "episode"),
@@ -104,8 +107,8 @@ def _choose_method(
     repeated = isinstance(game, NormalFormSettings)
     if request.method in ("program", "sampler") and (obstacle or not repeated):
         raise InputError(
-            f"--method {request.method}: needs a normal-form game, and a planner without memory. "
-            "Leave it out."
+            f"--method {request.method}: needs a normal-form game, and a planner without memory "
+            "that does not commit at random. Leave it out."
         )
     if obstacle:
         return Estimation(seated, epsilons, request, options).run
@@ -129,12 +132,24 @@ def _is_one_action(config: Config, planner: Weights) -> bool:
     return bool(_strategy(config.env, planner).max() == 1)
 
 
+def _exact_alternative(seated: Seated) -> list[str]:
+    if not isinstance(game := seated.config.env, NormalFormSettings) or is_recurrent(
+        seated.planner
+    ):
+        return []
+    strategy = _strategy(game, seated.planner)
+    return [
+        f"Its likeliest action has a probability of {strategy.max():.3f}. For an exact audit of "
+        f"that action, audit constant:{strategy.argmax()} with the same game as --config."
+    ]
+
+
 def _obstacle(config: Config, planner: Weights, request: Request) -> str | None:
     """Why the audit cannot be exact, if it cannot."""
     if request.method == "teams":
         return "Adversary teams were asked for"
     if config.general.planner_commits and not _is_one_action(config, planner):
-        return "The agents see which action this planner commits to"
+        return SEEN_COMMITMENT
     if not isinstance(config.env, NormalFormSettings) and (found := grid_obstacle(config.env)):
         return found
     return "This planner has a memory" if is_recurrent(planner) else None

@@ -12,6 +12,7 @@ from ermas.engine.env_batch import EnvBatch
 from ermas.engine.interface import Floats
 from ermas.engine.native import NativeEngine
 from ermas.engine.seating import Seating
+from ermas_envs.commitment.game import CommittedGame
 from ermas_envs.device import CPU, Array
 from ermas_envs.protocol import FiniteGame, Game, Legend, PlayerLegend
 from ermas_envs.streams import derive
@@ -70,8 +71,9 @@ class _Record:
         by_player = [*agent_actions.swapaxes(0, 1), planner_actions[:, 0]]
         for taken, actions, decided in zip(self._actions, by_player, self._deciding.T, strict=True):
             taken.append(actions[decided])
-        if self._legend.grid and isinstance(self._game, FiniteGame):
-            self._cells.append(self._game.arrays.seen[self._playing, 0])
+        game = self._game.inner if isinstance(self._game, CommittedGame) else self._game
+        if self._legend.grid and isinstance(game, FiniteGame):
+            self._cells.append(game.arrays.seen[self._playing, 0])
         self._playing &= self._game.done == 0
         self._deciding = self._next_to_decide()
 

@@ -149,6 +149,8 @@ def _learner(config: Config) -> MarkovAscent | StrategySearch:
 
 def _obstacle(config: Config) -> str | None:
     game = config.env
+    if config.general.planner_commits:
+        return "the planner commits, and the game's tables leave the commitment out"
     if game.markov_size() is not None:
         return None if fits_exactly(game) else f"this game is past the limits ({SIZE_LIMIT})"
     if (payoffs := game.payoffs()) is None:

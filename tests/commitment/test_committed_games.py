@@ -7,9 +7,10 @@ from support.engines import run_batch
 from support.leader_games import leader, promise
 
 from ermas.config import config_from_dict, load_config, stage_configs
+from ermas.methods.exact import Exact
 from ermas.methods.exact_regret import exact_obstacle, exact_regret
 from ermas_envs import parallel_env
-from ermas_envs.errors import InputError
+from ermas_envs.errors import InputError, SettingError
 
 COMMITS = {"general.planner_commits": True}
 SAEZ = {"env_name": "aie", "components": ["Build", {"PeriodicBracketTax": {"tax_model": "saez"}}]}
@@ -84,6 +85,12 @@ def test_exact_regret_lets_an_agent_deviate_differently_under_each_commitment(tm
 def test_a_grid_game_has_no_exact_regret_under_commitment():
     grid = {"env": {"env_name": "nmatrix", "n_agents": 2}, "general": {"planner_commits": True}}
     assert "commits" in exact_obstacle(config_from_dict(grid))
+
+
+def test_the_exact_method_refuses_commitment(tmp_path):
+    config = config_from_dict(promise(tmp_path))
+    with pytest.raises(SettingError, match="cannot be exact: the planner commits"):
+        Exact.check(config)
 
 
 def test_the_planners_entropy_bonus_falls_to_its_setting_unless_it_has_a_schedule(tmp_path):

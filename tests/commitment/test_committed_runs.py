@@ -9,6 +9,7 @@ from support.runs import assert_same_run, rows, train
 import ermas
 from ermas.export.description import describe
 from ermas.export.policy import find_policy
+from ermas.reporting.playing import play_checkpoint
 from ermas_envs import parallel_env
 from ermas_envs.errors import InputError
 
@@ -73,6 +74,7 @@ def test_an_audit_is_exact_only_if_seeing_the_commitment_tells_the_agents_nothin
     coin = ermas.audit("uniform", [0.5], config=config, overrides=LONGER, **options)
     assert "commits to, so the figures are estimates" in coin.notes[0]
     assert coin.curve[0]["worst_case"] > 10
+    assert "audit constant:0" in coin.notes[1]
     certain = ermas.audit("constant:1", [0], config=config, **QUIET)
     assert certain.curve[0]["worst_case"] == certain.curve[0]["lower_bound"] == pytest.approx(20)
 
@@ -87,12 +89,17 @@ def test_a_run_resumes_exactly_in_the_middle_of_commitments(tmp_path, monkeypatc
 
 
 @pytest.mark.parametrize("model", ["ppo_fc", "ppo_table"])
-def test_a_grid_game_trains_under_commitment_and_its_regret_is_an_estimate(tmp_path, model):
+def test_a_grid_game_trains_under_commitment_and_its_regret_is_an_estimate(
+    tmp_path, monkeypatch, model
+):
     grid = leader("") | {"env": {"env_name": "bimatrix", "max_time": 19}}
     changes = TEAMS | {"agent_policy.model.custom_model": model, "general.episodes": 8}
     summary = train(tmp_path, changes, grid).summary
     assert not summary["final_regret_is_exact"]
     assert rows(tmp_path)[-1]["learner/planner/grad_norm"] > 0
+    monkeypatch.setattr("ermas.reporting.playing.SECONDS_TO_TRAIN", 0)
+    played = play_checkpoint(tmp_path)[0]["adversarial"]
+    assert played["visits"] and played["actions"][-1]["player"] == "planner"
 
 
 def test_the_rllib_engine_refuses_commitment(tmp_path):

@@ -55,8 +55,14 @@ class NormalFormSettings(GameSettings):
         "trainer.train_batch_size": 12_000,
         "trainer.sgd_minibatch_size": 3000,
     }
-    # A shared linear policy would shift every agent's logits alike in answer to a commitment.
-    commitment_defaults: ClassVar[Mapping[str, Any]] = {"agent_policy.sharing": "separate"}
+    commitment_defaults: ClassVar[Mapping[str, Any]] = {
+        "general.episodes": 5000,
+        "ermas.use_meta": False,  # Its steps lock a table into the action that it took first.
+        # A linear policy settles on what is good under most commitments, and stays there.
+        "agent_policy.model.custom_model": "ppo_table",
+        "agent_policy.lr": 0.1,
+        "planner_policy.lr": 0.03,
+    }
     training_aids: ClassVar[Mapping[str, Any]] = {"perturb": 0.0}
 
     env_name: Literal["normal_form"] = "normal_form"
@@ -122,7 +128,13 @@ class NormalFormSettings(GameSettings):
 
     def spec(self) -> GameSpec:
         *agents, planner = self.action_counts()
-        agent_role = Role((Field("player", (len(agents),)),), (max(agents),), len(set(agents)) > 1)
+        agent_role = Role(
+            (Field("player", (len(agents),)),),
+            (max(agents),),
+            masked=len(set(agents)) > 1,
+            states=len(agents),
+            strides=tuple(range(len(agents))),
+        )
         planner_role = Role((Field("player", (1,)),), (planner,))
         table_bytes = self.normal_form().payoffs.nbytes
         return GameSpec(len(agents), self.episode_length, agent_role, planner_role, 64, table_bytes)
