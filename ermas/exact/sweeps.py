@@ -45,13 +45,15 @@ class Sweeper:
     def __init__(self, game: MarkovGame, discount: float, restart: float):
         self.game, self.discount, self.restart = game, discount, restart
         actions, shape = game.next_state.shape[-1], game.next_state.shape[1:-1]
-        self.tables = fix_planner(game, np.full((game.states, actions), 1 / actions))
+        self.policy: Floats = np.full((game.states, actions), 1 / actions)
+        self.tables = fix_planner(game, self.policy)
         self._shares = self.tables.chance[0].reshape(-1, actions).sum(axis=1)
         """The chances of the game's ordinary moves and, if it has them, of its overridden ones."""
         self._choices = np.indices(shape, np.uint32).reshape(len(shape), -1)
 
     def set_planner(self, policy: Floats) -> None:
         """[S, A_p]"""
+        self.policy = policy
         self.tables.chance[:] = np.hstack([share * policy for share in self._shares])
 
     def hostile(self, rewards: Floats, values: Floats, temperature: float) -> Floats:

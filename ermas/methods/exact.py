@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from ermas.config import Config
 from ermas.engine.interface import Engine, Floats
-from ermas.exact.compiled import in_threads
 from ermas.exact.markov_audit import SIZE_LIMIT, fits_exactly
 from ermas.exact.normal_audit import MAX_PROGRAM_ENTRIES
 from ermas.methods.base import Method, Metrics
@@ -55,14 +54,12 @@ class Exact(Method):
     def iterate(self, iteration: int) -> Metrics:
         budget = sweep_budget(self.engine.configs[0])
         counts = range(self.sweeps, min(self.sweeps + SWEEPS_PER_ITERATION, budget))
-
-        def advance(run: int) -> dict[str, Floats]:
-            learner, memory = self._learners[run], self._memory(run)
+        metrics = []
+        for run, learner in enumerate(self._learners):
+            memory = self._memory(run)
             for count in counts:
                 learner.sweep(memory, count, count / budget)
-            return learner.metrics(memory)
-
-        metrics = in_threads(advance, self._runs)
+            metrics.append(learner.metrics(memory))
         self.state["sweeps"] += len(counts)
         self._hand_over()
         return {name: np.stack([own[name] for own in metrics]) for name in metrics[0]}

@@ -9,11 +9,13 @@ The planner's policy π and μ both climb it. Rewards are standardised, so no co
 """
 
 from dataclasses import replace
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import softmax
 
+from ermas.exact.compiled import in_threads
 from ermas.exact.markov_audit import proven_floors
 from ermas.exact.markov_limit import best_worst_case
 from ermas.exact.sweeps import Sweeper, Team
@@ -24,12 +26,16 @@ Memory = dict[str, Floats]
 
 RESTART, HOSTILE_ENDING, SELFISH_ENDING = 0.02, 0.002, 0.03
 """An occupancy's chance of a restart, and 1 − γ for each side. Short episodes raise them."""
-PLANNER_STEP, OCCUPANCY_MEMORY, FIRST_SMOOTHING = 0.1, 0.97, 0.01
+PLANNER_STEP, MULTIPLIER_STEP, SELFISH_STEP = 0.1, 0.02, 0.5
+FIRST_SMOOTHING, OCCUPANCY_MEMORY, LARGEST_MULTIPLIER = 0.01, 0.97, 30.0
 FIRST_TEMPERATURE, LAST_TEMPERATURE = 0.02, 0.002
-MULTIPLIER_STEP, LARGEST_MULTIPLIER = 0.02, 30.0
-SELFISH_STEP, PAYOFF_NOISE, TEAM_LIFE = 0.5, 0.3, 200
+"""Of the hostile opponent's soft minimum, over the run."""
 TEAM_TEMPERATURES = 0.1, 0.4
-SHAPING, MOST_SHAPING = 1.0, 3.0
+"""Of the sharpest team's softmax, and of the noisiest's."""
+PAYOFF_NOISE, TEAM_LIFE = 0.3, 200
+"""Each team plays a variation of the game, for so many sweeps."""
+MOST_SHAPING = 3.0
+THREADED_ENTRIES = 50_000
 IDLE_DEFENCE = 10
 """While μ_i is 0, agent i's security value adds no gradient, and gets one sweep in this many."""
 
@@ -57,6 +63,7 @@ class MarkovAscent:
         self._hostile = Sweeper(standardised, 1 - max(HOSTILE_ENDING, ending), restart)
         self._selfish = Sweeper(standardised, 1 - max(SELFISH_ENDING, ending), restart)
         self._rewards = np.ascontiguousarray(standardised.rewards.T)
+        self._temperatures = np.geomspace(*TEAM_TEMPERATURES, teams)
         self._views = np.unique(game.seen[:, 0], return_inverse=True)[1]
         self._epsilon, self._allowance = epsilon, epsilon / game.horizon / self._spreads[:-1]
 
@@ -87,46 +94,23 @@ class MarkovAscent:
         temperature = FIRST_TEMPERATURE * (LAST_TEMPERATURE / FIRST_TEMPERATURE) ** progress
         gradient = self.gradient(memory, temperature, count % IDLE_DEFENCE == 0)
         visits = np.maximum(gradient.visits, 1e-100)[:, None]
-        shaping = np.clip(SHAPING * gradient.shaping / visits, -MOST_SHAPING, MOST_SHAPING)
+        shaping = np.clip(gradient.shaping / visits, -MOST_SHAPING, MOST_SHAPING)
         step = gradient.direct / visits + shaping
         memory["logits"] += PLANNER_STEP * (1 - progress) * step
         self._update_multipliers(memory)
 
     def gradient(self, memory: Memory, temperature: float, all_defend: bool) -> Gradient:
         """Sweep every opponent once."""
-        rewards, values, multipliers = self._rewards, memory["values"], memory["multipliers"]
-        policy, hostile, selfish = self.planner(memory), self._hostile, self._selfish
-        direction, visits = np.zeros_like(policy), np.zeros(len(policy))
-        hostile.set_planner(policy)
-        selfish.set_planner(policy)
-
-        def meet(sweeper: Sweeper, row: int, play: Floats, reward: Floats, weight: float) -> Floats:
-            occupancy, recent = memory["occupancy"][row], memory["recent_occupancy"][row]
-            worth = sweeper.follow(play, reward, values[row], occupancy)
-            value: Floats = np.einsum("sa,sa->s", worth, policy)
-            recent += (1 - OCCUPANCY_MEMORY) * (occupancy - recent)
-            direction[:] += (weight * recent)[:, None] * (worth - value[:, None])
-            visits[:] += weight * recent
-            return value
-
-        spread = _combined_spread(multipliers)
-        combined = (rewards[-1] - multipliers @ rewards[:-1]) / spread
-        play = hostile.hostile(combined, values[0], temperature)
-        meet(hostile, 0, play, combined, self.robustness)
-        for agent, multiplier in enumerate(multipliers / spread):
-            if all_defend or multiplier > 0:
-                play = hostile.defence(agent, rewards[agent], values[1 + agent])
-                meet(hostile, 1 + agent, play, rewards[agent], self.robustness * multiplier)
-        shaping, weight = np.zeros_like(policy), (1 - self.robustness) / self.teams
-        for number, softness in enumerate(np.geomspace(*TEAM_TEMPERATURES, self.teams)):
-            team = Team(*(memory[f"team_{name}"][number] for name in Team._fields[:-1]), softness)
-            play, row = selfish.selfish(team, SELFISH_STEP), number - self.teams
-            if weight:
-                recent = memory["recent_occupancy"][row]
-                shaping += weight * selfish.shaping(team, play, rewards[-1], values[row], recent)
-            values[row] = meet(selfish, row, play, rewards[-1], weight)
-        shaping -= np.einsum("sa,sa->s", shaping, policy)[:, None]
-        return Gradient(direction, shaping, visits)
+        policy, multipliers = self.planner(memory), enumerate(memory["multipliers"])
+        self._hostile.set_planner(policy)
+        self._selfish.set_planner(policy)
+        jobs = [partial(self._attack, memory, temperature)]
+        jobs += [partial(self._defend, memory, i) for i, mu in multipliers if all_defend or mu > 0]
+        jobs += [partial(self._learn, memory, team) for team in range(self.teams)]
+        is_large = self.game.next_state.size >= THREADED_ENTRIES
+        parts = in_threads(lambda job: job(), jobs) if is_large else [job() for job in jobs]
+        direct, shaping, visits = (reduce(np.add, each) for each in zip(*parts, strict=True))
+        return Gradient(direct, shaping - np.einsum("sa,sa->s", shaping, policy)[:, None], visits)
 
     def planner(self, memory: Memory) -> Floats:
         """[S, A_p]"""
@@ -146,6 +130,47 @@ class MarkovAscent:
     def guarantee(self, memory: Memory) -> float:
         """The audit's proven floor under the planner's return, over whole episodes."""
         return proven_floors(self.game, self.planner(memory), [self._epsilon])[0]
+
+    def _attack(self, memory: Memory, temperature: float) -> Gradient:
+        """Of G's first term. All of G is divided by the spread of that term's reward."""
+        multipliers = memory["multipliers"]
+        reward = (self._rewards[-1] - multipliers @ self._rewards[:-1]) / _combined_spread(
+            multipliers
+        )
+        play = self._hostile.hostile(reward, memory["values"][0], temperature)
+        return self._meet(self._hostile, memory, 0, play, reward, self.robustness)[0]
+
+    def _defend(self, memory: Memory, agent: int) -> Gradient:
+        """Of μ_i·security_i: a planner gains by making an agent harder to punish."""
+        multipliers, reward = memory["multipliers"], self._rewards[agent]
+        weight = self.robustness * (multipliers[agent] / _combined_spread(multipliers))
+        play = self._hostile.defence(agent, reward, memory["values"][1 + agent])
+        return self._meet(self._hostile, memory, 1 + agent, play, reward, weight)[0]
+
+    def _learn(self, memory: Memory, number: int) -> Gradient:
+        """Of the planner's return with one selfish team, which takes a step of its own."""
+        arrays = (
+            memory[f"team_{name}"][number] for name in ("rewards", "values", "logits", "influence")
+        )
+        team, row = Team(*arrays, self._temperatures[number]), number - self.teams
+        reward, values = self._rewards[-1], memory["values"][row]
+        play, weight = self._selfish.selfish(team, SELFISH_STEP), (1 - self.robustness) / self.teams
+        shaping = self._selfish.shaping(team, play, reward, values, memory["recent_occupancy"][row])
+        gradient, values[:] = self._meet(self._selfish, memory, row, play, reward, weight)
+        return gradient._replace(shaping=weight * shaping)
+
+    @staticmethod
+    def _meet(
+        sweeper: Sweeper, memory: Memory, row: int, play: Floats, reward: Floats, weight: float
+    ) -> tuple[Gradient, Floats]:
+        """The direct gradient against `play`, and V(s). It moves the opponent's occupancy on."""
+        occupancy, recent = memory["occupancy"][row], memory["recent_occupancy"][row]
+        worth = sweeper.follow(play, reward, memory["values"][row], occupancy)
+        value = np.einsum("sa,sa->s", worth, sweeper.policy)
+        # The latest occupancy swings with the advantages, which would bias their product.
+        recent += (1 - OCCUPANCY_MEMORY) * (occupancy - recent)
+        direct = (weight * recent)[:, None] * (worth - value[:, None])
+        return Gradient(direct, np.zeros_like(direct), weight * recent), value
 
     def _restart(self, memory: Memory, team: int, count: int) -> None:
         """New agents, whose payoffs are a little different, settle somewhere else."""

@@ -47,6 +47,11 @@ class RunBatch:
         return self.engine.timesteps // self._episode_length
 
     @property
+    def steps(self) -> int:
+        """What checkpoints are named and spaced by."""
+        return self.engine.timesteps
+
+    @property
     def finished(self) -> bool:
         return self.episodes >= self.configs[0].general.episodes
 
@@ -138,7 +143,7 @@ class RunBatch:
         return [
             Checkpoint(
                 self.iteration,
-                self.engine.timesteps,
+                self.steps,
                 self.episodes,
                 self.engine.weights(run, "agent"),
                 self.engine.weights(run, "planner"),

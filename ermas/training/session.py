@@ -121,7 +121,7 @@ class Session:
         return [index for index in range(len(self.runs)) if index not in self._errors]
 
     def _iterate(self, progress: Progress) -> None:
-        batch, before, started = self.batch, self.batch.engine.timesteps, time.perf_counter()
+        batch, before, started = self.batch, self.batch.steps, time.perf_counter()
         batch.begin_iteration()
         with blaming_method(batch.configs[0]):
             metrics = batch.method.iterate(batch.iteration)
@@ -147,7 +147,7 @@ class Session:
 
     def _passed(self, before: int, interval: int | None) -> bool:
         """Whether the last iteration reached a multiple of `interval` steps."""
-        return interval is not None and before // interval < self.batch.engine.timesteps // interval
+        return interval is not None and before // interval < self.batch.steps // interval
 
     def _dense_log_steps(self, config: Config) -> int | None:
         """`dense_log_frequency` counts the episodes of one environment."""

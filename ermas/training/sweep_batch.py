@@ -22,6 +22,10 @@ class SweepBatch(RunBatch):
         """The part of `general.episodes` that is used up."""
         return self.method.sweeps * episodes_per_sweep(self.configs[0])
 
+    @property
+    def steps(self) -> int:
+        return self.method.sweeps
+
     def begin_iteration(self) -> None:
         self._started_at = time.perf_counter()
 
@@ -42,9 +46,6 @@ class SweepBatch(RunBatch):
             row.pop("planner_is_nearly_uniform", None)  # It is read from PPO's statistics.
             row["guarantee"] = self.method.guarantee(run)
         return rows
-
-    def save(self) -> list[Checkpoint]:
-        return [replace(each, timesteps=self.method.sweeps) for each in super().save()]
 
     def restore(self, checkpoints: Sequence[Checkpoint]) -> None:
         super().restore([replace(each, timesteps=0) for each in checkpoints])
