@@ -9,6 +9,7 @@ from typing import Any
 from ermas.config import Config, stage_configs
 from ermas.engine.seating import Layout
 from ermas.models.blueprint import Blueprint
+from ermas.models.dense import Dense
 from ermas.runs.curves import plot_curves
 from ermas.runs.directory import BUDGET, RunDirectory
 from ermas.runs.store import STAGES, has_checkpoint
@@ -46,7 +47,8 @@ def _hand_on(earlier: Job, later: Job, role: RoleName) -> str | None:
         return None
     old, new = (_shapes(job.config, role) for job in (earlier, later))
     stored, needed = (Layout(job.config, 1).policies for job in (earlier, later))
-    if old != new or (role == "agent" and stored not in (1, needed)):
+    fits = old == new or old == _shapes(_before_commitment(later.config), role)
+    if not fits or (role == "agent" and stored not in (1, needed)):
         where = later.where("stages") if later.where else later.path
         raise InputError(
             f"{where}: stages: the {role}'s network in {later.path.name} differs from that in "
@@ -54,6 +56,14 @@ def _hand_on(earlier: Job, later: Job, role: RoleName) -> str | None:
             f"general.{RESTORE_KEYS[role]} to null in that stage."
         )
     return str(earlier.path.absolute())
+
+
+def _before_commitment(config: Config) -> Config:
+    """Feed-forward agents may come from a stage in which they saw no commitment."""
+    if not isinstance(Blueprint.of(config, "agent").build(), Dense):
+        return config
+    general = config.general.model_copy(update={"planner_commits": False})
+    return config.model_copy(update={"general": general})
 
 
 def _shapes(config: Config, role: RoleName) -> dict[str, tuple[int, ...]]:

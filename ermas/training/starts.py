@@ -13,11 +13,12 @@ from ermas.engine.interface import Start
 from ermas.engine.seating import Layout
 from ermas.models.base import Model
 from ermas.models.blueprint import Blueprint
+from ermas.models.dense import Dense
 from ermas.models.published import read_published
 from ermas.runs.checkpoints import Weights, find_weights, read_weights
 from ermas_envs.commitment.settings import COMMITMENT
 from ermas_envs.errors import InputError
-from ermas_envs.protocol import ROLES, Role, RoleName, SettingError
+from ermas_envs.protocol import ROLES, RoleName, SettingError
 
 RESTORE_KEYS: dict[RoleName, str] = dict(zip(ROLES, WEIGHT_KEYS, strict=True))
 _VALUE_LAYERS = ("values/", "value/")
@@ -55,13 +56,25 @@ def _fit_tensors(tensors: Mapping[str, NDArray[Any]], model: Model) -> dict[str,
     return {name: _fit_array(name, tensors[name], p.shape) for name, p in model.parameters.items()}
 
 
-def _check_commitment(stored: Role, needed: Role) -> None:
-    saw, sees = (COMMITMENT in role.slices() for role in (stored, needed))
-    if saw != sees:
+def _seeing_commitment(weights: Weights, model: Model) -> Mapping[str, NDArray[Any]]:
+    """Feed-forward agents that saw no commitment start out giving it weights of zero."""
+    if "model" not in weights.description or not model.size:
+        return weights.tensors
+    stored = Blueprint.from_json(weights.description["model"]).role
+    saw, sees = (role.slices().get(COMMITMENT) for role in (stored, model.role))
+    if bool(saw) == bool(sees):
+        return weights.tensors
+    if not sees or not isinstance(model, Dense):
         raise InputError(
-            f"its agents trained with general.planner_commits: {str(saw).lower()}, and so have "
-            "other observations"
+            f"its agents trained {'with' if saw else 'without'} the planner's commitment among "
+            "their observations (general.planner_commits)"
         )
+    tensors, places = dict(weights.tensors), [sees.start] * (sees.stop - sees.start)
+    for name in tensors.keys() & model.parameters.keys():
+        inputs = tensors[name].shape[1], model.parameters[name].shape[0]
+        if name.endswith("/kernel") and inputs == (stored.features, stored.features + len(places)):
+            tensors[name] = np.insert(tensors[name], places, 0, axis=1)
+    return tensors
 
 
 def fit_weights(weights: Weights, config: Config, role: RoleName) -> Weights:
@@ -70,9 +83,7 @@ def fit_weights(weights: Weights, config: Config, role: RoleName) -> Weights:
     Published agents have one value head. The second, for the planner's return, starts at zero.
     """
     model, layout = Blueprint.of(config, role).build(), Layout(config, 1)
-    if "model" in weights.description and model.size:
-        _check_commitment(Blueprint.from_json(weights.description["model"]).role, model.role)
-    tensors = _fit_tensors(weights.tensors, model)
+    tensors = _fit_tensors(_seeing_commitment(weights, model), model)
     teams, policies = (layout.teams, layout.policies) if role == "agent" else (1, 1)
     stored_teams = weights.description["teams"]
     stored = len(next(iter(tensors.values()), range(stored_teams))) // stored_teams

@@ -102,6 +102,19 @@ def test_a_grid_game_trains_under_commitment_and_its_regret_is_an_estimate(
     assert played["visits"] and played["actions"][-1]["player"] == "planner"
 
 
+def test_agents_from_a_stage_without_commitment_start_out_ignoring_it(tmp_path):
+    blind = {"name": "blind", "share": 1, "general": {"planner_commits": False}}
+    seeing = {"name": "seeing", "share": 1, "general": {"train_agents": False}}
+    changes = {"stages": [blind, seeing], "agent_policy.sharing": "shared_with_index"}
+    train(tmp_path, changes, leader("Levy"))
+    before, after = (ermas.load_agents(tmp_path / "stages" / name) for name in ("blind", "seeing"))
+    seen = {"0": {"observation": np.ones(1), "planner_commitment": np.ones(12)}}
+    assert after.probabilities(seen)["0"] == pytest.approx(before.probabilities(seen)["0"])
+    back = {"general.planner_commits": False, "general.restore_tf_weights_agents": str(tmp_path)}
+    with pytest.raises(InputError, match="trained with the planner's commitment"):
+        train(tmp_path / "back", back, leader("Levy"))
+
+
 def test_the_rllib_engine_refuses_commitment(tmp_path):
     pytest.importorskip("ray")
     with pytest.raises(InputError, match=r"general\.planner_commits: needs --engine native"):
