@@ -72,6 +72,15 @@ def _print_run(run_dir: Path, summary: Mapping[str, Any]) -> None:
         for player in ["planner", *(f"agent_{agent}" for agent in range(agents))]
     ]
     print_table(["player", *columns.values()], rows)
+    if groups := summary.get("teams_by_epsilon"):
+        print("Those are means over all teams. By their ε:")
+        regret = "largest regret (exact)" if is_exact else "largest regret (at least)"
+        rows = [
+            [number(group["epsilon"]) if group["epsilon"] else "selfish", str(group["teams"])]
+            + [number(group[key]) for key in ("planner_return", "largest_regret")]
+            for group in groups
+        ]
+        print_table(["ε", "teams", "planner's return", regret], rows)
     if (epsilon := summary.get("epsilon")) is not None:
         share = f", which is {summary['epsilon_share']}" if "epsilon_share" in summary else ""
         print(f"Returns and regrets are sums over an episode. ε is {epsilon:g} per episode{share}.")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ermas_envs.errors import InputError
 
-DEFAULT_PRESET = "coop_bimatrix_3/ermas"
+DEFAULT_PRESET = "coop_bimatrix_3/ermas_teams"
 
 
 def find_config(run_dir: Path | str) -> Path | None:

@@ -18,7 +18,15 @@ from ermas.config.legacy import LEGACY_KEYS
 from ermas.config.messages import keys_of, sections_in
 from ermas.config.policy import AgentPolicy, PlannerPolicy, PolicySettings
 from ermas.config.population import PopulationSettings
-from ermas.config.schema import ErmasSettings, GeneralSettings, Metadata, Stage, TrainerSettings
+from ermas.config.schema import (
+    ErmasSettings,
+    GeneralSettings,
+    Metadata,
+    MethodSettings,
+    Stage,
+    TrainerSettings,
+    UnseenAgents,
+)
 from ermas_envs.registry import GAME_NAMES, settings_class
 
 MARKER = "<!-- Generated from here on by `python -m ermas.config.reference`. -->"
@@ -38,6 +46,8 @@ def reference() -> str:
         "Each of `stages`": _keys(Stage, "stages"),
         "Each stage of `curriculum`": _keys(CurriculumStage, "curriculum"),
         "`pbt`": _keys(PopulationSettings, "pbt"),
+        "`test_agents`": _keys(UnseenAgents, "test_agents"),
+        "`method`": _keys(MethodSettings, "method"),
         "Defaults by game": _defaults_by_game(),
     }
     for game in GAME_NAMES:

@@ -96,6 +96,8 @@ def resolve(
     general = files.weights(config.general, tree) if files else config.general
     config = config.model_copy(update={"general": general})
     config = with_located_code(config, files.find) if files else config
+    if config.test_agents:
+        resolve(for_test_agents(config.to_dict(), tree["test_agents"]), source)
     stages = [
         _checked_stage(config, tree, index, merged, source, files)
         for index, merged in enumerate(stage_trees(config, tree))
@@ -108,6 +110,11 @@ def _commits(tree: Tree) -> bool:
     with suppress(ValidationError, LookupError, TypeError):
         return TypeAdapter(bool).validate_python(plain(tree["general"]["planner_commits"]))
     return False
+
+
+def for_test_agents(values: Tree, test_agents: Tree) -> Tree:
+    """A run's values, with its `test_agents` section laid over them."""
+    return merge({**values, "stages": [], "test_agents": None}, _tidy(test_agents))
 
 
 def stage_trees(config: Config, tree: Tree) -> list[Tree]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import (
     AfterValidator,
     BeforeValidator,
@@ -22,6 +23,7 @@ from ermas.config.policy import (
     MAX_FLOAT32,
     AgentPolicy,
     Count,
+    Fraction,
     NonNegative,
     PlannerPolicy,
     PolicySettings,
@@ -102,7 +104,8 @@ class ErmasSettings(Section):
     """In the exact method, how much of `general.episodes` one update uses up. Null is 25."""
     robustness: float | None = Field(None, ge=0, le=1, exclude_if=is_unset)
     """The share of the planner's weight that is on hostile agents: 0 aims at the best return with
-    selfish agents, and 1 at the best worst case. In the exact method, null is 0.5."""
+    selfish agents, and 1 at the best worst case. Null weighs all teams alike, and in the exact
+    method is 0.5."""
     initial_lambda: NonNegative
     """Each multiplier's first value. Agent i maximises (λ·Uᵢ − Uₚ)/(1 + λ)."""
     alpha_lr: NonNegative | None
@@ -126,6 +129,9 @@ class ErmasSettings(Section):
     """Whether the two advantages are standardised before mixing. Raw gives λ reward units."""
     teams: Count = 1
     """How many teams of agents, each with its own multipliers, face the one planner."""
+    epsilon_fractions: tuple[Fraction, ...] = Field((), exclude_if=is_unset)
+    """Each team's ε, as a fraction of `epsilon`. A team at 0 is selfish. The list repeats if there
+    are more teams. Empty gives every team the whole ε."""
     team_restart_iterations: Count | None = None
     """Every so many outer iterations the oldest team restarts. Null is never."""
     max_probes: Count = 8
@@ -156,6 +162,9 @@ class TrainerSettings(Section):
     """Episodes behind each estimate of regret."""
     final_episodes: Count | None = Field(None, exclude_if=is_unset)
     """Episodes behind the final figures of `summary.json`. Null is `evaluation_num_episodes`."""
+    short_episodes: bool = Field(False, exclude_if=lambda value: not value)
+    """Start new episodes for every PPO iteration, which spreads training over the first states.
+    The critic stands in for the rest of each episode. Tests and audits play whole episodes."""
     fast_paths: bool = Field(True, exclude_if=bool)
     """False runs the plain rollout and PPO update, without fused kernels, tables or CUDA graphs."""
     batch_mode: Literal["truncate_episodes"] = "truncate_episodes"
@@ -279,6 +288,17 @@ class Stage(Section):
     trainer: dict[str, Any] = {}  # noqa: RUF012
 
 
+class UnseenAgents(Section):
+    """How the agents that test this run's planner learn. Its sections are merged over the rest."""
+
+    general: dict[str, Any] = {}  # noqa: RUF012
+    """Such as their budget of `episodes`."""
+    agent_policy: dict[str, Any] = {}  # noqa: RUF012
+    """Their learner."""
+    trainer: dict[str, Any] = {}  # noqa: RUF012
+    """Their batches."""
+
+
 class Settings(Section):
     """Every value in force for one run. `Config` adds the means to change them."""
 
@@ -292,6 +312,7 @@ class Settings(Section):
     stages: tuple[Stage, ...] = ()
     curriculum: tuple[CurriculumStage, ...] = Field((), exclude_if=is_unset)
     pbt: PopulationSettings | None = Field(None, exclude_if=is_unset)
+    test_agents: UnseenAgents | None = Field(None, exclude_if=is_unset)
     method: MethodSettings | None = Field(None, exclude_if=is_unset)
     deviations: Annotated[dict[str, float | OwnDeviation], BeforeValidator(_check_deviations)] = (
         Field({}, exclude_if=lambda section: not section)
@@ -326,6 +347,11 @@ class Settings(Section):
             return share_of(parse_share(given) or 0.0, stakes_of(self.tasks()[-1]).epsilon_base)
         except InputError as error:
             raise SettingError(("ermas", "epsilon"), str(error)) from error
+
+    @property
+    def team_fractions(self) -> NDArray[np.float64]:
+        """[teams]: each team's ε as a fraction of `epsilon`."""
+        return np.resize(np.array(self.ermas.epsilon_fractions or (1.0,)), self.ermas.teams)
 
     @property
     def target_regret(self) -> float | None:
@@ -417,6 +443,16 @@ class Settings(Section):
                     "general.planner_commits",
                     "cannot be mutated, since commitment sets it. Remove this range.",
                 )
+        return self
+
+    @model_validator(mode="after")
+    def _short_episodes_cut_no_decision(self) -> Self:
+        if self.trainer.short_episodes and (period := self.game.spec().planner.period) > 1:
+            raise SettingError(
+                ("trainer", "short_episodes"),
+                f"would cut the planner's decisions short, which each last {period} steps. "
+                "Set it to false.",
+            )
         return self
 
     @model_validator(mode="after")

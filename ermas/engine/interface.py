@@ -81,9 +81,13 @@ class Engine(ABC, Generic[Batch]):
 
     # What a method calls.
 
-    @abstractmethod
     def train(self) -> None:
         """One PPO iteration of the agents and the planner."""
+        self._apply_schedules()
+        if self.configs[0].trainer.short_episodes:
+            self.main.reset(derive(self._team_seeds(Stream.MAIN), self.timesteps).ravel())
+        self._learn(self.main)
+        self.timesteps += self._team_steps
 
     @abstractmethod
     def set_objective(self, own: Floats, target: Floats) -> None:
@@ -98,9 +102,9 @@ class Engine(ABC, Generic[Batch]):
         """Replace the planner's reward as the target by `reward`, which has the same shape."""
         raise InputError("this method gives the agents another target. Use --engine native.")
 
+    @abstractmethod
     def set_team_weights(self, weights: Floats) -> None:
         """Multiply the planner's advantages in each team by its weight: [runs, teams]."""
-        raise InputError("this method gives the teams weights. Use --engine native.")
 
     @abstractmethod
     def set_hyperparameter(self, role: RoleName, name: str, values: Floats) -> None:
@@ -117,7 +121,10 @@ class Engine(ABC, Generic[Batch]):
         probes.seat(self._probe_seating(agents, learning=self.models["agent"].size > 0))
         self._follow_main(probes.game)
         self._apply_schedules()
-        for _ in range(iterations):
+        for iteration in range(iterations):
+            if self.configs[0].trainer.short_episodes:
+                seeds = derive(derive(self._team_seeds(Stream.PROBES), self.timesteps), iteration)
+                probes.reset(derive(seeds[..., None], np.arange(len(agents))).ravel())
             self._learn(probes)
         self.probe_timesteps += iterations * len(agents) * self._team_steps
 

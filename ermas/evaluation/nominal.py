@@ -10,7 +10,7 @@ from typing import Any
 from ermas.config import Config, changed_keys, config_from_dict, load_config, stage_configs
 from ermas.config.files import Files
 from ermas.config.overrides import apply_overrides
-from ermas.config.resolving import resolve
+from ermas.config.resolving import for_test_agents, resolve
 from ermas.config.tree import leaves
 from ermas.planners import game_values
 from ermas.runs.inputs import content_key
@@ -43,6 +43,8 @@ def nominal_config(config: Config, keep_agents: bool = False) -> Config:
     With `keep_agents`, they start from the weights that `config` names, unless the game is a table.
     """
     values = last_stage(config).to_dict()
+    values["trainer"].pop("short_episodes", None)
+    values = for_test_agents(values, values.get("test_agents", {}))
     values["metadata"] = {key: values["metadata"][key] for key in ("project", "entity")}
     plain = config_from_dict({key: values[key] for key in values if key not in TRAINING_SECTIONS})
     game, present = plain.env, game_values(plain.env)

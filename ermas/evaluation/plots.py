@@ -63,7 +63,7 @@ def draw_seeds(
     spread = np.linspace(-0.3, 0.3, len(known) + 2)[1:-1] * width
     axes.scatter(x + spread, known, s=9, color=f"C{colour}", alpha=0.45, lw=0)
     mean, margin = estimate(known)
-    axes.errorbar(x, mean, margin, **_look(colour), markersize=4.5, elinewidth=1.3)
+    axes.errorbar(x, mean, margin, **look(colour), markersize=4.5, elinewidth=1.3)
 
 
 def draw_comparison(
@@ -93,13 +93,13 @@ def draw_comparison(
 def add_legend(figure: "Figure", colours: Colours) -> None:
     from matplotlib.lines import Line2D
 
-    handles = [Line2D([], [], **_look(colour), linestyle="") for colour in colours.values()]
+    handles = [Line2D([], [], **look(colour), linestyle="") for colour in colours.values()]
     labels = [fill(method, 24, max_lines=3) for method in colours]
     columns = math.ceil(len(labels) / 14)
     figure.legend(handles, labels, loc="outside right center", ncols=columns)
 
 
-def _look(colour: int) -> dict[str, Any]:
+def look(colour: int) -> dict[str, Any]:
     return {"color": f"C{colour}", "marker": _MARKERS[colour // 10 % len(_MARKERS)]}
 
 

@@ -11,7 +11,7 @@ from ermas.evaluation.conditions import NOMINAL
 from ermas.evaluation.measuring import has_exact_regret, measure
 from ermas.evaluation.results import RESULTS_FILE, Row, write_results
 from ermas.evaluation.trials import Trial, plan_trial
-from ermas.figures import plots, tables
+from ermas.figures import frontier, plots, tables
 from ermas.figures.audits import Audited, FigureAudit
 from ermas.figures.cost import EXACT_REGRET, Work, planner_steps
 from ermas.figures.method import Findings, listed, span
@@ -19,6 +19,7 @@ from ermas.figures.plan import Plan, PlannedTrial, Winners, in_game
 from ermas.figures.preset import ComparisonPreset
 from ermas.figures.workspace import Workspace
 from ermas.planners import Planner, StoredPlanner
+from ermas_envs.errors import InputError
 
 VALIDATION_FILE = "validation.csv"
 
@@ -39,6 +40,9 @@ class Comparison:
         self.preset, self.plan = preset, plan or Plan(preset)
         self.nominal = in_game(self.plan.test_config, next(iter(preset.test.tables), None))
         self.audit = FigureAudit(preset.audit, self.nominal)
+        if preset.frontier and not has_exact_regret(self.nominal):
+            raise InputError("frontier: needs a grid game that is small enough for exact regret.")
+        self.curve_of = {n: m.frontier_of for n, m in preset.selected.items() if m.frontier_of}
         audited = preset.audit.methods if preset.audit.shares else ()
         self.audited_methods = [name for name in preset.selected if name in audited]
         self.audited_seeds = preset.test.seed_range[: preset.audit.seeds]
@@ -66,8 +70,13 @@ class Comparison:
         """Run what is not finished, and write the CSV files and the plots."""
         winners, scores = self._train_winners(workspace)
         tested = self._test(self.plan.test_trials(winners), workspace, "evaluate")
-        rows = write_results(workspace.folder / RESULTS_FILE, [each.row for each in tested])
+        rows = [each.row for each in tested if each.row["method"] not in self.curve_of]
+        rows = write_results(workspace.folder / RESULTS_FILE, rows)
         findings = self.present(rows, winners, workspace)
+        if self.preset.frontier and (points := self._frontier(tested, workspace)):
+            points = write_results(workspace.folder / frontier.FRONTIER_FILE, points, first=())
+            frontier.plot_frontier(points, self.curve_of, self.preset.title, workspace)
+            findings.headline.append(frontier.frontier_table(points))
 
         audit, audit_notes = self.audit.run(self._planners_to_audit(tested), workspace)
         if audit:
@@ -173,6 +182,25 @@ class Comparison:
         )
         means = worst.groupby(["method", "setting"], sort=False).mean()
         return dict(zip(means.index, means, strict=True))
+
+    def _frontier(self, tested: Sequence[Tested], workspace: Workspace) -> list[Row]:
+        """A row for each planner that competes, from its trial with nominal agents."""
+        nominal = [
+            [each]
+            for each in tested
+            if each.planned.condition.name == NOMINAL
+            and each.planned.config == in_game(self.plan.test_config, each.planned.run.table)
+            and not each.row["oracle"]
+        ]
+        label, rows = f"{workspace.figure} worst cases", []
+        for ((planned, _, _, row),) in workspace.batches.showing(nominal, label, "planners"):
+            run = planned.run
+            rows.append(
+                {key: row[key] for key in ("method", "table", "seed")}
+                | {"robustness": run.config.ermas.robustness, "nominal": row["planner_return"]}
+                | frontier.measure(workspace.finished[run].job, planned.config.env)
+            )
+        return rows
 
     def _planners_to_audit(self, tested: Sequence[Tested]) -> dict[tuple[str, int], Audited]:
         """An oracle that has a planner for each condition is audited by its nominal one."""

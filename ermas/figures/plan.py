@@ -124,7 +124,8 @@ class Plan:
         for name, method in self.preset.selected.items():
             for table in tables if method.main else tables[:1]:
                 shared = method.main and self.preset.shared_agents and table == tables[0]
-                trials += self._trials(winners[name], winners, split, conditions, table, shared)
+                own = [c for c in conditions if c.name == NOMINAL or not method.frontier_of]
+                trials += self._trials(winners[name], winners, split, own, table, shared)
         return trials
 
     def all_trials(self, winners: Winners) -> list[PlannedTrial]:

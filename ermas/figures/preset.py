@@ -45,6 +45,9 @@ class Method(Family):
     oracle_for: Conditions | None = None
     """Like `oracle` with `per_condition`, but only for these test conditions."""
 
+    frontier_of: str | None = None
+    """The method that this is at another `ermas.robustness`. It appears only on the frontier."""
+
     @property
     def is_oracle(self) -> bool:
         return self.oracle or self.oracle_for is not None
@@ -145,6 +148,8 @@ class ComparisonPreset(Preset):
     """Also test the main methods against agents that share one policy, on the first table."""
     worst_cases: dict[str, tuple[str, ...]] = {}  # noqa: RUF012
     """Groups of condition keys whose worst case is reported. By default each key is a group."""
+    frontier: bool = False
+    """Also plot each planner's exact worst case against its nominal return, in a grid game."""
     audit: ComparisonAudit = ComparisonAudit()
 
     @model_validator(mode="after")
@@ -173,6 +178,8 @@ class ComparisonPreset(Preset):
             for key in split.conditions.keys() - grouped if self.worst_cases else ():
                 raise SettingError((name, "conditions", key), "is in no group of worst_cases.")
         for name, method in self.selected.items():
+            if method.frontier_of is not None:
+                self._require_methods(("methods", name, "frontier_of"), (method.frontier_of,))
             if method.oracle_for is None:
                 continue
             if name in self.audit.methods:

@@ -57,6 +57,21 @@ def meta_step_size(multipliers: Floats, metascale: Floats) -> Floats:
     return np.minimum(metascale * multipliers, MAX_META_STEP)
 
 
+def first_multipliers(initial: Floats, fractions: Floats) -> Floats:
+    """λ = initial + (1 − f)/f for a team at the fraction f of ε, and 100 for a selfish team."""
+    with np.errstate(divide="ignore"):
+        return np.asarray(initial + np.minimum((1 - fractions) / fractions, MAX_MULTIPLIER))
+
+
+def team_weights(fractions: Floats, robustness: float) -> Floats:
+    """[teams], with a mean of 1. Selfish teams share 1 − robustness, and the others the rest."""
+    is_selfish = fractions == 0
+    if is_selfish.all() or not is_selfish.any():
+        return np.ones(fractions.shape)
+    shares = np.where(is_selfish, 1 - robustness, robustness)
+    return np.asarray(shares / np.where(is_selfish, is_selfish.mean(), 1 - is_selfish.mean()))
+
+
 class Ermas(Method):
     """Its settings are the config's `ermas` section."""
 
@@ -64,10 +79,12 @@ class Ermas(Method):
         super().__init__(engine)
         config = engine.configs[0]
         self.ermas = config.ermas
-        self.epsilon = np.array([each.epsilon for each in engine.configs])[:, None, None]
-        self.state["multipliers"] = np.broadcast_to(
-            self._per_run("initial_lambda"), self.shape
-        ).copy()
+        self._fractions = fractions = config.team_fractions[:, None]
+        self.epsilon = (
+            np.array([each.epsilon for each in engine.configs])[:, None, None] * fractions
+        )
+        self._first = first_multipliers(self._per_run("initial_lambda"), fractions)
+        self.state["multipliers"] = np.broadcast_to(self._first, self.shape).copy()
         if self.ermas.alpha_lr is None:
             self.state["excess"] = np.zeros(self.shape)
         source = self.ermas.regret
@@ -88,6 +105,8 @@ class Ermas(Method):
             self.state["multipliers"] = self.updated_multipliers(regret)
         # 4. Train the agents and the planner.
         engine.set_objective(*self.objective_weights(self.state["multipliers"]))
+        if settings.robustness is not None:
+            engine.set_team_weights(team_weights(self._fractions.T, settings.robustness))
         for _ in range(settings.inner_main_iterations):
             engine.train()
         # 5. Step away from the profitable deviations.
@@ -114,7 +133,7 @@ class Ermas(Method):
         return {"regret": regret, "regret_se": error_of_mean} | metrics
 
     def updated_multipliers(self, regret: Floats) -> Floats:
-        """Where regret is NaN, because the agent was not probed, λ stays as it is."""
+        """λ stays as it is in a selfish team, and for an agent that was not probed (NaN)."""
         old = self.state["multipliers"]
         if self.ermas.alpha_lr is None:
             excess, last = relative_excess(regret, self.epsilon), self.state["excess"]
@@ -122,7 +141,8 @@ class Ermas(Method):
             new = relative_update(old, excess, last)
         else:
             new = published_update(old, regret, self.epsilon, self._per_run("alpha_lr"))
-        return np.where(np.isnan(regret) | (self._per_run("freeze_alpha") != 0), old, new)
+        is_fixed = (self._per_run("freeze_alpha") != 0) | (self._fractions == 0)
+        return np.where(np.isnan(regret) | is_fixed, old, new)
 
     def objective_weights(self, multipliers: Floats) -> tuple[Floats, Floats]:
         """Override this, or call `engine.set_target`, to change what adversaries maximise."""
@@ -143,9 +163,16 @@ class Ermas(Method):
         if config.ermas.regret == "exact" and (obstacle := exact_obstacle(config)):
             problem = f"regret cannot be exact: {obstacle}. Use pool or probe."
             raise SettingError(("ermas", "regret"), problem)
+        fractions = config.ermas.epsilon_fractions
+        if config.ermas.robustness is not None and not (0 in fractions and any(fractions)):
+            raise SettingError(
+                ("ermas", "robustness"),
+                "weighs selfish teams against the others, so it needs both kinds. Give several "
+                "ermas.teams their ermas.epsilon_fractions, as in [1, 0], or set this to null.",
+            )
 
     def team_restarted(self, team: int) -> None:
-        self.state["multipliers"][:, team] = self._per_run("initial_lambda")[:, 0]
+        self.state["multipliers"][:, team] = self._first[:, team]
         if self.ermas.alpha_lr is None:
             self.state["excess"][:, team] = 0
 

@@ -134,6 +134,14 @@ def _results(row: dict[str, Any]) -> list[Block]:
     header = ["player", *(titles[prefix] for prefix in prefixes)]
     blocks: list[Block] = [Table("Sums over an episode, averaged over teams", header, rows)]
     blocks += [BOUND_NOTE] if any(title.endswith("at least") for title in header) else []
+    if groups := row.get("teams_by_epsilon"):
+        regret = f"largest regret, {'exact' if row.get(IS_EXACT) else 'at least'}"
+        rows = [
+            [figure(group["epsilon"]) if group["epsilon"] else "selfish"]
+            + [figure(group[key]) for key in ("teams", "planner_return", "largest_regret")]
+            for group in groups
+        ]
+        blocks.append(Table("Teams by their ε", ["ε", "teams", "planner's return", regret], rows))
     own = [
         [name, figure(value)]
         for key, value in row.items()

@@ -21,9 +21,14 @@ LOWER_BOUND = "Regret: at least this much"
 """`regret` is the gain of the best deviation found, so it cannot show that agents are within ε."""
 EXACT_REGRET = "Regret: exact"
 
+TEAM_STYLES = {
+    "teams/selfish_planner_reward": ("with selfish teams", "C2"),
+    "teams/worst_planner_reward": ("with the worst team", "C3"),
+}
+
 # Each panel's title, and the start of the keys that it draws.
 PANELS = {
-    "Planner's return": ("reward/planner",),
+    "Planner's return": ("reward/planner", *TEAM_STYLES),
     "Planner's return against the hostile opponent": ("hostile/planner",),
     "Agents' returns": ("reward/agent_",),
     LOWER_BOUND: ("regret/agent_",),
@@ -103,13 +108,17 @@ def _draw_panel(axes: "Axes", name: str, curves: dict[str, Series], epsilon: flo
         agent = key.partition("/agent_")[2]
         steps, values = curves[key].points()
         labelled = agent and len(curves) <= MOST_LEGEND_ENTRIES
+        label = f"agent {agent}" if labelled else None
+        if key == "reward/planner" and len(curves) > 1:
+            label = "mean over teams"
+        label, color = TEAM_STYLES.get(key, (label, f"C{agent}" if agent.isdecimal() else "black"))
         axes.plot(
             steps,
             values,
-            color=f"C{agent}" if agent.isdecimal() else "black",
+            color=color,
             linewidth=1.2,
             marker="." if len(steps) < 30 else "",
-            label=f"agent {agent}" if labelled else None,
+            label=label,
         )
     if epsilon is not None:
         axes.axhline(epsilon, color="black", linestyle="--", linewidth=1, label=f"ε = {epsilon:g}")

@@ -81,6 +81,8 @@ class RunBatch:
             self._add(rows, name, values)
         if engine.layout.teams > 1:
             self._add(rows, "teams/worst_planner_reward", returns[..., -1].min(axis=1))
+        if (is_selfish := self.configs[0].team_fractions == 0).any():
+            self._add(rows, "teams/selfish_planner_reward", returns[:, is_selfish, -1])
         speed = self._speed()
         pairs = zip(rows, engine.diagnostics(), strict=True)
         return [row | diagnostics | speed for row, diagnostics in pairs], finite
@@ -107,6 +109,7 @@ class RunBatch:
             for metrics in evaluation.metrics
         ]
         self._add(rows, "evaluation", returns)
+        self._final_team_returns = evaluation.returns[:, :, 0, :, -1].mean(axis=-1)
         for row, diagnostics in zip(rows, self.engine.diagnostics(), strict=True):
             if (entropy := diagnostics.get("learner/planner/entropy")) is not None:
                 # The uniform distribution of a continuous action has an entropy of 0.
@@ -134,6 +137,17 @@ class RunBatch:
         if not regret.is_exact:
             squares = (regret.standard_error**2).sum(axis=1, keepdims=True)
             self._add(rows, "final_regret_se", np.sqrt(squares) / engine.layout.teams)
+        if config.ermas.epsilon_fractions and epsilon is not None:
+            planner_returns, fractions = self._final_team_returns[run], config.team_fractions
+            rows[0]["teams_by_epsilon"] = [
+                {
+                    "epsilon": fraction * epsilon,
+                    "teams": int((fractions == fraction).sum()),
+                    "planner_return": float(planner_returns[fractions == fraction].mean()),
+                    "largest_regret": float(np.nanmax(regret.value[0, fractions == fraction])),
+                }
+                for fraction in sorted(set(fractions.tolist()))
+            ]
         return rows[0]
 
     def write_results(self, directory: RunDirectory) -> None:

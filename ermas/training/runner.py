@@ -86,6 +86,8 @@ def _warn_of_poor_results(summaries: Sequence[Mapping[str, Any]]) -> None:
 def _exceeds_epsilon(summary: Mapping[str, Any]) -> bool:
     if "guarantee" in summary:  # The exact method's hostile opponent is not among these agents.
         return False
+    if summary.get("final_regret_is_exact") and (groups := summary.get("teams_by_epsilon")):
+        return any(group["largest_regret"] > summary["epsilon"] for group in groups)
     errors, epsilon = per_agent(summary, "final_regret_se"), summary.get("epsilon", math.inf)
     regrets = per_agent(summary, "final_regret").items()
     return any(regret - 2 * errors.get(agent, 0) > epsilon for agent, regret in regrets)

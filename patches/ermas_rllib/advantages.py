@@ -12,12 +12,13 @@ from ray.rllib.utils.postprocessing.value_predictions import compute_value_targe
 from torch import Tensor
 
 from ermas.engine.advantages import MIN_DEVIATION
-from ermas_rllib.episodes import ACTIVE, NEXT_VALUES, PLANNER_REWARDS
+from ermas_rllib.episodes import ACTIVE, NEXT_VALUES, PLANNER_REWARDS, environment_of
 from ermas_rllib.module import Batch
 
 Array = NDArray[Any]
 Objectives = Mapping[str, tuple[float, float]]
-"""By agent id, the weights on the own and on the planner's advantage."""
+"""The weights on the own and on the planner's advantage: by agent id, or for the planner, whose
+weight depends on the team, by `environment_key`."""
 _REWARDS = (Columns.REWARDS, PLANNER_REWARDS)
 _READ = (*_REWARDS, Columns.LOSS_MASK, Columns.TERMINATEDS, Columns.VF_PREDS, NEXT_VALUES, ACTIVE)
 
@@ -81,7 +82,10 @@ class CostSharingAdvantages(ConnectorV2):  # type: ignore[misc]
         steps = {key: rows[key][real].numpy() for key in _READ if key in rows}
         targets = value_targets(steps, hyper, period)
         known = self._objectives.get(name, {})
-        by_chunk = [known.get(chunk.agent_id, (1.0, 0.0)) for chunk in chunks]
+        keys = [
+            chunk.agent_id if chunk.agent_id in known else environment_of(chunk) for chunk in chunks
+        ]
+        by_chunk = [known.get(key, (1.0, 0.0)) for key in keys]
         weights = np.repeat(by_chunk, [len(chunk) for chunk in chunks], axis=0)
         counted, objective = steps[Columns.LOSS_MASK] & (steps[ACTIVE] != 0), np.zeros(len(targets))
         if counted.any():

@@ -16,6 +16,7 @@ from ermas_envs.device import CPU
 from ermas_envs.errors import InputError
 from ermas_envs.protocol import Game, RoleName, State
 from ermas_rllib.algorithm import build_algorithm
+from ermas_rllib.episodes import environment_key
 from ermas_rllib.match import Match, module_id
 from ermas_rllib.storage import learner_arrays, load_learner
 
@@ -37,18 +38,20 @@ class RllibEngine(Engine[Match]):
         self.modules = self.learner.module
         self._start(starts, self._game(1, config.trainer.envs))
 
-    def train(self) -> None:
-        self._apply_schedules()
-        self._learn(self.main)
-        self.timesteps += self._team_steps
-
     def set_objective(self, own: Floats, target: Floats) -> None:
         own, target = self._per_agent(own), self._per_agent(target)
         by_module: dict[str, dict[str, tuple[float, float]]] = defaultdict(dict)
         for seat, slot in np.ndenumerate(self.layout.agent_slots):
             weights = own.item(seat), target.item(seat)
             by_module[module_id("agent", int(slot))][str(seat[-1])] = weights
-        self.learner.set_objectives(by_module)
+        self.learner.set_objectives(self.learner.objectives | by_module)
+
+    def set_team_weights(self, weights: Floats) -> None:
+        by_env = self._per_agent(weights[..., None])[0, :, 0].repeat(self.main.game.envs)
+        planner = {
+            environment_key(env): (weight, 0.0) for env, weight in enumerate(by_env.tolist())
+        }
+        self.learner.set_objectives(self.learner.objectives | {module_id("planner", 0): planner})
 
     def set_hyperparameter(self, role: RoleName, name: str, values: Floats) -> None:
         for slot in range(self.layout.count if role == "agent" else 1):

@@ -57,8 +57,17 @@ def to_episodes(
                 {name: column[lane, start:stop] for name, column in taken.items()},
                 agent_id=player,
                 module_id=module_id,
-                multi_agent_episode_id=f"{env}-{start}",
+                multi_agent_episode_id=f"{environment_key(env)}-{start}",
             )
+
+
+def environment_key(env: int) -> str:
+    return f"env{env}"
+
+
+def environment_of(chunk: Any) -> str:
+    """The `environment_key` of the environment that played this chunk."""
+    return str(chunk.multi_agent_episode_id).partition("-")[0]
 
 
 def _stacked(decisions: Sequence[Decision], names: Sequence[str]) -> Decision:

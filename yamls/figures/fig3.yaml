@@ -2,19 +2,20 @@ kind: comparison
 title: "Figure 3: planners against unseen agents in the N-matrix game"
 caveats:
   - >-
-    The methods were not tuned equally. Every method with a setting to choose has three or four
-    candidates. But the learner that they share, and the candidates of ermas, came from about twenty
-    further trials on the validation tables, most of them of ERMAS.
+    The methods were not tuned equally. The settings of ermas came from about 130 trials on the
+    validation tables, and those of ermas_exact from its own. Each baseline chooses among four to six
+    candidates, which include short episodes and the learner that was tuned for ermas. ppo_paper
+    and ermas_paper have the published settings.
 
 config:
   env: {env_name: nmatrix, env_width: 7, max_time: 500}
-  # 9,600,000 steps, which is a whole number of outer iterations for every method.
-  general: {episodes: 19161, schedule_episodes: 19161}
+  # 19,200,000 steps, which is a whole number of outer iterations for every method.
+  general: {episodes: 38323, schedule_episodes: 38323}
   # Unless a method says otherwise, everyone has a table of logits.
   agent_policy: {model: {custom_model: ppo_table}, sharing: separate, lr: 0.1, gamma: 0.95, lambda: 0.8}
   planner_policy:
     model: {custom_model: ppo_table}
-    lr_schedule: [[0, 0.04], [9600000, 0]]
+    lr_schedule: [[0, 0.04], [19200000, 0]]
     gamma: 0.9
     lambda: 0.9
 test_agents:
@@ -26,52 +27,82 @@ methods:
   ppo:
     main: true
     candidates:
-      - planner_policy: {entropy_coeff: {SWEEP: [0.03, 0.1, 0.3, 0.6]}}
+      - planner_policy: {entropy_coeff: {SWEEP: [0.1, 0.3]}}
+      - planner_policy: {entropy_coeff: {SWEEP: [0.1, 0.3]}}
+        trainer: &short
+          short_episodes: true
+          num_workers: 1
+          num_envs_per_worker: 500
+          train_batch_size: 10000
+          sgd_minibatch_size: 10000
+      - &tuned
+        agent_policy: {lr: 0.5, entropy_coeff: 0.34, gamma: 0.84, lambda: 0.33}
+        planner_policy: {lr_schedule: [[0, 0.015], [19200000, 0]], entropy_coeff: 0.2, gamma: 0.85, lambda: 0.8}
+        trainer: *short
+  ermas:  # The preset coop_bimatrix_3/ermas_teams
+    main: true
+    config:
+      <<: *tuned
+      ermas: &teams
+        use_ermas: true
+        epsilon: 200%
+        teams: 8
+        epsilon_fractions: [1, 0, 1, 1, 0.3, 0, 1, 1]
+        robustness: 0.7
+        initial_lambda: 0
+        alpha_lr: null
+        team_restart_iterations: 1
+        inner_main_iterations: 12
+        inner_me_iterations: 2
+  ermas_exact:  # The preset coop_bimatrix_3/ermas_exact
+    main: true
+    config:
+      ermas: &exact {use_ermas: true, gradients: exact, episodes_per_sweep: 64, epsilon: 25, robustness: 0.5, teams: 4}
+  randomisation:
+    main: true
+    config:
+      # Restarts count outer iterations, and one of ERMAS's holds twelve of plain PPO's.
+      ermas: {teams: 8, team_restart_iterations: 12}
+    candidates:
+      - {env: &noise {table_noise: {SWEEP: [0.5, 2]}}, planner_policy: {entropy_coeff: 0.3}}
+      - {env: *noise, <<: *tuned}
   ppo_paper:
     config: &published
       agent_policy: {model: {custom_model: ppo_fc}, sharing: shared, lr: 0.003, gamma: 0.998, lambda: 0.98}
       planner_policy: {model: {custom_model: ppo_fc}, lr_schedule: null, gamma: 0.998, lambda: 0.98}
   ermas_paper:
-    main: true
     config:
       <<: *published
       ermas: {use_ermas: true}
-    candidates:
-      - ermas: {epsilon: {SWEEP: [-10, 10, 50, 100]}}
-  ermas:
-    main: true
-    config:
-      ermas: {use_ermas: true, teams: 4, team_restart_iterations: 3, inner_me_iterations: 2, alpha_lr: 0.005}
-    candidates:
-      - ermas: {epsilon: 100, initial_lambda: 3}
-        planner_policy: {entropy_coeff: {SWEEP: [0.1, 0.3]}}
-      - ermas: {epsilon: 100, initial_lambda: 1}
-        planner_policy: {entropy_coeff: {SWEEP: [0.1, 0.3]}}
-  randomisation:
-    main: true
-    config:
-      # Restarts count outer iterations, and one of ERMAS's holds four of plain PPO's.
-      ermas: {teams: 4, team_restart_iterations: 12}
-    candidates:
-      - env: {table_noise: {SWEEP: [0.5, 2]}}
-        planner_policy: {entropy_coeff: {SWEEP: [0.1, 0.3]}}
   fixed_lambda:
     config:
       ermas: {use_ermas: true, use_me_trainers: false}
     candidates:
-      - ermas: {initial_lambda: {SWEEP: [0.1, 1, 4, 10]}}
+      - ermas: &lambdas {initial_lambda: {SWEEP: [0.1, 1]}}
+      - {ermas: *lambdas, <<: *tuned}
   dr:
     candidates:
-      - env: {dr: {SWEEP: [0.1, 0.5, 1]}}
+      - env: &dr {dr: {SWEEP: [0.1, 1]}}
+      - {env: *dr, <<: *tuned}
   concav:
     candidates:
-      - env: {concav: {SWEEP: [0.05, 0.1, 0.2, 1]}}
+      - env: &concav {concav: {SWEEP: [0.05, 0.2]}}
+      - {env: *concav, <<: *tuned}
   action_perturb:
     candidates:
-      - env: {action_perturb: {SWEEP: [0.01, 0.1, 1]}}
+      - env: &slips {action_perturb: {SWEEP: [0.1, 1]}}
+      - {env: *slips, <<: *tuned}
+  ermas_0: {frontier_of: ermas, config: {<<: *tuned, ermas: {<<: *teams, robustness: 0}}}
+  ermas_0.2: {frontier_of: ermas, config: {<<: *tuned, ermas: {<<: *teams, robustness: 0.2}}}
+  ermas_1: {frontier_of: ermas, config: {<<: *tuned, ermas: {<<: *teams, robustness: 1}}}
+  ermas_exact_0: {frontier_of: ermas_exact, config: {ermas: {<<: *exact, robustness: 0}}}
+  ermas_exact_1: {frontier_of: ermas_exact, config: {ermas: {<<: *exact, robustness: 1}}}
   oracle:
     oracle: true
     per_condition: true
+# The oracle trains a planner for every condition, so only the paper budget includes it.
+only: [ppo, ermas, ermas_exact, randomisation, ppo_paper, ermas_paper, fixed_lambda, dr, concav,
+  action_perturb, ermas_0, ermas_0.2, ermas_1, ermas_exact_0, ermas_exact_1]
 
 validation:
   tables: [100, 101, 102]
@@ -87,17 +118,20 @@ test:
     concav: [0.05, 0.1, 0.2]
     action_perturb: [0.01, 0.1, 0.4]
     dr: [0.1, 0.5, 1]
-shared_agents: true
+    quantal_response: [0.2, 1]
+    loss_aversion: [1.25]
+frontier: true
 worst_cases:
   spite: [perturb]
-  other conditions: [concav, action_perturb, dr]
+  other conditions: [concav, action_perturb, dr, quantal_response, loss_aversion]
 audit:
-  methods: [ppo, ermas_paper, ermas]
-  seeds: 3
+  methods: [ppo, ermas_paper, ermas, ermas_exact]
+  seeds: 2
 
 budgets:
   quick:
-    config: {general: {episodes: 479}}
+    config: {general: {episodes: 1916}}
+    only: [ppo, ermas, ermas_exact, randomisation, ermas_0, ermas_exact_0]
     test_agents: {general: {episodes: 179}}
     most_candidates: 2
     validation: {tables: [100], conditions: {action_perturb: []}}
@@ -105,11 +139,13 @@ budgets:
       tables: [0, 1]
       seeds: 2
       regret_seeds: 0
-      conditions: {perturb: [1], concav: [], action_perturb: [], dr: [0.5]}
+      conditions:
+        {perturb: [1], concav: [], action_perturb: [], dr: [0.5], quantal_response: [], loss_aversion: []}
     audit: {methods: [ppo, ermas], seeds: 1}
   standard: {}
   paper:
-    config: {general: {episodes: 10000}}
+    only: null
+    shared_agents: true
     test_agents: {general: {episodes: 10000}}
     validation: {seeds: 4, conditions: {concav: [0.1], dr: [0.5]}}
     test: {seeds: 16, regret_seeds: 16}
