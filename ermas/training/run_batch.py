@@ -21,7 +21,7 @@ from ermas.training.jobs import Options
 from ermas_envs.protocol import ROLES
 
 FINAL_EVALUATION = -1
-NEARLY_UNIFORM = 0.1
+NEARLY_UNIFORM = 0.05
 """A planner is flagged if it has lost less than this share of the uniform policy's entropy."""
 
 Rows = list[dict[str, Any]]

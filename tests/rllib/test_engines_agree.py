@@ -23,6 +23,11 @@ SETTINGS = {f"{side}_policy.{k}": v for side in ("agent", "planner") for k, v in
     "ermas.use_meta": True,
 }
 TEAMS = {"ermas.teams": 2, "ermas.team_restart_iterations": 1, "ermas.max_probes": 2}
+MIXED_TEAMS = TEAMS | {
+    "ermas.epsilon_fractions": [1, 0],
+    "ermas.robustness": 0.8,
+    "trainer.short_episodes": True,
+}
 TABLES = {"agent_policy.sharing": "separate", "agent_policy.model.custom_model": "ppo_table"}
 BIMATRIX = {"env.env_name": "bimatrix", "agent_policy.sharing": "shared_with_index"}
 CURRICULUM = {
@@ -74,7 +79,7 @@ def assert_in_step(native, rllib, iterations):
 
 @pytest.mark.parametrize(
     "changes",
-    [TEAMS | TABLES, BIMATRIX | {"ermas.mix": "raw"}, CURRICULUM],
+    [MIXED_TEAMS | TABLES, BIMATRIX | {"ermas.mix": "raw"}, CURRICULUM],
     ids=["teams", "raw mix", "curriculum"],
 )
 def test_a_seed_gives_both_engines_the_same_batches_losses_and_weights(changes):

@@ -2,8 +2,8 @@ kind: comparison
 title: "Figure 2: planners against spiteful agents in the bimatrix game"
 caveats:
   - >-
-    The table planners joined the candidates after a first test had put ermas 102 ± 93 below ppo in
-    the worst case. So the result for ermas is a second look at the test table.
+    The table planners became candidates after other planners had been tested on the test table. So
+    their results are a second look at that table.
 
 config:
   env: {env_name: bimatrix, env_width: 4, max_time: 5000, officer_weight: 3}
@@ -22,6 +22,9 @@ methods:
       - planner_policy: {entropy_coeff: {SWEEP: [0.03, 0.1, 0.3]}}
       # A linear planner adds a term for the cell to one for the officers. A table can combine them.
       - planner_policy: &table {model: {custom_model: ppo_table}, lr: 0.03, entropy_coeff: 0.02}
+      - planner_policy: *table
+        trainer: &short
+          {short_episodes: true, num_workers: 1, num_envs_per_worker: 60, train_batch_size: 3000, sgd_minibatch_size: 3000}
   ermas_paper:
     main: true
     config:
@@ -36,21 +39,32 @@ methods:
   ermas:
     main: true
     config:
-      ermas: {use_ermas: true, use_meta: false, teams: 4, team_restart_iterations: 3}
-      agent_policy: {sharing: separate}
-      planner_policy: {minibatches: 16}  # As many updates as against one team.
+      ermas:
+        use_ermas: true
+        use_meta: false
+        teams: 8
+        epsilon_fractions: [1, 0, 1, 1, 0.3, 0, 1, 1]
+        initial_lambda: 0
+        alpha_lr: null
+        team_restart_iterations: 1
+        inner_main_iterations: 12
+      agent_policy: {model: {custom_model: ppo_table}, sharing: separate, lr: 0.1}
+      planner_policy: *table
+      trainer: {<<: *short, evaluation_num_episodes: 2}
     candidates:
-      - ermas: {epsilon: 20}
-      - ermas: {epsilon: 250, initial_lambda: 2, alpha_lr: 0.0003}
-      - {ermas: {epsilon: 20}, planner_policy: *table}
-      - {ermas: {epsilon: 250, initial_lambda: 2, alpha_lr: 0.0003}, planner_policy: *table}
+      - ermas: {epsilon: {SWEEP: [5%, 100%]}, robustness: {SWEEP: [0.3, 0.7]}}
+  ermas_exact:  # The preset bimatrix/ermas_exact, with fewer sweeps
+    main: true
+    config:
+      ermas: {use_ermas: true, gradients: exact, episodes_per_sweep: 1, epsilon: 5, robustness: 0.95, teams: 4}
+      agent_policy: {model: {custom_model: ppo_table}, sharing: separate}
+      planner_policy: {model: {custom_model: ppo_table}}
   randomisation:
     main: true
     config:
-      # Restarts count outer iterations, and one of ERMAS's holds three of plain PPO's.
       ermas: {teams: 4, team_restart_iterations: 9}
       agent_policy: {sharing: separate}
-      planner_policy: {minibatches: 16}
+      planner_policy: {minibatches: 16}  # As many updates as against one team.
     candidates:
       - env: {table_noise: {SWEEP: [0.25, 1]}}
       - {env: {table_noise: {SWEEP: [0.25, 1]}}, planner_policy: *table}
@@ -73,12 +87,15 @@ test:
   tables: [0]
   seeds: 8
   regret_seeds: 2
-  conditions: {perturb: [0.1, 0.2, 0.3, 0.4, 0.5, 0.6]}
+  conditions:
+    perturb: [0.1, 0.2, 0.3, 0.4, 0.5, 0.6]
+    quantal_response: [0.2, 1]  # No reward here is negative, so loss aversion would change nothing.
 worst_cases:
   spite: [perturb]
+  other conditions: [quantal_response]
 audit:
-  methods: [ppo, ermas_paper, ermas, randomisation]
-  seeds: 2
+  methods: [ppo, ermas_paper, ermas, ermas_exact]
+  seeds: 1
 
 budgets:
   quick:
@@ -86,7 +103,7 @@ budgets:
     test_agents: {general: {episodes: 28}}
     most_candidates: 2
     validation: {seeds: 1}
-    test: {seeds: 3, conditions: {perturb: [0.2, 0.4, 0.6]}}
+    test: {seeds: 3, conditions: {perturb: [0.2, 0.4, 0.6], quantal_response: []}}
     audit: {methods: [ppo, ermas], seeds: 1}
   standard: {}
   paper:

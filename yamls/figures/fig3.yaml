@@ -57,7 +57,7 @@ methods:
   ermas_exact:  # The preset coop_bimatrix_3/ermas_exact
     main: true
     config:
-      ermas: &exact {use_ermas: true, gradients: exact, episodes_per_sweep: 64, epsilon: 25, robustness: 0.5, teams: 4}
+      ermas: &exact {use_ermas: true, gradients: exact, episodes_per_sweep: 64, epsilon: 25, robustness: 0.95, teams: 4}
   randomisation:
     main: true
     config:
@@ -96,13 +96,14 @@ methods:
   ermas_0.2: {frontier_of: ermas, config: {<<: *tuned, ermas: {<<: *teams, robustness: 0.2}}}
   ermas_1: {frontier_of: ermas, config: {<<: *tuned, ermas: {<<: *teams, robustness: 1}}}
   ermas_exact_0: {frontier_of: ermas_exact, config: {ermas: {<<: *exact, robustness: 0}}}
+  ermas_exact_0.3: {frontier_of: ermas_exact, config: {ermas: {<<: *exact, robustness: 0.3}}}
   ermas_exact_1: {frontier_of: ermas_exact, config: {ermas: {<<: *exact, robustness: 1}}}
   oracle:
     oracle: true
     per_condition: true
 # The oracle trains a planner for every condition, so only the paper budget includes it.
 only: [ppo, ermas, ermas_exact, randomisation, ppo_paper, ermas_paper, fixed_lambda, dr, concav,
-  action_perturb, ermas_0, ermas_0.2, ermas_1, ermas_exact_0, ermas_exact_1]
+  action_perturb, ermas_0, ermas_0.2, ermas_1, ermas_exact_0, ermas_exact_0.3, ermas_exact_1]
 
 validation:
   tables: [100, 101, 102]

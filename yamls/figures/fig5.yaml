@@ -21,6 +21,15 @@ methods:
       ermas: {use_meta: true, inner_me_iterations: 3}
     candidates:
       - ermas: {metascale: {SWEEP: [0.05, 0.2, 1]}}
+  # The others have the published networks and probes. These have tables of logits and short episodes,
+  # and their exact regret drives the multipliers.
+  exact_regret:
+    config:
+      ermas: {use_me_trainers: false, regret: exact, alpha_lr: null, initial_lambda: 1}
+      agent_policy: {model: {custom_model: ppo_table}, sharing: separate, lr: 0.2, entropy_coeff: 0.1, gamma: 0.9, lambda: 0.5}
+      trainer: {short_episodes: true, num_workers: 1, num_envs_per_worker: 750}
+    candidates:
+      - ermas: {epsilon: {SWEEP: [200, 400, 800]}}
 
 seeds: 8
 regret_seeds: 4
