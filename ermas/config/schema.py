@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -13,6 +12,7 @@ from pydantic import (
     BeforeValidator,
     Field,
     SerializeAsAny,
+    TypeAdapter,
     ValidationError,
     model_validator,
 )
@@ -81,12 +81,17 @@ class GeneralSettings(Section):
     """Environment steps between the checkpoints that are kept. Others come in between."""
 
 
+_EPSILON: TypeAdapter[float] = TypeAdapter(
+    Annotated[float, Field(ge=-MAX_FLOAT32, le=MAX_FLOAT32, allow_inf_nan=False)]
+)
+
+
 def _number_or_share(value: Any) -> float | str:
-    with suppress(TypeError, ValueError, OverflowError):
+    try:
         is_share = isinstance(value, str) and parse_share(value) is not None
-        if is_share or abs(float(value)) <= MAX_FLOAT32:
-            return value if is_share else float(value)
-    raise ValueError("must be a number, or a share such as 5%")
+    except InputError:
+        raise ValueError("must be a number, or a share such as 5%") from None
+    return str(value) if is_share else _EPSILON.validate_python(value)
 
 
 class ErmasSettings(Section):

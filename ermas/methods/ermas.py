@@ -153,6 +153,7 @@ class Ermas(Method):
         engine = self.engine
         own, probe = engine.agent_weights([agent]), engine.probe_weights([agent])
         beta = meta_step_size(self.state["multipliers"], self._per_run("metascale"))
+        beta = np.where(self._fractions == 0, 0.0, beta)  # A selfish team keeps its best replies.
         stepped = own + own.new_tensor(beta[..., agent, None, None]) * (own - probe)
         in_policy = engine.models["agent"].policy_mask.to(own.device)
         engine.set_agent_weights(agent, torch.where(in_policy, stepped, own)[:, :, 0])

@@ -23,5 +23,5 @@ def test_example_imports_only_names_that_the_manual_gives(example):
 def test_continuous_flat_tax_reaches_the_top_of_the_laffer_curve(tmp_path):
     config = ROOT / "examples" / "flat_tax"
     summary = ermas.train(tmp_path, config, seed=0, device="cpu", progress=False).summary
-    found = [summary[f"evaluation/{name}"] for name in ("rate", "hours")]
+    found = [summary[f"evaluation/game/{name}"] for name in ("rate", "hours")]
     assert found == pytest.approx([0.5, 0.5], abs=0.06)

@@ -37,12 +37,18 @@ def test_one_kind_of_team_has_all_the_weight():
 
 
 def test_robustness_chooses_between_the_best_return_and_the_best_worst_case(tmp_path):
-    # The agent slightly prefers its action 0. The planner's action 0 pays 3 then, and else -3.
+    # The agent prefers its action 0. The planner's action 0 pays 3 then, and else -3.
     # Its action 1 always pays 0.
-    payoffs = np.array([[[0.1, 3], [0.1, 0]], [[0, -3], [0, 0]]])
+    payoffs = np.array([[[1, 3], [1, 0]], [[0, -3], [0, 0]], [[0, -3], [0, 0]]])
     changes = {"ermas.teams": 2, "ermas.epsilon_fractions": [1, 0], "ermas.initial_lambda": 0}
-    changes |= {"ermas.epsilon": 100, "general.episodes": 1500, "planner_policy.lr": 0.02}
-    changes |= {"agent_policy.lr": 0.1, "planner_policy.entropy_coeff": 0}
+    changes |= {"ermas.epsilon": 100, "general.episodes": 1000, "planner_policy.lr": 0.05}
+    changes |= {
+        "agent_policy.lr": 0.2,
+        "planner_policy.entropy_coeff": 0,
+        "ermas.use_meta": True,
+    }
+    for side in ("agent", "planner"):
+        changes |= {f"{side}_policy.model.custom_model": "ppo_linear", f"{side}_policy.gamma": 0}
     returns = []
     for robustness in (0, 1):
         own = normal_form(tmp_path, payoffs) | changes | {"ermas.robustness": robustness}
@@ -105,8 +111,9 @@ def test_figure_3_tests_the_default_run_against_the_default_test_agents():
     preset = load_preset(figure_presets()["fig3"], "standard", ())
     (candidate,) = candidates_by_method(preset)["ermas"]
     default = load_config(DEFAULT_PRESET).points[0].config
-    unused = {"test_agents": None, "trainer.final_episodes": None}
-    assert default.updated(unused) == candidate.config
+    values = default.updated({"trainer.final_episodes": None}).to_dict()
+    del values["test_agents"]
+    assert values == candidate.config.to_dict()
     assert nominal_config(default).general.episodes == preset.test_agents["general"]["episodes"]
 
 
