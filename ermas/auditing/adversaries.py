@@ -108,7 +108,7 @@ class Ladder(Method):
             0, (teams, -1)
         )
         together = (ends == ends[:, :1]).flatten(1).all(dim=1)[:, None, None, None]
-        by_team = rewards.unflatten(0, (teams, -1))
+        by_team: Tensor = rewards.unflatten(0, (teams, -1))
         return (by_team - together * by_team.mean(dim=1, keepdim=True)).flatten(0, 1)
 
     def _soften(self) -> None:

@@ -22,7 +22,7 @@ from ermas.exact.tables import Floats, fix_planner, marginal
 from ermas.exact.witness_file import save_witnesses
 from ermas.methods.exact_regret import Strategies
 from ermas.runs.files import write_atomically
-from ermas_envs.grid.settings import GridSettings
+from ermas_envs.grid.keys import GridSettings
 from ermas_envs.markov import MarkovGame
 from ermas_envs.protocol import GameSettings
 

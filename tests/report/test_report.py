@@ -2,6 +2,7 @@ import base64
 import json
 import shutil
 from html.parser import HTMLParser
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,12 +10,14 @@ from support.runs import ECONOMY, PLAIN_PPO, train
 
 import ermas
 from ermas.cli import main
+from ermas.config import load_config
 from ermas.evaluation.results import write_results
 from ermas.evaluation.tables import Table
 from ermas.reporting.charts import line_chart
 from ermas.reporting.command import write_report
 from ermas.runs.curves import Series
 from ermas.runs.files import locked_directory
+from ermas_envs.stakes import stakes_of
 
 NAME = '<script>alert("é")<img src=x> & {{ 1 + 1 }}'
 
@@ -159,3 +162,11 @@ def test_other_directories_and_files_are_refused_plainly(run, tmp_path):
         with pytest.raises(ermas.InputError, match=message):
             write_report(folder, out)
     assert not list(tmp_path.rglob("*.html"))
+
+
+def test_the_heading_names_a_users_method_and_gives_a_share_in_both_forms(tmp_path):
+    code = f"{Path(__file__).parents[2] / 'examples/worst_team.py'}:WorstTeam"
+    train(tmp_path, {"ermas.epsilon": "5%", "method.code": code})
+    epsilon = 0.05 * stakes_of(load_config(tmp_path).points[0].config.env).epsilon_base
+    (shown,) = Reader(tmp_path).after("Method")
+    assert shown.endswith(f"worst_team.py:WorstTeam, ε = {epsilon:g} (5%)")
