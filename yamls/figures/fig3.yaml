@@ -97,13 +97,12 @@ methods:
   ermas_1: {frontier_of: ermas, config: {<<: *tuned, ermas: {<<: *teams, robustness: 1}}}
   ermas_exact_0: {frontier_of: ermas_exact, config: {ermas: {<<: *exact, robustness: 0}}}
   ermas_exact_0.3: {frontier_of: ermas_exact, config: {ermas: {<<: *exact, robustness: 0.3}}}
-  ermas_exact_1: {frontier_of: ermas_exact, config: {ermas: {<<: *exact, robustness: 1}}}
   oracle:
     oracle: true
     per_condition: true
 # The oracle trains a planner for every condition, so only the paper budget includes it.
 only: [ppo, ermas, ermas_exact, randomisation, ppo_paper, ermas_paper, fixed_lambda, dr, concav,
-  action_perturb, ermas_0, ermas_0.2, ermas_1, ermas_exact_0, ermas_exact_0.3, ermas_exact_1]
+  action_perturb, ermas_0, ermas_0.2, ermas_1, ermas_exact_0, ermas_exact_0.3]
 
 validation:
   tables: [100, 101, 102]
