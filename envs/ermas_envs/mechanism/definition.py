@@ -100,6 +100,22 @@ class Mechanism:
             utilities[rows], objective[rows] = self._play(parameters, types[rows], actions[rows])
         return utilities, objective
 
+    def play_each(self, values: Floats, types: Ints, actions: Any) -> tuple[Floats, Floats]:
+        """`play`, where each row has its own parameters: `values` is [rows, parameters].
+
+        Checking each call would take longer than the call, so that is done only to name a fault.
+        """
+        rows = [dict(zip(self.parameters, own, strict=True)) for own in values.tolist()]
+        calls = list(zip(rows, types[:, None], actions[:, None], strict=True))
+        with suppress(Exception), _calling("outcome", {}):
+            results = [self.outcome(p, self.population.take(t), a.copy()) for p, t, a in calls]
+            utilities, objective = map(np.concatenate, zip(*results, strict=True))
+            fits = utilities.shape == types.shape and objective.shape == types.shape[:1]
+            if fits and np.isfinite(utilities).all() and np.isfinite(objective).all():
+                return utilities, objective
+        checked = zip(*(self.play(*call) for call in calls), strict=True)
+        return np.concatenate(next(checked)), np.concatenate(next(checked))
+
     def intended_actions(self, parameters: Parameters, types: Ints) -> NDArray[Any]:
         """Action values [rows, agents]. They need not be among `actions`."""
         assert self.intended is not None

@@ -12,7 +12,7 @@ from ermas_envs.streams import derive
 
 
 class MechanismGame(Game):
-    """The outcome function runs on the CPU, once for each different choice of parameters."""
+    """The outcome function runs on the CPU, once for each environment."""
 
     def __init__(self, settings: Sequence[Any], envs: int, device: Device):
         super().__init__(settings, envs, device)
@@ -35,18 +35,11 @@ class MechanismGame(Game):
         return Observation(self._features[role], None)
 
     def step(self, agent_actions: Array, planner_actions: Array) -> None:
-        mechanism, rewards = self._mechanism, np.empty((self.size, self.spec.n_agents + 1))
+        mechanism = self._mechanism
         actions = mechanism.actions.take(self.device.get(agent_actions)[..., 0], mode="clip")
         low, high = np.array(self.spec.planner.bounds).T
         self._parameters = np.clip(self.device.get(planner_actions)[:, 0], low, high)
-        changes = np.flatnonzero(np.diff(self._parameters, axis=0).any(axis=1)) + 1
-        edges = [0, *changes.tolist(), self.size]
-        for rows, values in zip(
-            map(slice, edges, edges[1:]), self._parameters[edges[:-1]].tolist(), strict=True
-        ):
-            parameters = dict(zip(mechanism.parameters, values, strict=True))
-            outcome = mechanism.play(parameters, self._types[rows], actions[rows])
-            rewards[rows, :-1], rewards[rows, -1] = outcome
+        rewards = np.column_stack(mechanism.play_each(self._parameters, self._types, actions))
         self.device.write(self.rewards, rewards)
         self.device.write(self.done, np.ones(self.size, np.uint8))
 

@@ -14,7 +14,14 @@ class MechanismSettings(GameSettings):
     """An episode is one play of the mechanism, so returns and ε are in the units of `design`."""
 
     model_config = ConfigDict(arbitrary_types_allowed=True)
-    config_defaults: ClassVar[Mapping[str, Any]] = {"general.planner_commits": True}
+    config_defaults: ClassVar[Mapping[str, Any]] = {
+        "general.planner_commits": True,
+        "general.episodes": 400_000,
+        "trainer.num_workers": 4,
+        "trainer.num_envs_per_worker": 250,
+        "trainer.train_batch_size": 2000,
+        "trainer.evaluation_num_episodes": 2000,
+    }
 
     mechanism: Mechanism
 
