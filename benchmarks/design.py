@@ -1,12 +1,17 @@
-"""Whole designs of the examples at the sizes of docs/design.md, from the file to the plot."""
+"""The figures of docs/design.md. `python -m benchmarks design` times the examples at size, and
+`python -m benchmarks.design DIR` compares learned prices with designed ones."""
 
+import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+
+from benchmarks.tables import table
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -38,3 +43,42 @@ def measure(example: str, kwargs: dict[str, Any], epsilons: list[float]) -> dict
         "cpu_seconds": time.process_time(),
         "gap": gap,
     }
+
+
+def _sale(parameters: Any, values: Any, buys: Any) -> Any:
+    return buys * (values - parameters["price"]), (buys * parameters["price"]).sum(axis=-1)
+
+
+def posted_price() -> Any:
+    import ermas
+
+    return ermas.Mechanism(_sale, {"price": (0, 1)}, np.linspace(0, 1, 201), actions=[0, 1])
+
+
+def learned_prices(folder: Path) -> None:
+    """Train with the game's defaults, and audit each planner's final mean price exactly."""
+    import ermas
+
+    def train(name: str, changes: dict[str, Any]) -> list[float]:
+        config = {"env": {"factory": "benchmarks.design:posted_price"}, "ermas": changes}
+        ermas.train(folder / name, config=config, seeds=3, progress=False)
+        logs = sorted((folder / name).glob("points/*/metrics.jsonl"))
+        return [pd.read_json(log, lines=True)["parameter/price"].iloc[-1] for log in logs]
+
+    def rows() -> Iterator[list[str]]:
+        mechanism, ppo = posted_price(), train("ppo", {})
+        for best in ermas.design(folder / "design", mechanism, [0.005, 0.02], progress=False).rows:
+            epsilon = best["epsilon"]
+            robust = train(f"ermas-{epsilon}", {"use_ermas": True, "epsilon": epsilon})
+            for name, prices in {"design": [best["price"]], "ERMAS": robust, "PPO": ppo}.items():
+                audits = (ermas.audit(mechanism, epsilon, parameters={"price": p}) for p in prices)
+                worst = [each.curve[0]["worst_case"] for each in audits]
+                cells = [", ".join(f"{x:.4f}" for x in each) for each in (prices, worst)]
+                yield [f"{epsilon:g}", name, *cells, f"{np.mean(worst) / best['worst_case']:.1%}"]
+
+    header = ["ε", "Method", "Price", "Exact worst case", "Mean, as a share of the design's"]
+    table("A posted price, designed and learned", header, rows())
+
+
+if __name__ == "__main__":
+    learned_prices(Path(sys.argv[1]))

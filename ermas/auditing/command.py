@@ -64,6 +64,8 @@ def audit(
         sources = targets + [config] * (config is not None)
         if len(sources) != 1:
             raise InputError("--parameters: belong to one mechanism. Name its config, once.")
+        if folder and (folder / "design.json").exists():
+            raise InputError(f"{folder}: holds a design and its witnesses. Choose another --out.")
         mechanism = find_mechanism(sources[0], overrides)[0]
         findings, audited = audit_mechanism(mechanism, parameters or {}, request)
         return run_audit(lambda _: findings, audited, [], choose_folder(folder, None))

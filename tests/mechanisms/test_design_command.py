@@ -116,6 +116,8 @@ def test_the_saved_witness_has_the_reported_value_and_regret(tmp_path):
     surplus = saved["types/type"] - row["price"]
     assert row["price"] * buys.mean() == pytest.approx(row["worst_case"])
     assert (np.maximum(surplus, 0) - buys * surplus).mean() == pytest.approx(0.01)
+    with pytest.raises(InputError, match="holds a design and its witnesses"):
+        ermas.audit(posted_price(), [0], parameters=row, out=tmp_path)
 
 
 @pytest.mark.slow

@@ -216,19 +216,28 @@ class ColumnGeneration:
         return policies[order], totals[order]
 
     def _starts(self, multipliers: Floats, count: int) -> Ints:
-        """Policies in use, random ones, and draws from the multipliers.
+        """Policies in use and variations of them, random ones, and draws from the multipliers.
 
         Agents who play as they would deviate gain nothing by it, so such draws lead within ε.
         """
         random, (_, types, actions) = self._random, self._shape
         shape = (count // 4, self._profiles.agents, types)
-        in_use = random.permutation(self._policies[self._idle == 0])[: 2 * shape[0]]
-        noise = random.exponential(size=(*shape, actions))
-        drawn = ((multipliers + 1e-12) / noise).argmax(axis=-1)
+        drawn = ((multipliers + 1e-12) / random.exponential(size=(*shape, actions))).argmax(axis=-1)
         scattered = random.integers(actions, size=shape)
-        scattered[::2] = scattered[::2, :, :1]
-        scattered[::4] = scattered[::4, :1]
-        return np.concatenate([in_use, drawn, scattered])
+        scattered[::2] = scattered[::2, :, :1]  # Whatever the type,
+        scattered[::4] = scattered[::4, :1]  # and whoever the agent.
+        in_use = self._policies[self._idle == 0] if len(self._policies) else scattered
+        varied = self._varied(random.choice(in_use, count // 2))
+        return np.concatenate([random.permutation(in_use)[: count // 4], varied, drawn, scattered])
+
+    def _varied(self, policies: Ints) -> Ints:
+        """Shuffle the agents, and give one random action to a run of each one's types."""
+        random, (count, agents, types) = self._random, policies.shape
+        order = random.random((count, agents, 1)).argsort(axis=1)
+        first, last = np.sort(random.integers(types + 1, size=(2, count, agents, 1)), axis=0)
+        inside = (first <= np.arange(types)) & (np.arange(types) < last)
+        action = random.integers(self._profiles.actions, size=(count, agents, 1))
+        return np.where(inside, action, np.take_along_axis(policies, order, axis=1))
 
 
 def _all_policies(agents: int, types: int, actions: int) -> Ints:
