@@ -33,9 +33,8 @@ def regrets(run: Path) -> dict[str, np.ndarray]:
     returns = engine.evaluate(agents, 0, efforts["standard"].episodes).returns
     found["published probes"] = paired_gain(returns, agents)[0][0]
     for name, effort in efforts.items():
-        found[f"pool, {name}"] = measure_regret([config], [start], CPU, effort, exact=False).value[
-            0
-        ]
+        regret = measure_regret([config], [start], CPU, effort, exact=False)
+        found[f"pool, {name}"] = regret.value[0]
     return found
 
 
@@ -54,4 +53,4 @@ def main(presets: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["coop_bimatrix_3/ermas_paper", "coop_bimatrix_3/ermas"])
+    main(sys.argv[1:] or ["coop_bimatrix_3/ermas_paper"])
