@@ -41,7 +41,7 @@ def test_the_floor_and_the_witness_enclose_brute_force(monkeypatch, shape, ident
         assert (point.worst_case, point.lower_bound) == pytest.approx((truth, truth), abs=1e-6)
     # As in larger games: without a list of all policies, and then without the full program.
     for module, limit in [(columns, "LISTING_WORK"), (relaxation, "SIMPLEX_PROFILES")]:
-        monkeypatch.setattr(module, limit, 1)
+        monkeypatch.setattr(module, limit, 1e-9)
         monkeypatch.setattr(relaxation, "MOST_STEPS", 30)
         for point, truth in zip(points(mechanism), truths, strict=True):
             assert point.lower_bound - 1e-7 <= truth <= point.worst_case + 1e-7

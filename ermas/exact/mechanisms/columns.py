@@ -25,7 +25,8 @@ FEASIBLE = 1e-8
 PENALTIES = (1e2, 1e4, 1e6, 1e8)
 """The price of regret beyond ε. It rises whenever the search ends beyond ε."""
 PRECISE = {"primal_feasibility_tolerance": 1e-9, "dual_feasibility_tolerance": 1e-9}
-LISTING_WORK = 5e6
+LISTING_WORK = 5000
+"""All policies are listed if that takes at most so many operations for each of `Effort.starts`."""
 NEW_COLUMNS, IDLE_ROUNDS = 30, 3
 
 
@@ -93,10 +94,6 @@ class ColumnGeneration:
         self._values, self._gains = np.zeros(0), np.zeros((0, roles * types * actions))
         self._idle = np.zeros(0, np.int64)
         self._watched = np.zeros(roles * types * actions, bool)
-        others = tables.profiles.agents - 1
-        response = types**others * types * actions + len(self._work.chances)
-        listing = types * others * math.log(actions) + math.log(response)
-        self.lists_all_policies = types == 1 or listing <= math.log(LISTING_WORK)
 
     def run(self, effort: Effort, start: Ints | None = None) -> Found:
         """`start` holds joint policies to begin with, such as those of a smaller ε's witness."""
@@ -115,7 +112,7 @@ class ColumnGeneration:
             self._retire(mix)
             tolerance = effort.gap if mix.excess <= FEASIBLE else 1e-9
             policies, prices = self._priced(mix.multipliers, effort.starts)
-            if self.lists_all_policies:
+            if self._lists_all(effort.starts):
                 bound = max(bound, prices[0])
             cheap = policies[prices < mix.total - tolerance][:NEW_COLUMNS]
             if not self._add(cheap):
@@ -123,6 +120,12 @@ class ColumnGeneration:
                     break
                 penalties.pop(0)
         return found._replace(bound=bound)
+
+    def _lists_all(self, starts: int) -> bool:
+        (_, types, actions), others = self._shape, self._profiles.agents - 1
+        response = types**others * types * actions + len(self._work.chances)
+        listing = types * others * math.log(actions) + math.log(response)
+        return types == 1 or listing <= math.log(LISTING_WORK * starts)
 
     def _prices(self, multipliers: Floats) -> Floats:
         weights = self._profiles.weights
@@ -205,12 +208,12 @@ class ColumnGeneration:
         if profiles.types == 1:
             order = np.argsort(cost)[:NEW_COLUMNS]
             return profiles.cells[order][:, :, None], cost[order]
-        if self.lists_all_policies:
+        if lists_all := self._lists_all(starts):
             policies = _all_policies(profiles.agents, profiles.types, profiles.actions)
         else:
             policies = self._starts(multipliers, starts)
         totals = np.zeros(len(policies))
-        improve = loops.complete if self.lists_all_policies else loops.descend
+        improve = loops.complete if lists_all else loops.descend
         improve(self._work, cost[profiles.joined], policies, totals)
         order = np.unique(totals, return_index=True)[1]
         return policies[order], totals[order]

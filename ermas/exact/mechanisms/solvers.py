@@ -190,7 +190,7 @@ class SeveralAgents(Solver):
             if bound < target:
                 relaxed = lower_bound(tables, epsilon, self._each_type, found.multipliers, target)
                 bound = max(bound, relaxed, tables.objective.min())
-            bound = tables.in_own_units(bound)
+            bound = float(tables.in_own_units(bound))
             points.append(self._rechecked(parameters, epsilon, found.witness, bound, tolerances))
         floor = -math.inf  # A floor also holds for every smaller ε.
         for index, point in reversed(list(enumerate(points))):
