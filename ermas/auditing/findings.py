@@ -163,8 +163,8 @@ def _cell(point: Point, key: str) -> str:
     if key == "share":
         return f"{100 * value:.3g}%"
     if key in ("upper_limit", "distance"):
-        ends = value if key == "distance" else (point["best_attained"], value)
-        return _span(*ends, size=max(point["distance"][1], min(abs(point["upper_limit"]), 9999)))
+        low, high = value if key == "distance" else (point["best_attained"], value)
+        return _span(low, high, max(point["distance"][1], min(abs(point["upper_limit"]), 9999)))
     if "interval" in point and key != "epsilon":
         return estimate_cells(point["worst_case"], point)[key]
     if key == "max_regret" and abs(value) < 1e-10:

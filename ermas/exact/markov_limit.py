@@ -112,7 +112,7 @@ def _by_attack(tables: Tables, epsilons: list[float]) -> Floats:
     attacked, regrets = _best_reply(tables, _attack(tables).threat, np.arange(game.states), threats)
     regret = regrets.max() * (1 + 1e-9)
     shares = np.array([epsilon / regret if epsilon < regret else 1.0 for epsilon in epsilons])
-    return shares * attacked + (1 - shares) * _cooperative_return(tables)
+    return np.asarray(shares * attacked + (1 - shares) * _cooperative_return(tables))
 
 
 def _attack(tables: Tables) -> Security:

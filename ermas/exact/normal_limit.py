@@ -8,7 +8,7 @@ import heapq
 from itertools import combinations, combinations_with_replacement
 
 import numpy as np
-from scipy.optimize import linprog
+from scipy.optimize import linprog, nnls
 
 from ermas.exact.deviations import Deviations, least_payoffs
 from ermas.exact.lottery import cheapest_lottery
@@ -43,6 +43,13 @@ def best_normal_form(payoffs: Floats, epsilon: float, rounds: int = 1) -> tuple[
     return attained, max(limit, attained)
 
 
+def safest_strategy(payoffs: Floats, epsilon: float) -> Floats:
+    """The planner's strategy with the best worst case that the search finds, for one round."""
+    search = _Search(payoffs, epsilon)
+    search.limit()
+    return search.best
+
+
 class _Search:
     """A cell is given by its corners: strategies [corners, A_p]."""
 
@@ -59,20 +66,20 @@ class _Search:
             [Deviations(own[None, ..., :-1]).columns(profiles).toarray() for own in scaled]
         )
         """[A_p, deviations, profiles]"""
+        self._terms = np.hstack([self._costs, self._gains.reshape(len(scaled), -1)])
         self._limits = np.repeat(epsilon / ranges[:-1], scaled.shape[1:-1])
         self.best, self._best_value = np.full(len(scaled), 1 / len(scaled)), -np.inf
 
     def limit(self) -> float:
-        whole = np.eye(len(self._costs))
-        for strategy in (self.best, *whole):
+        whole = self._extreme_actions()
+        for strategy in (self.best, *np.eye(len(self._costs))):
             self._try(strategy)
         cells = [(-self._cell_limit(whole), 0, whole)]
         for split in range(MOST_SPLITS if len(whole) > 1 else 0):
             if -cells[0][0] <= self._best_value + PRECISION:
                 break
             parent, _, corners = heapq.heappop(cells)
-            edges = combinations(range(len(corners)), 2)
-            longest = max(edges, key=lambda edge: np.diff(corners[list(edge)], axis=0).std())
+            longest = self._longest_edge(corners)
             self._try(middle := corners[list(longest)].mean(axis=0))
             for side, corner in enumerate(longest, start=1):
                 half = corners.copy()
@@ -81,6 +88,22 @@ class _Search:
                     cells, (max(parent, -self._cell_limit(half)), 2 * split + side, half)
                 )
         return self._offset - self._unit * cells[0][0]
+
+    def _extreme_actions(self) -> Floats:
+        """The pure strategies, except any that a mixture of others equals, as a middling toll."""
+        actions = len(self._terms)
+        columns, kept = np.vstack([self._terms.T, np.ones(actions)]), list(range(actions))
+        for action in range(actions):
+            others = [other for other in kept if other != action]
+            if others and nnls(columns[:, others], columns[:, action])[1] <= TOLERANCE / 1000:
+                kept = others
+        return np.eye(actions)[kept]
+
+    def _longest_edge(self, corners: Floats) -> tuple[int, int]:
+        """By how much the payoffs differ, so that no split is spent on what changes nothing."""
+        terms = corners @ self._terms
+        edges = combinations(range(len(corners)), 2)
+        return max(edges, key=lambda edge: np.linalg.norm(terms[edge[0]] - terms[edge[1]]))
 
     def _try(self, strategy: Floats) -> None:
         costs, gains = strategy @ self._costs, np.tensordot(strategy, self._gains, 1)

@@ -77,6 +77,7 @@ class Exact(Method):
         needs: dict[str, tuple[bool, str]] = {
             "ermas.epsilon": (config.epsilon >= 0, "0 or more"),
             "ermas.log_exact_regret": (not ermas.log_exact_regret, "false"),
+            "general.planner_commits": (not general.planner_commits, "false"),
             "general.train_planner": (general.train_planner, "true"),
             "general.train_agents": (general.train_agents, "true"),
             "general.restore_tf_weights_agents": (not general.restore_tf_weights_agents, "null"),

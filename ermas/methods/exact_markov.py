@@ -34,6 +34,7 @@ TEAM_TEMPERATURES = 0.1, 0.4
 """Of the sharpest team's softmax, and of the noisiest's."""
 PAYOFF_NOISE, TEAM_LIFE = 0.3, 200
 """Each team plays a variation of the game, for so many sweeps."""
+TEAM_ARRAYS = ("rewards", "values", "logits", "influence")
 MOST_SHAPING = 3.0
 THREADED_ENTRIES = 50_000
 IDLE_DEFENCE = 10
@@ -149,10 +150,8 @@ class MarkovAscent:
 
     def _learn(self, memory: Memory, number: int) -> Gradient:
         """Of the planner's return with one selfish team, which takes a step of its own."""
-        arrays = (
-            memory[f"team_{name}"][number] for name in ("rewards", "values", "logits", "influence")
-        )
-        team, row = Team(*arrays, self._temperatures[number]), number - self.teams
+        arrays = {name: memory[f"team_{name}"][number] for name in TEAM_ARRAYS}
+        team, row = Team(**arrays, temperature=self._temperatures[number]), number - self.teams
         reward, values = self._rewards[-1], memory["values"][row]
         play, weight = self._selfish.selfish(team, SELFISH_STEP), (1 - self.robustness) / self.teams
         shaping = self._selfish.shaping(team, play, reward, values, memory["recent_occupancy"][row])

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.special import softmax
 
 from ermas.exact.normal_audit import audit_normal_form
+from ermas.exact.normal_limit import fits_search, safest_strategy
 from ermas.exact.selfish import selfish_play
 from ermas.exact.tables import Floats, marginal
 from ermas.methods.exact_markov import Memory
@@ -45,8 +46,9 @@ class StrategySearch:
         logits = np.log(self._proposal(memory, count).clip(LEAST_PROBABILITY))
         logits = logits.astype(np.float32).astype(float)
         strategy, planner = softmax(logits), self._agents
-        options = {"planner": planner, "strategy": strategy, "rounds": self.rounds}
-        floor = audit_normal_form(self.payoffs, [self.epsilon], **options)[0].lower_bound  # type: ignore[arg-type]
+        floor = audit_normal_form(
+            self.payoffs, [self.epsilon], planner=planner, strategy=strategy, rounds=self.rounds
+        )[0].lower_bound
         assert floor is not None  # For ε ≥ 0 some play is feasible.
         most = self.rounds * float((self.payoffs[..., -1] @ strategy).max())
         if self._score(floor, most) <= memory["scores"][0]:
@@ -76,10 +78,13 @@ class StrategySearch:
         return self.robustness * floor + (1 - self.robustness) * nominal
 
     def _proposal(self, memory: Memory, count: int) -> Floats:
-        """First the starting strategy and each pure one. Then random ones, near and far."""
-        best, actions = softmax(memory["logits"][0]), self.payoffs.shape[-2]
-        if count <= actions:
-            return np.eye(1, actions, count - 1)[0] if count else best
+        """The starting strategy, the one with the best worst case, each pure one, then others."""
+        best: Floats = softmax(memory["logits"][0])
+        actions = len(best)
+        if count == 1 and fits_search(self.payoffs):
+            return safest_strategy(self.payoffs, self.epsilon / self.rounds)
+        if count < 2 + actions:
+            return best if count < 2 else np.asarray(np.arange(actions) == count - 2, float)
         random = np.random.default_rng([self.seed, count])
         if random.random() < FAR_MOVES:
             return random.dirichlet(np.full(actions, min(1.0, 2 / actions)))

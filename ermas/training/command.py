@@ -97,6 +97,7 @@ def _warn_if_unseen(config: Config) -> None:
         general, model = each.general, each.planner_policy.model
         learns = general.train_planner and model.architecture not in ("random", FUNCTION)
         has_followers = general.train_agents and general.planner_commits is None
+        has_followers &= each.method_name != "exact"  # It computes how they respond.
         if learns and has_followers and each.env.hides_planner():
             logger.warning(
                 "The agents do not see the planner's action, so it learns a best reply to them, "

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from ermas.methods import Metrics
 from ermas.methods.exact import Exact, episodes_per_sweep
 from ermas.runs.checkpoints import Checkpoint
@@ -34,6 +36,11 @@ class SweepBatch(RunBatch):
         seconds = {"perf/iteration_s": time.perf_counter() - self._started_at}
         rows: Rows = [self.position() | seconds for _ in self.configs]
         for name, values in metrics.items():
+            if name in ("reward", "hostile"):  # The tables leave out the agents who are absent.
+                layout = self.engine.layout
+                values = np.insert(
+                    values, np.full(layout.agents - layout.present, -1), np.nan, axis=2
+                )
             self._add(rows, name, values)
         return rows, self.engine.finite().tolist()
 

@@ -103,3 +103,10 @@ def test_the_search_finds_the_value_of_commitment_at_any_scale():
         ends = (np.array(best_normal_form(scale * payoffs + offset, 0)) - offset) / scale
         assert ends[0] < 3.5 <= ends[1] + 1e-9
         assert ends == pytest.approx([3.5, 3.5], abs=1e-3)
+
+
+def test_actions_that_are_mixtures_of_others_leave_the_limit_as_tight():
+    payoffs = np.random.default_rng(2).uniform(size=(2, 3, 2, 3))
+    levels = np.linspace(0, 1, 6)
+    finer = np.einsum("abpn,pq->abqn", payoffs, [levels, 1 - levels])
+    assert best_normal_form(finer, 0.05) == pytest.approx(best_normal_form(payoffs, 0.05), abs=1e-3)

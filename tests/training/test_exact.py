@@ -167,7 +167,7 @@ def test_a_normal_form_planner_commits_to_the_best_mixture(tmp_path, epsilon, be
     With a regret of 0.2 a round the planner's worst case is 3 + p − 0.4/(1 − 2p).
     """
     payoffs = [[[1, 2], [0, 1]], [[0, 4], [1, 3]]]
-    changes = EXACT | {"ermas.epsilon": epsilon, "ermas.robustness": 1}
+    changes = EXACT | {"general.episodes": 60, "ermas.epsilon": epsilon, "ermas.robustness": 1}
     summary = train(tmp_path / "run", changes, normal_form(tmp_path, payoffs)).summary
     point = ermas.audit(tmp_path / "run", [epsilon], progress=False).curve[0]
     assert point["worst_case"] == pytest.approx(summary["guarantee"], abs=1e-4)
@@ -188,3 +188,9 @@ def test_what_cannot_be_exact_is_refused_before_training(tmp_path, base, changes
     with pytest.raises(InputError, match=message):
         train(tmp_path / "run", changes, base)
     assert not (tmp_path / "run" / "resolved.yaml").exists()
+
+
+def test_absent_agents_have_no_metrics(tmp_path):
+    train(tmp_path, {"env.active_agents": 2, "general.episodes": 4}, GRID)
+    logged = {key for key in rows(tmp_path)[0] if key.startswith("reward/")}
+    assert logged == {"reward/agent_0", "reward/agent_1", "reward/planner"}
