@@ -137,6 +137,7 @@ class _Search:
             np.tile(np.append(self._limits, 0.0), len(pairs)),
             np.column_stack([np.repeat(np.eye(corners), profiles, axis=1), np.zeros(corners)]),
             np.ones(corners),
+            [*[(0, None)] * costs.size, (None, None)],
         )
         if not solution.success:
             return None
@@ -152,5 +153,5 @@ class _Search:
         columns = np.hstack(list(gains))
         lottery = cheapest_lottery(-costs.ravel(), columns, self._limits)
         y = lottery.multipliers if lottery else np.zeros(len(columns))
-        errors = ROUNDING * (costs.ravel() + y @ np.abs(columns))
+        errors = ROUNDING * (np.abs(costs).ravel() + y @ np.abs(columns))
         return float((costs.ravel() - y @ columns + errors).max() + y @ self._limits)

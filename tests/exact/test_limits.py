@@ -105,6 +105,12 @@ def test_the_search_finds_the_value_of_commitment_at_any_scale():
         assert ends == pytest.approx([3.5, 3.5], abs=1e-3)
 
 
+def test_negative_payoffs_leave_the_limit_as_tight():
+    payoffs = np.random.default_rng(2).uniform(size=(2, 3, 2, 3))
+    lowered = np.array(best_normal_form(payoffs - 5, 0.05))
+    assert lowered + 5 == pytest.approx(best_normal_form(payoffs, 0.05), abs=1e-4)
+
+
 def test_actions_that_are_mixtures_of_others_leave_the_limit_as_tight():
     payoffs = np.random.default_rng(2).uniform(size=(2, 3, 2, 3))
     levels = np.linspace(0, 1, 6)
