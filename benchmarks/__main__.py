@@ -156,10 +156,11 @@ def design() -> None:
         return [name, *seconds, f"{result['peak_gb']:.2f}", f"{result['gap']:.2%}"]
 
     isolated("benchmarks.design:measure", "auctions", {"values": 4}, [0.01])  # Compiles.
-    four = [0, 0.002, 0.01, 0.03]
+    four, average = [0, 0.002, 0.01, 0.03], {"regret": "average"}
     work = [
         ("Seven tax rates, 100,000 households, four ε", "income_tax", {"households": 10**5}, four),
-        ("The same, 500,000 households", "income_tax", {"households": 5 * 10**5}, four),
+        ("The same, with average regret", "income_tax", average | {"households": 10**5}, four),
+        ("The same, 500,000 households", "income_tax", average | {"households": 5 * 10**5}, four),
         ("Second price, 20 values, 21 bids, one ε", "auctions", {"values": 20}, [0.01]),
         ("First price, the same", "auctions", {"values": 20, "rule": "first"}, [0.01]),
         ("Second price, three bidders, 10 values, one ε", "auctions", {"bidders": 3}, [0.01]),

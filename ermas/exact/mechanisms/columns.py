@@ -125,7 +125,7 @@ class ColumnGeneration:
         (_, types, actions), others = self._shape, self._profiles.agents - 1
         response = types**others * types * actions + len(self._work.chances)
         listing = types * others * math.log(actions) + math.log(response)
-        return types == 1 or listing <= math.log(LISTING_WORK * starts)
+        return bool(types == 1 or listing <= math.log(LISTING_WORK * starts))
 
     def _prices(self, multipliers: Floats) -> Floats:
         weights = self._profiles.weights
