@@ -109,7 +109,8 @@ class Ladder(Method):
         )
         together = (ends == ends[:, :1]).flatten(1).all(dim=1)[:, None, None, None]
         by_team: Tensor = rewards.unflatten(0, (teams, -1))
-        return (by_team - together * by_team.mean(dim=1, keepdim=True)).flatten(0, 1)
+        centred: Tensor = by_team - together * by_team.mean(dim=1, keepdim=True)
+        return centred.flatten(0, 1)
 
     def _soften(self) -> None:
         """Trained agents have stopped exploring. Recurrent ones would lose too much skill."""

@@ -114,7 +114,8 @@ def _commits(tree: Tree) -> bool:
 
 def for_test_agents(values: Tree, test_agents: Tree) -> Tree:
     """A run's values, with its `test_agents` section laid over them."""
-    return merge({**values, "stages": [], "test_agents": None}, _tidy(test_agents))
+    tree: Tree = merge({**values, "stages": [], "test_agents": None}, _tidy(test_agents))
+    return tree
 
 
 def stage_trees(config: Config, tree: Tree) -> list[Tree]:

@@ -11,6 +11,7 @@ from ermas.evaluation.conditions import NOMINAL
 from ermas.evaluation.measuring import has_exact_regret, measure
 from ermas.evaluation.results import RESULTS_FILE, Row, write_results
 from ermas.evaluation.trials import Trial, plan_trial
+from ermas.exact.markov_audit import fits_exactly
 from ermas.figures import frontier, plots, tables
 from ermas.figures.audits import Audited, FigureAudit
 from ermas.figures.cost import EXACT_REGRET, Work, planner_steps
@@ -40,8 +41,8 @@ class Comparison:
         self.preset, self.plan = preset, plan or Plan(preset)
         self.nominal = in_game(self.plan.test_config, next(iter(preset.test.tables), None))
         self.audit = FigureAudit(preset.audit, self.nominal)
-        if preset.frontier and not has_exact_regret(self.nominal):
-            raise InputError("frontier: needs a grid game that is small enough for exact regret.")
+        if preset.frontier and not fits_exactly(self.nominal.env):
+            raise InputError("frontier: needs a grid game that is small enough for an exact audit.")
         self.curve_of = {n: m.frontier_of for n, m in preset.selected.items() if m.frontier_of}
         audited = preset.audit.methods if preset.audit.shares else ()
         self.audited_methods = [name for name in preset.selected if name in audited]

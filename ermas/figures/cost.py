@@ -10,6 +10,7 @@ from ermas.engine.seating import Layout
 EXACT_REGRET = "regret"
 SECONDS_PER_CALCULATION = {EXACT_REGRET: 0.3, "quick": 12.0, "standard": 40.0, "thorough": 120.0}
 """One exact regret, or one exact audit at each effort, in the N-matrix game on 2 cores."""
+EXACT_METHOD_SECONDS = 10.0
 
 
 class Speed(NamedTuple):
@@ -44,6 +45,8 @@ class Work:
         if self.calculation:
             return SECONDS_PER_CALCULATION[self.calculation]
         config, speed = self.config, _speed(self.config)
+        if config.method_name == "exact":
+            return EXACT_METHOD_SECONDS
         seconds = speed.seconds_to_start + self.steps / speed.main_steps_per_second
         seconds += probe_steps(config) / speed.probe_steps_per_second
         if config.ermas.log_exact_regret or (
@@ -67,6 +70,8 @@ def iteration_steps(config: Config) -> int:
 
 def planner_steps(config: Config) -> int:
     """The budget, rounded up to whole outer iterations and summed over teams."""
+    if config.method_name == "exact":
+        return 0
     budget = config.general.episodes * config.env.spec().episode_length
     return -(-budget // iteration_steps(config)) * iteration_steps(config)
 

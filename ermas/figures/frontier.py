@@ -6,49 +6,35 @@ from functools import lru_cache
 import numpy as np
 import pandas as pd
 
+from ermas.auditing.headroom import headroom
 from ermas.evaluation.intervals import estimate
 from ermas.evaluation.plots import add_legend, colours_of, drawing, look
 from ermas.evaluation.results import Row
 from ermas.evaluation.tables import Table, mean_text
-from ermas.exact.bound import LowerBound
-from ermas.exact.markov_limit import best_worst_case
-from ermas.exact.tables import Floats, fix_planner
+from ermas.exact.markov_audit import worst_of_all_play
 from ermas.figures.workspace import Workspace
 from ermas.methods.exact_regret import strategies_of
 from ermas.runs.cache import cached
 from ermas.training.jobs import Job
 from ermas.training.starts import load_weights
-from ermas_envs.markov import MarkovGame
 from ermas_envs.protocol import GameSettings
 
 FRONTIER_FILE, FRONTIER_PLOT, WORST_CASE_FILE = "frontier.csv", "frontier.png", "worst_case.json"
 
 
-def worst_case(game: MarkovGame, planner: Floats) -> float:
-    """The planner's least return over all joint play. It is the audit's bound with every μ at 0."""
-    return LowerBound(fix_planner(game, planner), np.zeros(game.n_agents)).at(0.0)
-
-
-@lru_cache(maxsize=16)
-def _ends(settings: GameSettings) -> tuple[float, float]:
-    """The uniform planner's worst case, and the proven limit on any planner's."""
-    game = strategies_of(settings).game
-    actions = game.next_state.shape[-1]
-    uniform = np.full((game.states, actions), 1 / actions)
-    return worst_case(game, uniform), best_worst_case(game).limit
+_headroom = lru_cache(maxsize=16)(headroom)
 
 
 def measure(job: Job, settings: GameSettings) -> Row:
     """The worst case of a finished run's planner in this game, and its share of what is to win."""
 
     def compute() -> Row:
-        strategies = strategies_of(settings)
-        own = worst_case(
-            strategies.game, strategies.planner(load_weights(str(job.path), "planner"))
-        )
-        uniform, best = _ends(settings)
-        share = 100 * (own - uniform) / (best - uniform) if best > uniform else None
-        return {"worst_case": own, "share": share, "uniform": uniform, "best_possible": best}
+        strategies, room = strategies_of(settings), _headroom(settings)
+        planner = strategies.planner(load_weights(str(job.path), "planner"))
+        own = worst_of_all_play(strategies.game, planner)
+        share = 100 * room.share(own) if room.limit > room.uniform else None
+        ends = {"uniform": room.uniform, "best_possible": room.limit}
+        return {"worst_case": own, "share": share, **ends}
 
     return cached(job.path / WORST_CASE_FILE, compute)
 
