@@ -1,4 +1,4 @@
-"""Accrual rewards, wages from a file, a drawn risk aversion, and a tax rule."""
+"""Accrual rewards, wages from a file, drawn risk aversions and schedules, and a tax rule."""
 
 import itertools
 
@@ -106,6 +106,39 @@ def test_agents_see_the_risk_aversion_that_their_episode_drew():
     assert (seen[0] != seen[1]).all()
 
 
+def test_a_teams_environments_can_draw_one_risk_aversion_together():
+    game = started([economy(eta_spread=0.12, eta_together=True, **COMPACT)] * 3, 4)
+    eta = game.observe("agent").features[:, 0, -1].reshape(3, 4)
+    assert (eta == eta[:, :1]).all() and len(set(eta[:, 0])) == 3
+
+
+def test_varied_taxes_range_from_a_free_market_to_high_rates_and_some_follow_output():
+    game = started([economy(tax={"tax_model": "varied"}, **COMPACT)], 400)
+    assert not game.spec.planner.has_choice
+    rates = []
+    for steps in (1, 50, 50):
+        play(game, steps)
+        rates.append(game.economy.brackets[..., at.RATE].copy())
+    first, later, next_episode = rates
+    assert first.min() == 0 and first.max() == 1
+    assert (first.max(1) == 0).mean() > 0.02 and (first.min(1) > 0.7).mean() > 0.05
+    assert 0.4 < (first == later).all(1).mean() < 0.65
+    assert (first != next_episode).any(1).mean() > 0.95
+
+
+def test_incentives_are_the_worth_of_coin_and_of_a_house_after_tax():
+    game = started([economy(tax=FLAT, observe_incentives=True, eta_spread=0, **COMPACT)], 4)
+    play(game, 25)
+    features, places = game.observe("agent").features, game.spec.agent.slices()
+    accounts, coin = game.economy.accounts, (1 + wealth(game)) ** -0.23
+    earns = wealth(game) >= accounts[..., at.BASE]
+    kept = 1 - 0.6 * 3 / 4  # A quarter of one's own tax comes back.
+    worth = [np.e * coin, np.e * coin * kept, coin * kept * accounts[..., at.PAY] / (12 * 0.21)]
+    seen = np.exp(features[..., places["incentives"]])
+    assert earns.any() and seen[earns] == pytest.approx(np.stack(worth, -1)[earns], rel=1e-3)
+    assert features[..., places["eta"]] == pytest.approx(0.23)
+
+
 def test_test_agents_keep_seeing_eta_but_it_is_no_longer_drawn():
     config = load_config({"env": {"env_name": "aie", "eta_spread": 0.1}}).points[0].config
     assert nominal_config(config).env.eta_spread == 0
@@ -150,7 +183,7 @@ def test_a_rules_rates_follow_wealth_within_their_range():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("model", ["model_wrapper", "rule"])
+@pytest.mark.parametrize("model", ["model_wrapper", "rule", "varied"])
 def test_a_run_with_all_options_resumes_exactly_but_not_with_other_wages(
     tmp_path, monkeypatch, model
 ):
@@ -160,7 +193,8 @@ def test_a_run_with_all_options_resumes_exactly_but_not_with_other_wages(
     tax = {"PeriodicBracketTax": {"period": 5, "tax_model": model}}
     changes = PLAIN_PPO | {"env.components": ["Build", "Gather", tax], "general.episodes": 6}
     changes |= {"env.wages_file": str(wages), "env.fixed_four_skill_and_loc": False}
-    changes |= {"env.accrual_rewards": True, "env.eta_spread": 0.1, "general.planner_commits": True}
+    changes |= {"env.accrual_rewards": True, "env.eta_spread": 0.1, "env.eta_together": True}
+    changes |= {"env.observe_incentives": True, "general.planner_commits": model != "varied"}
     train(tmp_path / "whole", changes, ECONOMY)
     train_with_stops(tmp_path / "stopped", changes, ECONOMY, monkeypatch, [3, 5])
     assert_same_run(tmp_path / "whole", tmp_path / "stopped")

@@ -45,7 +45,7 @@ def _head(settings: EconomyKeys, component: str) -> Head:
 def _tax_model(tax: TaxSettings) -> int:
     if tax.planner_decides:
         return at.PLANNER_RATES
-    if tax.follows_rule:
+    if tax.follows_rule or tax.is_varied:
         return at.RULE_RATES
     return at.SAEZ_RATES if tax.tax_model == "saez" and not tax.disable_taxes else at.FIXED_RATES
 

@@ -22,7 +22,12 @@ US_RATES = (0.10, 0.12, 0.22, 0.24, 0.32, 0.35, 0.37)
 
 SkillDistribution = Literal["none", "pareto", "lognormal"]
 TaxModel = Literal[
-    "model_wrapper", "us-federal-single-filer-2018-scaled", "fixed-bracket-rates", "saez", "rule"
+    "model_wrapper",
+    "us-federal-single-filer-2018-scaled",
+    "fixed-bracket-rates",
+    "saez",
+    "rule",
+    "varied",
 ]
 Rate = Annotated[float, Key(ge=0, le=1)]
 
@@ -80,7 +85,8 @@ class TaxSettings(Section):
     """A free market. Observations keep their shape."""
     tax_model: TaxModel = "model_wrapper"
     """Who sets the rates. `model_wrapper` is the planner's policy. With `rule`, the planner
-    chooses once in an episode how the rates follow output."""
+    chooses once in an episode how the rates follow output. `varied` draws a new schedule for each
+    episode."""
     period: int = Key(100, ge=1, le=MAX_STEPS)
     """Steps in a tax period."""
     rate_min: Rate = 0.0
@@ -113,6 +119,10 @@ class TaxSettings(Section):
     @property
     def follows_rule(self) -> bool:
         return self.tax_model == "rule" and not self.disable_taxes
+
+    @property
+    def is_varied(self) -> bool:
+        return self.tax_model == "varied" and not self.disable_taxes
 
     def cutoffs(self) -> list[float]:
         """The income at which each bracket begins."""

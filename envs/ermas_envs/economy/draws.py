@@ -110,6 +110,14 @@ def _draw_eta(env: int, streams: Array, ranges: Array, eta: Array, parameters: A
     parameters[env, ETA] = eta[env]
 
 
+@rule
+def _share_eta(env: int, envs: int, eta: Array, parameters: Array) -> None:
+    """Each environment takes the η that the first of its member drew."""
+    if env % envs:
+        eta[env] = parameters[env, ETA] = eta[env - env % envs]
+
+
+share_eta = Kernel(_share_eta)
 draw_wages = Kernel(_draw_wages)
 draw_eta = Kernel(_draw_eta)
 draw_step = Kernel(_draw_step)

@@ -14,6 +14,7 @@ from ermas_envs.economy import (
     draws,
     episode,
     full,
+    incentives,
     masks,
     saez,
     tax_rule,
@@ -23,22 +24,13 @@ from ermas_envs.economy.keys import EconomyKeys
 from ermas_envs.economy.maps import WATER
 from ermas_envs.economy.metrics import member_metrics
 from ermas_envs.economy.recorder import EconomyRecorder
+from ermas_envs.economy.roles import INCENTIVES
 from ermas_envs.errors import InputError
-from ermas_envs.kernels import Kernel, rule
 from ermas_envs.protocol import Game, Observation, Recorder, RoleName, SettingError, State
 from ermas_envs.streams import derive
 
 _CHANGING = ("accounts", "agents", "grid", "orders", "history", "brackets", "ledger", "counters")
 _ROLES: tuple[RoleName, ...] = ("agent", "planner")
-
-
-@rule
-def _show_eta(env: int, parameters: Array, features: Array) -> None:
-    for agent in range(int(parameters[env, at.PRESENT])):
-        features[env, agent, features.shape[2] - 1] = parameters[env, at.ETA]
-
-
-_SHOW_ETA = Kernel(_show_eta)
 
 
 class EconomyGame(Game):
@@ -60,9 +52,12 @@ class EconomyGame(Game):
         self.saez = None
         if first.tax and self.economy.rules.tax_model == at.SAEZ_RATES:
             self.saez = allocation.new_saez(first.tax, self.members, envs, device)
-        self._tax_rules = None
+        self._tax_rules = self._drawn_rules = None
         if self.economy.rules.tax_model == at.RULE_RATES:
-            self._tax_rules = device.zeros((self.size, self.spec.planner.action_size), np.float64)
+            self._tax_rules = device.zeros((self.size, first.brackets + 2), np.float64)
+        if first.tax and first.tax.is_varied:
+            self._drawn_rules = device.zeros((self.size, 1, first.brackets + 2), np.float32)
+        self._incentives = self.spec.agent.slices().get(INCENTIVES)
         self._no_choices = device.zeros((self.size, 1, 1), np.int32)
         self._wages = None
         if wages and not first.fixed_four_skill_and_loc:
@@ -145,6 +140,8 @@ class EconomyGame(Game):
             draws.draw_eta(
                 device, self.size, self._streams, self._eta_ranges, self._eta, parameters
             )
+            if self.settings[0].eta_together:
+                draws.share_eta(device, self.size, self.envs, self._eta, parameters)
         self._adopt_schedules(self._everywhere)
         self.clock = 0
 
@@ -180,7 +177,11 @@ class EconomyGame(Game):
         kernel, *arguments = self._observers[role]
         kernel(self.device, self.size, self.economy, *arguments, observation.features)
         if role == "agent" and self._eta_ranges is not None:
-            _SHOW_ETA(self.device, self.size, self.economy.parameters, observation.features)
+            parameters = self.economy.parameters
+            incentives.show_eta(self.device, self.size, parameters, observation.features)
+        if role == "agent" and self._incentives:
+            arguments = [self.economy, self._incentives.start, observation.features]
+            incentives.show_incentives(self.device, self.size, *arguments)
         if not self.spec.role(role).masked:
             return Observation(observation.features, None)
         masks.KERNELS[role](self.device, self.size, self.economy, observation.mask)
@@ -193,9 +194,12 @@ class EconomyGame(Game):
         self.draw_step()
         if self._gaps:
             accrual.measure_gaps(device, self.size, economy, self._gaps[0])
+        if self._drawn_rules is not None and self.clock == 0:
+            tax_rule.draw_rule(device, self.size, self._streams, self._drawn_rules)
         if self._tax_rules is not None:
             if self.clock % economy.rules.period == 0:
-                tax_rule.set_rates(device, self.size, economy, self._tax_rules, planner_actions)
+                chosen = planner_actions if self._drawn_rules is None else self._drawn_rules
+                tax_rule.set_rates(device, self.size, economy, self._tax_rules, chosen)
             planner_actions = self._no_choices
         if self.saez and self.clock % economy.rules.period == 0:
             self.draw_rates()

@@ -100,6 +100,11 @@ class EconomyKeys(GameSettings):
     eta_spread: float | None = Key(None, ge=0, exclude_if=is_unset)
     """Each episode draws η uniformly from within this distance of `isoelastic_eta`. Unless this is
     null, agents observe η."""
+    eta_together: bool = Key(False, exclude_if=lambda is_on: not is_on)
+    """All of a team's environments draw the same η, so that a planner that commits can tell the
+    effect of its choice from that of η."""
+    observe_incentives: bool = Key(False, exclude_if=lambda is_on: not is_on)
+    """Agents also observe what coin and a house are now worth to them, after tax."""
     accrual_rewards: bool = Key(False, exclude_if=lambda is_on: not is_on)
     """Agents' rewards count taxes and transfers as they fall due. An episode's sum is the same."""
     energy_cost: float = Key(0.21, ge=0)

@@ -5,7 +5,9 @@ from ermas_envs.protocol import Field, Legend, PlayerLegend, Role, RoleName
 
 GOODS = ("Stone", "Wood")
 MOVES = 4
-RULE_SLOPES, RULE_GROWTH = (-0.5, 0.5), (0.0, 2.0)
+INCENTIVES, ETA = "incentives", "eta"
+"""Optional last fields of an agent's observation."""
+RULE_SLOPES, RULE_GROWTH = (-1.0, 1.0), (0.0, 1.5)
 """The ranges of a tax rule's slope, and of the coin that it expects an agent to gain in a step."""
 _HOLDINGS = {f"world-inventory-{name}": 1 for name in ("Coin", *GOODS)}
 _LOCATION = {"world-loc-col": 1, "world-loc-row": 1}
@@ -134,8 +136,9 @@ def role_of(settings: EconomyKeys, role: RoleName) -> Role:
     fields = (_full_fields if settings.observations == "full" else _compact_fields)(settings, role)
     if role == "agent":
         heads = _head_sizes(agent_heads(settings), settings.multi_action_mode_agents)
-        eta = () if settings.eta_spread is None else (Field("eta", (1,)),)
-        return Role((*fields, *eta), heads, masked=True)
+        fields += (Field(INCENTIVES, (3,)),) * settings.observe_incentives
+        fields += (Field(ETA, (1,)),) * (settings.eta_spread is not None)
+        return Role(fields, heads, masked=True)
     if (tax := settings.tax) and tax.follows_rule:
         bases = [(tax.rate_min, tax.rate_max)] * settings.brackets
         bounds = (*bases, RULE_SLOPES, RULE_GROWTH)

@@ -83,6 +83,7 @@ class EconomySettings(EconomyKeys):
         "energy_warmup_constant": 0.0,
         "dense_log_frequency": None,
         "eta_spread": 0.0,
+        "eta_together": False,
         f"{TAX}.tax_annealing_schedule": None,
     }
     planner_keys: ClassVar[Mapping[str, Any]] = {

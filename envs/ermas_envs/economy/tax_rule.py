@@ -2,6 +2,8 @@
 
 After t steps, a bracket's rate is base + slope·ln((1 + mean wealth) / (1 + starting coin + g·t)),
 where g is the growth that the planner expects. The parameters are the bases, the slope and g.
+
+Under `tax_model: varied` the game draws the parameters itself, for agents to learn every schedule.
 """
 
 import math
@@ -9,9 +11,11 @@ import math
 from ermas_envs.device import Array
 from ermas_envs.economy import arrays as at
 from ermas_envs.economy.arrays import Economy, present
+from ermas_envs.economy.roles import RULE_GROWTH, RULE_SLOPES
 from ermas_envs.economy.taxes import rate_cap
 from ermas_envs.economy.welfare import productivity
 from ermas_envs.kernels import Kernel, rule
+from ermas_envs.streams import uniform
 
 
 @rule
@@ -29,4 +33,26 @@ def _set_rates(env: int, economy: Economy, tax_rules: Array, planner_actions: Ar
         economy.brackets[env, bracket, at.RATE] = min(rate, rate_cap(env, economy))
 
 
+@rule
+def _between(env: int, streams: Array, low: float, high: float) -> float:
+    return low + (high - low) * uniform(streams, env)
+
+
+@rule
+def _draw_rule(env: int, streams: Array, tax_rules: Array) -> None:
+    """Bases with a random level, tilt and roughness. In half the episodes they follow output.
+
+    Independent rates would almost never give a free market, or a high flat tax.
+    """
+    own, brackets = tax_rules[env, 0], tax_rules.shape[2] - 2
+    level, tilt = _between(env, streams, -0.15, 0.9), _between(env, streams, -0.6, 0.6)
+    irregularity = uniform(streams, env)
+    for bracket in range(brackets):
+        place, bump = bracket / (brackets - 1) - 0.5, _between(env, streams, -0.6, 0.6)
+        own[bracket] = level + irregularity * (tilt * place + irregularity * bump)
+    slope = _between(env, streams, *RULE_SLOPES) * max(_between(env, streams, -1.0, 1.0), 0.0)
+    own[brackets], own[brackets + 1] = slope, _between(env, streams, *RULE_GROWTH)
+
+
 set_rates = Kernel(_set_rates)
+draw_rule = Kernel(_draw_rule)
