@@ -146,7 +146,8 @@ def test_a_figure_shows_its_method_with_markup_as_text(tmp_path):
 def test_an_audit_has_its_own_page_and_a_place_on_its_runs(run):
     (point,) = ermas.audit(run, 2.5, effort="quick").curve
     for page in (Reader(run / "audit"), Reader(run)):
-        assert page.after("kind", 3)[::2] == ["2.5", f"{point['without_threats']:.6g}"]
+        first_row = page.after("distance", 3)  # "distance" heads the last column.
+        assert first_row[::2] == ["2.5", f"{point['without_threats']:.6g}"]
         assert page.pictures == [(run / "audit/audit.png").read_bytes()]
 
 
