@@ -6,18 +6,20 @@ below a count. Neither may allocate, so whatever compiles for the CPU also fits 
 
 import hashlib
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba.core.caching import FunctionCache
 from numba.extending import register_jitable
 
-from ermas_envs.device import Device
-from ermas_envs.threads import pointers_to, spread
+from ermas_envs.device import CPU, Array, Device
+from ermas_envs.threads import call, copy_bytes, pointers_to, spread
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -74,12 +76,16 @@ class _CacheByName(FunctionCache):  # type: ignore[misc]
             super().save_overload(sig, data)
 
 
-def _loop_over(body: Callable[..., None]) -> Callable[[int, Any], int]:
+def _loop_over(body: Callable[..., None]) -> Callable[..., tuple[int, int, int]]:
     compiled = numba.njit(body, **_OPTIONS)
 
-    def loop(count: int, args: Any) -> int:
-        address, callback = pointers_to(compiled, args)
-        return int(spread(count, address, callback))
+    def loop(count: int, args: Any, keep_at: int) -> tuple[int, int, int]:
+        """Returns the failures, and what a `Recording` needs: the callback and the args' size."""
+        address, callback, size = pointers_to(compiled, args)
+        if keep_at:
+            copy_bytes(keep_at, address, size)
+            return 0, callback, size
+        return spread(count, address, callback), callback, size
 
     return loop
 
@@ -99,20 +105,23 @@ class Kernel:
         if count == 0:
             return
         if not device.is_cuda:
-            if self._on_cpu(count, args):
+            failures, callback, size = self._on_cpu(count, args, 0)
+            if failures:
                 raise RuntimeError(f"the kernel {self.body.__name__} failed")
+            if (launches := _recording.get()) is not None:
+                self._on_cpu(count, args, launches.add(count, callback, args, size))
             return
         blocks = -(-count // THREADS_PER_BLOCK)
         self.on_cuda[blocks, THREADS_PER_BLOCK, device.stream()](count, args)
 
     @cached_property
-    def _on_cpu(self) -> Callable[..., int]:
+    def _on_cpu(self) -> Callable[..., tuple[int, int, int]]:
         numba.get_num_threads()  # Loads the threading layer, which cached code expects to find.
         loop = _loop_over(self.body)
         loop.__qualname__ = _cache_name((self.body, *self._uses))
         compiled = numba.njit(loop, nogil=True)
         compiled._cache = _CacheByName(loop)
-        return cast(Callable[..., int], compiled)
+        return cast(Callable[..., tuple[int, int, int]], compiled)
 
     @cached_property
     def on_cuda(self) -> Any:
@@ -120,3 +129,57 @@ class Kernel:
         from ermas_envs.cuda_launch import cuda_kernel
 
         return cuda_kernel(self.body, _cache_name((self.body, *self._uses)))
+
+
+@rule
+def _repeat(group: int, groups: int, times: int, launches: Array) -> None:
+    for _ in range(times):
+        for launch in range(launches.shape[0]):
+            count, callback, args = launches[launch]
+            for index in range(group * count // groups, (group + 1) * count // groups):
+                if call(callback, index, args):
+                    raise RuntimeError
+
+
+_repeat_kernel = Kernel(_repeat)
+
+
+class Recording:
+    """Launches on the CPU that can be repeated without Python, like a CUDA graph."""
+
+    def __init__(self) -> None:
+        self._launches: list[tuple[int, int, int]] = []
+        self._kept: list[Any] = []
+        """The memory that the launches point to."""
+
+    @property
+    def counts(self) -> set[int]:
+        return {count for count, _, _ in self._launches}
+
+    def add(self, count: int, callback: int, args: Any, size: int) -> int:
+        """Returns the address at which to keep the compiled form of `args`, of `size` bytes."""
+        compiled = np.empty(size // 8 + 1, np.int64)
+        self._kept += [args, compiled]
+        self._launches.append((count, callback, compiled.ctypes.data))
+        return int(compiled.ctypes.data)
+
+    def repeat(self, times: int, groups: int) -> None:
+        """Cut each launch's indices into equal groups, and take each group through all repeats.
+
+        No group waits for another, so none may touch what another writes.
+        """
+        _repeat_kernel(CPU, groups, groups, times, np.array(self._launches, np.int64))
+
+
+_recording: ContextVar[Recording | None] = ContextVar("recording", default=None)
+
+
+@contextmanager
+def recording() -> Iterator[Recording]:
+    """Launches on the CPU inside this block run as usual, and are also recorded."""
+    launches = Recording()
+    token = _recording.set(launches)
+    try:
+        yield launches
+    finally:
+        _recording.reset(token)

@@ -310,6 +310,16 @@ class Game(ABC):
         """
         return 0
 
+    @property
+    def independent_steps(self) -> bool:
+        """Whether a CPU thread may take its own environments through all the `steady_steps`.
+
+        In such a step, `observe`, `step` and `restart` must change arrays only through kernels
+        that run once for each environment and touch no other. If the planner has a `period`, no
+        episode may end in it.
+        """
+        return False
+
     def replayed(self, steps: int) -> None:  # noqa: B027
         """Take note of steady steps that the device took without a call of `step`."""
 

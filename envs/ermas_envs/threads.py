@@ -18,7 +18,10 @@ _CALLBACK = ir.FunctionType(_WORD, [_WORD, _WORD])
 
 @intrinsic  # type: ignore[untyped-decorator]
 def pointers_to(typing_context: Any, body: Any, args: Any) -> Any:
-    """Addresses of `args` and of a C function `(index, address) → failed` that calls `body`."""
+    """Addresses of `args` and of a C function `(index, address) → failed` that calls `body`.
+
+    A third number is how many bytes `args` take.
+    """
     compiled = body.dispatcher.get_compile_result(types.none(types.int64, *args))
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -34,13 +37,25 @@ def pointers_to(typing_context: Any, body: Any, args: Any) -> Any:
         )
         inner.ret(inner.zext(status.is_error, _WORD))
         addresses = [builder.ptrtoint(stored, _WORD), builder.ptrtoint(callback, _WORD)]
-        return context.make_tuple(builder, signature.return_type, addresses)
+        size = _WORD(context.get_abi_sizeof(stored.type.pointee))
+        return context.make_tuple(builder, signature.return_type, [*addresses, size])
 
-    return types.UniTuple(types.int64, 2)(body, args), generate
+    return types.UniTuple(types.int64, 3)(body, args), generate
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def _call(typing_context: Any, callback: Any, index: Any, args: Any) -> Any:
+def copy_bytes(typing_context: Any, target: Any, source: Any, size: Any) -> Any:
+    """Between two addresses."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        pointers = [builder.inttoptr(value, cgutils.voidptr_t) for value in values[:2]]
+        cgutils.raw_memcpy(builder, *pointers, values[2], 1)
+
+    return types.none(types.int64, types.int64, types.int64), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def call(typing_context: Any, callback: Any, index: Any, args: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.call(builder.inttoptr(values[0], _CALLBACK.as_pointer()), values[1:])
 
@@ -51,8 +66,8 @@ def _call(typing_context: Any, callback: Any, index: Any, args: Any) -> Any:
 def spread(count: int, args: int, callback: int) -> int:
     """Call back for every index below `count`, and return how many calls failed."""
     if count == 1:  # No thread is touched, so single environments work in forked processes.
-        return _call(callback, 0, args)  # type: ignore[no-any-return]
+        return call(callback, 0, args)  # type: ignore[no-any-return]
     failures = 0
     for index in numba.prange(count):
-        failures += _call(callback, index, args)
+        failures += call(callback, index, args)
     return failures

@@ -8,6 +8,7 @@ import numpy as np
 from ermas.config import Config
 from ermas.engine.bank import Bank, Hyper
 from ermas.engine.deviating import Deviations
+from ermas.engine.fast.dense_learner import DenseLearner, is_dense
 from ermas.engine.fast.learner import FusedLearner, can_fuse
 from ermas.engine.fast.row_gradients import FusedLossLearner
 from ermas.engine.fast.tables import TableLearner, observation_table
@@ -80,6 +81,8 @@ def build_learner(configs: Sequence[Config], role: RoleName, count: int, game: G
         fused = on_cpu and can_fuse(bank.model) and not deviations.change_probabilities
         features = observation_table(game, role, blueprint.sees_index)
         return (FusedLearner if fused else TableLearner)(features, *arguments)
+    if is_fast and on_cpu and is_dense(bank.model) and not deviations.change_probabilities:
+        return DenseLearner(*arguments)
     if is_fast and on_cpu and not blueprint.role.bounds:
         return FusedLossLearner(*arguments)
     return RoleLearner(*arguments)

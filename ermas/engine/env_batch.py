@@ -10,10 +10,12 @@ from torch import Tensor
 
 from ermas.engine.bank import Hyper
 from ermas.engine.episodes import AfterStep
+from ermas.engine.fast.dense_learner import DenseLearner
+from ermas.engine.fast.dense_rollout import DenseRollout
 from ermas.engine.fast.table_rollout import play_from_tables
 from ermas.engine.fast.tables import TableLearner
 from ermas.engine.ppo import RoleLearner
-from ermas.engine.rollout import SeatedBatch, play_stepwise
+from ermas.engine.rollout import Rollout, SeatedBatch
 from ermas.engine.seating import Seating
 from ermas.engine.states import below, prefixed
 from ermas.engine.trajectory import Trajectory
@@ -81,8 +83,10 @@ class EnvBatch(SeatedBatch):
     def play(self, steps: int, after_step: AfterStep | None = None) -> None:
         if self._has_tables and after_step is None:
             play_from_tables(self, steps)
+        elif any(isinstance(learner, DenseLearner) for learner in self.learners.values()):
+            DenseRollout(self).play(steps, after_step)
         else:
-            play_stepwise(self, steps, after_step)
+            Rollout(self).play(steps, after_step)
         if self._reward_functions and self.trajectories["agent"].block is not None:
             self._rewrite_rewards(steps)
 

@@ -98,7 +98,7 @@ def record_step(
 def _record_step(
     env: int, planner: int, ledger: Ledger, agents: Rows, planners: Rows, filled: Array
 ) -> None:
-    record_step(env, planner, ledger, agents, filled[0] - 1, planners, filled[1] - 1)
+    record_step(env, planner, ledger, agents, filled[env, 0] - 1, planners, filled[env, 1] - 1)
 
 
 record_step_kernel = Kernel(_record_step)

@@ -1,6 +1,7 @@
 """Rollouts of any game with any model: one network call for each block of policies and step."""
 
 from collections.abc import Mapping
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -38,12 +39,24 @@ class SeatedBatch(EpisodeBatch):
     """[environments · seats, memory size]: the state of recurrent policies."""
 
 
-class _Actor:
+class Actor(Protocol):
+    """Chooses the actions of some of a role's seats for one rollout."""
+
+    learns: bool
+
+    def act(self, observation: Observation) -> None: ...
+
+    def bootstrap(self, observation: Observation) -> None:
+        """Close the trajectory with the value of the decision that comes next."""
+
+
+class _TorchActor:
     """Plays one block for one rollout. Frozen policies run no critic and record nothing."""
 
     def __init__(self, batch: SeatedBatch, role: RoleName, block: Block, cursors: Array):
         game, learner = batch.game, batch.learners[role]
         self.device, self.model, self.block = game.device, learner.bank.model, block
+        self.learns = block.learns
         self.trajectory, self.memory = batch.trajectories[role], batch.memory[role]
         weights = self.model.named(learner.bank.weights[learner.bank.index(block.policies)])
         self.weights = self.model.prepared(weights)
@@ -54,7 +67,8 @@ class _Actor:
         self.indices = torch.eye(seats, device=seat.device)[seat] if learner.sees_index else None
         self.fresh = self.device.tensor(batch.ledger.fresh)[:, column]
         self.active = self.device.tensor(game.active)
-        self.cursor = self.device.tensor(cursors)[column : column + 1]
+        self.cursors = self.device.tensor(cursors)[:, column]
+        self.cursor = self.device.tensor(cursors)[0, column : column + 1]
         self.no_masks = self.device.zeros((game.size, seats, 0), np.uint8)
         self.deviations = learner.deviations
         self.stream_indices = self.envs * (game.spec.n_agents + 1) + self.players
@@ -117,7 +131,7 @@ class _Actor:
             if row % trajectory.sequence == 0:
                 trajectory.memories[:, row // trajectory.sequence] = memory
         trajectory.filled += 1
-        self.cursor += 1
+        self.cursors += 1
 
     def _act_continuously(self, outputs: Tensor) -> None:
         """Sample the continuous actions. They go after the discrete ones, in the same row."""
@@ -143,7 +157,6 @@ class _Actor:
             rows[:, self.trajectory.filled] = values
 
     def bootstrap(self, observation: Observation) -> None:
-        """Close the trajectory with the value of the decision that comes next."""
         values, trajectory = self._forward(observation)[2].values, self.trajectory
         assert values is not None
         takes_part = self.active[self.envs, self.players, None]
@@ -155,7 +168,7 @@ def _decides(batch: SeatedBatch, role: RoleName) -> bool:
     return batch.learners[role].every_step or batch.game.planner_acts
 
 
-class _Rollout:
+class Rollout:
     """Nothing between its start and its `finish` waits for the device."""
 
     def __init__(self, batch: SeatedBatch):
@@ -163,14 +176,34 @@ class _Rollout:
         self.trajectories = [batch.trajectories[role] for role in ROLES]
         for trajectory in self.trajectories:
             trajectory.begin()
-        self.cursors = self.game.device.put(np.array([t.filled for t in self.trajectories]))
-        """Each trajectory's `filled`, on the device, where a replayed step can advance it."""
-        self.actors = {
-            role: [_Actor(batch, role, block, self.cursors) for block in batch.blocks[role]]
-            for role in ROLES
-        }
+        filled = [trajectory.filled for trajectory in self.trajectories]
+        self.cursors = self.game.device.put(np.tile(filled, (self.game.size, 1)))
+        """[environments, roles]: each trajectory's `filled`, which a replayed step advances."""
+        self.actors = {role: self.new_actors(role) for role in ROLES}
+        self._fresh = self.game.device.tensor(batch.ledger.fresh)
         self.uses_graphs = all(learner.uses_graphs for learner in batch.learners.values())
         self._graph: torch.cuda.CUDAGraph | None = None
+        self._has_stepped = False
+
+    def new_actors(self, role: RoleName) -> list[Actor]:
+        batch = self.batch
+        return [_TorchActor(batch, role, block, self.cursors) for block in batch.blocks[role]]
+
+    @torch.no_grad()
+    def play(self, steps: int, after_step: AfterStep | None = None) -> None:
+        while steps:
+            steps -= self.advance(steps, after_step)
+        self.finish()
+
+    def advance(self, most: int, after_step: AfterStep | None) -> int:
+        """Take one step or more, and return how many. On a GPU, most steps replay a graph."""
+        steady = min(most, self.game.steady_steps)
+        if self.uses_graphs and after_step is None and steady > 1 and self._has_stepped:
+            self._replay(steady)
+            return steady
+        self.step(after_step)
+        self._has_stepped = True
+        return 1
 
     def step(self, after_step: AfterStep | None = None) -> None:
         batch, game = self.batch, self.game
@@ -190,7 +223,8 @@ class _Rollout:
         observation = self.game.observe(role)
         for actor in self.actors[role]:
             actor.act(observation)
-        self.actors[role][0].fresh.zero_()
+        if isinstance(self.actors[role][0], _TorchActor):
+            self._fresh[:, ROLES.index(role)].zero_()
 
     def _commit(self, game: CommittedGame) -> None:
         """The planner goes first, so that the agents see what it has chosen."""
@@ -198,39 +232,28 @@ class _Rollout:
         self.batch.trajectories["planner"].keep_open_decisions()
         game.commit(self.batch.actions["planner"])
 
-    def replay(self, steps: int) -> None:
+    def _replay(self, steps: int) -> None:
         """Take this many of the game's `steady_steps`."""
         unseen = steps
         if self._graph is None:
             self._graph, unseen = record(self.step), steps - 1
         for _ in range(steps):
             self._graph.replay()
+        self.replayed(unseen)
+
+    def replayed(self, steps: int) -> None:
+        """Take note of steady steps that were taken without a call of `step`."""
         for role, trajectory in zip(ROLES, self.trajectories, strict=True):
             if trajectory.block is not None and self.batch.learners[role].every_step:
-                trajectory.filled += unseen
-        self.game.replayed(unseen)
+                trajectory.filled += steps
+        self.game.replayed(steps)
 
     def finish(self) -> None:
-        for role in ROLES:
+        for role, trajectory in zip(ROLES, self.trajectories, strict=True):
             for actor in self.actors[role]:
-                if actor.block.learns and actor.model.role.commits:
-                    actor.trajectory.complete_finished_episodes()
-                elif actor.block.learns and _decides(self.batch, role):
+                if actor.learns and trajectory.bank.model.role.commits:
+                    trajectory.complete_finished_episodes()
+                elif actor.learns and _decides(self.batch, role):
                     actor.bootstrap(self.game.observe(role))
-                elif actor.block.learns:  # Its last decision stays open, and bootstraps the others.
-                    actor.trajectory.complete = actor.trajectory.filled - 1
-
-
-@torch.no_grad()
-def play_stepwise(batch: SeatedBatch, steps: int, after_step: AfterStep | None = None) -> None:
-    """On a GPU, and without `after_step`, most steps replay a graph."""
-    rollout, left = _Rollout(batch), steps
-    while left:
-        steady = min(left, batch.game.steady_steps)
-        if rollout.uses_graphs and after_step is None and steady > 1 and left < steps:
-            rollout.replay(steady)
-            left -= steady
-        else:
-            rollout.step(after_step)
-            left -= 1
-    rollout.finish()
+                elif actor.learns:  # Its last decision stays open, and bootstraps the others.
+                    trajectory.complete = trajectory.filled - 1

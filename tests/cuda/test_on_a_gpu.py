@@ -11,7 +11,7 @@ from ermas.engine import rollout
 from ermas.engine.cuda_graphs import record as record_graph
 from ermas.engine.devices import choose_device
 from ermas.engine.fast.tables import TableLearner
-from ermas.engine.rollout import play_stepwise
+from ermas.engine.rollout import Rollout
 from ermas_envs.device import CPU, Device
 
 pytestmark = [pytest.mark.gpu, pytest.mark.slow]
@@ -38,8 +38,8 @@ def test_nothing_between_a_rollouts_steps_waits_for_the_gpu(case, tmp_path):
         engine.train()
         modes = ["default"] + ["error"] * (engine.main.steps - 1)
         try:
-            play_stepwise(
-                engine.main, len(modes), lambda *_, m=modes: torch.cuda.set_sync_debug_mode(m.pop())
+            Rollout(engine.main).play(
+                len(modes), lambda *_, m=modes: torch.cuda.set_sync_debug_mode(m.pop())
             )
         finally:
             torch.cuda.set_sync_debug_mode("default")

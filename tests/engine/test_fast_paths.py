@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from support.engines import run_batch, set_multipliers
 
+from ermas.engine.fast.dense_learner import DenseLearner
 from ermas.engine.fast.learner import FusedLearner
 from ermas.engine.fast.row_gradients import FusedLossLearner
 from ermas.engine.fast.tables import TableLearner
@@ -78,10 +79,8 @@ def test_the_fused_update_equals_the_one_in_torch(monkeypatch, model, sharing):
                 np.testing.assert_allclose(found[name], expected[name], 1e-3, 2e-4, err_msg=name)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("multi_action", [False, True])
-def test_the_fused_loss_equals_autograd_with_masks_and_several_heads(multi_action):
-    tax = {"PeriodicBracketTax": {"period": 5, "tax_annealing_schedule": [-1, 0.5]}}
+def economy(model, multi_action=False, **tax):
+    tax = {"PeriodicBracketTax": {"period": 5, "tax_annealing_schedule": [-1, 0.5]} | tax}
     components = [{"Build": {}}, {"ContinuousDoubleAuction": {}}, {"Gather": {}}, tax]
     env = {"env_name": "aie", "observations": "compact", "components": components}
     env |= {
@@ -89,23 +88,88 @@ def test_the_fused_loss_equals_autograd_with_masks_and_several_heads(multi_actio
         "starting_agent_coin": 4,
         "multi_action_mode_agents": multi_action,
     }
-    policy = CLIPPING | {"model": MODELS["trunk"]}
+    policy = CLIPPING | {"model": model}
     trainer = {"seed": 0, "num_workers": 1, "train_batch_size": 92, "sgd_minibatch_size": 46}
-    base = {"env": env, "agent_policy": policy, "planner_policy": policy, "trainer": trainer}
-    fused, plain = (
-        run_batch({"trainer.num_sgd_iter": 3, "trainer.fast_paths": fast}, base).engine
-        for fast in (True, False)
-    )
+    trainer |= {"num_sgd_iter": 3, "evaluation_num_episodes": 2}
+    return {"env": env, "agent_policy": policy, "planner_policy": dict(policy), "trainer": trainer}
+
+
+def assert_same_learning(fast, plain):
+    for role in ("agent", "planner"):
+        found, expected = (e.learners[role].bank.state() for e in (fast, plain))
+        assert expected["steps"].any()
+        for name in ("weights", "statistics", "hyper", "steps"):
+            np.testing.assert_allclose(found[name], expected[name], 1e-3, 2e-4, err_msg=name)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("multi_action", [False, True])
+def test_the_fused_loss_equals_autograd_with_masks_and_several_heads(multi_action, monkeypatch):
+    monkeypatch.setattr("ermas.engine.assembly.is_dense", lambda model: False)
+    base = economy(MODELS["trunk"], multi_action)
+    fused, plain = (run_batch({"trainer.fast_paths": fast}, base).engine for fast in (True, False))
     assert [type(each.learners["agent"]) for each in (fused, plain)] == [
         FusedLossLearner,
         RoleLearner,
     ]
     fused.train(), plain.train()
     for role in ("agent", "planner"):
-        found, expected = (e.learners[role].bank.state() for e in (fused, plain))
-        assert (expected["steps"] == 6).all()
-        for name in ("weights", "statistics"):
-            np.testing.assert_allclose(found[name], expected[name], 1e-3, 2e-4, err_msg=name)
+        assert (plain.learners[role].bank.steps == 6).all()
+    assert_same_learning(fused, plain)
+
+
+def layers(shared, logits, values):
+    sizes = {"shared_n": shared, "pre_logits_n": logits, "pre_values_n": values}
+    return {"custom_model": "ppo_fc", "custom_model_config": sizes}
+
+
+DENSE_CASES = {
+    "a trunk alone": (economy(layers([64, 64], [], [])), {}),
+    "every tile of the product": (economy(layers([113], [33], [7, 18])), {}),
+    "linear, several heads": (economy(MODELS["linear"], multi_action=True), {}),
+    "own policies": (economy(MODELS["trunk"]), {"agent_policy.sharing": "separate"}),
+    "the index": (economy(MODELS["fc"]), {"agent_policy.sharing": "shared_with_index"}),
+    "commitment": (economy(MODELS["trunk"]), {"general.planner_commits": True}),
+    "some agents frozen": (economy(MODELS["trunk"]), {"general.num_training_agents": 2}),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", DENSE_CASES)
+def test_dense_kernels_play_and_learn_as_torch_does(case, monkeypatch):
+    monkeypatch.setattr("ermas.engine.fast.dense_learner.ROWS_PER_SHARD", 40)
+    base, changes = DENSE_CASES[case]
+    changes = changes | {"ermas.use_ermas": True, "ermas.teams": 2}
+    fast, plain = (
+        run_batch(changes | {"trainer.fast_paths": each}, base).engine for each in (True, False)
+    )
+    assert [type(each.learners["agent"]) for each in (fast, plain)] == [DenseLearner, RoleLearner]
+    np.testing.assert_array_equal(*(each.evaluate([1], 3).returns for each in (fast, plain)))
+    for engine in (fast, plain):
+        set_multipliers(engine, [[[0, 1, 9, 2], [2, 3, 4, 0]]])
+        engine.probe([0, 1, 2, 3], 1)
+        engine.train()
+    assert_same_learning(fast, plain)
+    found, expected = (each.main.state() for each in (fast, plain))
+    assert found.keys() == expected.keys()
+    for name in expected:
+        np.testing.assert_allclose(found[name], expected[name], atol=1e-4, err_msg=name)
+
+
+@pytest.mark.slow
+def test_dense_results_do_not_depend_on_threads_groups_or_repeated_launches(monkeypatch):
+    monkeypatch.setattr("ermas.engine.fast.dense_learner.ROWS_PER_SHARD", 20)
+
+    def state(threads):
+        monkeypatch.setattr("numba.get_num_threads", lambda: threads)
+        runs = run_batch({"ermas.use_ermas": True}, economy(MODELS["trunk"]))
+        runs.iterate(), runs.iterate()
+        return runs.save()[0].state
+
+    expected = state(1)
+    np.testing.assert_equal(state(3), expected)
+    monkeypatch.setattr("ermas_envs.economy.game.EconomyGame.independent_steps", False)
+    np.testing.assert_equal(state(2), expected)
 
 
 def test_the_vector_exponential_matches_the_library():

@@ -119,6 +119,19 @@ class CommittedGame(Game):
     def planner_acts(self) -> bool:
         return self._awaits_planner
 
+    @property
+    def steady_steps(self) -> int:
+        """The inner game's, if it promises that no episode ends in them."""
+        lasts = self.inner.independent_steps and self.inner.spec.planner.period > 1
+        return self.inner.steady_steps if lasts and not self._awaits_planner else 0
+
+    @property
+    def independent_steps(self) -> bool:
+        return self.inner.independent_steps
+
+    def replayed(self, steps: int) -> None:
+        self.inner.replayed(steps)
+
     def commit(self, planner_actions: Array) -> None:
         """Adopt these actions in the environments whose episode is starting."""
         _COMMIT(self.device, self.size, self._commitments, planner_actions)
@@ -142,13 +155,13 @@ class CommittedGame(Game):
         """`planner_actions` has no effect."""
         if self._awaits_planner:
             raise RuntimeError("an episode is starting: call commit before its first step")
-        actions = self._commitments.actions
+        actions, may_end = self._commitments.actions, not self.steady_steps
         if self.spec.planner.masked and self.inner.planner_acts:
             mask, actions = self.inner.observe("planner").mask, self._allowed
             _ALLOWED_ACTIONS(self.device, self.size, self._commitments, mask, actions)
         self.inner.step(agent_actions, actions)
         self._update_active()
-        self._awaits_planner = bool(self.device.get(self.done).any())
+        self._awaits_planner = may_end and bool(self.device.get(self.done).any())
 
     def restart(self) -> None:
         self.inner.restart()

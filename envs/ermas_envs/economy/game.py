@@ -169,6 +169,10 @@ class EconomyGame(Game):
         ahead = min(period - self.clock % period, self.spec.episode_length - self.clock)
         return int(ahead) - 1
 
+    @property
+    def independent_steps(self) -> bool:
+        return True
+
     def replayed(self, steps: int) -> None:
         self.clock += steps
 

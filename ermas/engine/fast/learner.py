@@ -5,13 +5,13 @@ threads, so a policy's result is the same to the last bit whatever else is in th
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numba
 import numpy as np
 
 from ermas.engine.advantages import compute_advantages
-from ermas.engine.bank import Hyper, Slots, Statistic
+from ermas.engine.bank import Slots
 from ermas.engine.fast.loss import (
     Workspace,
     log_softmax,
@@ -19,9 +19,10 @@ from ermas.engine.fast.loss import (
     state_gradients,
 )
 from ermas.engine.fast.network import ZERO, Network, backward, describe, fill, forward
+from ermas.engine.fast.optimiser import GRAD_NORM, Policies, adam_step, policies_of
 from ermas.engine.fast.row_gradients import ENTROPY_COEFF
 from ermas.engine.fast.tables import TableLearner
-from ermas.engine.ppo import BETA_1, BETA_2, EPSILON, NEGLIGIBLE, adapt_kl
+from ermas.engine.ppo import adapt_kl
 from ermas.engine.shuffling import permutation_key, places_of_all
 from ermas.engine.softmax import LOWEST_LOGIT
 from ermas.engine.trajectory import Rows, Trajectory
@@ -29,23 +30,11 @@ from ermas.models.base import Model
 from ermas.models.dense import Dense
 from ermas.models.tabular import Tabular
 from ermas_envs.device import CPU, Array
-from ermas_envs.kernels import Kernel, rule, vector_rule
+from ermas_envs.kernels import Kernel, rule
 
-LR, GRAD_CLIP, GRAD_NORM = int(Hyper.lr), int(Hyper.grad_clip), int(Statistic.grad_norm)
 ABSENT = np.uint32(2**32 - 1)
 MAX_WEIGHTS = 20_000
 """Larger networks are faster in torch's matrix products."""
-
-
-class Policies(NamedTuple):
-    weights: Array
-    momentum: Array
-    variance: Array
-    steps: Array
-    seeds: Array
-    statistics: Array
-    features: Array
-    """[features, states]"""
 
 
 @rule
@@ -98,28 +87,6 @@ def _gather_states(space: Workspace, rows: Rows, start: int, stop: int) -> int:
     return count
 
 
-@vector_rule
-def _adam_step(policies: Policies, slot: int, gradient: Array, hyper: Array) -> float:
-    weights, momenta = policies.weights[slot], policies.momentum[slot]
-    variances, single = policies.variance[slot], np.float32
-    squares = 0.0
-    for k in range(gradient.shape[0]):
-        squares += np.float64(gradient[k]) * gradient[k]
-    norm = math.sqrt(squares)
-    scale = single(min(hyper[GRAD_CLIP] / (norm + 1e-6), 1.0))
-    policies.steps[slot] += 1
-    step_size = single(hyper[LR] / (1 - BETA_1 ** float(policies.steps[slot])))
-    correction = single(1 / (1 - BETA_2 ** float(policies.steps[slot])))
-    for k in range(gradient.shape[0]):
-        clipped = scale * gradient[k]
-        momentum = momenta[k] + single(1 - BETA_1) * (clipped - momenta[k])
-        variance = variances[k] + single(1 - BETA_2) * (clipped * clipped - variances[k])
-        momenta[k] = ZERO if abs(momentum) < single(NEGLIGIBLE) else momentum
-        variances[k] = ZERO if variance < single(NEGLIGIBLE) else variance
-        weights[k] -= step_size * momentum / (np.sqrt(variance * correction) + single(EPSILON))
-    return norm
-
-
 @rule
 def _learn_minibatch(
     network: Network, policies: Policies, space: Workspace, rows: Rows, slot: int, span: Any
@@ -128,7 +95,7 @@ def _learn_minibatch(
     weights, sums, hyper = policies.weights[slot], policies.statistics[slot], rows.hyper[slot]
     count = _gather_states(space, rows, start, stop)
     states = space.state_of[:count]
-    forward(network, weights, policies.features, states, space.activations)
+    forward(network, weights, network.table, states, space.activations)
     log_softmax(space.activations, network.logits_at, actions, count)
     for unit in range(network.features, network.units):
         fill(space.gradients[unit], ZERO, count)
@@ -136,7 +103,7 @@ def _learn_minibatch(
     share = 1.0 / (stop - start)
     logit_gradients(network.logits_at, actions, space, count, hyper[ENTROPY_COEFF], share, sums)
     backward(network, weights, space.activations, space.gradients, states, space.weight_gradient)
-    sums[GRAD_NORM] += _adam_step(policies, slot, space.weight_gradient, hyper)
+    sums[GRAD_NORM] += adam_step(policies, slot, space.weight_gradient, hyper)
     for column in range(count):
         space.column_of[space.state_of[column]] = ABSENT
 
@@ -172,7 +139,7 @@ def _tabulate(
         every_state[state] = state
     for index in range(worker, slots.shape[0], spaces.order.shape[0]):
         slot = slots[index]
-        forward(network, policies.weights[slot], policies.features, every_state, activations)
+        forward(network, policies.weights[slot], network.table, every_state, activations)
         log_softmax(activations, network.logits_at, actions, states)
         for state in range(states):
             total = ZERO
@@ -199,11 +166,8 @@ class FusedLearner(TableLearner):
     def __init__(self, features: Array, *arguments: Any):
         super().__init__(features, *arguments)
         bank = self.bank
-        self._network = describe(bank.model)
-        tensors = (bank.weights, bank.momentum, bank.variance, bank.steps, bank.seeds)
-        weights, momentum, variance, steps, seeds = map(CPU.array, tensors)
-        statistics, columns = CPU.array(bank.statistics), CPU.put(features.T)
-        self._policies = Policies(weights, momentum, variance, steps, seeds, statistics, columns)
+        self._network = describe(bank.model, CPU.put(features.T))
+        self._policies = policies_of(bank)
         self._workers = min(numba.get_num_threads(), bank.count)
         shape = (self._workers, self._network.units, len(features))
         self._spaces = Workspace(

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ermas.models.base import Model
 from ermas.models.dense import Dense
@@ -21,13 +20,15 @@ class Network(NamedTuple):
     logits_at: int
     values_at: int
     units: int
+    table: Array
+    """[features, states]: the observation in each state."""
 
 
-def describe(model: Model) -> Network:
+def describe(model: Model, table: Array) -> Network:
     """Lay the model's layers out in the order of its flat weights."""
     if not isinstance(model, Dense):
         logits = model.role.logits
-        return Network(np.zeros((0, 6), np.int64), 0, 0, logits, logits + model.value_heads)
+        return Network(np.zeros((0, 6), np.int64), 0, 0, logits, logits + model.value_heads, table)
     layers: list[tuple[int, ...]] = []
     unit, weight = model.role.features, 0
 
@@ -42,8 +43,8 @@ def describe(model: Model) -> Network:
     trunk = add(list(model.trunk), 0)
     logits_at = add([*model.actor, "logits"], trunk)
     values_at = add([*model.critic, "values"], trunk)
-    table: NDArray[np.int64] = np.array(layers, np.int64)
-    return Network(table, model.role.features, logits_at, values_at, unit)
+    rows = np.array(layers, np.int64)
+    return Network(rows, model.role.features, logits_at, values_at, unit, table)
 
 
 @vector_rule
