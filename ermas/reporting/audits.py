@@ -13,7 +13,7 @@ from ermas.evaluation.tables import Table
 from ermas.reporting.behaviour import behaviour_blocks
 from ermas.reporting.deviations import deviation_sections
 from ermas.reporting.page import Block, Listing, Page, Section
-from ermas.reporting.reading import figure, pictures
+from ermas.reporting.reading import figure, game_caveats, pictures
 from ermas_envs.errors import InputError
 from ermas_envs.protocol import Legend
 from ermas_envs.registry import parse_settings
@@ -31,7 +31,8 @@ def audit_page(folder: Path, _: str) -> Page:
         "Effort": record.get("effort"),
     }
     described = Section("What was audited", [Listing(dump_values(audited))], folded=True)
-    return Page("Audit", audited["target"], facts, [*_sections(folder, record, "Curve"), described])
+    sections = [*_sections(folder, record, "Curve"), described]
+    return Page("Audit", audited["target"], facts, sections, game_caveats(game))
 
 
 def audit_sections(folder: Path) -> list[Section]:

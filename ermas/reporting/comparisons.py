@@ -9,7 +9,7 @@ from ermas.evaluation.plots import PLOT_FILE
 from ermas.evaluation.results import RESULTS_FILE, distinct
 from ermas.evaluation.tables import caveats, comparison_tables, read_evaluation
 from ermas.reporting.page import Page, Prose, Section
-from ermas.reporting.reading import listing, pictures, read_mapping, read_text
+from ermas.reporting.reading import game_caveats, listing, pictures, read_mapping, read_text
 
 BENCH_FILE, METHOD_FILE, FIGURE_RECORD = "bench.yaml", "method.md", ".figure.json"
 MOST_CAVEATS, MOST_FIGURES = 20, 4
@@ -26,7 +26,8 @@ def evaluation_page(folder: Path, title: str) -> Page:
         Section("Every seed", pictures([folder / PLOT_FILE])),
         bench,
     ]
-    return Page("Evaluation", title, facts | {"Trials": len(rows)}, sections)
+    warnings = game_caveats(read_mapping(folder / BENCH_FILE).get("env"))
+    return Page("Evaluation", title, facts | {"Trials": len(rows)}, sections, warnings)
 
 
 def is_figure(folder: Path) -> bool:

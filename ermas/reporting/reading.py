@@ -12,6 +12,7 @@ from ruamel.yaml.error import YAMLError
 
 from ermas.reporting.charts import is_number
 from ermas.reporting.page import Block, Listing, Picture, Section
+from ermas_envs.registry import GAME_NAMES, settings_class
 
 MOST_PICTURES, MOST_PICTURE_BYTES, MOST_TEXT = 8, 3_000_000, 200_000
 
@@ -28,6 +29,12 @@ def read_mapping(path: Path) -> dict[str, Any]:
     except (ValueError, TypeError, YAMLError):
         logger.warning("%s: cannot be read, and is left out of the report.", path)
         return {}
+
+
+def game_caveats(env: Any) -> list[str]:
+    """What the game of a stored `env` section tells every reader of its results."""
+    name = env.get("env_name") if isinstance(env, dict) else None
+    return list(settings_class(name).caveats) if name in GAME_NAMES else []
 
 
 def read_text(path: Path) -> str:

@@ -11,7 +11,7 @@ from ermas.reporting.behaviour import behaviour_blocks
 from ermas.reporting.history import History
 from ermas.reporting.page import Block, Charts, Page, Section
 from ermas.reporting.playing import play_checkpoint
-from ermas.reporting.reading import figure, listing, pictures, read_mapping
+from ermas.reporting.reading import figure, game_caveats, listing, pictures, read_mapping
 from ermas.runs.curves import is_copy_of_exact_regret
 from ermas.runs.directory import SUMMARY_FILE
 from ermas.runs.inputs import load_run_config
@@ -88,6 +88,7 @@ def run_page(run: Path, title: str) -> Page:
         listing("Configuration", run / RESOLVED_FILE),
     ]
     warnings = [] if summary else ["This run is unfinished. The page shows what it has so far."]
+    warnings += game_caveats(config.get("env"))
     return Page("Run", setting(config, "metadata", "name") or title, facts, sections, warnings)
 
 

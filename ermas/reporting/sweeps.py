@@ -13,10 +13,11 @@ from ermas.evaluation.tables import Table
 from ermas.reporting.charts import MOST_LINES, is_number, line_chart
 from ermas.reporting.history import PLANNER_RETURN, History
 from ermas.reporting.page import Block, Charts, Page, Section
-from ermas.reporting.reading import figure, listing, read_mapping
+from ermas.reporting.reading import figure, game_caveats, listing, read_mapping
 from ermas.reporting.runs import AXIS_NOTE, IS_EXACT, parts_of
 from ermas.runs.directory import SUMMARY_FILE
 from ermas.runs.metrics import per_agent
+from ermas.runs.sources import RESOLVED_FILE
 from ermas.runs.sweeps import POINTS
 
 MOST_SEEDS_DRAWN = 8
@@ -49,6 +50,8 @@ def sweep_page(folder: Path, title: str) -> Page:
         for state, verb in [("unfinished", "are unfinished"), ("failed", "failed")]
         if state in states
     ]
+    for point in points[:1]:
+        warnings += game_caveats(read_mapping(point.path / RESOLVED_FILE).get("env"))
     errors = [[point.path.name, point.error] for point in points if point.error]
     sections = [
         Section("Settings", [_settings_table(groups)]),
