@@ -20,7 +20,7 @@ from ermas.engine.native import NativeEngine
 from ermas.evaluation.trials import FrozenCopy, fingerprint, frozen_copy
 from ermas.methods import Method, Metrics
 from ermas.methods.ermas import objective_weights
-from ermas.methods.regret import SOFTENED, Effort, scaled_policy
+from ermas.methods.regret import SOFTENED, Effort, most_checked, scaled_policy
 from ermas.models.blueprint import Blueprint
 from ermas.runs.checkpoints import Checkpoint, Weights
 from ermas.runs.formats import WEIGHT_FILES, encode_checkpoint, sha256
@@ -149,7 +149,7 @@ class Adversaries:
 
     def effort(self, teams: int) -> Effort:
         """For measuring so many teams. Building and resetting an episode cost about two steps."""
-        budget, members = self.budget, teams * (1 + self.config.env.spec().n_agents)
+        budget, members = self.budget, teams * (1 + most_checked(self.config))
         episodes = self.check_steps // (members * (self._length + 2))
         return Effort(
             self._request.probe_iterations or budget.probe_iterations,
@@ -161,7 +161,7 @@ class Adversaries:
 
     def episodes_to_measure(self) -> int:
         """Roughly, for an estimate of the time. Each agent has two probes."""
-        teams, agents = len(self.rungs) + 1, self.config.env.spec().n_agents
+        teams, agents = len(self.rungs) + 1, most_checked(self.config)
         effort, batch = self.effort(teams), self.probing_config().trainer.train_batch_size
         probing = 2 * agents * effort.probe_iterations * batch // self._length
         return teams * (probing + PLAYS_PER_CHECK * (1 + agents) * effort.episodes)

@@ -76,6 +76,11 @@ class Estimation:
             "behaviour": _behaviour(curve, teams),
         }
         notes = [self._procedure(teams), *cautions(curve, teams)]
+        if (checked := len(teams[0]["regrets"])) < adversaries.config.env.agents_present():
+            notes.append(
+                f"Regret was measured for {checked} evenly spaced agents, and the others may have "
+                "more. Raise ermas.max_checked_agents with --set."
+            )
         return Findings("adversary teams", PLANNER_RETURN, curve, notes, details)
 
     def _measure(self, job: Job) -> list[Team]:

@@ -17,7 +17,13 @@ from ermas.engine.native import NativeEngine
 from ermas.engine.states import below, prefixed
 from ermas.evaluation.intervals import estimate
 from ermas.exact.lottery import cheapest_lottery
-from ermas.methods.regret import DO_NOTHING, constant_actions, constant_policy, measure_regret
+from ermas.methods.regret import (
+    DO_NOTHING,
+    checked_agents,
+    constant_actions,
+    constant_policy,
+    measure_regret,
+)
 from ermas.models.blueprint import Blueprint
 from ermas.runs.checkpoints import Checkpoint, Weights
 from ermas_envs.device import CPU, Device
@@ -57,8 +63,8 @@ class Teams:
         config, start, state = self._seat({name: teams[name] for name in played})
         effort = self._adversaries.effort(len(played))
         regret = measure_regret([config], [start], device, effort, [state])
-        present = config.env.agents_present()
-        values, errors = regret.value[0, :, :present], regret.standard_error[0, :, :present]
+        agents = range(config.env.agents_present()) if regret.is_exact else checked_agents(config)
+        values, errors = regret.value[0][:, agents], regret.standard_error[0][:, agents]
         if not np.isfinite(values).all():
             return []
         measured = []
@@ -69,7 +75,7 @@ class Teams:
             regrets, margins = values[k].clip(0), Z_95 * errors[k]
             team |= regret_figures(regrets, margins, regret.is_exact)
             team |= {"regrets": regrets.tolist(), "regret_margins": margins.tolist()}
-            team["deviation"] = regret.deviation[0, k, values[k].argmax()]
+            team["deviation"] = regret.deviation[0, k, agents[values[k].argmax()]]
             team["still_improving"] = bool(regret.still_improving[0, k].any())
             measured.append(team | {"behaviour": played[name]})
         return sorted(measured, key=lambda team: team["team"] != SELFISH_TEAM)

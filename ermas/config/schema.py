@@ -141,6 +141,9 @@ class ErmasSettings(Section):
     """Every so many outer iterations the oldest team restarts. Null is never."""
     max_probes: Count = 8
     """With more agents than this, a rotating subset is probed."""
+    max_checked_agents: Count | None = Field(None, exclude_if=is_unset)
+    """After training, and in `eval` and `audit`, the pool of deviations measures the regret of at
+    most so many evenly spaced agents. Null is all, at a cost in the square of their number."""
     regret: Literal["probe", "pool", "exact"]
     """What drives the multipliers: the published probes, a pool of deviations that is exact where
     the game has tables, or only the exact regret."""

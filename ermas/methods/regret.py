@@ -70,14 +70,14 @@ class Effort(NamedTuple):
         """`quick`, or less if that would be much beside the run's own training."""
         quick, spec = cls.named("quick", config), config.env.spec()
         steps = config.general.episodes * spec.episode_length // config.ermas.teams
-        iterations = steps // (20 * spec.n_agents * config.trainer.train_batch_size)
+        iterations = steps // (20 * most_checked(config) * config.trainer.train_batch_size)
         episodes = config.general.episodes // (20 * config.ermas.teams)
         return cls(max(1, min(iterations, quick[0])), max(4, min(episodes, quick[1])))
 
 
 @dataclass(frozen=True)
 class Regret:
-    """Arrays [runs, teams, agents]. Absent agents, and runs that diverged, get NaN."""
+    """Arrays [runs, teams, agents]. Absent or unchecked agents, and diverged runs, get NaN."""
 
     value: Floats
     """Exact, or else an estimate of a lower bound, which chance may put a little below 0."""
@@ -134,11 +134,25 @@ def measure_regret(
         names[:] = "best response"
         return replace(found, value=value, standard_error=0 * value, deviation=names)
     if engine.models["agent"].size:
-        for first in range(0, layout.present, layout.probing):
-            agents = sorted((first + k) % layout.present for k in range(layout.probing))
+        checked = checked_agents(checking[0])
+        for turn in range(math.ceil(len(checked) / layout.probing)):
+            agents = [checked[k] for k in probed_agents(turn, len(checked), layout.probing)]
             _search(engine, agents, effort, found)
     found.value[~engine.finite()] = np.nan
     return found
+
+
+def most_checked(config: Config) -> int:
+    """Of how many agents the pool measures the regret, when all are present."""
+    agents = config.env.spec().n_agents
+    return min(agents, config.ermas.max_checked_agents or agents)
+
+
+def checked_agents(config: Config) -> list[int]:
+    """The agents whose regret the pool measures. Their largest is a lower bound for all agents."""
+    present = config.env.agents_present()
+    count = min(present, most_checked(config))
+    return [k * present // count for k in range(count)]
 
 
 def _search(engine: NativeEngine, agents: list[int], effort: Effort, found: Regret) -> None:
@@ -328,7 +342,9 @@ def _checking_config(config: Config, effort: Effort) -> Config:
     learner = {"lr_schedule": None, "entropy_coeff_schedule": None}
     rate = max(rate for _, rate in policy.lr_schedule or [(0, policy.lr)])
     bonus = config.scheduled("agent", "entropy_coeff", steps)
-    loop = {"use_ermas": True, "use_me_trainers": True, "use_meta": False}
+    loop: dict[str, Any] = {"use_ermas": True, "use_me_trainers": True, "use_meta": False}
+    if most := config.ermas.max_checked_agents:
+        loop["max_probes"] = min(config.ermas.max_probes, most)
     sections = {
         "agent_policy": policy.model_copy(update=learner | {"lr": rate, "entropy_coeff": bonus}),
         "ermas": config.ermas.model_copy(update=loop),
