@@ -11,6 +11,7 @@ _SETTINGS = {
     "cooptoy3": "ermas_envs.grid.settings:NMatrixSettings",
     "aie": "ermas_envs.economy.settings:EconomySettings",
     "normal_form": "ermas_envs.normal_form.settings:NormalFormSettings",
+    "pandemic": "ermas_envs.pandemic.settings:PandemicSettings",
     "custom": "ermas_envs.external.settings:CustomSettings",
 }
 ALIASES = {"bimatrix": "toy", "nmatrix": "cooptoy3"}

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ermas.config.messages import blame, shown, unknown_key
+from ermas.config.messages import blame, explain, shown, unknown_key
 from ermas.config.tree import (
     Key,
     KeyPath,
@@ -16,9 +16,13 @@ from ermas.config.tree import (
     place_of,
     refusal,
 )
+from ermas_envs.errors import SettingError
+from ermas_envs.pandemic.warpdrive import own_keys
+from ermas_envs.protocol import GameSettings
 from ermas_envs.registry import ALIASES, GAME_NAMES
 
 _SCENARIO = "layout_from_file/simple_wood_and_stone"
+_COVID, _PANDEMIC = "covid_and_economy_environment", "pandemic"
 _GAMES = {name: name for name in [*GAME_NAMES, *ALIASES]} | {
     _SCENARIO: "aie",
     "simple_wood_and_stone": "aie",
@@ -38,9 +42,12 @@ _NO_EFFECT = ("metrics_log_freq", "basedir")
 
 
 def check_name(tree: Tree) -> None:
-    """Refuse a scenario that is not one of our games, whatever else the file holds."""
+    """Refuse a scenario that is not one of our games, whatever else the file holds.
+
+    Foundation's COVID-19 scenario is refused later, since an override may put ours in its place.
+    """
     name = tree.get("name")
-    if name not in (None, "") and (not isinstance(name, str) or name not in _GAMES):
+    if name not in (None, "", _COVID) and (not isinstance(name, str) or name not in _GAMES):
         problem = f"there is no scenario called {shown(name)}. Choose from {', '.join(_GAMES)}."
         raise refusal(place_of(key_in(tree, "name")), f"name: {problem}")
 
@@ -65,7 +72,18 @@ def translate(tree: Tree, source: str) -> tuple[Tree, list[str]]:
     own = {key: value for key, value in tree.items() if key not in ("name", "policy", "saving")}
     trainer = translation.section(("trainer",))
     own["trainer"] = {key: value for key, value in trainer.items() if key not in _TRAINER_KEYS}
-    return merge(translation.result, own), translation.warnings
+    return _with_pandemic_keys(merge(translation.result, own), source), translation.warnings
+
+
+def _with_pandemic_keys(tree: Tree, source: str) -> Tree:
+    """The game would do this itself, but only here do the components' keys know their lines."""
+    env = tree.get("env")
+    if not isinstance(env, dict) or env.get("env_name") != _PANDEMIC:
+        return tree
+    try:
+        return tree | {"env": own_keys(env, lambda key: is_override(place_of(key)))}
+    except SettingError as error:
+        raise explain(error, GameSettings, tree, ("env",), source) from None
 
 
 class _Translation:
@@ -109,8 +127,24 @@ class _Translation:
                 self.put(targets[key], value, (*path, key))
 
     def game(self) -> None:
-        if name := self.tree.get("name"):
+        if (name := self.tree.get("name")) == _COVID:
+            self.covid()
+        elif name:
             self.put("env.env_name", _GAMES[name], ("name",))
+
+    def covid(self) -> None:
+        """Our pandemic game stands in for this scenario only where the user has asked for it."""
+        if self.section(("env",)).get("env_name") != _PANDEMIC:
+            problem = (
+                f"{_COVID} is Foundation's COVID-19 simulator, which needs an activation code "
+                "from its authors and is not included. To run this file on a textbook model with "
+                f"the same roles and sizes, add --set env.env_name={_PANDEMIC}."
+            )
+            raise blame(self.tree, ("name",), problem, self.source)
+        self.warnings.append(
+            f"This is not Foundation's simulator: {_COVID} runs on the game {_PANDEMIC}, a "
+            "textbook model, fitted to no data. It is a test problem, and no guide to policy."
+        )
 
     def trainer(self) -> None:
         """WarpDrive takes one gradient step on each whole batch."""

@@ -8,6 +8,7 @@ SECTIONS = {
     "normal form": {"env_name": "normal_form", "game_file": "game.npy", "episode_length": 12},
     "economy": ECONOMY,
     "economy, many heads": ECONOMY | {"multi_action_mode_agents": True, "n_agents": 2},
+    "pandemic": {"env_name": "pandemic", "episode_length": 12, "action_cooldown_period": 3},
 }
 
 

@@ -213,7 +213,7 @@ def test_a_warpdrive_config_takes_overrides_in_either_dialect(tmp_path, key):
         ("to_train", "totrain", "5: unknown key policy.a.totrain. Did you mean policy.a.to_train?"),
         ("PPO", "DQN", "6: policy.a.algorithm"),
         ("600}", "600, num_sgd_iter: 2}", "10: policy.p.algorithm: A2C"),
-        ("bimatrix", "pandemic\nenv: {a: {SWEEP: []}}", "1: name: there is no scenario"),
+        ("bimatrix", "tag_continuous\nenv: {a: {SWEEP: []}}", "1: name: there is no scenario"),
     ],
 )
 def test_a_warpdrive_fault_keeps_its_own_line_and_name(tmp_path, old, new, start):

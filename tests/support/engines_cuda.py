@@ -28,13 +28,17 @@ SMALLEST = {
 }
 NOISY = TINY | {"env.max_time": 4, "env.dr": 0.2, "env.action_perturb": 0.3}
 COMPACT = {f"{role}_policy.model": {"custom_model": "ppo_fc"} for role in ("agent", "planner")}
-CASES = ("grids", "normal_form", "economy")
+CASES = ("grids", "normal_form", "economy", "pandemic")
 MAX_PARAMETER_BYTES = 32764
 
 
 def bases(case, folder):
     if case == "normal_form":
         return [normal_form(folder, np.random.default_rng(0).normal(size=(2, 3, 2, 3)))]
+    if case == "pandemic":
+        days = {"episode_length": 10, "subsidy_interval": 4, "action_cooldown_period": 2}
+        env = {"env_name": "pandemic", "n_agents": 3, "vaccine_delivery_start_date": "2020-03-25"}
+        return [{f"env.{key}": value for key, value in (env | days).items()} | {"trainer.seed": 0}]
     if case == "economy":
         short = ECONOMY | {"env.episode_length": 10}
         return [short, short | COMPACT | {"env.observations": "compact"}]
