@@ -38,7 +38,9 @@ def bases(case, folder):
     if case == "pandemic":
         days = {"episode_length": 10, "subsidy_interval": 4, "action_cooldown_period": 2}
         env = {"env_name": "pandemic", "n_agents": 3, "vaccine_delivery_start_date": "2020-03-25"}
-        return [{f"env.{key}": value for key, value in (env | days).items()} | {"trainer.seed": 0}]
+        loop = {"ermas.use_ermas": True, "ermas.regret": "probe", "ermas.inner_main_iterations": 2}
+        keys = {f"env.{key}": value for key, value in (env | days).items()}
+        return [keys | loop | {"trainer.seed": 0, "trainer.num_workers": 1}]
     if case == "economy":
         short = ECONOMY | {"env.episode_length": 10}
         return [short, short | COMPACT | {"env.observations": "compact"}]
@@ -159,6 +161,9 @@ def compile_for_gpu(case, folder):
         runs.engine.record_episode(0, folder / "logs" / "episode", pictures=False)
         runs.restore(runs.save())
     assert len(launched) >= 6
+    if case == "pandemic":  # The economy's case has compiled the same kernels of the engine.
+        launched = {k: v for k, v in launched.items() if case in k[0].body.__module__}
+        assert len(launched) == 5
     for (kernel, _), arguments in launched.items():
         print(kernel.body.__module__, kernel.body.__name__, flush=True)
         assert _parameter_bytes(arguments) <= MAX_PARAMETER_BYTES
