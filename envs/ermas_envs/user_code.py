@@ -19,11 +19,11 @@ from functools import partial
 from importlib import import_module, invalidate_caches
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
+from logging import Logger
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Annotated, Any, TypeVar
 
-import numpy as np
 from pydantic import AfterValidator, BaseModel, BeforeValidator
 
 from ermas_envs import user_files
@@ -393,27 +393,61 @@ def reference_to(code: Any) -> Reference:
     return Reference(reference)
 
 
-def description(code: Any, depth: int = 6) -> str:
+def description(code: Any) -> str:
     """Text that changes with the code of an object that has no file, and the values it holds."""
-    parts: Iterable[Any]
-    if isinstance(code, partial):
-        parts = [code.func, *code.args, *code.keywords.items()]
-    elif isinstance(code, FunctionType):
-        outer = inspect.getclosurevars(code)
-        parts = [code.__code__, code.__defaults__, *outer.nonlocals.items(), *outer.globals.items()]
-    elif isinstance(code, CodeType):
-        parts = [code.co_code, *code.co_names, *code.co_consts]
-    elif isinstance(code, type) and (code.__module__ == "__main__" or "<" in code.__qualname__):
-        own = [item for item in vars(code).items() if item[0] != "__firstlineno__"]
-        parts = [*code.__bases__, *own]
-    elif isinstance(code, np.ndarray):  # Its `repr` leaves entries out.
-        return str(code.tolist())
-    elif isinstance(code, tuple):
-        parts = code
-    else:
-        shown = sorted(map(repr, code)) if isinstance(code, set | frozenset) else code
-        return re.sub(r" at 0x\w+", "", repr(shown), flags=re.IGNORECASE)
-    return " ".join(description(part, depth - 1) for part in parts) if depth else ""
+    waiting, words = [code], []
+    seen: dict[int, tuple[int, Any]] = {}  # It keeps each object alive, so that no id is reused.
+    while waiting:
+        value = waiting.pop()
+        if (parts := _parts_of(value)) is None:
+            words.append(_text_of(value))
+        elif id(value) in seen:
+            words.append(f"#{seen[id(value)][0]}")
+        else:
+            if not isinstance(value, tuple):  # Whether equal tuples are one object is chance.
+                seen[id(value)] = len(words), value
+            words.append(f"{type(value).__name__}({len(parts)})")
+            waiting += parts
+    return " ".join(words)
+
+
+def _parts_of(value: Any) -> list[Any] | None:
+    """What `value` is made of, or None if `_text_of` says it all."""
+    match value:
+        case partial():
+            return [value.func, value.args, value.keywords]
+        case MethodType():
+            return [value.__func__, value.__self__]
+        case FunctionType():
+            outer, code = inspect.getclosurevars(value), value.__code__
+            used = {} if user_files.is_library(Path(code.co_filename)) else outer.globals
+            return [code, value.__defaults__, value.__kwdefaults__, outer.nonlocals, used]
+        case CodeType():
+            return [value.co_code, value.co_names, value.co_consts]
+        case type() if value.__module__ == "__main__" or "<" in value.__qualname__:
+            own = [item for item in vars(value).items() if item[0] != "__firstlineno__"]
+            return [*value.__bases__, *own]
+        case type() | ModuleType() | Logger():
+            return None
+        case tuple() | list():
+            return list(value)
+        case dict():
+            return list(value.items())
+    if hasattr(type(value), "tolist"):  # An array or a tensor
+        return None
+    if hasattr(type(value), "to_numpy"):  # A data frame
+        return [list(getattr(value, "columns", ())), value.to_numpy()]
+    if "__wrapped__" in (held := getattr(value, "__dict__", {})):  # A cached or compiled function
+        return [held["__wrapped__"]]
+    return [type(value), held] if hasattr(value, "__dict__") else None
+
+
+def _text_of(value: Any) -> str:
+    """`repr` without addresses, and without leaving out the middle of a long array."""
+    if hasattr(type(value), "tolist"):
+        value = value.tolist()
+    shown = sorted(map(repr, value)) if isinstance(value, set | frozenset) else value
+    return re.sub(r" at 0x\w+", "", repr(shown), flags=re.IGNORECASE)
 
 
 # Errors

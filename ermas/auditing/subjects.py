@@ -87,7 +87,7 @@ def find_subjects(
     """All in one game: that of `config`, or else of the runs. These may still be training."""
     source = None if config is None else config_source(None, config)
     folder = source.parent if isinstance(source, Path) else None
-    planners = {_name(target): find_planner(target, folder) for target in targets}
+    planners = {name: find_planner(target, folder) for name, target in _by_name(targets).items()}
     sources: list[tuple[str, Any, Path | None]] = [("", source, None)]
     if source is None:
         sources = [(name, p.trained, p.run) for name, p in planners.items() if p.trained]
@@ -110,8 +110,14 @@ def find_subjects(
     return [_subject(name, planner, nominal, accept_changes) for name, planner in planners.items()]
 
 
-def _name(target: PlannerSource) -> str:
-    return getattr(target, "__name__", "function") if callable(target) else str(target)
+def _by_name(targets: Sequence[PlannerSource]) -> dict[str, PlannerSource]:
+    """Different functions may share a name, as all lambdas do. The later ones get a number."""
+    named: dict[str, PlannerSource] = {}
+    for place, target in enumerate(targets, 1):
+        name = getattr(target, "__name__", "function") if callable(target) else str(target)
+        is_taken = name in named and (callable(target) or callable(named[name]))
+        named[f"{name} {place}" if is_taken else name] = target
+    return named
 
 
 def _subject(name: str, planner: Planner, nominal: Config, accept_changes: bool) -> Subject:

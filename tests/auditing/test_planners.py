@@ -188,6 +188,20 @@ def test_functions_tables_and_constants_are_audited_exactly_and_numbered_alike(t
     assert {point["action"]: point["worst_case"] for point in actions} == {"0": 1, "1": 5}
 
 
+def test_functions_of_one_name_and_objects_of_one_class_each_get_their_own_curve(tmp_path):
+    class Mixed:
+        def __init__(self, share):
+            self.share = share
+
+        def __call__(self, observation):
+            return [1 - self.share, self.share]
+
+    config = values({}, normal_form(tmp_path, planners_payoff([1, 5])))
+    sources = [lambda _: [1, 0], lambda _: [0, 1], Mixed(0.25), Mixed(0.5)]
+    curve = ermas.audit(sources, 0, config=config).curve
+    assert [point["worst_case"] for point in curve] == pytest.approx([10, 50, 20, 30])
+
+
 def test_an_edited_game_is_refused_by_name_and_a_moved_one_is_not(tmp_path, monkeypatch):
     (tmp_path / "old").mkdir()
     train(tmp_path / "old/run", PLAIN_PPO, normal_form(tmp_path / "old", planners_payoff(1)))

@@ -2,7 +2,10 @@
 
 import sys
 
+import numpy as np
+import pandas as pd
 import pytest
+import torch
 
 from ermas_envs import user_code
 from ermas_envs.errors import InputError
@@ -94,3 +97,43 @@ def test_a_function_that_was_passed_in_python_does_not_outlive_an_edit_of_its_fi
     assert reference == f"{tmp_path}/passed.py:value"
     project(tmp_path, passed="def value():\n    return 22")
     assert user_code.load(user_code.locate("passed:value", find))() == 22
+
+
+class Holder:
+    def __init__(self, value):
+        self.value, self.itself = value, self
+
+    def __call__(self):
+        return self.value
+
+
+def with_middle(value):
+    """Too long for `repr` to show its middle."""
+    return np.insert(np.zeros(5000), 2500, value)
+
+
+def network(weight):
+    model = torch.nn.Sequential(torch.nn.Linear(1, 1, bias=False))
+    torch.nn.init.constant_(model[0].weight, weight)
+    return model
+
+
+def closure(held):
+    return lambda: held
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        Holder,
+        lambda x: Holder(x).__call__,
+        lambda x: closure(Holder(x)),
+        lambda x: closure({"table": [with_middle(x)]}),
+        lambda x: closure(pd.DataFrame({"wage": with_middle(x)})),
+        lambda x: closure(network(x)),
+        lambda x: lambda *, value=x: value,
+    ],
+)
+def test_code_that_is_passed_in_python_is_known_by_the_values_that_it_holds(make):
+    one, two, one_again = (user_code.reference_to(make(value)) for value in (1.0, 2.0, 1.0))
+    assert one == one_again != two
