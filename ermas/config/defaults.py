@@ -40,7 +40,7 @@ GENERAL_DEFAULTS: dict[str, Any] = {
 COMMITMENT_DEFAULTS: dict[str, Any] = {
     "planner_policy.entropy_coeff": 0.01,
 }
-"""These replace a game's defaults when the planner commits, and its `commitment_defaults` them."""
+"""They replace a game's defaults when the planner commits. Its `commitment_defaults` come first."""
 CHANGED_DEFAULTS = ("ermas.alpha_lr", "ermas.regret")
 """These differ between released versions, so a stored run keeps the values that it began with."""
 

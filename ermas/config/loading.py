@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -81,6 +82,7 @@ def load_config(
         derived = derived_keys(config.env, point)
         runs += [(*run, derived) for run in _repeat(choices, config, seeds, point)]
         warnings += notes + _idle_settings(config) + _shadowed_overrides(config, point)
+        warnings += _scheduled_overrides(config, point)
         legacy.update(ignored)
     if legacy:
         keys = ", ".join(sorted(legacy))
@@ -142,6 +144,19 @@ def _idle_settings(config: Config) -> list[str]:
         for section, policy, who, trains in roles
         if trains and policy.model.architecture == "random" and not config.stages
     ]
+
+
+def _scheduled_overrides(config: Config, tree: Tree) -> list[str]:
+    """A schedule replaces its constant, so overriding the constant alone changes nothing."""
+    warnings = []
+    for section, key in product(("agent_policy", "planner_policy"), ("lr", "entropy_coeff")):
+        place, name, given = locate(tree, (section, key))
+        if given and is_override(place) and getattr(getattr(config, section), f"{key}_schedule"):
+            warnings.append(
+                f"{place}: has no effect, since {name}_schedule replaces {name}. Change that "
+                "schedule, or set it to null."
+            )
+    return warnings
 
 
 def _shadowed_overrides(config: Config, tree: Tree) -> list[str]:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support.config_files import config_of, load_text, refusal_of
 
-from ermas.config import config_from_dict, dump_yaml, stage_configs
+from ermas.config import config_from_dict, dump_yaml, load_config, stage_configs
 
 SWEEP = """\
 ermas: {epsilon: {SWEEP: [5.0, 10.0]}, teams: {SWEEP: [2]}}
@@ -218,3 +218,15 @@ def test_a_warpdrive_config_takes_overrides_in_either_dialect(tmp_path, key):
 )
 def test_a_warpdrive_fault_keeps_its_own_line_and_name(tmp_path, old, new, start):
     assert refusal_of(tmp_path, WARPDRIVE.replace(old, new)).startswith(f"config.yaml:{start}")
+
+
+@pytest.mark.parametrize("value", ["0.1", "{SWEEP: [0.1, 0.2]}"])
+def test_an_override_that_a_schedule_replaces_gets_a_warning_whose_advice_works(value):
+    config = {"planner_policy": {"lr": 0.5, "lr_schedule": [[0, 0.3], [100, 0]]}}
+    assert not load_config(config).warnings
+    overrides = [f"planner_policy.lr={value}"]
+    (warning,) = load_config(config, overrides=overrides).warnings
+    assert "no effect, since planner_policy.lr_schedule replaces" in warning
+    loaded = load_config(config, overrides=[*overrides, "planner_policy.lr_schedule=null"])
+    assert not loaded.warnings
+    assert loaded.points[0].config.scheduled("planner", "lr", 0) == 0.1
