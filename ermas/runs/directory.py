@@ -100,14 +100,14 @@ class RunDirectory:
         checkpoint, _ = self._store.newest()
         return checkpoint.iteration if checkpoint else None
 
-    def resume(self, at_most: int | None = None) -> Checkpoint | None:
-        """Go back to the newest intact checkpoint of an iteration ≤ `at_most`, or to the start."""
+    def resume(self) -> Checkpoint | None:
+        """Go back to the newest intact checkpoint, or to the start."""
         if (self.path / SUMMARY_FILE).exists() and not has_checkpoint(self.path):
             raise InputError(
                 f"{self.path}: holds a finished run without its checkpoints, so training would "
                 f"overwrite its results. Restore {CHECKPOINTS}/, or use a new directory."
             )
-        checkpoint = self._store.rewind(at_most)
+        checkpoint = self._store.rewind()
         last = self._metrics.cut_after(checkpoint.iteration if checkpoint else None)
         if checkpoint and (last or 0) < checkpoint.iteration:
             logger.warning(

@@ -58,31 +58,33 @@ class CheckpointStore:
                     self._remove(path)
         return target
 
-    def newest(self, at_most: int | None = None) -> tuple[Checkpoint | None, list[str]]:
-        """The newest intact checkpoint of an iteration ≤ `at_most`, and the damage on the way."""
-        folders = step_folders(self.folder)
+    def newest(self) -> tuple[Checkpoint | None, list[str]]:
+        """The newest intact checkpoint, and what is wrong with each newer one."""
         damage: list[str] = []
-        for path in folders.values():
+        for path in step_folders(self.folder).values():
             try:
-                if at_most is None or read_record(path)["iteration"] <= at_most:
-                    return read_checkpoint(path), damage
+                return read_checkpoint(path), damage
             except DamagedError as error:
                 damage.append(str(error))
-        if damage and len(damage) == len(folders):
+        if damage:
             raise InputError(
                 f"{self.folder}: every checkpoint is damaged ({damage[0]}). "
                 "Restore one from a copy, or start again in a new directory."
             )
         return None, damage
 
-    def rewind(self, at_most: int | None) -> Checkpoint | None:
-        """Like `newest`, and set aside all that is newer, since the run will write it again."""
-        checkpoint, damage = self.newest(at_most)
-        start = f"step {checkpoint.timesteps}" if checkpoint else "the start"
+    def rewind(self) -> Checkpoint | None:
+        """Like `newest`, and set the damaged ones aside, since the run will write them again."""
+        checkpoint, damage = self.newest()
+        if checkpoint is None:
+            return None
+        step = checkpoint.timesteps
         for problem in damage:
-            logger.warning("%s. This checkpoint is damaged: continuing from %s.", problem, start)
-        for step, path in step_folders(self.folder).items():
-            if checkpoint is None or step > checkpoint.timesteps:
+            logger.warning(
+                "%s. This checkpoint is damaged: continuing from step %d.", problem, step
+            )
+        for other, path in step_folders(self.folder).items():
+            if other > step:
                 with writing(path):
                     self._rename(path, f"set-aside-{path.name}")
         return checkpoint

@@ -129,14 +129,6 @@ def test_resuming_neither_loses_nor_doubles_a_row(tmp_path, alter):
     assert list(run.rows()) == [sample_row(iteration) for iteration in (1, 2, 3, 4)]
 
 
-@pytest.mark.parametrize(("at_most", "left"), [(9, [1, 2, 3]), (2, [1, 2]), (0, [])])
-def test_a_run_goes_back_to_an_iteration_and_stays_there(tmp_path, at_most, left):
-    with train(tmp_path, 3) as run:
-        resumed = run.resume(at_most)
-    assert iterations(tmp_path) == left
-    assert (resumed and resumed.iteration) == run.latest_iteration() == max(left, default=None)
-
-
 def test_rows_and_the_summary_are_strict_json(tmp_path):
     values = {"a": float("nan"), "b": np.float32("inf"), "c": np.int64(3), "d": np.array([np.nan])}
     expected = {"a": None, "b": None, "c": 3, "d": [None]}
