@@ -70,7 +70,7 @@ def exit_status(command: Callable[..., None]) -> Callable[..., None]:
 def number(value: float | None) -> str:
     if value is None:
         return "-"
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.4g}"
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], labels: int = 1) -> None:

@@ -36,7 +36,7 @@ def sweep_budget(config: Config) -> int:
 
 
 class Exact(Method):
-    """It never calls `engine.train()`, so `SweepBatch` counts its sweeps in place of steps."""
+    """It never calls `engine.train()`, so `ExactBatch` counts its sweeps in place of steps."""
 
     def __init__(self, engine: Engine[Any]):
         super().__init__(engine)

@@ -19,10 +19,10 @@ from ermas.runs.files import writing
 from ermas.runs.progress import Progress
 from ermas.runs.trackers import Trackers, open_trackers
 from ermas.training.batching import batch_key
+from ermas.training.exact_batch import ExactBatch
 from ermas.training.jobs import Chunk, Job, Options, Outcome
 from ermas.training.population import Population
 from ermas.training.run_batch import RunBatch
-from ermas.training.sweep_batch import SweepBatch
 
 SECONDS_BETWEEN_CHECKPOINTS = 30.0
 CURVES_FILE = "curves.png"
@@ -91,7 +91,7 @@ class Session:
 
     def __init__(self, runs: Sequence[OpenRun], options: Options):
         self.runs, self.options = runs, options
-        kind = SweepBatch if runs[0].config.method_name == "exact" else RunBatch
+        kind = ExactBatch if runs[0].config.method_name == "exact" else RunBatch
         kind = Population if runs[0].config.pbt else kind
         self.batch = kind([run.config for run in runs], [run.start for run in runs], options)
         if checkpoints := [run.checkpoint for run in runs if run.checkpoint is not None]:

@@ -14,7 +14,7 @@ from ermas.runs.metrics import SWEEP_AXIS
 from ermas.training.run_batch import Rows, RunBatch
 
 
-class SweepBatch(RunBatch):
+class ExactBatch(RunBatch):
     """A checkpoint's step is its number of sweeps."""
 
     method: Exact
