@@ -88,7 +88,7 @@ def in_people_and_dollars(given, people, beta, infected, levels, offers):
         yield shares, jobless, rewards, paid.sum() / 365
 
 
-@pytest.mark.parametrize("keys", [{}, UNUSUAL], ids=["default", "unusual"])
+@pytest.mark.parametrize("keys", [{}, UNUSUAL, UNUSUAL | {"economic_reward_crra_eta": 0.5}])
 def test_an_episode_and_its_metrics_match_an_independent_calculation(keys):
     settings = settings_of(**keys)
     levels, offers, log, metrics = play_randomly(settings)

@@ -93,6 +93,10 @@ class PandemicGame(Game):
         """Up to the planner's next decision, or to the last day of the episode."""
         return min(-self.day % self.spec.planner.period, self.spec.episode_length - 1 - self.day)
 
+    @property
+    def independent_steps(self) -> bool:
+        return True
+
     def replayed(self, steps: int) -> None:
         self.day += steps
 

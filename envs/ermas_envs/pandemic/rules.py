@@ -72,7 +72,10 @@ def produce(region: Array, given: Array) -> float:
 @rule
 def utility(income: float, eta: float) -> float:
     """Isoelastic: (c^(1−η) − 1)/(1 − η), and ln c at η = 1."""
-    log_income = math.log(max(income, LEAST_INCOME))
+    income = max(income, LEAST_INCOME)
+    if eta == 2:  # The default needs no logarithm, and is faster without.
+        return 1 - 1 / income
+    log_income = math.log(income)
     return log_income if eta == 1 else math.expm1((1 - eta) * log_income) / (1 - eta)
 
 

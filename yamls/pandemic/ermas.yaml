@@ -1,0 +1,18 @@
+# ERMAS for 51 regions: the planner meets a selfish team, and one that harms it within a regret of 5.
+# The game is a test problem, and no guide to policy.
+env:
+  env_name: pandemic
+general:
+  episodes: 4000
+  schedule_episodes: 4000
+ermas:
+  use_ermas: true
+  epsilon: 5
+  teams: 2
+  epsilon_fractions: [1, 0]
+agent_policy:
+  entropy_coeff_schedule: [[0, 0.1], [2160000, 0.01]]
+  lr_schedule: [[0, 0.005], [2160000, 0.0005]]
+test_agents:
+  general: {episodes: 1000}
+  trainer: {evaluation_num_episodes: 16}
