@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from ermas.cluster.placement import own_device
 from ermas.evaluation.conditions import NOMINAL
 from ermas.evaluation.measuring import has_exact_regret, measure
 from ermas.evaluation.results import RESULTS_FILE, Row, write_results
@@ -137,8 +138,9 @@ class Comparison:
         planners = {run: StoredPlanner(job.path, job.config) for run, job in jobs.items()}
         trials = [self._trial(each, planners[each.run], workspace) for each in ready]
         numbered = [replace(t, labels={**t.labels, "number": n}) for n, t in enumerate(trials)]
+        pool = None if has_exact_regret(self.nominal) else own_device(workspace.options)
         tested = []
-        for measured in measure(numbered, workspace.batches, f"{workspace.figure} {step}"):
+        for measured in measure(numbered, workspace.batches, f"{workspace.figure} {step}", pool):
             number = measured.pop("number")
             each, trial = ready[number], trials[number]
             row = self.row(each, trial, measured, workspace)
@@ -244,9 +246,13 @@ class Comparison:
                 "A worst case is one seed's lowest result over a group of conditions: "
                 f"{listed(f'{name} ({listed(own)})' for name, own in groups.items())}."
             )
-        if test.regret_seeds and has_exact_regret(self.nominal):
+        if test.regret_seeds:
             seeds = span(test.seed_range[: test.regret_seeds])
-            sentences.append(f"Exact regret is for seeds {seeds} on the first table.")
+            sentences.append(
+                f"Exact regret is for seeds {seeds} on the first table."
+                if has_exact_regret(self.nominal)
+                else f"A pool of deviations gives a lower bound on regret, for seeds {seeds}."
+            )
         if oracles := [name for name, method in self.preset.selected.items() if method.is_oracle]:
             sentences.append(
                 f"These train on test conditions, and do not compete: {listed(oracles)}."

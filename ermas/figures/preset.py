@@ -57,7 +57,7 @@ class Seeds(Section):
     seeds: SmallCount
     first_seed: Index = 0
     regret_seeds: Index = 0
-    """On how many of the seeds exact regret is computed: on the first table, or over training."""
+    """On how many of the seeds regret is measured: on the first table, or over training."""
 
     @property
     def seed_range(self) -> range:

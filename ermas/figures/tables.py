@@ -75,7 +75,8 @@ def comparison_tables(rows: Sequence[Row], groups: Lines) -> tuple[list[Table], 
     for title, own in panels(rows).items():
         for table in filter(None, [mean_table(own, worst), difference_table(own, worst)]):
             headline.append(replace(table.transposed("method"), title=f"{title}. {table.title}"))
-        for table in filter(None, [mean_table(own, each_condition(rows)), regret_table(own)]):
+        regrets = [regret_table(own), regret_table(own, is_exact=False)]
+        for table in filter(None, [mean_table(own, each_condition(rows)), *regrets]):
             details.append(replace(table, title=f"{title}. {table.title}"))
     return headline, details
 
