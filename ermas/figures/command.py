@@ -103,7 +103,9 @@ def load_figures(figure: str, budget: str, overrides: Changes = ()) -> dict[str,
         paths = {figure: paths[figure]}
     elif figure.endswith((".yaml", ".yml")):
         paths = {Path(figure).stem: Path(figure).expanduser()}
-    elif figure != ALL:
+    elif figure == ALL:  # The paper's figures, without the project's own comparisons.
+        paths = {name: path for name, path in paths.items() if name.startswith("fig")}
+    else:
         raise InputError(f"{figure}: no such figure. Choose from {', '.join([*paths, ALL])}.")
     loaded = {}
     for name, path in paths.items():

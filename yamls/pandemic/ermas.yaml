@@ -1,4 +1,4 @@
-# ERMAS for 51 regions: the planner meets a selfish team, and one that harms it within a regret of 5.
+# ERMAS for 51 regions. The planner meets a selfish team, and one that harms it within ε.
 # The game is a test problem, and no guide to policy.
 env:
   env_name: pandemic

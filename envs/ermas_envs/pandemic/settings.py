@@ -29,7 +29,7 @@ class PandemicSettings(PandemicKeys):
     config_defaults: ClassVar[Mapping[str, Any]] = {
         "general.episodes": 2000,
         "ermas.epsilon": 5.0,
-        "ermas.initial_lambda": 2.0,
+        "ermas.initial_lambda": 1.0,
         "ermas.inner_main_iterations": 10,
         "ermas.inner_me_iterations": 1,
         "ermas.max_probes": 4,
