@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cache
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -84,9 +85,16 @@ class Device:
         if self.name != "cuda":
             return 0
         import torch
-        from numba import cuda
 
-        return cuda.external_stream(torch.cuda.current_stream().cuda_stream)
+        return _numba_stream(torch.cuda.current_stream().cuda_stream)
+
+
+@cache
+def _numba_stream(handle: int) -> Any:
+    """Always the same object, by which Numba finds the settings of an earlier launch."""
+    from numba import cuda
+
+    return cuda.external_stream(handle)
 
 
 CPU = Device()

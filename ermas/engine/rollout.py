@@ -107,7 +107,7 @@ class _TorchActor:
 
     def act(self, observation: Observation) -> None:
         features, memory, output = self._forward(observation)
-        trajectory, row = self.trajectory, self.trajectory.filled
+        trajectory = self.trajectory
         if output.memory is not None:
             self.memory[self.lanes] = output.memory.flatten(0, 1)
         outputs = output.logits.flatten(0, 2)
@@ -126,10 +126,8 @@ class _TorchActor:
         if observation.mask is not None:
             self._store(trajectory.masks, self._own(observation.mask))
         if memory is not None:
-            trajectory.starts[:, row] = self.fresh[self.envs]
-            trajectory.latest_memory = memory
-            if row % trajectory.sequence == 0:
-                trajectory.memories[:, row // trajectory.sequence] = memory
+            self._store(trajectory.starts, self.fresh[self.envs] != 0)
+            self._store_memory(memory)
         trajectory.filled += 1
         self.cursors += 1
 
@@ -155,6 +153,17 @@ class _TorchActor:
             rows.index_copy_(1, self.cursor, values[:, None])
         else:
             rows[:, self.trajectory.filled] = values
+
+    def _store_memory(self, memory: Tensor) -> None:
+        """Keep it if a sequence starts here. A GPU decides that itself, as a graph must."""
+        trajectory, length = self.trajectory, self.trajectory.sequence
+        trajectory.latest_memory.copy_(memory)
+        if self.device.is_cuda:
+            sequence, starts = self.cursor // length, self.cursor % length == 0
+            kept = trajectory.memories.index_select(1, sequence)
+            trajectory.memories.index_copy_(1, sequence, memory[:, None].where(starts, kept))
+        elif trajectory.filled % length == 0:
+            trajectory.memories[:, trajectory.filled // length] = memory
 
     def bootstrap(self, observation: Observation) -> None:
         values, trajectory = self._forward(observation)[2].values, self.trajectory

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from support.engines import run_batch
-from support.engines_cuda import CASES, SMALLEST, assert_close_states, bases, taxed_economy
+from support.engines_cuda import CASES, GRAPH_CASES, SMALLEST, assert_close_states, bases
 from support.runs import checkpoint, rows, train
 
 from ermas.engine import rollout
@@ -59,10 +59,10 @@ def test_a_run_moves_from_the_gpu_to_the_cpu_and_back(case, tmp_path):
         shutil.rmtree(run)
 
 
-@pytest.mark.parametrize("tax_model", ["model_wrapper", "saez"])
-def test_replayed_steps_and_updates_equal_launched_ones(tax_model, monkeypatch):
+@pytest.mark.parametrize("case", GRAPH_CASES)
+def test_replayed_steps_and_updates_equal_launched_ones(case, monkeypatch):
     # With all agents probed, the probes' updates recur too.
-    base = taxed_economy(tax_model) | {"env.n_agents": 2}
+    base = GRAPH_CASES[case] | {"env.n_agents": 2}
 
     def final_state(fast_paths=True):
         runs = run_batch(

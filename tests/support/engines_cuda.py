@@ -56,6 +56,18 @@ def taxed_economy(tax_model):
     return ECONOMY | COMPACT | {"env.components": components, "env.observations": "compact"}
 
 
+GRAPH_CASES = {
+    "learned taxes": taxed_economy("model_wrapper"),
+    "saez": taxed_economy("saez"),
+    # Its sequences of 3 steps start both inside and outside the replayed steps.
+    "recurrent": ECONOMY
+    | {
+        "env.components": taxed_economy("model_wrapper")["env.components"],
+        "agent_policy.model.max_seq_len": 3,
+    },
+}
+
+
 def assert_close_states(found, expected):
     assert found.keys() == expected.keys()
     for name, array in expected.items():
