@@ -386,6 +386,8 @@ class FiniteGame(Game):
     arrays: Any
     """A named tuple with at least `rewards`, `done` and `seen`: int32 [environments, 2], the
     agents' and the planner's state index."""
+    state_is_seat: ClassVar[bool] = False
+    """Whether nothing changes from step to step. Then `seen` is 0, and agent i is in state i."""
 
     @abstractmethod
     def states(self, role: RoleName) -> int:
@@ -394,3 +396,7 @@ class FiniteGame(Game):
     @abstractmethod
     def observation_table(self, role: RoleName) -> NDArray[np.float32]:
         """The observation in each state: [states, role.features]."""
+
+    def mask_table(self, role: RoleName) -> NDArray[np.uint8] | None:
+        """The mask in each state, [states, role.logits], if the role has masks."""
+        return None

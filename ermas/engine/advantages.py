@@ -5,13 +5,14 @@ planner's. The method chooses the weights with which the two advantages make up 
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
 from ermas.engine.bank import Hyper
 from ermas.engine.trajectory import Rows, Trajectory
 from ermas_envs.device import Array
-from ermas_envs.kernels import Kernel, rule, vector_rule
+from ermas_envs.kernels import Kernel, rule
 
 GAE_LAMBDA, RAW_MIX = int(Hyper.gae_lambda), int(Hyper.raw_mix)
 MIN_DEVIATION = 1e-4
@@ -19,41 +20,41 @@ ZERO, ONE = np.float32(0.0), np.float32(1.0)
 
 
 @rule
-def _estimate_head(rows: Rows, lane: int, head: int, count: int) -> None:
-    """A_t = r_t + d_t·V_{t+1} − V_t + d_t·λ·A_{t+1}, where d_t is the row's discount."""
-    gae_lambda = rows.hyper[rows.policy[lane], GAE_LAMBDA]
-    rewards, values, discounts = rows.rewards[lane], rows.values[lane], rows.discounts[lane]
-    next_value, trace, advantage = values[count, head], ZERO, ZERO
-    for back in range(count):
-        row = np.uint64(count - 1 - back)
-        value, discount = values[row, head], discounts[row]
-        td_error = rewards[row, head] + discount * next_value - value
-        advantage = td_error + discount * trace * advantage
-        rows.advantages[lane, row, head] = advantage
-        rows.targets[lane, row, head] = value + advantage
-        # A player who sits a step out has no value estimate there: rewards pass straight through.
-        next_value, trace = value, gae_lambda if rows.active[lane, row] else ONE
+def _step_back(later: Any, reward: float, value: float, discount: float, trace: Any) -> Any:
+    """A_t = r_t + d_t·V_{t+1} − V_t + d_t·λ·A_{t+1}, where d_t is the row's discount.
 
-
-@vector_rule
-def _sum_moments(advantages: Array, active: Array, count: int, moments: Array) -> None:
-    for head in range(advantages.shape[1]):
-        number = total = squares = 0.0
-        for row in range(count):
-            advantage = np.float64(advantages[row, head]) if active[row] else 0.0
-            number, total, squares = number + active[row], total + advantage, squares + advantage**2
-        moments[head, 0], moments[head, 1], moments[head, 2] = number, total, squares
+    `later` is (A_{t+1}, V_{t+1}), and the result is (A_t, V_t).
+    """
+    td_error = reward + discount * later[1] - value
+    return td_error + discount * trace * later[0], value
 
 
 @rule
 def _estimate_lane(lane: int, rows: Rows, count: int, moments: Array) -> None:
-    advantages, weights = rows.advantages[lane], rows.objective_weights[lane]
-    for head in range(advantages.shape[1]):
-        _estimate_head(rows, lane, head, count)
-    if advantages.shape[1] > 1 and rows.hyper[rows.policy[lane], RAW_MIX]:
-        for row in range(count):
-            advantages[row, 0] = weights[0] * advantages[row, 0] + weights[1] * advantages[row, 1]
-    _sum_moments(advantages, rows.active[lane], count, moments[lane])
+    """Both heads at once, so that neither waits for its own last result. One head is done twice."""
+    rewards, values, discounts = rows.rewards[lane], rows.values[lane], rows.discounts[lane]
+    advantages, targets, active = rows.advantages[lane], rows.targets[lane], rows.active[lane]
+    hyper, last = rows.hyper[rows.policy[lane]], np.uint64(values.shape[1] - 1)
+    gae_lambda, mixes = hyper[GAE_LAMBDA], values.shape[1] > 1 and hyper[RAW_MIX] != 0
+    own_weight, target_weight = rows.objective_weights[lane]
+    own, other, trace = (ZERO, values[count, 0]), (ZERO, values[count, last]), ZERO
+    number = own_total = own_squares = other_total = other_squares = 0.0
+    for back in range(count):
+        row = np.uint64(count - 1 - back)
+        own = _step_back(own, rewards[row, 0], values[row, 0], discounts[row], trace)
+        other = _step_back(other, rewards[row, last], values[row, last], discounts[row], trace)
+        first = own_weight * own[0] + target_weight * other[0] if mixes else own[0]
+        targets[row, last], targets[row, 0] = other[1] + other[0], own[1] + own[0]
+        advantages[row, last], advantages[row, 0] = other[0], first
+        # A player who sits a step out has no value estimate there: rewards pass straight through.
+        trace = gae_lambda if active[row] else ONE
+        if active[row]:
+            x, y, number = np.float64(first), np.float64(other[0]), number + 1
+            own_total, own_squares = own_total + x, own_squares + x * x
+            other_total, other_squares = other_total + y, other_squares + y * y
+    sums = moments[lane]
+    sums[last, 0], sums[last, 1], sums[last, 2] = number, other_total, other_squares
+    sums[0, 0], sums[0, 1], sums[0, 2] = number, own_total, own_squares
 
 
 @rule
@@ -76,14 +77,20 @@ def _pool_policy(index: int, slots: Array, lane_moments: Array, policy_moments: 
 def _mix_lane(lane: int, rows: Rows, count: int, moments: Array) -> None:
     slot, weights = rows.policy[lane], rows.objective_weights[lane]
     mixed_already = rows.advantages.shape[2] == 1 or rows.hyper[slot, RAW_MIX] != 0
+    advantages, objectives, last = rows.advantages[lane], rows.objective[lane], moments.shape[1] - 1
+    own_weight = ONE if last and mixed_already else weights[0]
+    own_mean, own_scale, other_mean, other_scale = (
+        moments[slot, 0, 0],
+        moments[slot, 0, 1],
+        moments[slot, last, 0],
+        moments[slot, last, 1],
+    )
+    other_weight = weights[1]
     for row in range(count):
-        objective = (rows.advantages[lane, row, 0] - moments[slot, 0, 0]) * moments[slot, 0, 1]
+        objective = own_weight * ((advantages[row, 0] - own_mean) * own_scale)
         if not mixed_already:
-            other = (rows.advantages[lane, row, 1] - moments[slot, 1, 0]) * moments[slot, 1, 1]
-            objective = weights[0] * objective + weights[1] * other
-        elif rows.advantages.shape[2] == 1:
-            objective *= weights[0]
-        rows.objective[lane, row] = objective
+            objective += other_weight * ((advantages[row, 1] - other_mean) * other_scale)
+        objectives[row] = objective
     for row in range(count, rows.objective.shape[1]):
         rows.objective[lane, row] = 0.0
 

@@ -11,7 +11,7 @@ from ermas.engine.deviating import Deviations
 from ermas.engine.fast.dense_learner import DenseLearner, is_dense
 from ermas.engine.fast.learner import FusedLearner, can_fuse
 from ermas.engine.fast.row_gradients import FusedLossLearner
-from ermas.engine.fast.tables import TableLearner, observation_table
+from ermas.engine.fast.tables import TableLearner, state_table
 from ermas.engine.ppo import RoleLearner, UpdatePlan
 from ermas.models.blueprint import Blueprint
 from ermas_envs.protocol import ROLES, FiniteGame, Game, RoleName
@@ -36,11 +36,14 @@ def hyperparameters(config: Config, role: RoleName) -> list[float]:
 
 def table_states(config: Config) -> int:
     """How many rows the policies' tables have, or 0 if playing step by step is the better way."""
-    size = config.game.markov_size() if config.trainer.fast_paths else None
-    if size is None or not issubclass(config.env.game_class(), FiniteGame):
+    game_class = config.game.game_class()
+    if not config.trainer.fast_paths or not issubclass(game_class, FiniteGame):
+        return 0
+    if (size := config.game.markov_size()) is None and not game_class.state_is_seat:
         return 0
     blueprints = [Blueprint.of(config, role) for role in ROLES]
-    states = size[0] * (blueprints[0].n_agents if blueprints[0].sees_index else 1)
+    agents = blueprints[0].n_agents
+    states = (size[0] if size else agents) * (agents if blueprints[0].sees_index else 1)
     small = states <= MAX_STATES_PER_STEP * max(config.trainer.train_batch_size, 1000)
     for blueprint in blueprints:
         model = blueprint.build()
@@ -73,15 +76,17 @@ def build_learner(configs: Sequence[Config], role: RoleName, count: int, game: G
     )
     deviations = Deviations(config.deviations if role == "agent" else {})
     is_fast, on_cpu = config.trainer.fast_paths, not game.device.is_cuda
-    # A recurrent model's work differs from step to step, and a user's code may wait for the GPU.
-    is_steady = not (bank.model.memory_size or deviations.include_users_code)
+    # A graph cannot replay a user's code, which may wait for the GPU.
+    calls_user = bank.model.runs_python and blueprint.role.period == 1
+    is_steady = not (calls_user or deviations.include_users_code)
     uses_graphs = is_fast and is_steady and game.device.name == "cuda"
     arguments = (bank, plan, blueprint.sees_index, deviations, uses_graphs)
     if isinstance(game, FiniteGame) and table_states(config):
         fused = on_cpu and can_fuse(bank.model) and not deviations.change_probabilities
-        features = observation_table(game, role, blueprint.sees_index)
-        return (FusedLearner if fused else TableLearner)(features, *arguments)
-    if is_fast and on_cpu and is_dense(bank.model) and not deviations.change_probabilities:
+        table = state_table(game, role, blueprint.sees_index)
+        return (FusedLearner if fused else TableLearner)(table, *arguments)
+    deviates = deviations.change_probabilities or deviations.change_continuous_actions
+    if is_fast and on_cpu and is_dense(bank.model) and not deviates:
         return DenseLearner(*arguments)
     if is_fast and on_cpu and not blueprint.role.bounds:
         return FusedLossLearner(*arguments)

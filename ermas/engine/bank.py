@@ -89,6 +89,9 @@ class Bank:
 
     def finite(self) -> NDArray[np.bool_]:
         """[policies]: whether the weights and the latest losses are finite."""
+        if not self.device.is_cuda:  # For small banks, NumPy's calls cost much less than torch's.
+            arrays = (self.weights.numpy(), self.statistics.numpy())
+            return np.asarray(np.logical_and(*(np.isfinite(each).all(axis=1) for each in arrays)))
         sums = (self.weights * 0).sum(1) + (self.statistics * 0).sum(1)
         return np.asarray(np.isfinite(sums.cpu().numpy()))
 

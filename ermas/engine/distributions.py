@@ -157,12 +157,17 @@ def _log_gamma_variate(shape: float, streams: Array, index: int) -> float:
 
 
 @rule
-def _sample_beta(index: int, alpha: Array, beta: Array, streams: Array, logits: Array) -> None:
-    """With X from Gamma(α) and Y from Gamma(β), X/(X + Y) follows Beta(α, β)."""
+def beta_logit(alpha: float, beta: float, streams: Array, index: int) -> float:
+    """The logit of X/(X + Y). With X from Gamma(α) and Y from Gamma(β), that follows Beta(α, β)."""
     start = streams[index]
-    logits[index] = _log_gamma_variate(alpha[index], streams, index)
+    first = _log_gamma_variate(alpha, streams, index)
     streams[index] = ~start  # Y's draws do not depend on how many tries X took.
-    logits[index] -= _log_gamma_variate(beta[index], streams, index)
+    return first - _log_gamma_variate(beta, streams, index)
+
+
+@rule
+def _sample_beta(index: int, alpha: Array, beta: Array, streams: Array, logits: Array) -> None:
+    logits[index] = beta_logit(alpha[index], beta[index], streams, index)
 
 
 sample_discrete = Kernel(_sample_discrete)

@@ -14,7 +14,7 @@ from ermas.models.blueprint import Blueprint
 from ermas_envs.device import Device
 
 FLOAT = 4
-ROW_BYTES = 64
+ROW_BYTES = 100
 """A trajectory's row without its observation, and its place in the shuffled order."""
 COPIES_OF_WEIGHTS = 8
 """Weights, Adam's moments, gradients and a checkpoint on its way to disk."""

@@ -10,6 +10,7 @@ from ermas.config import Config
 from ermas.engine.assembly import build_learner
 from ermas.engine.bank import Hyper, Slots
 from ermas.engine.env_batch import EnvBatch
+from ermas.engine.fast.learner import FusedLearner, learn_together
 from ermas.engine.interface import LOGGED, Engine, Floats, Start, Stream, runs_every_step
 from ermas.engine.states import below, join, prefixed, split
 from ermas_envs.deviations import Rewards
@@ -109,11 +110,17 @@ class NativeEngine(Engine[EnvBatch]):
 
     def _learn(self, batch: EnvBatch) -> None:
         batch.play(batch.steps)
+        fused = []
         for role, learner in self.learners.items():
             trajectory = batch.trajectories[role]
             if trajectory.block is not None and trajectory.complete:
-                learner.learn(trajectory)
                 learner.bank.changed[trajectory.block.policies] = True
+                if isinstance(learner, FusedLearner):
+                    fused.append((learner, trajectory))
+                else:
+                    learner.learn(trajectory)
+        if fused:
+            learn_together(fused)
         batch.game.synchronise()
 
     def _new_policies(

@@ -2,11 +2,13 @@
 
 `ppo_loss` defines what is learned, but for speed most runs take a path that mirrors it:
 
-- `fast/learner.py` does this whole file in one kernel, for grid games with small networks or
-  tables on the CPU. The default run takes this path.
-- `fast/row_gradients.py` replaces only the loss's gradient, for other games with discrete actions
+- `fast/learner.py` does this whole file in one kernel, for grid and normal-form games with small
+  networks or tables on the CPU. The default run takes this path.
+- `fast/tables.py` runs this file on recorded state numbers, for those games' remaining runs.
+- `fast/dense_learner.py` does this whole file in kernels, for dense networks in other games on the
+  CPU.
+- `fast/row_gradients.py` replaces only the loss's gradient, for other models with discrete actions
   on the CPU.
-- `fast/tables.py` runs this file on recorded state numbers, for the remaining grid runs.
 - `cuda_graphs.py` replays this file's launches on a GPU.
 
 Set `trainer.fast_paths: false` to run exactly what you read here, as you must after changing it.
@@ -181,6 +183,9 @@ class RoleLearner:
     def _features(self, trajectory: Trajectory, lane: Tensor, row: Tensor) -> Tensor:
         return take(trajectory.features, lane, row)
 
+    def _masks(self, trajectory: Trajectory, lane: Tensor, row: Tensor) -> Tensor | None:
+        return take(trajectory.masks, lane, row) if self.bank.model.role.masked else None
+
     def _forward(
         self, trajectory: Trajectory, weights: Tensor, lane: Tensor, row: Tensor
     ) -> Outputs:
@@ -192,7 +197,7 @@ class RoleLearner:
         outputs, values, _ = model.forward(model.named(weights), features, memory, starts)
         assert values is not None
         if self.deviations.change_probabilities:
-            masks = take(trajectory.masks, lane, row) if model.role.masked else None
+            masks = self._masks(trajectory, lane, row)
             outputs = self.deviations.outputs(outputs, masks, model.role)
         return outputs.flatten(1, 2), values.flatten(1, 2)
 
@@ -205,7 +210,8 @@ class RoleLearner:
         actions, log_probs, values, objective, targets = (
             take(tensor, lane, row).flatten(1, 2) for tensor in recorded
         )
-        masks = take(trajectory.masks, lane, row).flatten(1, 2) if role.masked else None
+        if (masks := self._masks(trajectory, lane, row)) is not None:
+            masks = masks.flatten(1, 2)
         batch = Minibatch(actions, log_probs, values, objective, targets, shares.flatten(1), masks)
         hyper = bank.hyper[bank.device.tensor(trajectory.slots)]
         loss, terms = ppo_loss(*outputs, batch, hyper, role)

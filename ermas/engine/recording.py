@@ -1,6 +1,8 @@
 """Record each step's rewards: in the episodes' returns, and in the learning policies' rows."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from ermas.engine.bank import Hyper
 from ermas.engine.trajectory import Rows
@@ -42,15 +44,19 @@ def open_row(rows: Rows, lane: int, row: int, active: int) -> None:
 
 
 @rule
-def credit(rows: Rows, lane: int, row: int, own: float, planner: float, done: int) -> None:
-    """Add one step's rewards to the decision that led to them."""
-    slot = rows.policy[lane]
-    discount = rows.discounts[lane, row]
-    weight = discount * rows.hyper[slot, REWARD_SCALE]
-    rows.rewards[lane, row, 0] += weight * own
-    if rows.rewards.shape[2] > 1:
-        rows.rewards[lane, row, 1] += weight * planner
-    rows.discounts[lane, row] = 0.0 if done else discount * rows.hyper[slot, GAMMA]
+def credit(rows: Rows, lane: int, row: int, outcome: tuple[float, float, int], opens: bool) -> None:
+    """Add one step's own and planner's rewards to the decision that led to them.
+
+    `outcome` also says whether the episode is done. With `opens`, the row starts with this step.
+    """
+    (own, planner, done), hyper = outcome, rows.hyper[np.uint64(rows.policy[lane])]
+    discount, rewards = np.float32(1.0) if opens else rows.discounts[lane, row], rows.rewards
+    weight, gamma = discount * hyper[REWARD_SCALE], hyper[GAMMA]
+    rewards[lane, row, 0] = weight * own if opens else rewards[lane, row, 0] + weight * own
+    if rewards.shape[2] > 1:
+        gain = weight * planner
+        rewards[lane, row, 1] = gain if opens else rewards[lane, row, 1] + gain
+    rows.discounts[lane, row] = np.float32(0.0) if done else discount * gamma
 
 
 @rule
@@ -69,25 +75,22 @@ def add_to_returns(env: int, players: int, ledger: Ledger) -> None:
 
 
 @rule
-def record_step(
-    env: int,
-    planner: int,
-    ledger: Ledger,
-    agents: Rows,
-    agent_row: int,
-    planners: Rows,
-    planner_row: int,
-) -> None:
-    """Record the step that environment `env` has just taken. `planner` is that player's index."""
+def record_step(env: int, planner: int, ledger: Ledger, trajectories: Any, opens: bool) -> None:
+    """Record the step that environment `env` has just taken. `planner` is that player's index.
+
+    `trajectories` are the agents' rows and the row of their decision, and the same for the planner.
+    """
+    agents, agent_row, planners, planner_row = trajectories
     done = ledger.done[env]
     planner_reward = ledger.rewards[env, planner] - ledger.offsets[env, planner]
     for agent in range(planner):
         lane = ledger.lane[env, agent]
         if lane >= 0:
             reward = ledger.rewards[env, agent] - ledger.offsets[env, agent]
-            credit(agents, lane, agent_row, reward, planner_reward, done)
-    if ledger.lane[env, planner] >= 0:
-        credit(planners, ledger.lane[env, planner], planner_row, planner_reward, 0.0, done)
+            credit(agents, lane, agent_row, (reward, planner_reward, done), opens)
+    lane = ledger.lane[env, planner]
+    if lane >= 0:
+        credit(planners, lane, planner_row, (planner_reward, 0.0, done), opens)
     if 0 <= agent_row < ledger.history.shape[1]:
         for player in range(planner + 1):
             ledger.history[env, agent_row, player] = ledger.rewards[env, player]
@@ -98,7 +101,8 @@ def record_step(
 def _record_step(
     env: int, planner: int, ledger: Ledger, agents: Rows, planners: Rows, filled: Array
 ) -> None:
-    record_step(env, planner, ledger, agents, filled[env, 0] - 1, planners, filled[env, 1] - 1)
+    trajectories = (agents, filled[env, 0] - 1, planners, filled[env, 1] - 1)
+    record_step(env, planner, ledger, trajectories, False)
 
 
 record_step_kernel = Kernel(_record_step)

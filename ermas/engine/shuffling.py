@@ -8,8 +8,14 @@ from ermas_envs.device import Array
 from ermas_envs.kernels import Kernel, rule
 from ermas_envs.streams import mix
 
+MAX_SHARDS = 16
 _ROUNDS = 3
 _MULTIPLIER = 0x2C1B3C6D
+
+
+def shard_count(most: int) -> int:
+    """Into how many shards to cut rows: a power of two, which threads can share out evenly."""
+    return 1 << (min(max(most, 1), MAX_SHARDS).bit_length() - 1)
 
 
 @rule
@@ -42,19 +48,29 @@ def place_of(item: int, count: int, permutation: tuple[int, int, int]) -> int:
 
 
 @rule
-def places_of_all(places: Array, pending: Array, permutation: tuple[int, int, int]) -> None:
-    """`place_of` for every item, in passes that have no unpredictable branch."""
-    count = waiting = places.shape[0]
-    for item in range(count):
-        places[item], pending[item] = _scrambled(item, permutation), item
+def assign_minibatches(
+    assigned: Array, pending: Array, sizes: tuple[int, int, int], permutation: tuple[int, int, int]
+) -> None:
+    """Fill `assigned` with the minibatch that `place_of` puts each of some items in.
+
+    `sizes` are the first of these items, the count of all items, and the number of minibatches.
+    No pass has an unpredictable branch.
+    """
+    first, count, minibatches = sizes
+    waiting = assigned.shape[0]
+    for item in range(waiting):
+        assigned[item], pending[item] = _scrambled(first + item, permutation), item
     while waiting:
-        left = 0
+        left = np.uint64(0)
         for index in range(waiting):
-            pending[left] = pending[index]
-            left += places[pending[index]] >= count
-        for index in range(left):
-            places[pending[index]] = _scrambled(places[pending[index]], permutation)
-        waiting = left
+            item = pending[left] = pending[index]
+            left += np.uint64(assigned[item] >= count)
+        waiting = np.int64(left)
+        for index in range(waiting):
+            assigned[pending[index]] = _scrambled(assigned[pending[index]], permutation)
+    per_place = minibatches / count
+    for item in range(assigned.shape[0]):
+        assigned[item] = np.int32((assigned[item] + 1.0) * per_place - 0.5 / count)
 
 
 @rule

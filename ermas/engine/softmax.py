@@ -16,7 +16,7 @@ _HALVINGS = 6
 
 @rule
 def exp_series(x: Any) -> Any:
-    """eˣ for a number or a vector from `LOWEST_LOGIT` to 0.
+    """eˣ for a number or a vector from −30 to 30.
 
     A series gives e^(x/64) − 1, and each step doubles the power.
     """

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ermas.engine.bank import Bank
 from ermas.engine.cuda_graphs import Replays
 from ermas.engine.seating import Block
-from ermas_envs.device import Array
+from ermas_envs.device import Array, Device
 from ermas_envs.protocol import State
 
 MOMENTS = 3
@@ -41,6 +41,13 @@ class Rows(NamedTuple):
     """[lanes, 2]: the weights of the two advantages, which the method sets."""
     hyper: Array
     """The bank's hyperparameters."""
+
+
+def _large_zeros(device: Device, shape: tuple[int, ...], dtype: Any) -> torch.Tensor:
+    """On the CPU the memory is NumPy's, which asks for huge pages: rows are read out of order."""
+    if device.name == "cuda":
+        return torch.zeros(shape, dtype=getattr(torch, dtype.__name__), device="cuda")
+    return torch.from_numpy(np.zeros(shape, dtype))
 
 
 class Trajectory:
@@ -85,9 +92,9 @@ class Trajectory:
         self.tensors = Rows(*map(device.tensor, self.rows))
         where = device.torch_name
         observed = (0, 0) if tabular else shape
-        self.features = torch.zeros(*observed, model.role.features, device=where)
+        self.features = _large_zeros(device, (*observed, model.role.features), np.float32)
         mask_size = model.role.logits * model.role.masked
-        self.masks = torch.ones(*observed, mask_size, dtype=torch.uint8, device=where)
+        self.masks = _large_zeros(device, (*observed, mask_size), np.uint8).fill_(1)
         self.starts = torch.zeros(observed, dtype=torch.bool, device=where)
         sequences = self.capacity // self.sequence
         self.memories = torch.zeros(observed[0], sequences, model.memory_size, device=where)

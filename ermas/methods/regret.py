@@ -357,7 +357,9 @@ def _takes_table_probes(config: Config) -> bool:
     """In a game with numbered states, a table can learn deviations that a small network cannot."""
     role, model = config.env.spec().agent, Blueprint.of(config, "agent").build()
     is_small = 0 < role.states * role.logits <= MOST_TABLE_ENTRIES
-    return is_small and not model.memory_size and issubclass(config.game.game_class(), FiniteGame)
+    kind = config.game.game_class()
+    has_states = issubclass(kind, FiniteGame) and not kind.state_is_seat
+    return is_small and has_states and not model.memory_size
 
 
 def _with_tables(config: Config, start: Start) -> tuple[Config, Start]:

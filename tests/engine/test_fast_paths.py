@@ -2,14 +2,18 @@
 
 import numpy as np
 import pytest
-from support.engines import run_batch, set_multipliers
+from scipy.special import polygamma
+from support.engines import claim_threads, run_batch, scripted, set_multipliers
+from support.runs import TINY
 
+from ermas.engine.fast.beta import digammas
 from ermas.engine.fast.dense_learner import DenseLearner
 from ermas.engine.fast.learner import FusedLearner
 from ermas.engine.fast.row_gradients import FusedLossLearner
 from ermas.engine.fast.tables import TableLearner
 from ermas.engine.ppo import RoleLearner
 from ermas.engine.softmax import exp_below_zero
+from ermas_envs.protocol import Field, Role
 
 MODELS = {
     "linear": {"custom_model": "ppo_linear"},
@@ -31,12 +35,12 @@ CLIPPING = {
 }
 
 
-def engines(monkeypatch, changes):
+def engines(monkeypatch, changes, base=TINY):
     """The same run with fused tables, with tables in torch, and step by step."""
-    fused = run_batch(changes).engine
+    fused = run_batch(changes, base).engine
     monkeypatch.setattr("ermas.engine.assembly.can_fuse", lambda model: False)
-    tables = run_batch(changes).engine
-    plain = run_batch(changes | {"trainer.fast_paths": False}).engine
+    tables = run_batch(changes, base).engine
+    plain = run_batch(changes | {"trainer.fast_paths": False}, base).engine
     kinds = [type(engine.learners["agent"]) for engine in (fused, tables, plain)]
     assert kinds == [FusedLearner, TableLearner, RoleLearner]
     return fused, tables, plain
@@ -63,6 +67,7 @@ def test_a_table_rollout_records_what_stepwise_play_does(monkeypatch, game, shar
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize("sharing", ["shared", "shared_with_index", "separate"])
 def test_the_fused_update_equals_the_one_in_torch(monkeypatch, model, sharing):
+    monkeypatch.setattr("ermas.engine.fast.learner.ROWS_PER_PART", 50)
     changes = {"agent_policy.sharing": sharing, "trainer.num_sgd_iter": 3, "ermas.teams": 2}
     for section in ("agent_policy", "planner_policy"):
         changes |= {f"{section}.{k}": v for k, v in (CLIPPING | {"model": MODELS[model]}).items()}
@@ -77,6 +82,38 @@ def test_the_fused_update_equals_the_one_in_torch(monkeypatch, model, sharing):
             assert (expected["steps"] == 9).all()
             for name in ("weights", "statistics", "hyper", "steps"):
                 np.testing.assert_allclose(found[name], expected[name], 1e-3, 2e-4, err_msg=name)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model", ["linear", "tabular"])
+@pytest.mark.parametrize("sharing", ["shared", "shared_with_index", "separate"])
+def test_normal_form_tables_play_and_learn_as_torch_does(monkeypatch, tmp_path, model, sharing):
+    """The agents have 2, 1 and 4 actions, so two of them are masked, and one has no choice."""
+    np.save(tmp_path / "game.npy", np.random.default_rng(0).normal(size=(2, 1, 4, 3, 4)))
+    env = {"env_name": "normal_form", "game_file": str(tmp_path / "game.npy"), "episode_length": 7}
+    agents = CLIPPING | {"model": MODELS[model], "sharing": sharing}
+    trainer = {"seed": 0, "num_workers": 1, "train_batch_size": 120, "sgd_minibatch_size": 40}
+    base = {"env": env, "agent_policy": agents, "planner_policy": CLIPPING, "trainer": trainer}
+    changes = {"ermas.use_ermas": True, "ermas.teams": 2, "trainer.num_sgd_iter": 2}
+    *fast, plain = engines(monkeypatch, changes, base)
+    for engine in (*fast, plain):
+        engine.probe([0, 1, 2], 1)
+        set_multipliers(engine, [[[0, 1, 9], [2, 3, 4]]])
+        engine.train()
+    for engine in fast:
+        assert_same_learning(engine, plain)
+        np.testing.assert_array_equal(*(e.evaluate([1], 3).returns for e in (engine, plain)))
+
+
+def test_a_fused_update_does_not_depend_on_the_number_of_threads(monkeypatch):
+    monkeypatch.setattr("ermas.engine.fast.learner.ROWS_PER_PART", 20)
+    states = []
+    for threads in (1, 3):
+        claim_threads(monkeypatch, threads)
+        runs = run_batch({"ermas.teams": 2})
+        runs.iterate(), runs.iterate()
+        states.append(runs.save()[0].state)
+    np.testing.assert_equal(*states)
 
 
 def economy(model, multi_action=False, **tax):
@@ -157,11 +194,41 @@ def test_dense_kernels_play_and_learn_as_torch_does(case, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("spread", [0.1, 5.0])
+def test_dense_kernels_sample_and_learn_continuous_actions_as_torch_does(spread):
+    """A wide `spread` of the outputs reaches every limit on the shapes of the Beta distribution."""
+    agents = Role((Field("clock", (2,)),), (3, 4), True, bounds=((-1.0, 2.0), (0.0, 0.1)))
+    planner = Role((Field("clock", (2,)),), (), bounds=((5.0, 9.0),))
+    banks = []
+    for kind in (DenseLearner, RoleLearner):
+        batch = scripted(6, 8, 5, sits_out=(2,), learner=kind, roles=(agents, planner))
+        for learner in batch.learners.values():
+            noise = np.random.default_rng(0).normal(0, spread / 3, learner.bank.weights.shape)
+            learner.bank.weights.numpy()[:] = noise
+        batch.play(6)
+        for role, learner in batch.learners.items():
+            learner.learn(batch.trajectories[role])
+        banks.append([batch.game.taken, *(each.bank.state() for each in batch.learners.values())])
+    (taken, *found), (expected_taken, *expected) = banks
+    np.testing.assert_allclose(taken, expected_taken, atol=1e-4)
+    for own, other in zip(found, expected, strict=True):
+        scale = abs(other["momentum"]).max(axis=1, keepdims=True)  # It is a tenth of the gradient.
+        np.testing.assert_allclose(own["momentum"] / scale, other["momentum"] / scale, atol=1e-3)
+        np.testing.assert_allclose(own["statistics"], other["statistics"], 1e-3, 1e-3)
+
+
+def test_the_digamma_series_match_the_library():
+    points = np.geomspace(0.05, 1e5, 200)
+    expected = np.stack([polygamma(0, points), polygamma(1, points)], axis=1)
+    np.testing.assert_allclose([digammas(x) for x in points], expected, rtol=1e-8, atol=1e-10)
+
+
+@pytest.mark.slow
 def test_dense_results_do_not_depend_on_threads_groups_or_repeated_launches(monkeypatch):
     monkeypatch.setattr("ermas.engine.fast.dense_learner.ROWS_PER_SHARD", 20)
 
     def state(threads):
-        monkeypatch.setattr("numba.get_num_threads", lambda: threads)
+        claim_threads(monkeypatch, threads)
         runs = run_batch({"ermas.use_ermas": True}, economy(MODELS["trunk"]))
         runs.iterate(), runs.iterate()
         return runs.save()[0].state

@@ -1,5 +1,6 @@
 """Engines on tiny configs, and a scripted game with all that the grid games lack."""
 
+import numba
 import numpy as np
 import torch
 from support.runs import TINY, configure
@@ -54,6 +55,12 @@ def run_batch(changes=None, base=TINY, device=CPU, engine="native"):
     return Runs([configure(changes, base)], device=device, engine=engine)
 
 
+def claim_threads(monkeypatch, count):
+    """Make the engine share its work out for this many threads, however many there are."""
+    numba.get_num_threads()  # Loads the threading layer, which cached kernels need.
+    monkeypatch.setattr(numba, "get_num_threads", lambda: count)
+
+
 def set_multipliers(engine, multipliers):
     engine.set_objective(*objective_weights(np.asarray(multipliers, float)))
 
@@ -105,9 +112,10 @@ class Script(Game):
 
     MASK = (1, 0, 1, 0, 1, 1, 1)
 
-    def __init__(self, members, envs, period, length, sits_out=()):
+    def __init__(self, members, envs, period, length, sits_out=(), roles=None):
         seen = (Field("clock", (2,)),)
-        spec = GameSpec(2, length, Role(seen, (3, 4), True), Role(seen, (2,), period=period))
+        roles = roles or (Role(seen, (3, 4), True), Role(seen, (2,), period=period))
+        spec = GameSpec(2, length, *roles)
         settings = type("Settings", (), {"spec": staticmethod(lambda: spec)})
         super().__init__([settings] * members, envs, CPU)
         self.sits_out, self.clock, self.steps, self.taken = sits_out, 0, 0, []
@@ -142,15 +150,30 @@ class Script(Game):
         self.clock, self.steps = state["time"].tolist()
 
 
-def scripted(steps, members=1, envs=2, period=1, length=6, sits_out=(), model=Dense, **hyper):
+def scripted(
+    steps,
+    members=1,
+    envs=2,
+    period=1,
+    length=6,
+    sits_out=(),
+    model=Dense,
+    learner=RoleLearner,
+    roles=None,
+    **hyper,
+):
     """A batch at a `Script`. Each member has its own planner and shared agent policy."""
-    game, learners, slots = Script(members, envs, period, length, sits_out), {}, np.arange(members)
+    game, learners, slots = (
+        Script(members, envs, period, length, sits_out, roles),
+        {},
+        np.arange(members),
+    )
     for role, value_heads in (("agent", 2), ("planner", 1)):
         bank = Bank(model(game.spec.role(role), value_heads), members, CPU)
         bank.start(slots, slots, np.stack([bank.model.initial_weights(int(s)) for s in slots]))
         for name, value in (HYPER | hyper).items():
             bank.set_hyper(Hyper[name], np.broadcast_to(value, members).copy())
-        learners[role] = RoleLearner(bank, UpdatePlan(1, 1, max_seq_len=3))
+        learners[role] = learner(bank, UpdatePlan(1, 1, max_seq_len=3))
     batch = EnvBatch(game, learners, steps)
     batch.seat(Seating(np.repeat(slots[:, None], 3, axis=1), np.ones((members, 3), bool)))
     batch.reset(slots)

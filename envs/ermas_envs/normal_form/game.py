@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ermas_envs.device import Array, Device
 from ermas_envs.kernels import Kernel, rule
-from ermas_envs.protocol import Game, Observation, RoleName, State
+from ermas_envs.protocol import FiniteGame, Observation, RoleName, State
 
 
 class Rounds(NamedTuple):
@@ -18,6 +18,7 @@ class Rounds(NamedTuple):
     clock: Array
     rewards: Array
     done: Array
+    seen: Array
     envs: int
     episode_length: int
 
@@ -53,18 +54,25 @@ def _median_payoffs(payoffs: NDArray[np.float64]) -> NDArray[np.float64]:
     return np.asarray(np.quantile(payoffs.reshape(-1, payoffs.shape[-1]), 0.5, 0, method="lower"))
 
 
-class NormalFormGame(Game):
+class NormalFormGame(FiniteGame):
     """Agents with fewer actions than the others have the rest masked."""
+
+    step_rule = staticmethod(play_round)
+    restart_rule = staticmethod(rewind)
+    state_is_seat = True
 
     def __init__(self, settings: Sequence[Any], envs: int, device: Device):
         super().__init__(settings, envs, device)
         counts = np.array(settings[0].action_counts())
-        self._rounds = Rounds(
+        self.rewards = device.spaced(self.rewards.shape, np.float64)
+        self.done = device.spaced(self.size, np.uint8)
+        self.arrays = Rounds(
             device.put(np.stack([each.payoffs().reshape(-1, len(counts)) for each in settings])),
             device.put(counts),
-            device.zeros(self.size, np.int32),
+            device.spaced(self.size, np.int32),
             self.rewards,
             self.done,
+            device.zeros((self.size, 2), np.int32),
             envs,
             self.spec.episode_length,
         )
@@ -88,15 +96,25 @@ class NormalFormGame(Game):
     def observe(self, role: RoleName) -> Observation:
         return self._observations[role]
 
+    def states(self, role: RoleName) -> int:
+        return self.spec.n_agents if role == "agent" else 1
+
+    def observation_table(self, role: RoleName) -> NDArray[np.float32]:
+        return np.asarray(self.device.get(self._observations[role].features)[0])
+
+    def mask_table(self, role: RoleName) -> NDArray[np.uint8] | None:
+        mask = self._observations[role].mask
+        return None if mask is None else self.device.get(mask)[0]
+
     def step(self, agent_actions: Array, planner_actions: Array) -> None:
-        _PLAY_ROUND(self.device, self.size, self._rounds, agent_actions, planner_actions)
+        _PLAY_ROUND(self.device, self.size, self.arrays, agent_actions, planner_actions)
 
     def restart(self) -> None:
-        _REWIND(self.device, self.size, self._rounds)
+        _REWIND(self.device, self.size, self.arrays)
 
     def state(self) -> State:
-        return {"clock": self.device.get(self._rounds.clock), "done": self.device.get(self.done)}
+        return {"clock": self.device.get(self.arrays.clock), "done": self.device.get(self.done)}
 
     def load_state(self, state: Mapping[str, NDArray[Any]]) -> None:
-        self.device.write(self._rounds.clock, state["clock"])
+        self.device.write(self.arrays.clock, state["clock"])
         self.device.write(self.done, state["done"])

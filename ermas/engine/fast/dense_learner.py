@@ -13,6 +13,7 @@ import numpy as np
 
 from ermas.engine.advantages import compute_advantages
 from ermas.engine.bank import Slots
+from ermas.engine.fast import beta
 from ermas.engine.fast.dense_network import (
     ROWS,
     SPREAD,
@@ -52,20 +53,20 @@ from ermas.engine.fast.vectors import (
     lane_numbers,
     load,
     prefetch,
+    prefetch_row,
     store,
 )
-from ermas.engine.ppo import LARGEST_LOG_RATIO, RoleLearner, adapt_kl
-from ermas.engine.shuffling import permutation_key, places_of_all
+from ermas.engine.ppo import RoleLearner, adapt_kl
+from ermas.engine.shuffling import assign_minibatches, permutation_key, shard_count
 from ermas.engine.trajectory import Rows, Trajectory
 from ermas.models.base import Model
 from ermas.models.dense import Dense, Random
 from ermas_envs.device import CPU, Array
 from ermas_envs.kernels import Kernel, rule
 
-MAX_SHARDS, ROWS_PER_SHARD = 16, 512
+ROWS_PER_SHARD = 512
 SHARD_FLOATS = 2**22
 """A large network gets fewer shards, so that their gradients take at most this many floats."""
-CACHE_LINE = 64
 
 
 class Minibatches(NamedTuple):
@@ -75,7 +76,7 @@ class Minibatches(NamedTuple):
     """[policies, rows, (lane, row)]"""
     spans: Array
     """[policies, minibatches, (start, stop)] in `order`. Rows of absent players are left out."""
-    places: Array
+    assigned: Array
     """[policies, rows], as is `pending`: scratch for the permutation."""
     pending: Array
 
@@ -101,18 +102,18 @@ class Gradients(NamedTuple):
 def _deal(index: int, policies: Policies, slots: Array, active: Array, job: Any) -> None:
     """Put one policy's rows in the minibatches that its permutation says, keeping memory order."""
     dealt, length = job
-    order, spans, places = dealt.order[index], dealt.spans[index], dealt.places[index]
-    total, minibatches, slot = places.shape[0], spans.shape[0], slots[index]
+    order, spans, assigned = dealt.order[index], dealt.spans[index], dealt.assigned[index]
+    total, minibatches, slot = assigned.shape[0], spans.shape[0], slots[index]
     for k in range(minibatches):
         spans[k, 0] = spans[k, 1] = k * total // minibatches
     permutation = permutation_key(policies.seeds[slot], policies.steps[slot], total)
-    places_of_all(places, dealt.pending[index], permutation)
-    per_place, lanes = minibatches / total, total // length
+    assign_minibatches(assigned, dealt.pending[index], (0, total, minibatches), permutation)
+    lanes = total // length
     for own in range(lanes):
         lane = index * lanes + own
         for row in range(length):
             if active[lane, row]:
-                k = np.uint64((places[own * length + row] + 1) * per_place - 0.5 / total)
+                k = assigned[own * length + row]
                 order[spans[k, 1], 0], order[spans[k, 1], 1] = lane, row
                 spans[k, 1] += 1
 
@@ -133,10 +134,8 @@ def _gather(recorded: Recorded, chosen: Array, scratch: Scratch, count: int) -> 
         prefetch(rows.values, (at + chosen[k, 0]) * rows.values.shape[2])
         if count + k < chosen.shape[0]:
             at = np.int64(chosen[count + k, 0]) * length + chosen[count + k, 1]
-            for offset in range(0, size + WIDTH - 1, WIDTH):
-                prefetch(features, at * size + offset)
-            for offset in range(0, mask_size + CACHE_LINE - 1, CACHE_LINE):
-                prefetch(masks, at * mask_size + offset)
+            prefetch_row(features, at)
+            prefetch_row(masks, at)
 
 
 @rule
@@ -149,14 +148,18 @@ def _loss_gradients(
     heads, bonus = network.heads, share * hyper[ENTROPY_COEFF]
     policy_loss = value_loss = entropies = kls = 0.0
     for k in range(chosen.shape[0]):
-        lane, row, log_prob = chosen[k, 0], chosen[k, 1], ZERO
+        lane, row = chosen[k, 0], chosen[k, 1]
+        outputs = activations[k, network.continuous_at :]
+        shares = rows.actions[lane, row, heads.shape[0] :]
+        log_density, entropy = beta.log_density_and_entropy(network.bounds, outputs, shares)
+        log_prob, entropies = np.float32(log_density), entropies + entropy
         for head in range(heads.shape[0]):
             summary = summaries[k, head]
             log_total = math.log(summary[TOTAL])
             taken = network.logits_at + heads[head, 0] + int(rows.actions[lane, row, head])
             log_prob += activations[k, taken] - summary[TOP] - log_total
             entropies += log_total - summary[SPREAD] / summary[TOTAL]
-        log_ratio = min(log_prob - rows.log_probs[lane, row], np.float32(LARGEST_LOG_RATIO))
+        log_ratio = log_prob - rows.log_probs[lane, row]
         loss, kl, gradient = surrogate_gradient(
             log_ratio, rows.objective[lane, row], hyper[CLIP], hyper[KL_COEFF]
         )
@@ -174,6 +177,8 @@ def _loss_gradients(
                 delta = chances * (centred * bonus - pull)
                 store(deltas, logits_at + j, if_less(lane_numbers(), choices - j, delta, ZERO))
             deltas[k, network.logits_at + first + action] += pull
+        continuous = deltas[k, network.continuous_at :]
+        beta.gradients(network.bounds, outputs, shares, (pull, bonus), continuous)
         for head in range(rows.targets.shape[2]):
             unit = network.values_at + head
             old, target = rows.values[lane, row, head], rows.targets[lane, row, head]
@@ -239,20 +244,14 @@ def _pack(index: int, network: DenseNetwork, slots: Array, weights: Array, packe
     pack(network, weights[slots[index]], packed[slots[index]])
 
 
-_deal_kernel = Kernel(_deal, uses=(places_of_all,))
-_gradient_kernel = Kernel(_shard_gradients, uses=(places_of_all,))
-_step_kernel = Kernel(_step_policy, uses=(places_of_all,))
+_deal_kernel = Kernel(_deal, uses=(assign_minibatches,))
+_gradient_kernel = Kernel(_shard_gradients, uses=(assign_minibatches,))
+_step_kernel = Kernel(_step_policy, uses=(assign_minibatches,))
 _pack_kernel = Kernel(_pack)
 
 
 def is_dense(model: Model) -> bool:
-    return isinstance(model, Dense | Random) and not model.role.bounds
-
-
-def shard_count(rows: int, weights: int) -> int:
-    """How many shards a minibatch of this many rows is cut into: a power of two."""
-    most = min(MAX_SHARDS, rows // ROWS_PER_SHARD, SHARD_FLOATS // max(weights, 1))
-    return 1 << (max(most, 1).bit_length() - 1)
+    return isinstance(model, Dense | Random)
 
 
 class DenseLearner(RoleLearner):
@@ -274,7 +273,8 @@ class DenseLearner(RoleLearner):
         count, length = len(slots), trajectory.complete
         total = len(rows.policy) // count * length
         minibatches = min(plan.minibatches, total)
-        shards = shard_count(total // minibatches, self.bank.model.size)
+        fitting = SHARD_FLOATS // self.bank.model.size
+        shards = shard_count(min(total // minibatches // ROWS_PER_SHARD, fitting))
         threads = min(numba.get_num_threads(), count * shards)
         dealt = Minibatches(
             np.empty((count, total, 2), np.uint32),

@@ -61,6 +61,9 @@ class DenseNetwork(NamedTuple):
     """The length of a row of activations."""
     heads: Array
     """[heads, (first logit, choices, first column in `Scratch.weights`)]"""
+    bounds: Array
+    """[continuous actions, (lowest, highest)], or None without any."""
+    continuous_at: int
     places: Array
     """[flat weights, 2]: where each is packed, and where in its transposed kernel."""
     gradient_size: int
@@ -134,6 +137,8 @@ def describe(model: Model) -> DenseNetwork:
         values_at=starts["values"],
         units=max(unit, starts["logits"] + padded(role.outputs)) + WIDTH,
         heads=np.stack([choices.cumsum() - choices, choices, widths.cumsum() - widths], axis=1),
+        bounds=np.array(role.bounds, np.float32) if role.bounds else None,
+        continuous_at=starts["logits"] + role.logits,
         places=places,
         gradient_size=gradient_size,
         packed_size=at,

@@ -11,6 +11,7 @@ import numba
 import numpy as np
 
 from ermas.engine.episodes import AfterStep
+from ermas.engine.fast import beta
 from ermas.engine.fast.dense_learner import DenseLearner
 from ermas.engine.fast.dense_network import (
     ROWS,
@@ -30,6 +31,7 @@ from ermas.engine.fast.vectors import (
     lane_numbers,
     largest_of,
     load,
+    prefetch_row,
     repeated,
     running_sums,
     sum_of,
@@ -90,6 +92,10 @@ def _observe(seats: Seats, entries: Array, observed: Any, scratch: Scratch) -> N
         at = entries[k, ENV] * features.shape[1] + entries[k, SEAT]
         copy(activations, k * activations.shape[1], features, at * size, size)
         copy(scratch.masks, k * scratch.masks.shape[1], masks, at * mask_size, mask_size)
+        if entries[k, LANE] >= 0:  # Its row of the trajectory arrives while the network runs.
+            row = seats.cursors[entries[k, ENV], seats.column]
+            prefetch_row(seats.features, entries[k, LANE] * seats.features.shape[1] + row)
+            prefetch_row(seats.masks, entries[k, LANE] * seats.features.shape[1] + row)
         for seat in range(seats.features.shape[2] - size):  # A one-hot of the index, if it is seen.
             activations[k, size + seat] = seat == entries[k, SEAT]
 
@@ -101,10 +107,11 @@ def _sample(network: DenseNetwork, seats: Seats, entries: Array, scratch: Scratc
     for k in range(entries.shape[0]):
         env, seat, _, lane = entries[k]
         player, row, log_prob = seats.first + seat, seats.cursors[env, seats.column], 0.0
+        stream = env * seats.active.shape[1] + player
         for head in range(network.heads.shape[0]):
             _, choices, column = network.heads[head]
             total = summaries[k, head, TOTAL]
-            draw = np.float32(uniform(seats.streams, env * seats.active.shape[1] + player))
+            draw = np.float32(uniform(seats.streams, stream))
             action = _choose(weights, k * weights.shape[1] + column, choices, draw * total)
             if action >= choices:  # Rounding has left a sliver over. It goes to the likeliest.
                 action = 0
@@ -115,7 +122,12 @@ def _sample(network: DenseNetwork, seats: Seats, entries: Array, scratch: Scratc
             if lane >= 0:
                 rows.actions[lane, row, head] = action
                 log_prob += math.log(weights[k, column + action] / total)
+        outputs, heads = activations[k, network.continuous_at :], network.heads.shape[0]
+        chosen = seats.actions[env, seat, heads:]
+        log_prob += beta.sample(network.bounds, outputs, seats.streams, stream, chosen)
         if lane >= 0:
+            for action in range(chosen.shape[0]):
+                rows.actions[lane, row, heads + action] = outputs[2 * action]
             open_row(rows, lane, row, seats.active[env, player])
             rows.log_probs[lane, row] = log_prob
             at = lane * seats.features.shape[1] + row

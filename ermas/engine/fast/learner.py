@@ -4,8 +4,8 @@ A minibatch runs the network once for each distinct state in it. No sum spans tw
 threads, so a policy's result is the same to the last bit whatever else is in the bank.
 """
 
-import math
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -13,18 +13,34 @@ import numpy as np
 from ermas.engine.advantages import compute_advantages
 from ermas.engine.bank import Slots
 from ermas.engine.fast.loss import (
-    Workspace,
+    ACTION,
+    CHUNK,
+    FIELDS,
+    LOG_PROB,
+    OBJECTIVE,
+    STATE,
+    TARGETS,
+    VALUES,
     log_softmax,
     logit_gradients,
     state_gradients,
 )
-from ermas.engine.fast.network import ZERO, Network, backward, describe, fill, forward
+from ermas.engine.fast.network import (
+    ZERO,
+    Columns,
+    Network,
+    backward,
+    describe,
+    fill_row,
+    forward,
+    stride_for,
+)
 from ermas.engine.fast.optimiser import GRAD_NORM, Policies, adam_step, policies_of
-from ermas.engine.fast.row_gradients import ENTROPY_COEFF
-from ermas.engine.fast.tables import TableLearner
+from ermas.engine.fast.row_gradients import ENTROPY_COEFF, LOSS_TERMS
+from ermas.engine.fast.tables import StateTable, TableArrays, TableLearner
+from ermas.engine.fast.vectors import WIDTH, aligned_zeros, padded
 from ermas.engine.ppo import adapt_kl
-from ermas.engine.shuffling import permutation_key, places_of_all
-from ermas.engine.softmax import LOWEST_LOGIT
+from ermas.engine.shuffling import assign_minibatches, permutation_key, shard_count
 from ermas.engine.trajectory import Rows, Trajectory
 from ermas.models.base import Model
 from ermas.models.dense import Dense
@@ -32,177 +48,277 @@ from ermas.models.tabular import Tabular
 from ermas_envs.device import CPU, Array
 from ermas_envs.kernels import Kernel, rule
 
-ABSENT = np.uint32(2**32 - 1)
 MAX_WEIGHTS = 20_000
 """Larger networks are faster in torch's matrix products."""
+ROWS_PER_PART = 4096
+
+
+class Dealt(NamedTuple):
+    """Each policy's rows, cut into parts for the threads, and each part sorted by minibatch."""
+
+    records: Array
+    """[policies, FIELDS, rows and padding]"""
+    edges: Array
+    """[policies, parts, minibatches + 1 and padding]: where each minibatch starts in `records`."""
+    minibatches: int
+    assigned: Array
+    """[policies, rows], as are the next two: scratch for the sorting."""
+    pending: Array
+    lanes: Array
+
+
+class Workspace(NamedTuple):
+    """Scratch arrays, with a first axis for the threads. See `Columns`."""
+
+    states: Array
+    activations: Array
+    gradients: Array
+    weights: Array
+    zeros: Array
+    chances: Array
+    visits: Array
+    """How many of the minibatch's rows each column has."""
+    column_of: Array
+    """For each state: first its number of rows, and then its column."""
+    places: Array
+    outputs: Array
+    weight_gradient: Array
+    terms: Array
+
+
+class Job(NamedTuple):
+    """What one role has to do: an epoch, if it has minibatches, and then perhaps its tables."""
+
+    network: Network
+    policies: Policies
+    hyper: Array
+    tables: TableArrays
+    spaces: Workspace
+    slots: Array
+    dealt: Dealt
+    tabulates: bool
 
 
 @rule
-def _own(spaces: Workspace, worker: int) -> Workspace:
-    return Workspace(
-        spaces.activations[worker],
-        spaces.gradients[worker],
-        spaces.visits[worker],
-        spaces.column_of[worker],
-        spaces.state_of[worker],
-        spaces.order[worker],
-        spaces.places[worker],
-        spaces.pending[worker],
-        spaces.cursors[worker],
-        spaces.weight_gradient[worker],
-    )
-
-
-@rule
-def _deal(
-    space: Workspace, first_lane: int, lanes: int, length: int, minibatches: int, permutation: Any
-) -> None:
-    """Deal rows into the minibatches where the permutation puts them, keeping memory order."""
-    total = lanes * length
-    for k in range(minibatches):
-        space.cursors[k] = k * total // minibatches
-    places_of_all(space.places[:total], space.pending, permutation)
-    per_place = minibatches / total
-    for lane in range(lanes):
-        places = space.places[lane * length :]
+def _deal(item: int, policies: Policies, slots: Array, rows: Rows, length: int, to: Dealt) -> None:
+    """Sort one part of a policy's rows by minibatch. Within each they keep their order."""
+    parts, lanes = to.edges.shape[1], rows.policy.shape[0] // slots.shape[0]
+    index, part = divmod(item, parts)
+    first, last, slot = part * lanes // parts, (part + 1) * lanes // parts, slots[index]
+    assigned, edges = to.assigned[index, first * length : last * length], to.edges[index, part]
+    permutation = permutation_key(policies.seeds[slot], policies.steps[slot], lanes * length)
+    sizes = (first * length, lanes * length, to.minibatches)
+    assign_minibatches(assigned, to.pending[index, first * length :], sizes, permutation)
+    for k in range(to.minibatches + 2):
+        edges[k] = first * length if k < 2 else 0
+    for row in range(assigned.shape[0]):
+        edges[assigned[row] + np.uint32(2)] += 1
+    for k in range(to.minibatches):
+        edges[k + 2] += edges[k + 1]
+    lane_at, row_at = to.lanes[index], to.pending[index]
+    for own in range(last - first):
+        minibatches = assigned[own * length :]
         for row in range(length):
-            minibatch = np.uint64((places[row] + 1) * per_place - 0.5 / total)
-            cursor = space.cursors[minibatch]
-            space.order[cursor, 0], space.order[cursor, 1] = first_lane + lane, row
-            space.cursors[minibatch] = cursor + np.uint32(1)
+            cursor = minibatches[row] + np.uint32(1)
+            place = edges[cursor]
+            lane_at[place], row_at[place] = index * lanes + first + own, row
+            edges[cursor] = place + np.uint32(1)
+    records, last_head = to.records[index], np.uint64(rows.values.shape[2] - 1)
+    for place in range(np.uint64(first * length), np.uint64(last * length)):
+        record, lane, row = records[:, place], lane_at[place], row_at[place]
+        values, targets = rows.values[lane, row], rows.targets[lane, row]
+        record[STATE], record[ACTION] = rows.states[lane, row], rows.actions[lane, row, 0]
+        record[LOG_PROB], record[OBJECTIVE] = rows.log_probs[lane, row], rows.objective[lane, row]
+        record[VALUES], record[VALUES + 1] = values[0], values[last_head]
+        record[TARGETS], record[TARGETS + 1] = targets[0], targets[last_head]
 
 
 @rule
-def _gather_states(space: Workspace, rows: Rows, start: int, stop: int) -> int:
+def _gather_states(space: Workspace, records: Array, edges: Array, minibatch: int) -> int:
     """Give each distinct state of a minibatch a column. Returns how many."""
-    count = 0
-    for place in range(start, stop):
-        entry = space.order[np.uint64(place)]
-        state = np.uint32(rows.states[entry[0], entry[1]])
-        if space.column_of[state] == ABSENT:
-            space.column_of[state], space.state_of[count], space.visits[count] = count, state, 0
-            count += 1
-        entry[2] = space.column_of[state]
-        space.visits[entry[2]] += 1
+    column_of, count = space.column_of, 0
+    for state in range(column_of.shape[0]):
+        column_of[state] = 0
+    for part in range(edges.shape[0]):
+        states = records[STATE, edges[part, minibatch] : edges[part, minibatch + 1]]
+        for row in range(states.shape[0]):
+            column_of[np.uint32(states[row])] += 1
+    for state in range(column_of.shape[0]):
+        visits = column_of[state]
+        space.states[count], space.visits[count], column_of[state] = state, visits, count
+        count += visits > 0
+    for column in range(count, stride_for(count)):
+        space.visits[column] = ZERO
     return count
 
 
 @rule
-def _learn_minibatch(
-    network: Network, policies: Policies, space: Workspace, rows: Rows, slot: int, span: Any
-) -> None:
-    start, stop, actions = span
-    weights, sums, hyper = policies.weights[slot], policies.statistics[slot], rows.hyper[slot]
-    count = _gather_states(space, rows, start, stop)
-    states = space.state_of[:count]
-    forward(network, weights, network.table, states, space.activations)
-    log_softmax(space.activations, network.logits_at, actions, count)
-    for unit in range(network.features, network.units):
-        fill(space.gradients[unit], ZERO, count)
-    state_gradients(network, space, rows, slot, start, stop, sums)
-    share = 1.0 / (stop - start)
-    logit_gradients(network.logits_at, actions, space, count, hyper[ENTROPY_COEFF], share, sums)
-    backward(network, weights, space.activations, space.gradients, states, space.weight_gradient)
-    sums[GRAD_NORM] += adam_step(policies, slot, space.weight_gradient, hyper)
-    for column in range(count):
-        space.column_of[space.state_of[column]] = ABSENT
+def _learn_minibatch(job: Job, space: Workspace, columns: Columns, index: int, k: int) -> None:
+    """After the forward pass: the gradients, and a step of Adam."""
+    network, slot, edges, size = job.network, job.slots[index], job.dealt.edges[index], 0
+    hyper, statistics, terms = job.hyper[slot], job.policies.statistics[slot], space.terms
+    for part in range(edges.shape[0]):
+        size += edges[part, k + 1] - edges[part, k]
+    share = np.float32(1 / size)
+    for unit in range(network.actions):
+        fill_row(columns.gradients, network.logits_at + unit, columns.stride, ZERO)
+    for unit in range(network.value_heads):
+        fill_row(columns.gradients, network.values_at + unit, columns.stride, ZERO)
+    for term in range(LOSS_TERMS):
+        terms[term] = 0.0
+    loss = (hyper, share, terms, space.column_of, space.places, space.outputs)
+    for part in range(edges.shape[0]):
+        stop: Any = np.int64(edges[part, k + 1])
+        for start in range(np.int64(edges[part, k]), stop, CHUNK):
+            span = (start, min(CHUNK, stop - start))
+            state_gradients(network, columns, job.dealt.records[index], span, loss)
+    bonus = share * hyper[ENTROPY_COEFF]
+    logit_gradients(network, columns, space.chances, space.visits, bonus, terms)
+    backward(network, columns, space.weight_gradient)
+    for term in range(LOSS_TERMS):
+        statistics[term] += terms[term] / size
+    statistics[GRAD_NORM] += adam_step(job.policies, slot, space.weight_gradient, hyper)
 
 
 @rule
-def _learn(
-    worker: int, network: Network, policies: Policies, spaces: Workspace, rows: Rows, job: Any
-) -> None:
-    slots, length, epochs, minibatches, actions = job
-    space, lanes = _own(spaces, worker), rows.policy.shape[0] // slots.shape[0]
-    total = lanes * length
-    for index in range(worker, slots.shape[0], spaces.order.shape[0]):
-        slot = slots[index]
-        sums = policies.statistics[slot]
-        fill(sums, ZERO, sums.shape[0])
-        for _ in range(epochs):
-            permutation = permutation_key(policies.seeds[slot], policies.steps[slot], total)
-            _deal(space, index * lanes, lanes, length, minibatches, permutation)
-            for k in range(minibatches):
-                span = (k * total // minibatches, (k + 1) * total // minibatches, actions)
-                _learn_minibatch(network, policies, space, rows, slot, span)
-        for column in range(sums.shape[0]):
-            sums[column] /= epochs * minibatches
+def _write_tables(job: Job, slot: int, columns: Columns, chances: Array) -> None:
+    network, stride, activations = job.network, columns.stride, columns.activations
+    log_probs, cumulative = job.tables.log_probs[slot], job.tables.cumulative[slot]
+    for state in range(columns.used):
+        total = ZERO
+        for action in range(network.actions):
+            total += chances[np.uint64(action * stride + state)]
+        so_far = ZERO
+        for action in range(network.actions):
+            at = np.uint64(action * stride + state)
+            so_far += chances[at]
+            cumulative[state, action] = so_far / total  # Exactly 1 from the last allowed action on.
+            log_probs[state, action] = activations[np.uint64(network.logits_at * stride) + at]
+        for head in range(network.value_heads):
+            at = np.uint64((network.values_at + head) * stride + state)
+            job.tables.values[slot, state, head] = activations[at]
 
 
 @rule
-def _tabulate(
-    worker: int, network: Network, policies: Policies, spaces: Workspace, tables: Any, slots: Array
-) -> None:
-    activations, (_, states, actions) = spaces.activations[worker], tables.log_probs.shape
-    every_state = spaces.state_of[worker]
-    for state in range(states):
-        every_state[state] = state
-    for index in range(worker, slots.shape[0], spaces.order.shape[0]):
-        slot = slots[index]
-        forward(network, policies.weights[slot], network.table, every_state, activations)
-        log_softmax(activations, network.logits_at, actions, states)
-        for state in range(states):
-            total = ZERO
-            for action in range(actions):
-                log_prob = activations[network.logits_at + action, state]
-                total += math.exp(max(log_prob, LOWEST_LOGIT))
-                tables.log_probs[slot, state, action] = log_prob
-                tables.cumulative[slot, state, action] = total
-            for head in range(tables.values.shape[2]):
-                tables.values[slot, state, head] = activations[network.values_at + head, state]
+def _work(thread: int, threads: int, jobs: tuple[Job, Job], tasks: Array) -> None:
+    for task in range(thread, tasks.shape[0], threads):
+        job, index = jobs[tasks[task, 0]], tasks[task, 1]
+        all_of, dealt, slot = job.spaces, job.dealt, job.slots[index]
+        space = Workspace(
+            all_of.states[thread],
+            all_of.activations[thread],
+            all_of.gradients[thread],
+            all_of.weights[thread],
+            all_of.zeros[thread],
+            all_of.chances[thread],
+            all_of.visits[thread],
+            all_of.column_of[thread],
+            all_of.places[thread],
+            all_of.outputs[thread],
+            all_of.weight_gradient[thread],
+            all_of.terms[thread],
+        )
+        for k in range(dealt.minibatches + job.tabulates):
+            count = space.column_of.shape[0]
+            if k < dealt.minibatches:
+                count = _gather_states(space, dealt.records[index], dealt.edges[index], k)
+            else:
+                for state in range(count):
+                    space.states[state] = state
+            states, activations, gradients, weights, zeros = space[:5]
+            stride = stride_for(count)
+            columns = Columns(states, count, stride, activations, gradients, weights, zeros)
+            forward(job.network, job.policies.weights[slot], columns)
+            log_softmax(job.network, columns, space.chances)
+            if k < dealt.minibatches:
+                _learn_minibatch(job, space, columns, index, k)
+            else:
+                _write_tables(job, slot, columns, space.chances)
 
 
-_learn_kernel = Kernel(_learn, uses=(places_of_all,))
-_tabulate_kernel = Kernel(_tabulate, uses=(places_of_all,))
+_deal_kernel = Kernel(_deal, uses=(assign_minibatches,))
+_work_kernel = Kernel(_work, uses=(assign_minibatches,))
 
 
 def can_fuse(model: Model) -> bool:
     return isinstance(model, Tabular) or (isinstance(model, Dense) and model.size <= MAX_WEIGHTS)
 
 
+def _new_dealt(policies: int, rows: int, parts: int, minibatches: int) -> Dealt:
+    # The padding keeps two threads' edges out of one cache line.
+    edges = np.zeros((policies, parts, minibatches + 2 + 2 * WIDTH), np.uint32)
+    scratch = np.zeros((3, policies, rows), np.uint32)
+    return Dealt(
+        aligned_zeros(policies, FIELDS, stride_for(rows + WIDTH)), edges, minibatches, *scratch
+    )
+
+
 class FusedLearner(TableLearner):
     """Its network passes, its loss and Adam all run in one kernel."""
 
-    def __init__(self, features: Array, *arguments: Any):
-        super().__init__(features, *arguments)
-        bank = self.bank
-        self._network = describe(bank.model, CPU.put(features.T))
-        self._policies = policies_of(bank)
-        self._workers = min(numba.get_num_threads(), bank.count)
-        shape = (self._workers, self._network.units, len(features))
-        self._spaces = Workspace(
-            activations=np.zeros(shape, np.float32),
-            gradients=np.zeros(shape, np.float32),
-            visits=np.zeros(shape[::2], np.int32),
-            column_of=np.full(shape[::2], ABSENT, np.uint32),
-            state_of=np.zeros(shape[::2], np.uint32),
-            **self._scratch(0),
-            weight_gradient=np.zeros((self._workers, bank.model.size), np.float32),
+    def __init__(self, table: StateTable, *arguments: Any):
+        super().__init__(table, *arguments)
+        model, states = self.bank.model, len(table.features)
+        masks = np.zeros((states, 0), np.uint8) if table.masks is None else table.masks
+        network = describe(model, CPU.put(table.features.T), CPU.put(masks.T))
+        self.threads = threads = numba.get_num_threads()
+        stride = stride_for(states) + WIDTH
+        # Memory that no thread touches is never claimed, so idle threads cost nothing.
+        spaces = Workspace(
+            states=np.zeros((threads, stride), np.uint32),
+            activations=aligned_zeros(threads, network.units * stride),
+            gradients=aligned_zeros(threads, network.units * stride),
+            weights=aligned_zeros(threads, padded(model.size * (network.layers.size > 0)) + WIDTH),
+            zeros=aligned_zeros(threads, stride),
+            chances=aligned_zeros(threads, network.actions * stride),
+            visits=aligned_zeros(threads, stride),
+            column_of=np.zeros((threads, states), np.uint32),
+            places=np.zeros((threads, 2 * CHUNK), np.uint32),
+            outputs=aligned_zeros(threads, 3 * CHUNK),
+            weight_gradient=np.zeros((threads, model.size), np.float32),
+            terms=np.zeros((threads, WIDTH)),
         )
-
-    def _scratch(self, rows: int) -> dict[str, Array]:
-        flat = ("places", "pending", "cursors")
-        arrays = {name: np.zeros((self._workers, rows), np.uint32) for name in flat}
-        return arrays | {"order": np.zeros((self._workers, rows, 3), np.uint32)}
+        banked = (policies_of(self.bank), CPU.array(self.bank.hyper), self.arrays)
+        nothing = (np.zeros(0, np.int64), _new_dealt(0, 0, 0, 0))
+        self._tabulation = Job(network, *banked, spaces, *nothing, tabulates=True)
+        self._dealt: dict[tuple[int, int], Dealt] = {}
 
     def _compute(self, slots: Slots) -> None:
-        arguments = (self._network, self._policies, self._spaces, self.arrays, slots)
-        _tabulate_kernel(CPU, min(self._workers, len(slots)), *arguments)
+        _run([self._tabulation._replace(slots=slots)], self.threads)
 
     def learn(self, trajectory: Trajectory) -> None:
+        learn_together([(self, trajectory)])
+
+    def epoch(self, trajectory: Trajectory, is_last: bool) -> Job:
+        """Deal the rows into minibatches, and return the rest of the epoch's work."""
+        slots, length, rows = trajectory.slots, trajectory.complete, trajectory.rows
+        count, lanes = len(slots), len(rows.policy) // len(slots)
+        if (size := (count, lanes * length)) not in self._dealt:
+            parts = min(lanes, shard_count(size[1] // ROWS_PER_PART))
+            self._dealt[size] = _new_dealt(*size, parts, min(self.plan.minibatches, size[1]))
+        dealt, policies = self._dealt[size], self._tabulation.policies
+        _deal_kernel(CPU, count * dealt.edges.shape[1], policies, slots, rows, length, dealt)
+        return self._tabulation._replace(slots=slots, dealt=dealt, tabulates=is_last)
+
+
+def _run(jobs: Sequence[Job], threads: int) -> None:
+    """One launch for the policies of one or two jobs."""
+    tasks = np.array([(k, index) for k, job in enumerate(jobs) for index in range(len(job.slots))])
+    threads = min(threads, len(tasks))
+    _work_kernel(CPU, threads, threads, (jobs[0], jobs[-1]), tasks)
+
+
+def learn_together(updates: Sequence[tuple[FusedLearner, Trajectory]]) -> None:
+    """The updates of one role or both. Side by side, they keep two threads busy in a single run."""
+    epochs = updates[0][0].plan.epochs
+    for learner, trajectory in updates:
         compute_advantages(trajectory)
-        slots, length, plan = trajectory.slots, trajectory.complete, self.plan
-        total = trajectory.rows.policy.shape[0] // len(slots) * length
-        if total > self._spaces.order.shape[1]:
-            self._spaces = self._spaces._replace(**self._scratch(total))
-        job = (
-            slots,
-            length,
-            plan.epochs,
-            min(plan.minibatches, total),
-            self.bank.model.role.logits,
-        )
-        arguments = (self._network, self._policies, self._spaces, trajectory.rows, job)
-        _learn_kernel(CPU, min(self._workers, len(slots)), *arguments)
-        if plan.adapts_kl:
-            adapt_kl(self.bank, CPU.tensor(slots))
+        learner.bank.statistics.numpy()[trajectory.slots] = 0.0
+    for epoch in range(1, epochs + 1):
+        jobs = [learner.epoch(trajectory, epoch == epochs) for learner, trajectory in updates]
+        _run(jobs, min(learner.threads for learner, _ in updates))
+    for (learner, _), job in zip(updates, jobs, strict=True):
+        job.policies.statistics[job.slots] /= epochs * job.dealt.minibatches
+        learner.bank.changed[job.slots] = False
+        if learner.plan.adapts_kl:
+            adapt_kl(learner.bank, CPU.tensor(job.slots))

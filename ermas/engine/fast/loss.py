@@ -1,11 +1,10 @@
 """The gradients of `ermas.engine.ppo.ppo_loss`, summed over the rows that share a state."""
 
-import math
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
-from ermas.engine.fast.network import Network
+from ermas.engine.fast.network import ZERO, Columns, Network
 from ermas.engine.fast.row_gradients import (
     CLIP,
     ENTROPY,
@@ -18,92 +17,112 @@ from ermas.engine.fast.row_gradients import (
     surrogate_gradient,
     value_gradient,
 )
-from ermas.engine.softmax import LOWEST_LOGIT
-from ermas.engine.trajectory import Rows
+from ermas.engine.fast.vectors import (
+    WIDTH,
+    clamp,
+    if_less,
+    lane_numbers,
+    load,
+    log_of,
+    repeated,
+    store,
+    sum_of,
+)
+from ermas.engine.softmax import EXCLUDED, LOWEST_LOGIT, exp_series
 from ermas_envs.device import Array
 from ermas_envs.kernels import rule
 
-
-class Workspace(NamedTuple):
-    """One thread's scratch arrays. A column is a distinct state of the current minibatch."""
-
-    activations: Array
-    gradients: Array
-    """[units, columns]: the derivative of the loss by each activation."""
-    visits: Array
-    """[columns]: how many rows are in each state."""
-    column_of: Array
-    """[states]: `ABSENT` for a state that is not in the minibatch."""
-    state_of: Array
-    order: Array
-    """[rows, (lane, row, column)], minibatch after minibatch. Unsigned indices are the fastest."""
-    places: Array
-    pending: Array
-    cursors: Array
-    weight_gradient: Array
+STATE, ACTION, LOG_PROB, OBJECTIVE, VALUES, TARGETS = 0, 1, 2, 3, 4, 6
+FIELDS = 8
+"""What the loss needs of a row, as floats. There are two values and two targets."""
+CHUNK = 256
+"""Rows whose loss is computed at once."""
 
 
 @rule
-def log_softmax(activations: Array, first: int, actions: int, count: int) -> None:
-    """Turn the logits into log-probabilities in place."""
-    for column in range(count):
-        top = activations[first, column]
-        for action in range(1, actions):
-            top = max(top, activations[first + action, column])
-        total = np.float32(0.0)
-        for action in range(actions):
-            total += math.exp(max(activations[first + action, column] - top, LOWEST_LOGIT))
-        shift = top + math.log(total)
-        for action in range(actions):
-            activations[first + action, column] -= shift
+def log_softmax(network: Network, columns: Columns, chances: Array) -> None:
+    """Turn the logits into log-probabilities, and fill `chances` [actions, columns]."""
+    stride, logits = columns.stride, columns.activations[network.logits_at * columns.stride :]
+    for action in range(network.masks.shape[0]):
+        for k in range(columns.used):
+            if not network.masks[action, columns.states[k]]:
+                logits[action * stride + k] = EXCLUDED
+    for k in range(0, stride, WIDTH):
+        top, total, end = load(logits, k), repeated(ZERO), network.actions * stride
+        for at in range(k, end, stride):
+            top = if_less(top, load(logits, at), load(logits, at), top)
+        for at in range(k, end, stride):
+            gap = load(logits, at) - top
+            weight = if_less(gap, LOWEST_LOGIT, ZERO, exp_series(clamp(gap, LOWEST_LOGIT, 0)))
+            store(chances, at, weight)
+            total += weight
+        log_total = log_of(total)
+        for at in range(k, end, stride):
+            store(logits, at, load(logits, at) - top - log_total)
+            store(chances, at, load(chances, at) / total)
 
 
 @rule
 def state_gradients(
-    network: Network, space: Workspace, rows: Rows, slot: int, start: int, stop: int, sums: Array
+    network: Network, columns: Columns, records: Array, span: tuple[int, int], job: Any
 ) -> None:
-    """Add up ∂loss/∂(ln π(a|s)) and ∂loss/∂V(s) over the rows at `space.order[start:stop]`."""
-    share, hyper = 1.0 / (stop - start), rows.hyper[slot]
-    clip, limit, kl_coeff = hyper[CLIP], hyper[VF_CLIP], hyper[KL_COEFF]
-    value_share = share * hyper[VF_COEFF]
-    policy_loss = value_loss = kl = 0.0
-    for place in range(start, stop):
-        entry = space.order[np.uint64(place)]
-        lane, row, column = entry[0], entry[1], entry[2]
-        unit = np.uint64(network.logits_at + rows.actions[lane, row, 0])
-        log_ratio = space.activations[unit, column] - rows.log_probs[lane, row]
-        loss, divergence, gradient = surrogate_gradient(
-            log_ratio, rows.objective[lane, row], clip, kl_coeff
-        )
-        policy_loss, kl = policy_loss + loss, kl + divergence
-        space.gradients[unit, column] += share * gradient
-        for head in range(rows.targets.shape[2]):
-            unit = np.uint64(network.values_at + head)
-            old, target = rows.values[lane, row, head], rows.targets[lane, row, head]
-            error, gradient = value_gradient(space.activations[unit, column], old, target, limit)
-            value_loss += error
-            space.gradients[unit, column] += value_share * gradient
-    sums[POLICY_LOSS] += share * policy_loss
-    sums[VALUE_LOSS] += share * value_loss
-    sums[KL] += share * kl
+    """Add ∂loss/∂(ln π(a|s)) and ∂loss/∂V(s) of up to `CHUNK` rows to their states' columns.
+
+    `records` is [FIELDS, rows]. The scratch `outputs` holds a chunk of log-probabilities and one of
+    each value, and then their gradients. `places` holds where the first are, and then the columns.
+    """
+    (start, count), (hyper, share, terms, column_of, places, outputs) = span, job
+    activations, gradients, stride = columns.activations, columns.gradients, columns.stride
+    states, actions, length = records[STATE, start:], records[ACTION, start:], records.shape[1]
+    own = np.uint32(network.values_at * stride)
+    other = np.uint32((network.values_at + network.value_heads - 1) * stride)
+    for row in range(count):
+        column = column_of[np.uint32(states[row])]
+        at = np.uint32((network.logits_at + np.int32(actions[row])) * stride + column)
+        places[row], places[CHUNK + row], outputs[row] = at, column, activations[at]
+        outputs[CHUNK + row] = activations[own + column]
+        outputs[2 * CHUNK + row] = activations[other + column]
+    losses = errors = kls = repeated(ZERO)
+    for row in range(0, count, WIDTH):
+        first = start + row
+        log_ratio = load(outputs, row) - load(records, LOG_PROB * length + first)
+        advantage = load(records, OBJECTIVE * length + first)
+        loss, kl, gradient = surrogate_gradient(log_ratio, advantage, hyper[CLIP], hyper[KL_COEFF])
+        store(outputs, row, share * gradient)
+        losses += if_less(lane_numbers(), count - row, loss, 0)
+        kls += if_less(lane_numbers(), count - row, kl, 0)
+        for head in range(network.value_heads):
+            value = load(outputs, (1 + head) * CHUNK + row)
+            old = load(records, (VALUES + head) * length + first)
+            target = load(records, (TARGETS + head) * length + first)
+            error, gradient = value_gradient(value, old, target, hyper[VF_CLIP])
+            store(outputs, (1 + head) * CHUNK + row, share * hyper[VF_COEFF] * gradient)
+            errors += if_less(lane_numbers(), count - row, error, 0)
+    for row in range(count):
+        gradients[places[row]] += outputs[row]
+        gradients[own + places[CHUNK + row]] += outputs[CHUNK + row]
+        if network.value_heads > 1:
+            gradients[other + places[CHUNK + row]] += outputs[2 * CHUNK + row]
+    terms[POLICY_LOSS] += sum_of(losses)
+    terms[VALUE_LOSS] += sum_of(errors)
+    terms[KL] += sum_of(kls)
 
 
 @rule
 def logit_gradients(
-    first: int, actions: int, space: Workspace, count: int, bonus: float, share: float, sums: Array
+    network: Network, columns: Columns, chances: Array, visits: Array, bonus: float, terms: Array
 ) -> None:
-    """Carry the gradients through the softmax, and add those of the entropy `bonus`."""
-    mean_entropy = np.float64(0.0)
-    for column in range(count):
-        total, entropy = np.float64(0.0), np.float64(0.0)
-        for unit in range(first, first + actions):
-            log_prob = max(space.activations[unit, column], LOWEST_LOGIT)
-            total += space.gradients[unit, column]
-            entropy -= math.exp(log_prob) * log_prob
-        weight = share * space.visits[column]
-        mean_entropy += weight * entropy
-        for unit in range(first, first + actions):
-            log_prob = max(space.activations[unit, column], LOWEST_LOGIT)
-            pull = bonus * weight * (log_prob + entropy) - total
-            space.gradients[unit, column] += math.exp(log_prob) * pull
-    sums[ENTROPY] += mean_entropy
+    """Carry the gradients through the softmax, and add the entropy's, with `bonus` for each row."""
+    stride, first = columns.stride, network.logits_at * columns.stride
+    log_probs, gradients = columns.activations[first:], columns.gradients[first:]
+    entropies, end = repeated(ZERO), network.actions * stride
+    for k in range(0, stride, WIDTH):
+        total = entropy = repeated(ZERO)
+        for at in range(k, end, stride):
+            total += load(gradients, at)
+            entropy -= load(chances, at) * load(log_probs, at)
+        entropies += load(visits, k) * entropy
+        for at in range(k, end, stride):
+            pull = bonus * load(visits, k) * (load(log_probs, at) + entropy) - total
+            store(gradients, at, load(gradients, at) + load(chances, at) * pull)
+    terms[ENTROPY] = sum_of(entropies)

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from ermas.engine.bank import Hyper, Statistic
-from ermas.engine.ppo import Outputs, RoleLearner
-from ermas.engine.softmax import softmax_weights
+from ermas.engine.fast.vectors import Vector, clamp, if_less
+from ermas.engine.ppo import LARGEST_LOG_RATIO, Outputs, RoleLearner
+from ermas.engine.softmax import LOWEST_LOGIT, exp_series, softmax_weights
 from ermas.engine.trajectory import Rows, Trajectory
 from ermas_envs.device import CPU, Array
 from ermas_envs.kernels import Kernel, rule, vector_rule
@@ -23,26 +24,29 @@ ENTROPY, KL = int(Statistic.entropy), int(Statistic.kl)
 
 @rule
 def surrogate_gradient(
-    log_ratio: float, advantage: float, clip: float, kl_coeff: float
-) -> tuple[float, float, float]:
-    """The clipped policy loss, the KL estimate, and the derivative of both by ln π(a|s)."""
-    ratio = math.exp(log_ratio)
-    one: Any = np.float32(1.0)  # Keeps single precision where the arguments have it.
-    clipped = min(max(ratio, one - clip), one + clip)
-    free = (ratio - clipped) * advantage <= 0
-    gradient = kl_coeff * (ratio - one) - ratio * advantage * np.float32(free)
-    return -(ratio if free else clipped) * advantage, ratio - one - log_ratio, gradient
+    log_ratio: Vector, advantage: Vector, clip: float, kl_coeff: float
+) -> tuple[Vector, Vector, Vector]:
+    """The clipped policy loss, the KL estimate, and the derivative of both by ln π(a|s).
+
+    Like `value_gradient`, it takes numbers or vectors.
+    """
+    one: Any = np.float32(1.0)  # Keeps single precision.
+    ratio = exp_series(clamp(log_ratio, LOWEST_LOGIT, LARGEST_LOG_RATIO))
+    clipped = clamp(ratio, one - clip, one + clip)
+    excess = (ratio - clipped) * advantage
+    gradient = kl_coeff * (ratio - one) - if_less(0, excess, 0, ratio * advantage)
+    return -one * if_less(0, excess, clipped, ratio) * advantage, ratio - one - log_ratio, gradient
 
 
 @rule
-def value_gradient(value: float, old: float, target: float, limit: float) -> tuple[float, float]:
+def value_gradient(
+    value: Vector, old: Vector, target: Vector, limit: float
+) -> tuple[Vector, Vector]:
     """The clipped squared error, and its derivative."""
-    error = value - target
-    if abs(value - old) > limit:
-        limited = old + min(max(value - old, -limit), limit) - target
-        if abs(limited) > abs(error):
-            return limited * limited, 0.0
-    return error * error, 2.0 * error
+    error, change = value - target, value - old
+    limited = old + clamp(change, -limit, limit) - target
+    free, held = error * error, if_less(limit * limit, change * change, limited * limited, 0)
+    return if_less(free, held, held, free), if_less(free, held, 0, error + error)
 
 
 class Pass(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ermas.engine.fast.tables import TableArrays, TableLearner
-from ermas.engine.recording import Ledger, open_row, record_step
+from ermas.engine.recording import Ledger, record_step
 from ermas.engine.rollout import SeatedBatch
 from ermas.engine.trajectory import Rows
 from ermas_envs.device import Array
@@ -27,10 +27,11 @@ class Players(NamedTuple):
     column: int
     """Its column of the game's `seen`."""
     stride: int
-    """How far apart two seats' rows lie in the tables: 0 unless players see their index."""
-    seats: tuple[int, ...]
-    thresholds: tuple[int, ...]
-    """All actions but the last. As tuples, these two lengths are known to the compiler."""
+    """How far apart two seats' rows lie in the tables: 0 if all seats see the same."""
+    seats: Any
+    thresholds: Any
+    """All actions but the last. Only the lengths of these two count. As tuples they are known to
+    the compiler, which is faster, and as arrays one compiled kernel serves games of every size."""
 
 
 @rule
@@ -48,7 +49,6 @@ def _choose(env: int, row: int, players: Players, seen: Array, records: Any) -> 
         players.actions[env, seat, 0] = action
         lane = ledger.lane[env, player]
         if lane >= 0:
-            open_row(rows, lane, row, 1)
             rows.states[lane, row], rows.actions[lane, row, 0] = state, action
 
 
@@ -65,6 +65,8 @@ def _look_up(env: int, steps: int, players: Players, seen: Array, ledger: Ledger
             for row in range(steps):
                 state, action = np.uint32(states[row]), np.uint32(actions[row, 0])
                 rows.log_probs[lane, row] = log_probs[state, action]
+            for row in range(steps):
+                rows.active[lane, row] = 1
             for head in range(values.shape[1]):
                 for row in range(steps):
                     rows.values[lane, row, head] = values[np.uint32(states[row]), head]
@@ -79,12 +81,18 @@ def rollout_kernel(step: Callable[..., None], restart: Callable[..., None]) -> K
             _choose(env, row, agents, game.seen, records)
             _choose(env, row, planners, game.seen, records)
             step(env, game, agents.actions, planners.actions)
-            record_step(env, len(agents.seats), records[0], agents.rows, row, planners.rows, row)
+            trajectories = (agents.rows, row, planners.rows, row)
+            record_step(env, len(agents.seats), records[0], trajectories, True)
             restart(env, game)
         _look_up(env, steps, agents, game.seen, records[0])
         _look_up(env, steps, planners, game.seen, records[0])
 
     return Kernel(play, uses=(step, restart, record_step))
+
+
+def _counting(game: FiniteGame, length: int) -> Any:
+    """Users' normal-form games come in all sizes, so they get arrays."""
+    return game.device.zeros(length, np.uint8) if game.state_is_seat else tuple(range(length))
 
 
 def play_from_tables(batch: SeatedBatch, steps: int) -> None:
@@ -96,9 +104,11 @@ def play_from_tables(batch: SeatedBatch, steps: int) -> None:
         assert isinstance(learner, TableLearner)
         learner.refresh(np.concatenate([block.policies for block in batch.blocks[role]]))
         trajectory.filled = trajectory.complete = steps if trajectory.block else 0
-        first, stride = column * game.spec.n_agents, game.states(role) * learner.sees_index
+        first = column * game.spec.n_agents
+        stride = game.states(role) * learner.sees_index + game.state_is_seat
         arrays = (learner.arrays, trajectory.rows, batch.actions[role])
-        sizes = tuple(range(batch.seats[role])), tuple(range(learner.bank.model.role.logits - 1))
+        lengths = batch.seats[role], learner.bank.model.role.logits - 1
+        sizes = [_counting(game, length) for length in lengths]
         players.append(Players(*arrays, first, column, stride, *sizes))
     kernel = rollout_kernel(game.step_rule, game.restart_rule)
     records = (batch.ledger, batch.policy, batch.streams)

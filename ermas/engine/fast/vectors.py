@@ -2,24 +2,26 @@
 
 Numba vectorises long loops well, but a network's rows are short. So these functions emit LLVM's
 vector instructions themselves. LLVM splits a vector over as many registers as the processor needs.
-Vectors support `+`, `-` and `*`, with each other and with numbers. Positions count entries from the
-start of a contiguous array, and nothing is checked: every array must have room for a whole vector.
+Vectors support `+`, `-`, `*` and `/`, also with numbers. Positions count entries from the start of
+a contiguous array. Nothing is checked, so an array must have room for a whole vector.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from ermas_envs.device import Array
+from ermas_envs.kernels import rule
 
 WIDTH = 16
+CACHE_LINE = 64
 TILE_ROWS = 4
 """A matrix product computes this many rows at a time."""
 
@@ -41,8 +43,10 @@ def padded(count: int, multiple: int = WIDTH) -> int:
 
 
 def aligned_zeros(*shape: int) -> Array:
-    """Floats that start on a cache line, as torch's memory does and NumPy's does not."""
-    return torch.zeros(shape, dtype=torch.float32).numpy()
+    """Floats that start on a cache line, so that no vector straddles two."""
+    size = math.prod(shape)
+    floats = np.zeros(size + WIDTH, np.float32)
+    return floats[-(floats.ctypes.data // 4) % WIDTH :][:size].reshape(shape)
 
 
 def _shuffle(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
@@ -80,6 +84,7 @@ def _define_operator(function: Callable[..., Any], instruction: str) -> None:
 for _name in ("add", "sub", "mul"):
     _define_operator(getattr(operator, _name), f"f{_name}")
     _define_operator(getattr(operator, f"i{_name}"), f"f{_name}")
+_define_operator(operator.truediv, "fdiv")
 
 
 def _pointer(context: Any, builder: Any, kind: Any, array: Any, position: Any) -> Any:
@@ -142,6 +147,14 @@ def prefetch(typing_context: Any, array: Any, position: Any) -> Any:
     return types.none(array, types.intp), generate
 
 
+@rule
+def prefetch_row(array: Array, row: int) -> None:
+    """Prefetch a row of a three-dimensional array, counting over its first two axes."""
+    size, per_line = array.shape[2], CACHE_LINE // array.itemsize
+    for offset in range(0, size + per_line - 1 if size else 0, per_line):
+        prefetch(array, row * size + offset)
+
+
 @intrinsic  # type: ignore[untyped-decorator]
 def lane_numbers(typing_context: Any) -> Any:
     """0, 1, …, 15"""
@@ -155,13 +168,21 @@ def repeated(typing_context: Any, number: Any) -> Any:
 
 @intrinsic  # type: ignore[untyped-decorator]
 def if_less(typing_context: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
-    """Lane by lane, `then if left < right else otherwise`. Any argument may be a number."""
+    """Lane by lane, `then if left < right else otherwise`. Numbers alone give a number."""
+    kinds = (left, right, then, otherwise)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         vectors = _as_vectors(context, builder, signature, values)
-        return builder.select(builder.fcmp_ordered("<", *vectors[:2]), *vectors[2:])
+        chosen = builder.select(builder.fcmp_ordered("<", *vectors[:2]), *vectors[2:])
+        return chosen if _vector in kinds else builder.extract_element(chosen, _LANE(0))
 
-    return _vector(left, right, then, otherwise), generate
+    return (_vector if _vector in kinds else types.float32)(*kinds), generate
+
+
+@rule
+def clamp(value: Vector, lowest: Vector, highest: Vector) -> Vector:
+    """NaN stays NaN."""
+    return if_less(value, lowest, lowest, if_less(highest, value, highest, value))
 
 
 def _larger(builder: Any, first: Any, second: Any) -> Any:
@@ -198,6 +219,32 @@ def running_sums(typing_context: Any, vector: Any) -> Any:
         return sums
 
     return _vector(_vector), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _split_exponent(typing_context: Any, vector: Any) -> Any:
+    """For positive x: m from √½ to √2, and the whole number e, with x = m·2ᵉ."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        integers = ir.VectorType(_LANE, WIDTH)
+        bits, mantissa_bits = builder.bitcast(values[0], integers), integers([23] * WIDTH)
+        root_of_half = integers([int(np.float32(0.5**0.5).view(np.int32))] * WIDTH)
+        exponent = builder.ashr(builder.sub(bits, root_of_half), mantissa_bits)
+        mantissa = builder.bitcast(builder.sub(bits, builder.shl(exponent, mantissa_bits)), _FLOATS)
+        parts = [mantissa, builder.sitofp(exponent, _FLOATS)]
+        return context.make_tuple(builder, signature.return_type, parts)
+
+    return types.UniTuple(_vector, 2)(_vector), generate
+
+
+@rule
+def log_of(vector: Vector) -> Vector:
+    """ln x for positive x, from the series ln m = 2·(z + z³/3 + …) with z = (m − 1)/(m + 1)."""
+    mantissa, exponent = _split_exponent(vector)
+    z = (mantissa - 1) / (mantissa + 1)
+    square = z * z
+    series = 2 + square * (2 / 3 + square * (2 / 5 + square * (2 / 7 + square * (2 / 9))))
+    return exponent * math.log(2) + z * series
 
 
 class Matrix(NamedTuple):
