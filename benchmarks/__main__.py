@@ -1,57 +1,119 @@
-"""`python -m benchmarks [grid|peers|learning|economy|scaling|design|cuda …]` prints tables.
+"""`python -m benchmarks [PART …] [--baseline CHECKOUT]` prints tables.
 
-`python -m benchmarks gpu-check` tests the CUDA path on this machine's GPU.
+Without a part it prints those of docs/performance.md. `python -m benchmarks gpu-check` tests the
+CUDA path on this machine's GPU.
 """
 
 import argparse
+import json
 import statistics
 import sys
-from functools import cache
+import tempfile
+import time
+from functools import cache, partial
+from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from benchmarks import gpu_check
 from benchmarks.isolated import MeasurementError, isolated
 from benchmarks.tables import rounded, table
 from benchmarks.training import COMPACT_ECONOMY, PUBLISHED_ECONOMY, PUBLISHED_PROBING
 
-TRAIN = "benchmarks.training:measure"
 ERMAS = {"ermas.use_ermas": True, **PUBLISHED_PROBING}
 RETURN_LEVEL = 75
 PEER_ITERATIONS = 200
-LEARNING_SEEDS, LEARNING_ITERATIONS = 32, 150
+LEARNING_SEEDS, LEARNING_ITERATIONS = 16, 150
+NMATRIX_PPO, NMATRIX_ERMAS = "coop_bimatrix_3/ppo", "coop_bimatrix_3/ermas_paper"
+MARKETPLACE = str(Path(__file__).parents[1] / "examples" / "marketplace")
 
 
-def ours(config: Any, episodes: int, changes: Any = (), seeds: int | None = None) -> dict[str, Any]:
-    return isolated(TRAIN, config, {"general.episodes": episodes, **dict(changes)}, seeds)
+def ours(
+    config: Any,
+    episodes: int,
+    changes: Any = (),
+    seeds: int | None = None,
+    checkout: Path | None = None,
+) -> dict[str, Any]:
+    return _measured(
+        json.dumps([config, {"general.episodes": episodes, **dict(changes)}, seeds]), checkout
+    )
+
+
+@cache
+def _measured(arguments: str, checkout: Path | None) -> dict[str, Any]:
+    """A process that had to compile has only filled the cache, so the work is measured again."""
+    measure = partial(isolated, "benchmarks.training:measure", *json.loads(arguments))
+    result = measure(checkout=checkout)
+    return measure(checkout=checkout) if result["compiled"] else result
+
+
+def nmatrix_episodes(iterations: int) -> int:
+    return iterations * 15_000 // 501
 
 
 def cost(result: dict[str, Any]) -> list[str]:
     return [rounded(result["steps_per_s"]), f"{result['peak_gb']:.2f}"]
 
 
+def ratio(result: dict[str, Any], other: dict[str, Any]) -> str:
+    times = result["steps_per_s"] / other["steps_per_s"]
+    return f"{times:,.1f}×" if times < 100 else f"{rounded(times)}×"
+
+
 @cache
-def matrix_peak() -> float:
-    peak = isolated("benchmarks.training:matrix_peak")["multiply_adds_per_s"]
-    print(f"\nMatrix-multiply peak: {2 * peak / 1e9:.0f} GFLOP/s")
-    return float(peak)
+def machine() -> dict[str, Any]:
+    return isolated("benchmarks.training:matrix_peak")
 
 
 def share_of_peak(speed: float, work: dict[str, Any]) -> str:
-    return f"{speed * work['multiply_adds_per_step'] / matrix_peak():.1%}"
+    return f"{speed * work['multiply_adds_per_step'] / machine()['multiply_adds_per_s']:.1%}"
 
 
-def grid() -> None:
-    def row(name: str, preset: str, episodes: int) -> list[str]:
-        ours(preset, 150)  # Fills the kernel cache.
-        result = ours(preset, episodes)
-        return [name, *cost(result), f"{result['first_row_at'] - result['started_at']:.1f}"]
+def training(baseline: Path | None) -> None:
+    def row(name: str, config: Any, episodes: int, changes: Any = ()) -> list[str]:
+        checkouts = [None, baseline] if baseline else [None]
+        results = [ours(config, episodes, changes, checkout=each) for each in checkouts]
+        returns = ", ".join(f"{each['curve'][-1]['agent_return'][0]:.3g}" for each in results)
+        compared = [rounded(results[1]["steps_per_s"]), ratio(*results)] if baseline else []
+        start = results[0]["first_row_at"] - results[0]["started_at"]
+        return [name, *cost(results[0]), *compared, returns, f"{start:.1f}"]
 
-    work = [
-        ("N-matrix", "coop_bimatrix_3/ermas_paper", 10000),
-        ("Bimatrix", "bimatrix/ermas", 2500),
+    with tempfile.TemporaryDirectory() as folder:
+        np.save(file := f"{folder}/game.npy", np.random.default_rng(0).normal(size=(4, 4, 4, 3)))
+        normal_form = {"env": {"env_name": "normal_form", "game_file": file}}
+        work = [
+            ("Economy PPO, compact", COMPACT_ECONOMY, 640),
+            ("Economy ERMAS, compact", COMPACT_ECONOMY, 150, ERMAS),
+            ("Normal-form PPO", normal_form, 2400),
+            ("Normal-form ERMAS", normal_form, 1800, {"ermas.use_ermas": True}),
+            ("N-matrix PPO", NMATRIX_PPO, nmatrix_episodes(PEER_ITERATIONS)),
+            ("N-matrix ERMAS", NMATRIX_ERMAS, 1800),
+        ]
+        header = ["Work", "Steps/s", "Peak GB", *(["Baseline", "Ratio"] if baseline else [])]
+        header += ["Agents' last return" + ", and the baseline's" * bool(baseline), "Start, s"]
+        table("Training, one run", header, (row(*each) for each in work))
+
+
+def python(baseline: Path | None) -> None:
+    def measure(seeds: int, episodes: int, checkout: Path | None = None) -> dict[str, Any]:
+        arguments = MARKETPLACE, {"general.episodes": episodes, "ermas.use_ermas": False}, seeds
+        function = "benchmarks.training:measure_from_files"
+        return isolated(function, *arguments, family=True, checkout=checkout)
+
+    episodes = 5000
+    for checkout in {None, baseline}:
+        ours(MARKETPLACE, 160, {"ermas.use_ermas": False}, checkout=checkout)  # Compiles.
+    results = {"One seed": measure(1, episodes), "Four seeds": measure(4, episodes)}
+    if baseline:
+        results["Baseline, one seed"] = measure(1, episodes, baseline)
+    rows = [
+        [name, *cost(each), ratio(each, results["One seed"]), rounded(each["command_steps_per_s"])]
+        for name, each in results.items()
     ]
-    header = ["Game", "Steps/s", "Peak GB", "Seconds to the first iteration"]
-    table("ERMAS with the published settings", header, (row(*each) for each in work))
+    header = ["Work", "Steps/s", "Peak GB", "× one seed", "Steps/s of the whole command"]
+    table("A Python environment", header, rows)
 
 
 def _reached(curve: list[dict[str, Any]], level: float) -> str:
@@ -63,35 +125,31 @@ def _reached(curve: list[dict[str, Any]], level: float) -> str:
 
 
 def peers() -> None:
-    episodes = PEER_ITERATIONS * 15_000 // 501
-    matrix_peak()
-    one, eight = (ours("coop_bimatrix_3/ppo", episodes, seeds=seeds) for seeds in (None, 8))
-    jax_one = isolated("benchmarks.peers.jax_ppo:measure", 1, PEER_ITERATIONS // 2)
-    jax_eight = isolated("benchmarks.peers.jax_ppo:measure", 8, PEER_ITERATIONS // 4)
-    rllib = isolated("benchmarks.peers.rllib_ppo:measure", family=True)
+    one = ours(NMATRIX_PPO, nmatrix_episodes(PEER_ITERATIONS))
+    many = ours(NMATRIX_PPO, nmatrix_episodes(LEARNING_ITERATIONS), seeds=LEARNING_SEEDS)
+    jax_one = isolated("benchmarks.peers.jax_ppo:measure", 1, PEER_ITERATIONS)
+    jax_many = isolated("benchmarks.peers.jax_ppo:measure", LEARNING_SEEDS, LEARNING_ITERATIONS)
+    on_rllib = NMATRIX_PPO, {"general.episodes": nmatrix_episodes(8)}, None, "cpu", "rllib"
+    our_rllib = isolated("benchmarks.training:measure", *on_rllib, family=True)
+    stock_rllib = isolated("benchmarks.peers.rllib_ppo:measure", 1, family=True)
     rows = [
         [
             name,
             *cost(result),
-            f"{mine['steps_per_s'] / result['steps_per_s']:,.1f}×" if result is not mine else "",
+            ratio(mine, result) if result is not mine else "",
             share_of_peak(result["steps_per_s"], one),
         ]
         for name, result, mine in [
             ("ermas, 1 seed", one, one),
-            ("ermas, 8 seeds", eight, eight),
+            (f"ermas, {LEARNING_SEEDS} seeds", many, many),
             ("JAX, 1 seed", jax_one, one),
-            ("JAX, 8 seeds", jax_eight, eight),
-            ("RLlib", rllib, one),
+            (f"JAX, {LEARNING_SEEDS} seeds", jax_many, many),
+            ("ermas with `--engine rllib`", our_rllib, one),
+            ("Stock RLlib", stock_rllib, one),
         ]
     ]
-    table("N-matrix PPO", ["Trainer", "Steps/s", "Peak GB", "We are faster by", "Of peak"], rows)
-
-
-def learning() -> None:
-    """Seeds differ so much that eight of them cannot tell two learners apart."""
-    iterations = LEARNING_ITERATIONS
-    mine = ours("coop_bimatrix_3/ppo", iterations * 15_000 // 501, seeds=LEARNING_SEEDS)
-    jax = isolated("benchmarks.peers.jax_ppo:measure", LEARNING_SEEDS, iterations)
+    header = ["Trainer", "Steps/s", "Peak GB", "The native engine is faster by", "Of peak"]
+    table("N-matrix PPO", header, rows)
     rows = [
         [
             name,
@@ -101,49 +159,55 @@ def learning() -> None:
                 for last in (result["curve"][-1][f"{r}_return"] for r in ("agent", "planner"))
             ),
         ]
-        for name, result in [("ermas", mine), ("JAX", jax)]
+        for name, result in [("ermas", many), ("JAX", jax_many)]
     ]
     header = ["Trainer", f"Agents reach {RETURN_LEVEL}", "Agents at the end", "Planner at the end"]
     table(f"Learning, {LEARNING_SEEDS} seeds in one batch", header, rows)
 
 
 def economy() -> None:
-    names = {"Foundation": "foundation", "Compact observations": "compact", "Full": "full"}
-    speeds = {name: isolated(f"benchmarks.simulation:{f}_speed") for name, f in names.items()}
-    base = speeds["Foundation"]["steps_per_s"]
-    rows = [[name, *cost(r), f"{r['steps_per_s'] / base:,.0f}×"] for name, r in speeds.items()]
-    table("Economy, simulation only", ["Simulator", "Steps/s", "Peak GB", "× Foundation"], rows)
-
-    def row(name: str, config: Any, episodes: int, changes: dict[str, Any]) -> list[str]:
-        result = ours(config, episodes, changes)
-        share = "" if "ERMAS" in name else share_of_peak(result["steps_per_s"], result)
-        return [name, *cost(result), share]
-
-    matrix_peak()
-    work = [
-        ("PPO, compact model", "aie/ermas", 1000, COMPACT_ECONOMY),
-        ("ERMAS, compact model", "aie/ermas", 200, COMPACT_ECONOMY | ERMAS),
-        ("PPO, conv-LSTM", PUBLISHED_ECONOMY, 60, {"trainer.evaluation_num_episodes": 1}),
+    simulation = "benchmarks.simulation:{}_speed".format
+    foundation = isolated(simulation("foundation"), 2)
+    ppo = ours(COMPACT_ECONOMY, 640)
+    lstm = ours(PUBLISHED_ECONOMY, 18, {"trainer.evaluation_num_episodes": 1})
+    results = {
+        "Foundation, simulation only": foundation,
+        "Simulation, compact observations": isolated(simulation("compact"), 1024, 1),
+        "Simulation, full observations": isolated(simulation("full"), 256, 1),
+        "PPO, compact model": ppo,
+        "PPO, conv-LSTM": lstm,
+    }
+    rows = [
+        [
+            name,
+            *cost(each),
+            ratio(each, foundation),
+            share_of_peak(each["steps_per_s"], each) if "curve" in each else "",
+        ]
+        for name, each in results.items()
     ]
-    table("Economy, training", ["Work", "Steps/s", "Peak GB", "Of peak"], (row(*w) for w in work))
+    table("The economy", ["Work", "Steps/s", "Peak GB", "× Foundation", "Of peak"], rows)
 
 
 def scaling() -> None:
-    def row(name: str, preset: str, episodes: int, changes: Any, seeds: Any = None) -> list[str]:
-        result = ours(preset, episodes, changes, seeds)
+    def row(name: str, config: Any, episodes: int, changes: Any, seeds: Any = None) -> list[str]:
+        result = ours(config, episodes, changes, seeds)
         return [name, *cost(result), f"{result['seconds_per_iteration']:.3g}"]
 
-    grid_preset = "coop_bimatrix_3/ermas_paper"
-    envs = {"trainer.num_workers": 150, "trainer.train_batch_size": 150_000}
-    small = COMPACT_ECONOMY | ERMAS | {"trainer.num_workers": 8, "trainer.train_batch_size": 3200}
+    def batch(workers: int, steps: int, minibatch: int) -> dict[str, int]:
+        keys = ("num_workers", "train_batch_size", "sgd_minibatch_size")
+        return {f"trainer.{k}": v for k, v in zip(keys, (workers, steps, minibatch), strict=True)}
+
+    small = ERMAS | batch(8, 3200, 1600)
     small |= {"trainer.evaluation_num_episodes": 2, "ermas.inner_me_iterations": 2}
     work = [
-        ("N-matrix ERMAS", grid_preset, 1800, {}),
-        ("10× the members (seeds)", grid_preset, 1800, {}, 10),
-        ("10× the environments", grid_preset, 18000, envs | {"trainer.sgd_minibatch_size": 25_000}),
-        ("10× the run length", grid_preset, 18000, {}),
-        ("Economy ERMAS, 4 agents", "aie/ermas", 19, small),
-        ("10× the agents", "aie/ermas", 19, small | {"env.n_agents": 40}),
+        ("N-matrix ERMAS", NMATRIX_ERMAS, 1800, {}),
+        ("10× the seeds", NMATRIX_ERMAS, 1800, {}, 10),
+        ("10× the environments", NMATRIX_ERMAS, 18000, batch(150, 150_000, 25_000)),
+        ("10× the run length", NMATRIX_ERMAS, 18000, {}),
+        ("Economy ERMAS, 32 environments, 4 agents", COMPACT_ECONOMY, 25, small),
+        ("10× the environments", COMPACT_ECONOMY, 250, small | batch(80, 32_000, 16_000)),
+        ("10× the agents", COMPACT_ECONOMY, 25, small | {"env.n_agents": 40}),
     ]
     header = ["Work", "Steps/s", "Peak GB", "Seconds per outer iteration"]
     table("Scaling", header, (row(*each) for each in work))
@@ -181,19 +245,30 @@ def cuda() -> None:
 def main() -> None:
     if sys.argv[1:2] == ["gpu-check"]:
         sys.exit(gpu_check.main(sys.argv[2:]))
-    parts = {
-        part.__name__: part for part in (grid, peers, learning, economy, scaling, design, cuda)
-    }
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="|".join(parts))
-    chosen = parser.parse_args().parts or list(parts)
-    if unknown := set(chosen) - set(parts):
+    usual = ["training", "python", "peers", "economy", "scaling", "cuda"]
+    parser.add_argument("parts", nargs="*", metavar="|".join([*usual, "design"]))
+    explanation = "another checkout of ermas, to measure on the same work"
+    parser.add_argument("--baseline", type=lambda path: Path(path).resolve(), help=explanation)
+    options, started = parser.parse_args(), time.monotonic()
+    if options.baseline and not (options.baseline / "ermas" / "__init__.py").is_file():
+        parser.error(f"--baseline: {options.baseline} is no checkout of ermas")
+    parts = {part.__name__: part for part in (peers, economy, scaling, design, cuda)}
+    parts |= {part.__name__: partial(part, options.baseline) for part in (training, python)}
+    if unknown := set(options.parts) - set(parts):
         parser.error(f"there is no part called {unknown.pop()}")
-    try:
-        for name in chosen:
+    print(
+        f"Threads: {machine()['numba_threads']} for Numba, {machine()['torch_threads']} for torch. "
+        f"Matrix-multiply peak: {2 * machine()['multiply_adds_per_s'] / 1e9:.0f} GFLOP/s."
+    )
+    failures = []
+    for name in options.parts or usual:
+        try:
             parts[name]()
-    except MeasurementError as error:
-        sys.exit(str(error))
+        except MeasurementError as error:
+            failures.append(f"The part {name} is incomplete: {error}.")
+    print(f"\nThis took {time.monotonic() - started:.0f} s.")
+    sys.exit("\n".join(failures) or None)
 
 
 if __name__ == "__main__":

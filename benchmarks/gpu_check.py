@@ -37,15 +37,15 @@ GAMES: dict[str, tuple[Any, int, dict[str, Any]]] = {
     "N-matrix, PPO": ("coop_bimatrix_3/ppo", 4500, {}),
     "Bimatrix, ERMAS": ("bimatrix/ermas", 1500, {}),
     "Normal form": (NORMAL_FORM, 10_000, {"agent_policy.lr": 0.01}),
-    "Economy": ("aie/ermas", 128, COMPACT_ECONOMY | SMALL_BATCH),
+    "Economy": (COMPACT_ECONOMY, 128, SMALL_BATCH),
     "PettingZoo": ("examples/marketplace", 800, {"ermas.use_ermas": False}),
 }
 # The same, and the number of seeds.
 SPEEDS: dict[str, tuple[Any, int, dict[str, Any], int]] = {
     "N-matrix PPO, 256 seeds": ("coop_bimatrix_3/ppo", 600, {}, 256),
     "N-matrix ERMAS, 64 seeds: 256 members": ("coop_bimatrix_3/ermas_paper", 900, {}, 64),
-    "Economy PPO, compact model, 1 seed": ("aie/ermas", 768, COMPACT_ECONOMY, 1),
-    "Economy PPO, compact model, 64 seeds": ("aie/ermas", 512, COMPACT_ECONOMY, 64),
+    "Economy PPO, compact model, 1 seed": (COMPACT_ECONOMY, 768, {}, 1),
+    "Economy PPO, compact model, 64 seeds": (COMPACT_ECONOMY, 512, {}, 64),
 }
 
 Returns = dict[str, list[float]]

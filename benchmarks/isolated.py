@@ -27,11 +27,16 @@ class MeasurementError(RuntimeError):
 
 
 def isolated(
-    function: str, *arguments: Any, family: bool = False, deadline: float = math.inf
+    function: str,
+    *arguments: Any,
+    family: bool = False,
+    deadline: float = math.inf,
+    checkout: Path | None = None,
 ) -> dict[str, Any]:
     """Call `module:function`, and end it at `deadline`, a value of `time.monotonic`.
 
-    `family` counts the memory of the processes that it starts too.
+    `family` counts the memory of the processes that it starts too. With a `checkout`, the
+    function measures the ermas that lies there.
     """
     with tempfile.TemporaryDirectory() as folder:
         output, started, peak = Path(folder) / "result.json", time.time(), 0
@@ -42,6 +47,7 @@ def isolated(
             function,
             json.dumps(arguments),
             str(output),
+            *([str(checkout)] if checkout else []),
         ]
         with psutil.Popen(command, stdout=subprocess.DEVNULL) as process:
             while process.poll() is None:
@@ -49,7 +55,7 @@ def isolated(
                     process.kill()
                     raise MeasurementError("ran out of time")
                 peak = max(peak, _resident_bytes(process, family))
-                time.sleep(1.0 if family else 0.1)
+                time.sleep(0.5 if family else 0.1)
         if process.returncode:
             raise MeasurementError(f"{function} failed with status {process.returncode}")
         result = json.loads(output.read_text())
@@ -58,6 +64,8 @@ def isolated(
 
 
 if __name__ == "__main__":
+    for other in sys.argv[4:]:  # This package is imported already, so it stays this one.
+        sys.path[:0] = [str(Path(other, folder)) for folder in ("", "envs", "patches")]
     module, name = sys.argv[1].split(":")
     value = getattr(import_module(module), name)(*json.loads(sys.argv[2]))
     Path(sys.argv[3]).write_text(json.dumps(value))
