@@ -393,6 +393,11 @@ def reference_to(code: Any) -> Reference:
     return Reference(reference)
 
 
+def was_given(reference: str) -> bool:
+    """Whether it names a class or function that was passed in Python."""
+    return reference in _given
+
+
 def description(code: Any) -> str:
     """Text that changes with the code of an object that has no file, and the values it holds."""
     waiting, words = [code], []

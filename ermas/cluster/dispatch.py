@@ -17,11 +17,10 @@ from ermas.cluster.payload import pack
 from ermas.cluster.resources import ClusterNodes, Needs, Waiting, batch_needs
 from ermas.cluster.worker import Entry, train_payload
 from ermas.runs.files import write_atomically
-from ermas.runs.metrics import Row
-from ermas.runs.progress import Progress
 from ermas.runs.trackers import Trackers, open_trackers
 from ermas.training.jobs import Chunk, Options, Outcome, RunFailedError
 from ermas.training.session import open_chunk
+from ermas.training.total_progress import TotalProgress
 
 MOST_MIRRORED_RUNS = 64
 SECONDS_PER_POLL = 0.1
@@ -46,7 +45,7 @@ class Cluster(ClusterNodes):
     ) -> Iterator[list[Outcome]]:
         """The outcomes of each chunk, as it ends. Leaving early cancels the tasks."""
         with ExitStack() as stack:
-            progress = _TotalProgress(chunks, options.progress)
+            progress = TotalProgress(chunks, options.progress)
             stack.enter_context(progress.display)
             try:
                 dispatcher = _Dispatcher(self, options, alone, progress)
@@ -126,41 +125,8 @@ class Attempt:
         return self._trackers[path]
 
 
-class _TotalProgress:
-    """One display for all the runs: their episodes together, and the metrics of one of them."""
-
-    def __init__(self, chunks: Sequence[Chunk], shown: bool):
-        jobs = [job for chunk in chunks for job, _ in chunk]
-        self._budgets = {job.path: job.config.general.episodes for job in jobs}
-        self._episodes = dict.fromkeys(self._budgets, 0)
-        self._total = 0
-        self._shown_run: Path | None = None
-        epsilons = {job.config.target_regret for job in jobs}
-        self.display = Progress(
-            sum(self._budgets.values()),
-            epsilons.pop() if len(epsilons) == 1 else None,
-            jobs[0].path.name if len(jobs) == 1 else f"one of {len(jobs)} runs",
-            shown,
-        )
-
-    def add(self, run: Path, row: Row) -> None:
-        self.count(run, row["episodes_total"])
-        self._shown_run = self._shown_run or run
-        metrics = row if run == self._shown_run else {}
-        self.display.update({**metrics, "episodes_total": self._total})
-
-    def finish(self, run: Path) -> None:
-        self.count(run, self._budgets[run])
-        self._shown_run = None if run == self._shown_run else self._shown_run
-
-    def count(self, run: Path, episodes: int) -> None:
-        episodes = min(episodes, self._budgets[run])
-        self._total += episodes - self._episodes[run]
-        self._episodes[run] = episodes
-
-
 class _Dispatcher:
-    def __init__(self, cluster: Cluster, options: Options, alone: bool, progress: _TotalProgress):
+    def __init__(self, cluster: Cluster, options: Options, alone: bool, progress: TotalProgress):
         self._cluster, self._ray, self._options = cluster, cluster.ray, options
         self._alone, self._progress = alone, progress
         self._attempts: dict[int, Attempt] = {}

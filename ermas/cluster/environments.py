@@ -3,24 +3,27 @@
 import itertools
 import os
 import sys
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from ermas.cluster.calls import on_this_node
 from ermas.cluster.local import import_ray
 from ermas_envs.errors import InputError
 from ermas_envs.external.episodes import Recipe
-from ermas_envs.external.stepping import Call, EnvironmentList, hosted_by, in_this_process, joined
+from ermas_envs.external.stepping import (
+    Call,
+    EnvironmentList,
+    hosted_by,
+    in_this_process,
+    joined,
+    trial,
+)
 
 SLOW_SECONDS = 0.004
 """A game whose environments all step in less than this gains nothing from a call to actors."""
-TIMED_STEPS = 4
 
 
 class EnvironmentActor:
@@ -56,7 +59,7 @@ class _Pool:
     def host(self, recipes: Sequence[Recipe]) -> Call:
         count, factory = min(self._size, len(recipes)), recipes[0].factory
         if count > 1 and factory not in self._seconds:
-            self._seconds[factory] = seconds_per_step(recipes[0])
+            self._seconds[factory] = trial(recipes[0]).seconds_per_step
         if count < 2 or len(recipes) * self._seconds[factory] < SLOW_SECONDS:
             return in_this_process(recipes)
         self._close_dropped()
@@ -99,24 +102,6 @@ class _Pool:
     def _new_actor(self) -> Any:
         actor_class = self._ray.remote(**on_this_node(self._ray))(EnvironmentActor)
         return actor_class.remote(Path.cwd(), sys.path)
-
-
-def seconds_per_step(recipe: Recipe) -> float:
-    """Timed on a spare environment. One that refuses the first action counts as slow."""
-    spec, spare = recipe.spec, EnvironmentList([recipe])
-    agents = np.zeros((1, spec.n_agents, len(spec.agent.heads)), np.int64)
-    planner = np.zeros((1, 1, len(spec.planner.heads)), np.int64)
-    try:
-        spare.call("reset", np.zeros(1, np.int64))
-        started = time.perf_counter()
-        for _ in range(TIMED_STEPS):
-            spare.call("step", agents, planner)
-            spare.call("restart")
-        return (time.perf_counter() - started) / TIMED_STEPS
-    except InputError:
-        return SLOW_SECONDS
-    finally:
-        spare.call("close")
 
 
 @contextmanager

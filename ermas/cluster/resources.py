@@ -12,9 +12,9 @@ from ermas.cluster.settings import RaySettings
 from ermas.config import Config
 from ermas.engine.assembly import is_fused
 from ermas.engine.footprint import run_bytes
+from ermas.training.batching import steps_in_python
 from ermas.training.jobs import Chunk, Options
 from ermas_envs.errors import InputError
-from ermas_envs.external.settings import CustomSettings
 
 SECONDS_BETWEEN_NOTICES = 30.0
 SECONDS_WITHOUT_A_NODE = 300.0
@@ -117,7 +117,7 @@ def batch_needs(cluster: ClusterNodes, chunks: Sequence[Chunk], options: Options
         config = chunk[0][0].config
         threads = cluster.settings.cpus or _threads(config, options, share, max(sizes))
         own = replace(least, cpus=threads, threads=threads)
-        if _steps_in_python(config):
+        if steps_in_python(config):
             cpus = cluster.settings.cpus or max(threads, share)
             own = replace(own, cpus=cpus, threads=min(threads, torch.get_num_threads()))
         if not options.device.is_cuda:
@@ -125,10 +125,6 @@ def batch_needs(cluster: ClusterNodes, chunks: Sequence[Chunk], options: Options
             own = replace(own, memory=min(len(chunk) * run_bytes(config, options.device), most))
         needs.append(own)
     return needs
-
-
-def _steps_in_python(config: Config) -> bool:
-    return isinstance(config.env, CustomSettings) and config.env.batched() is None
 
 
 def _threads(config: Config, options: Options, share: int, most: int) -> int:

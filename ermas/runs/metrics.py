@@ -16,6 +16,7 @@ METRICS_FILE = "metrics.jsonl"
 STEP_AXIS = "timesteps_total"
 SWEEP_AXIS = "sweeps_total"
 """It takes the place of steps in the rows of the exact method, which samples none."""
+TAIL_BYTES = 2**18
 
 Row = Mapping[str, Any]
 
@@ -41,6 +42,14 @@ class MetricsFile:
                 with suppress(OSError):
                     file.truncate(size)
                 raise
+
+    def latest(self) -> dict[str, Any]:
+        """The last whole row, even while another process writes. Empty if there is none."""
+        with suppress(OSError, ValueError, IndexError), self.path.open("rb") as file:
+            file.seek(max(file.seek(0, os.SEEK_END) - TAIL_BYTES, 0))
+            if isinstance(row := json.loads(file.read().split(b"\n")[-2]), dict):
+                return row
+        return {}
 
     def sync(self) -> None:
         with writing(self.path), self.path.open("ab") as file:

@@ -11,6 +11,7 @@ from ermas.engine.footprint import device_bytes, run_bytes
 from ermas.engine.interface import Start
 from ermas.training.curriculum import follows_a_metric
 from ermas_envs.device import Device
+from ermas_envs.external.settings import CustomSettings
 from ermas_envs.protocol import SettingError
 
 MAX_RUNS_ON_CPU = 32
@@ -89,6 +90,10 @@ def _with_value(section: Any, path: tuple[str, ...], value: Any) -> Any:
     """Without validation, which might refuse the value beside the other keys."""
     inner = _with_value(getattr(section, path[0]), path[1:], value) if path[1:] else value
     return section.model_copy(update={path[0]: inner})
+
+
+def steps_in_python(config: Config) -> bool:
+    return isinstance(config.env, CustomSettings) and config.env.batched() is None
 
 
 def batch_size(config: Config, device: Device, engine: str = "native") -> int:

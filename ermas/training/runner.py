@@ -19,6 +19,7 @@ from ermas.runs.trackers import require_tensorboard
 from ermas.training.batching import batch_key, batch_size, check_memory
 from ermas.training.engines import check_engine
 from ermas.training.jobs import Chunk, Job, Options, Outcome
+from ermas.training.processes import train_in_processes
 from ermas.training.session import Session, open_chunk
 from ermas.training.stages import StagedRun, stage_jobs
 from ermas.training.starts import RESTORE_KEYS, load_start
@@ -132,8 +133,10 @@ def _train(jobs: Sequence[Job], options: Options, alone: bool) -> Outcomes:
     chunks = _chunks([job for job in jobs if not job.config.stages], options)
     if options.cluster and chunks:
         yield from options.cluster.train(chunks, options, alone)
-    else:
+    elif alone:
         yield from (_run_chunk(chunk, options, alone) for chunk in chunks)
+    else:
+        yield from train_in_processes(_run_chunk, chunks, options)
     if staged := [job for job in jobs if job.config.stages]:
         options = replace(options, group=options.group or staged[0].path.resolve().name)
         with ExitStack() as stack:

@@ -1,0 +1,189 @@
+"""Train runs of a user's Python environment side by side, in a process for each core.
+
+Such an environment steps on one core, however many threads there are. A worker locks and writes its
+run directories just as this process would, so where a run trains changes nothing in it.
+"""
+
+import logging
+import math
+import multiprocessing
+import os
+import queue
+import signal
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from importlib.util import find_spec
+from logging.handlers import QueueHandler
+from typing import Any
+
+import numba
+import torch
+
+from ermas.config import Config
+from ermas.engine.footprint import device_bytes, run_bytes
+from ermas.engine.seating import Layout
+from ermas.runs.metrics import METRICS_FILE, MetricsFile
+from ermas.training.batching import MEMORY_SHARE, steps_in_python
+from ermas.training.jobs import Chunk, Job, Options, Outcome
+from ermas.training.total_progress import TotalProgress
+from ermas_envs import user_code
+from ermas_envs.external.episodes import Recipe
+from ermas_envs.external.settings import CustomSettings
+from ermas_envs.external.stepping import current_host, in_this_process, trial
+
+LEAST_SECONDS_SAVED = 8.0
+"""A worker takes about half of this to start."""
+PROCESS_BYTES = 500 * 10**6
+SECONDS_PER_POLL = 0.25
+
+Train = Callable[[Chunk, Options, bool], list[Outcome]]
+
+logger = logging.getLogger("ermas")
+
+
+def train_in_processes(
+    train: Train, chunks: Sequence[Chunk], options: Options
+) -> Iterator[list[Outcome]]:
+    """The outcomes of each chunk, as it ends. Where workers would not pay, it trains here."""
+    if (count := _workers_worth_starting(chunks, options)) > 1:
+        with _workers(count) as (executor, messages):
+            if _play_alike(executor, {_recipe(chunk[0][0].config) for chunk in chunks}):
+                yield from _spread(executor, messages, train, chunks, options)
+                return
+        logger.warning(
+            "The environment behaves differently in a new process, so its runs train one after "
+            "another. To use every core, let its module and env.kwargs alone define it."
+        )
+    yield from (train(chunk, options, False) for chunk in chunks)
+
+
+def _workers_worth_starting(chunks: Sequence[Chunk], options: Options) -> int:
+    jobs = [job for chunk in chunks for job, _ in chunk]
+    is_plain = options.engine == "native" and not options.device.is_cuda
+    is_plain &= current_host.get() is in_this_process
+    is_plain &= not multiprocessing.current_process().daemon  # It may have no children.
+    if len(chunks) < 2 or not is_plain or not all(_can_move(job.config) for job in jobs):
+        return 1
+    steps = [_steps_left(job) for job in jobs]
+    needed = PROCESS_BYTES + max(run_bytes(job.config, options.device) for job in jobs)
+    fitting = int(MEMORY_SHARE * device_bytes(options.device)) // needed
+    if (count := min(len(steps) - steps.count(0), numba.get_num_threads(), fitting)) < 2:
+        return 1
+    seconds = sum(steps) * trial(_recipe(jobs[0].config)).seconds_per_step
+    if not LEAST_SECONDS_SAVED <= seconds * (1 - 1 / count) < math.inf:
+        return 1
+    if find_spec("loky") is None:  # The clone has been updated, but not its installation.
+        logger.warning("To train these runs on several cores, run: pip install loky")
+        return 1
+    return count
+
+
+def _can_move(config: Config) -> bool:
+    """A class or function that was passed in Python exists only in this process."""
+    if not steps_in_python(config):
+        return False
+    references = [_recipe(config).factory.reference, *user_code.references_in(config)]
+    return not any(map(user_code.was_given, references))
+
+
+def _recipe(config: Config) -> Recipe:
+    assert isinstance(config.env, CustomSettings)
+    return config.env.recipe()
+
+
+def _latest_row(job: Job) -> dict[str, Any]:
+    return MetricsFile(job.path / METRICS_FILE).latest()
+
+
+def _steps_left(job: Job) -> int:
+    """Roughly, with those of the probes."""
+    config = job.config
+    episodes = max(config.general.episodes - _latest_row(job).get("episodes_total", 0), 0)
+    probing = config.ermas.inner_me_iterations / config.ermas.inner_main_iterations
+    factor = 1 + Layout(config, 1).probed * probing
+    return math.ceil(episodes * config.env.spec().episode_length * factor)
+
+
+@contextmanager
+def _workers(count: int) -> Iterator[tuple[Any, Any]]:
+    """An executor, and the queue of its log messages. Leaving the block ends the workers.
+
+    Unlike those of `multiprocessing`, loky's workers do not run the user's script again.
+    """
+    import loky
+
+    context = loky.backend.get_context("loky")
+    messages, (lifeline, held_end) = context.Queue(), context.Pipe(duplex=False)
+    executor = loky.ProcessPoolExecutor(
+        min(count, loky.cpu_count()),
+        context=context,
+        initializer=_start_worker,
+        initargs=(lifeline, messages, torch.get_num_threads()),
+        env={"OMP_WAIT_POLICY": "PASSIVE"},  # A waiting thread must leave its core to the others.
+    )
+    with lifeline, held_end:
+        try:
+            yield executor, messages
+        finally:
+            executor.shutdown(kill_workers=True)
+
+
+def _start_worker(lifeline: Any, messages: Any, torch_threads: int) -> None:
+    def end_with_parent() -> None:
+        lifeline.poll(None)  # Nothing is ever sent. The pipe closes when the parent dies.
+        os._exit(1)
+
+    threading.Thread(target=end_with_parent, daemon=True).start()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # After Ctrl-C, the parent ends its workers.
+    logger.addHandler(QueueHandler(messages))
+    numba.set_num_threads(1)
+    torch.set_num_threads(torch_threads)  # Its sums depend on the number.
+
+
+def _play_alike(executor: Any, recipes: set[Recipe]) -> bool:
+    """Whether a worker builds the same environments. A program may have changed their modules."""
+    for recipe in recipes:
+        there, here = executor.submit(trial, recipe), trial(recipe).checksum
+        is_repeatable = trial(recipe).checksum == here
+        if there.exception() or (is_repeatable and there.result().checksum != here):
+            return False
+    return True
+
+
+def _spread(
+    executor: Any, messages: Any, train: Train, chunks: Sequence[Chunk], options: Options
+) -> Iterator[list[Outcome]]:
+    progress, quiet = TotalProgress(chunks, options.progress), replace(options, progress=False)
+    pending: dict[Future[list[Outcome]], Chunk] = {}
+    for chunk in chunks:
+        sent = [(replace(job, where=None, checked={}), start) for job, start in chunk]
+        pending[executor.submit(train, sent, quiet, False)] = chunk
+    with progress.display:
+        while pending:
+            ended = wait(pending, SECONDS_PER_POLL, FIRST_COMPLETED).done
+            with suppress(queue.Empty):
+                while record := messages.get_nowait():
+                    logging.getLogger(record.name).handle(record)
+            for future, chunk in pending.items():
+                for job, _ in chunk if options.progress and future.running() else ():
+                    if row := _latest_row(job):
+                        progress.add(job.path, row)
+            for future in ended:
+                outcomes = _outcomes(future, pending.pop(future))
+                for outcome in outcomes:
+                    progress.finish(outcome.path)
+                yield outcomes
+
+
+def _outcomes(future: Future[list[Outcome]], chunk: Chunk) -> list[Outcome]:
+    try:
+        return future.result()
+    except BrokenExecutor:
+        problem = (
+            "a process that trained these runs was killed or crashed. The same command continues "
+            "from the last checkpoints."
+        )
+        return [Outcome(job.path, error=f"{job.path}: {problem}") for job, _ in chunk]
