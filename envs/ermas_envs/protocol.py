@@ -250,6 +250,12 @@ class Observation(NamedTuple):
 class Game(ABC):
     """A batch of environments. Call `reset`, then loop over `observe`, `step` and `restart`."""
 
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        """A subclass may add Python code to a step, so it does not inherit `independent_steps`."""
+        super().__init_subclass__(**keywords)
+        if "independent_steps" not in vars(cls):
+            cls.independent_steps = vars(Game)["independent_steps"]  # type: ignore[method-assign]
+
     def __init__(self, settings: Sequence[Any], envs: int, device: Device):
         """`settings` holds one `GameSettings` per member, and `envs` counts per member."""
         self.settings = tuple(settings)
@@ -318,7 +324,7 @@ class Game(ABC):
 
         In such a step, `observe`, `step` and `restart` must change arrays only through kernels
         that run once for each environment and touch no other. If the planner has a `period`, no
-        episode may end in it.
+        episode may end in it. Each class must promise this for itself.
         """
         return False
 

@@ -13,6 +13,7 @@ from ermas.engine.fast.row_gradients import FusedLossLearner
 from ermas.engine.fast.tables import TableLearner
 from ermas.engine.ppo import RoleLearner
 from ermas.engine.softmax import exp_below_zero
+from ermas_envs.economy.game import EconomyGame
 from ermas_envs.protocol import Field, Role
 
 MODELS = {
@@ -237,6 +238,23 @@ def test_dense_results_do_not_depend_on_threads_groups_or_repeated_launches(monk
     np.testing.assert_equal(state(3), expected)
     monkeypatch.setattr("ermas_envs.economy.game.EconomyGame.independent_steps", False)
     np.testing.assert_equal(state(2), expected)
+
+
+@pytest.mark.slow
+def test_python_code_that_a_subclass_adds_to_a_step_is_never_skipped():
+    class Counting(EconomyGame):
+        steps = 0
+
+        def step(self, *actions):
+            self.steps += 1
+            super().step(*actions)
+
+    engine = run_batch(base=economy(MODELS["trunk"])).engine
+    game = engine.main.game
+    assert game.independent_steps
+    game.__class__ = Counting
+    engine.train()
+    assert game.steps == engine.main.steps
 
 
 def test_the_vector_exponential_matches_the_library():

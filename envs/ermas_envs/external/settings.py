@@ -242,4 +242,6 @@ def _unwrapping(game_class: type[Game]) -> type[Game]:
     def set_task(self: Game, settings: Sequence[Any]) -> None:
         game_class.set_task(self, own(settings))
 
-    return type(game_class.__name__, (game_class,), {"__init__": build, "set_task": set_task})
+    members = {"__init__": build, "set_task": set_task}
+    promise = {"independent_steps": game_class.independent_steps}
+    return type(game_class.__name__, (game_class,), members | promise)
