@@ -21,6 +21,7 @@ MAX_MULTIPLIER = 100.0
 MAX_META_STEP = 2.0
 LEAST_MULTIPLIER = 0.01
 RELATIVE_STEP, DAMPING, MAX_EXCESS = 0.2, 0.6, 3.0
+CATCHING_UP = 1.03
 
 
 def objective_weights(multipliers: Floats) -> tuple[Floats, Floats]:
@@ -42,14 +43,29 @@ def relative_excess(regret: Floats, epsilon: Floats) -> Floats:
     return np.asarray(np.clip(excess, -1.0, MAX_EXCESS))
 
 
-def relative_update(multipliers: Floats, excess: Floats, last_excess: Floats) -> Floats:
+def relative_update(
+    multipliers: Floats,
+    excess: Floats,
+    last_excess: Floats,
+    waits: NDArray[np.bool_] | bool = False,
+) -> Floats:
     """ln λ ← ln λ + 0.2·excess + 0.6·(excess − last excess), with λ from 0.01 to 100.
 
-    The last term damps the swings of dual ascent (Stooke, Achiam and Abbeel, 2020).
+    The last term damps the swings of dual ascent (Stooke, Achiam and Abbeel, 2020). It is the only
+    term for an agent whose λ `waits`.
     """
-    step = RELATIVE_STEP * excess + DAMPING * (excess - last_excess)
+    step = np.where(waits, 0.0, RELATIVE_STEP * excess) + DAMPING * (excess - last_excess)
     updated = np.maximum(multipliers, LEAST_MULTIPLIER) * np.exp(step)
     return np.asarray(np.clip(updated, LEAST_MULTIPLIER, MAX_MULTIPLIER))
+
+
+def is_catching_up(excess: Floats, last_excess: Floats) -> NDArray[np.bool_]:
+    """Whether regret is below ε but grew by over 3%, so that λ need not fall any further.
+
+    An agent that is nearly sure of its action leaves it slowly. If λ went on falling meanwhile,
+    regret would overshoot ε several times over.
+    """
+    return (excess < 0) & (1 + excess > CATCHING_UP * (1 + last_excess))
 
 
 def meta_step_size(multipliers: Floats, metascale: Floats) -> Floats:
@@ -138,7 +154,8 @@ class Ermas(Method):
         if self.ermas.alpha_lr is None:
             excess, last = relative_excess(regret, self.epsilon), self.state["excess"]
             self.state["excess"] = np.where(np.isnan(excess), last, excess)
-            new = relative_update(old, excess, last)
+            # A sampled regret also rises by chance, so λ waits only for an exact one.
+            new = relative_update(old, excess, last, self._is_exact & is_catching_up(excess, last))
         else:
             new = published_update(old, regret, self.epsilon, self._per_run("alpha_lr"))
         is_fixed = (self._per_run("freeze_alpha") != 0) | (self._fractions == 0)

@@ -97,6 +97,22 @@ def test_the_relative_rule_gives_the_same_run_at_any_scale_and_steers_regret_to_
     assert np.mean([row["regret/agent_0"] for row in logs[0][100:]]) == pytest.approx(2, abs=0.3)
 
 
+def test_regret_does_not_overshoot_when_an_agent_leaves_a_sure_action(tmp_path):
+    # The agent loses 3 a round by the action that costs the planner 1.
+    np.save(tmp_path / "game.npy", np.array([[[0.0, 0.0]], [[3.0, 1.0]]]))
+    game = {
+        "env_name": "normal_form",
+        "game_file": str(tmp_path / "game.npy"),
+        "episode_length": 10,
+    }
+    base = {f"env.{key}": value for key, value in game.items()}
+    base |= {"ermas.use_ermas": True, "ermas.epsilon": 1, "general.episodes": 14_000}
+    base |= {"trainer.seed": 1, "trainer.num_workers": 2, "trainer.train_batch_size": 400}
+    train(tmp_path / "run", {"trainer.sgd_minibatch_size": 200}, base)
+    regrets = [row["regret/agent_0"] for row in rows(tmp_path / "run")]
+    assert 1 < max(regrets[np.argmin(regrets) :]) < 2
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_a_constant_in_a_players_payoffs_changes_no_weight(tmp_path, seed):
     generator = np.random.default_rng(seed)
