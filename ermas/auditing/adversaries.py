@@ -183,7 +183,7 @@ class Adversaries:
         """The learning rate and the entropy bonus fall, since their noise is regret."""
         config, steps = self.config, self.episodes_to_train() * self._length
         rate, bonus = config.agent_policy.lr, config.agent_policy.entropy_coeff
-        minibatch = config.trainer.sgd_minibatch_size
+        minibatch = config.trainer.sgd_minibatch_size or config.trainer.train_batch_size
         if is_short := self._batch is not None:
             bonus = max(bonus, SHORT_ENTROPY)
             minibatch = max(

@@ -162,8 +162,8 @@ class TrainerSettings(Section):
     """See `num_workers`."""
     train_batch_size: Count
     """Environment steps per PPO iteration. Nothing has to divide evenly."""
-    sgd_minibatch_size: Count
-    """Every policy takes ⌈`train_batch_size` / this⌉ minibatches per epoch."""
+    sgd_minibatch_size: Count | None
+    """Every policy takes ⌈`train_batch_size` / this⌉ minibatches per epoch. Null is one."""
     num_sgd_iter: Count = 1
     """Epochs per PPO iteration."""
     evaluation_num_episodes: Count
@@ -201,11 +201,11 @@ class TrainerSettings(Section):
 
     @property
     def minibatches(self) -> int:
-        return -(-self.train_batch_size // self.sgd_minibatch_size)
+        return -(-self.train_batch_size // (self.sgd_minibatch_size or self.train_batch_size))
 
     @model_validator(mode="after")
     def _minibatch_fits(self) -> Self:
-        if self.sgd_minibatch_size > self.train_batch_size:
+        if self.sgd_minibatch_size and self.sgd_minibatch_size > self.train_batch_size:
             raise ConflictError(
                 "sgd_minibatch_size",
                 "train_batch_size",

@@ -38,7 +38,7 @@ trainer:
   num_workers: 1
   num_envs_per_worker: 500
   train_batch_size: 10000
-  sgd_minibatch_size: 10000
+  sgd_minibatch_size: null  # The whole batch
   final_episodes: 100
 # The fresh agents that `ermas eval` trains against this planner. They are Figure 3's.
 test_agents:
