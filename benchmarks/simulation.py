@@ -18,6 +18,7 @@ from ermas_envs.economy.components import US_CUTOFFS
 from ermas_envs.economy.game import EconomyGame
 from ermas_envs.economy.settings import EconomySettings
 from ermas_envs.kernels import Kernel, rule
+from ermas_envs.protocol import Game
 from ermas_envs.streams import below, derive
 
 Clock = Callable[[], float]
@@ -40,6 +41,12 @@ choose_legal = Kernel(_choose_legal)
 
 def _our_speed(observations: str, envs: int, episodes: int, clock: Clock) -> float:
     game = EconomyGame([EconomySettings.model_validate({"observations": observations})], envs, CPU)
+    return game_speed(game, episodes, clock)
+
+
+def game_speed(game: Game, episodes: int, clock: Clock = time.perf_counter) -> float:
+    """Environment steps per second of any game whose agents have one masked action."""
+    envs = game.size
     streams = derive(1, np.arange(envs))
     actions = np.zeros((envs, game.spec.n_agents, 1), np.int32)
     rates = np.zeros((envs, 1, len(game.spec.planner.heads)), np.int32)
@@ -52,7 +59,7 @@ def _our_speed(observations: str, envs: int, episodes: int, clock: Clock) -> flo
             planner = game.observe("planner") if game.planner_acts else None
             elapsed += clock() - start
             choose_legal(CPU, envs, streams, agents.mask, actions)
-            if planner:
+            if planner and planner.mask is not None:
                 choose_legal(CPU, envs, streams, planner.mask, rates)
             start = clock()
             game.step(actions, rates)

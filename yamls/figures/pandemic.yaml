@@ -39,7 +39,7 @@ methods:
     candidates:
       - env: {fixed_annual_subsidy_per_person: {SWEEP: [6000, 9000, 12000, 15000, 20000]}}
   ppo: {}
-  ermas:  # The preset pandemic/ermas
+  ermas:
     config:
       ermas: {use_ermas: true, epsilon: 5, teams: 2, epsilon_fractions: [1, 0]}
 

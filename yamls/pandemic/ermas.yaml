@@ -13,6 +13,8 @@ ermas:
 agent_policy:
   entropy_coeff_schedule: [[0, 0.1], [2160000, 0.01]]
   lr_schedule: [[0, 0.005], [2160000, 0.0005]]
+planner_policy:
+  lr_schedule: [[0, 0.01], [2160000, 0]]
 test_agents:
   general: {episodes: 1000}
   trainer: {evaluation_num_episodes: 16}

@@ -8,6 +8,9 @@ agent_policy:
   # Regions that do not explore at first keep one level of stringency through the whole episode.
   entropy_coeff_schedule: [[0, 0.1], [1080000, 0.01]]
   lr_schedule: [[0, 0.005], [1080000, 0.0005]]
+planner_policy:
+  # Otherwise it goes on changing after the regions have stopped adapting to it.
+  lr_schedule: [[0, 0.01], [1080000, 0]]
 test_agents:
   general: {episodes: 1000}
   trainer: {evaluation_num_episodes: 16}
