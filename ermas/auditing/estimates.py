@@ -78,7 +78,7 @@ class Estimation:
         notes = [self._procedure(teams), *cautions(curve, teams)]
         if (checked := len(teams[0]["regrets"])) < adversaries.config.env.agents_present():
             notes.append(
-                f"Regret was measured for {checked} evenly spaced agents, and the others may have "
+                f"Regret was measured for only {checked} of the agents, and the others may have "
                 "more. Raise ermas.max_checked_agents with --set."
             )
         return Findings("adversary teams", PLANNER_RETURN, curve, notes, details)

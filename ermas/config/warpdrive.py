@@ -155,6 +155,7 @@ class _Translation:
             self.put("trainer.num_workers", 0)
         if "policy" in self.tree:
             self.copy(("trainer",), {"train_batch_size": "trainer.sgd_minibatch_size"})
+            self.put("planner_policy.minibatches", None)  # A game's default may be more.
 
     def policy(self, role: str) -> None:
         path, (target, who) = ("policy", role), _ROLES[role]

@@ -29,6 +29,9 @@ config:
       - 0.005
     - - 2160000
       - 0.0005
+  trainer:
+    evaluation_num_episodes: 2
+    final_episodes: 16
 methods:
   no_subsidy:
     config:

@@ -17,6 +17,7 @@ SMALL = {
     "ermas": {"use_ermas": True, "inner_main_iterations": 1, "inner_me_iterations": 1},
     "trainer": {"num_workers": 1, "train_batch_size": 60, "sgd_minibatch_size": 60},
 }
+SMALL["trainer"]["evaluation_num_episodes"] = 2
 
 
 @pytest.fixture(scope="module")
@@ -88,5 +89,5 @@ def test_an_audit_says_that_it_checked_a_sample(run, tmp_path):
     ermas.audit(run, [100.0], effort="quick", out=tmp_path, episodes=8, probe_iterations=2)
     record = json.loads((tmp_path / "audit.json").read_text())
     assert {len(team["regrets"]) for team in record["teams"]} == {4}
-    assert any("measured for 4 evenly spaced agents" in note for note in record["notes"])
+    assert any("measured for only 4 of the agents" in note for note in record["notes"])
     assert CAVEAT in write_report(tmp_path).read_text()

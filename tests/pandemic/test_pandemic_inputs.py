@@ -124,6 +124,7 @@ def test_warpdrives_example_is_refused_until_our_game_is_asked_for(load, refusal
         vaccine_delivery_start_date="2020-04-01",
     )
     assert config.agent_policy.model.custom_model_config.shared_n == (16, 8)
+    assert config.trainer.minibatches == 1 and config.planner_policy.minibatches is None
     assert any("not Foundation's simulator" in warning for warning in loaded.warnings)
 
 

@@ -21,6 +21,7 @@ config:
     model: {custom_model: ppo_fc, custom_model_config: {shared_n: [32, 32]}}
     entropy_coeff_schedule: [[0, 0.1], [2160000, 0.01]]
     lr_schedule: [[0, 0.005], [2160000, 0.0005]]
+  trainer: {evaluation_num_episodes: 2, final_episodes: 16}
 test_agents:
   general: {episodes: 1000}
   ermas: {max_checked_agents: 3}

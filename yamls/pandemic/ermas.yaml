@@ -15,6 +15,9 @@ agent_policy:
   lr_schedule: [[0, 0.005], [2160000, 0.0005]]
 planner_policy:
   lr_schedule: [[0, 0.01], [2160000, 0]]
+trainer:
+  evaluation_num_episodes: 2  # Each estimate of regret plays this many for every deviation.
+  final_episodes: 16
 test_agents:
   general: {episodes: 1000}
-  trainer: {evaluation_num_episodes: 16}
+  trainer: {evaluation_num_episodes: 16, final_episodes: null}

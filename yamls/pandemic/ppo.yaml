@@ -13,4 +13,3 @@ planner_policy:
   lr_schedule: [[0, 0.01], [1080000, 0]]
 test_agents:
   general: {episodes: 1000}
-  trainer: {evaluation_num_episodes: 16}

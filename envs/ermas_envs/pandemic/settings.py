@@ -56,8 +56,7 @@ class PandemicSettings(PandemicKeys):
         "trainer.num_workers": 2,
         "trainer.train_batch_size": 4320,
         "trainer.sgd_minibatch_size": 540,
-        "trainer.evaluation_num_episodes": 2,
-        "trainer.final_episodes": 16,
+        "trainer.evaluation_num_episodes": 16,
     }
     training_aids: ClassVar[Mapping[str, Any]] = {"dense_log_frequency": None}
     planner_keys: ClassVar[Mapping[str, Any]] = {FIXED_SUBSIDY: None}
