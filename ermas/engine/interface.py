@@ -81,13 +81,9 @@ class Engine(ABC, Generic[Batch]):
 
     # What a method calls.
 
+    @abstractmethod
     def train(self) -> None:
         """One PPO iteration of the agents and the planner."""
-        self._apply_schedules()
-        if self.configs[0].trainer.short_episodes:
-            self.main.reset(derive(self._team_seeds(Stream.MAIN), self.timesteps).ravel())
-        self._learn(self.main)
-        self.timesteps += self._team_steps
 
     @abstractmethod
     def set_objective(self, own: Floats, target: Floats) -> None:
@@ -311,6 +307,14 @@ class Engine(ABC, Generic[Batch]):
         except ValueError:
             problem = f"the weights must have the shape [runs, teams, agents], here {shape}"
             raise ValueError(problem) from None
+
+    def _begin_training(self) -> Batch:
+        """The main batch, ready for one more PPO iteration, whose steps are counted here."""
+        self._apply_schedules()
+        if self.configs[0].trainer.short_episodes:
+            self.main.reset(derive(self._team_seeds(Stream.MAIN), self.timesteps).ravel())
+        self.timesteps += self._team_steps
+        return self.main
 
     def _apply_schedules(self) -> None:
         for role in ROLES:

@@ -35,6 +35,9 @@ class NativeEngine(Engine[EnvBatch]):
         if (deviations := self.learners["agent"].deviations).change_rewards:
             self.main.replace_rewards(0, deviations.rewards)
 
+    def train(self) -> None:
+        self._learn(self._begin_training())
+
     def set_objective(self, own: Floats, target: Floats) -> None:
         weights = np.stack([self._per_agent(own), self._per_agent(target)], axis=-1)
         self.main.set_objective("agent", weights.reshape(-1, self.layout.agents, 2))

@@ -38,6 +38,9 @@ class RllibEngine(Engine[Match]):
         self.modules = self.learner.module
         self._start(starts, self._game(1, config.trainer.envs))
 
+    def train(self) -> None:
+        self._learn(self._begin_training())
+
     def set_objective(self, own: Floats, target: Floats) -> None:
         own, target = self._per_agent(own), self._per_agent(target)
         by_module: dict[str, dict[str, tuple[float, float]]] = defaultdict(dict)
