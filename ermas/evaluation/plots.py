@@ -82,9 +82,12 @@ def draw_comparison(
             draw_seeds(axes, x + offset, width, own[line], colours[str(method)])
     for x in range(1, len(lines), 2):
         axes.axvspan(x - 0.5, x + 0.5, color="black", alpha=0.04, lw=0)
-    letters = 22 if len(lines) <= 6 else 15
-    labels = [fill(line.replace("=", " = "), letters, max_lines=3) for line in lines]
-    axes.set_xticks(range(len(lines)), labels)
+    is_crowded = len(lines) > 6
+    labels = [
+        fill(line.replace("=", " = "), 30 if is_crowded else 22, max_lines=3) for line in lines
+    ]
+    slant = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
+    axes.set_xticks(range(len(lines)), labels, **slant)
     axes.set_xlim(-0.5, len(lines) - 0.5)
     axes.set_ylabel("Planner's return")
     axes.grid(axis="y")

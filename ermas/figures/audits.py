@@ -68,7 +68,7 @@ class FigureAudit:
             replace(workspace.options, progress=False, plots=False),
             workspace.batches,
         )
-        points, teams, notes = [], [], []
+        points, teams, notes = [], [], {}
         one_by_one, label = [[key] for key in planners], f"{workspace.figure} audit"
         for ((method, seed),) in batches.showing(one_by_one, label, "planners"):
             planner, runs = planners[method, seed]
@@ -81,7 +81,7 @@ class FigureAudit:
                 continue
             points += [_row(method, seed, point) for point in result.curve]
             teams += [_row(method, seed, team) for team in result.teams]
-            notes += [f"Audit: {note}" for note in result.notes]
+            notes[f"{method}, seed {seed}"] = result.notes
             batches.errors += result.errors
         for name in (AUDIT_FILE, TEAMS_FILE, "audit.png", "audit.pdf"):
             (workspace.folder / name).unlink(missing_ok=True)  # An earlier preset may have left it.
@@ -89,7 +89,20 @@ class FigureAudit:
             write_results(workspace.folder / TEAMS_FILE, teams, first=())
         if points:
             points = write_results(workspace.folder / AUDIT_FILE, points, first=())
-        return points, list(dict.fromkeys(notes))
+        return points, _attributed(notes)
+
+
+def _attributed(notes: Mapping[str, list[str]]) -> list[str]:
+    """A note that does not hold for every planner says whose it is."""
+    return list(
+        dict.fromkeys(
+            f"Audit: {note}"
+            if all(note in others for others in notes.values())
+            else f"Audit of {planner}: {note}"
+            for planner, own in notes.items()
+            for note in own
+        )
+    )
 
 
 def _row(method: str, seed: int, values: Row) -> Row:
