@@ -54,8 +54,8 @@ def pandemic() -> None:
     work = [
         ("Simulation", 51, simulate, 51, 640),
         ("Simulation", 510, simulate, 510, 64),
-        ("PPO", 51, "benchmarks.training:measure", "pandemic/ppo", {"general.episodes": 320}),
-        ("ERMAS, with probes", 51, train, 51, 5),
+        ("PPO", 51, "benchmarks.training:measure", "pandemic/ppo", {"general.episodes": 240}),
+        ("ERMAS, with probes", 51, train, 51, 3),
         ("ERMAS, with probes", 510, train, 510, 1),
     ]
     header = ["Work", "Regions", "Steps/s", "Steps/s × regions", "Peak GB"]
