@@ -68,7 +68,8 @@ def machine() -> dict[str, Any]:
     return isolated("benchmarks.training:matrix_peak")
 
 
-def share_of_peak(speed: float, work: dict[str, Any]) -> str:
+def share_of_peak(work: dict[str, Any]) -> str:
+    speed = work["steps_per_s"]
     return f"{speed * work['multiply_adds_per_step'] / machine()['multiply_adds_per_s']:.1%}"
 
 
@@ -138,7 +139,6 @@ def peers() -> None:
             name,
             *cost(result),
             ratio(mine, result) if result is not mine else "",
-            share_of_peak(result["steps_per_s"], one),
         ]
         for name, result, mine in [
             ("ermas, 1 seed", one, one),
@@ -149,7 +149,7 @@ def peers() -> None:
             ("Stock RLlib", stock_rllib, one),
         ]
     ]
-    header = ["Trainer", "Steps/s", "Peak GB", "The native engine is faster by", "Of peak"]
+    header = ["Trainer", "Steps/s", "Peak GB", "The native engine is faster by"]
     table("N-matrix PPO", header, rows)
     rows = [
         [
@@ -183,7 +183,7 @@ def economy() -> None:
             name,
             *cost(each),
             ratio(each, foundation),
-            share_of_peak(each["steps_per_s"], each) if "curve" in each else "",
+            share_of_peak(each) if "curve" in each else "",
         ]
         for name, each in results.items()
     ]

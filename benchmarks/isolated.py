@@ -1,6 +1,7 @@
 """Run one measurement in a process of its own, so that its peak memory and start-up are its own."""
 
 import json
+import logging
 import math
 import subprocess
 import sys
@@ -66,6 +67,7 @@ def isolated(
 if __name__ == "__main__":
     for other in sys.argv[4:]:  # This package is imported already, so it stays this one.
         sys.path[:0] = [str(Path(other, folder)) for folder in ("", "envs", "patches")]
+    logging.getLogger("ermas").setLevel(logging.ERROR)  # Its advice would break up the tables.
     module, name = sys.argv[1].split(":")
     value = getattr(import_module(module), name)(*json.loads(sys.argv[2]))
     Path(sys.argv[3]).write_text(json.dumps(value))
