@@ -122,6 +122,8 @@ class StoredPlanner(Planner):
             logger.warning("%s", warning)
         self.weights = load_weights(str(self.file), "planner", remap=True)
         self._known_config = trained
+        if is_trained(source):  # The package's planners commit, and their test expects that.
+            self._commits_because = ""
         checkpoints = self.file.resolve().parent.parent
         if checkpoints.name == CHECKPOINTS and (checkpoints.parent / RESOLVED_FILE).exists():
             self.run = checkpoints.parent

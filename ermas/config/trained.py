@@ -6,9 +6,12 @@ from ermas_envs.errors import InputError
 
 PREFIX = "trained:"
 FOLDER = Path(__file__).resolve().parents[1] / "trained"
-"""A copy of the `trained` folder that `ermas reproduce fig4` writes."""
+"""The `trained` folder that `ermas reproduce fig4` writes, and agents from a free market."""
 PHASE_ONE, TEST_AGENTS, EVERY_PLANNER = "phase_one", "test_agents", "all"
-TEST_FILE = "test.yaml"
+TAXPAYERS, TEST_TAXPAYERS = "taxpayers", "test_taxpayers"
+AGENTS_ALONE = (PHASE_ONE, TEST_AGENTS, TAXPAYERS, TEST_TAXPAYERS)
+"""The names without a planner. The first two learned in a free market, and the rest under taxes."""
+TEST_FILE, ORIGIN_FILE = "test.yaml", "origin.json"
 
 
 def is_trained(source: object) -> bool:

@@ -13,10 +13,9 @@ from ermas.cluster.settings import Ray
 from ermas.config import Config, dump_yaml, load_config
 from ermas.config.sweep import MAX_POINTS
 from ermas.config.trained import (
+    AGENTS_ALONE,
     EVERY_PLANNER,
-    PHASE_ONE,
     PREFIX,
-    TEST_AGENTS,
     is_trained,
     trained_names,
     trained_test,
@@ -26,9 +25,16 @@ from ermas.evaluation.measuring import measure
 from ermas.evaluation.nominal import game_differences, give_other_agents, load_nominal_config
 from ermas.evaluation.plots import PLOT_FILE, plot_results
 from ermas.evaluation.results import RESULTS_FILE, Row, write_results
-from ermas.evaluation.tables import TABLES_FILE, Table, caveats, comparison_tables, markdown_text
+from ermas.evaluation.tables import (
+    TABLES_FILE,
+    Table,
+    caveats,
+    comparison_tables,
+    markdown_text,
+    outcome_table,
+)
 from ermas.evaluation.trials import TEST_SEEDS, TRIALS, Trial, plan_trial
-from ermas.planners import Planner, PlannerSource, find_planners
+from ermas.planners import BuiltInPlanner, Planner, PlannerSource, find_planners
 from ermas.runs.files import locked_directory, write_atomically
 from ermas.runs.inputs import changed_inputs, name_changes
 from ermas.runs.sources import RESOLVED_FILE
@@ -98,6 +104,7 @@ def _compare(
             raise RunFailedError(f"Every trial failed. The first: {batches.errors[0]}")
         rows = write_results(run_dir / RESULTS_FILE, rows)
         tables, notes = comparison_tables(rows), caveats(rows)
+        tables += filter(None, [outcome_table(rows, nominal.env.legend().outcomes)])
         parts = [table.markdown() for table in tables] + [f"{markdown_text(n)}\n" for n in notes]
         write_atomically(run_dir / TABLES_FILE, "\n".join(parts))
         plot_results(rows, run_dir / PLOT_FILE)
@@ -121,8 +128,8 @@ def plan(
     given = None if config is None else config_source(None, config)
     methods = _named_planners(planners, given.parent if isinstance(given, Path) else None)
     everyone = [planner for own in methods.values() for planner in own]
-    if given is None and any(is_trained(planner.source) for planner in everyone):
-        given = trained_test()  # The test that the package's planners took.
+    if given is None and _takes_trained_test(everyone):
+        given = trained_test()
     source, folder = _config_source(given, everyone)
     nominal, warnings = load_nominal_config(
         source, overrides, bindings, strict, folder=folder, warn_of_aids=True
@@ -145,6 +152,14 @@ def plan(
     for warning in dict.fromkeys(warnings + _other_games(methods, nominal)):
         logger.warning("%s", warning)
     return nominal, trials
+
+
+def _takes_trained_test(planners: Sequence[Planner]) -> bool:
+    """The package's own test suits its planners, and tax policies for which no run names a game."""
+    if any(is_trained(planner.source) for planner in planners):
+        return True
+    has_formula = any(isinstance(planner, BuiltInPlanner) for planner in planners)
+    return has_formula and not any(each.trained for each in planners) and trained_test().exists()
 
 
 def _named_planners(planners: Named, folder: Path | None) -> dict[str, list[Planner]]:
@@ -177,7 +192,7 @@ def _names_and_sources(planners: Named) -> Iterator[tuple[str, PlannerSource]]:
         if not name.strip() or not str(source).strip() or not name.isprintable():
             raise InputError(f"--planner {name!r}: write it as NAME=SOURCE, on one line.")
         if source == PREFIX + EVERY_PLANNER and (names := trained_names()):
-            learned = [each for each in names if each not in (PHASE_ONE, TEST_AGENTS)]
+            learned = [each for each in names if each not in AGENTS_ALONE]
             yield from ((PREFIX + each, PREFIX + each) for each in learned)
             game = load_config(trained_test(), strict=False).points[0].config.env
             yield from ((each, each) for each in game.built_in_planners if ":" not in each)

@@ -41,8 +41,11 @@ def nominal_config(config: Config, keep_agents: bool = False) -> Config:
     """The game without training aids, and with selfish agents that learn by plain PPO.
 
     With `keep_agents`, they start from the weights that `config` names, unless the game is a table.
+    Weights that its `test_agents` section names are always kept.
     """
     values = last_stage(config).to_dict()
+    if config.test_agents and config.test_agents.general.get("restore_tf_weights_agents"):
+        keep_agents = True
     values["trainer"].pop("short_episodes", None)
     values = for_test_agents(values, values.get("test_agents", {}))
     values["metadata"] = {key: values["metadata"][key] for key in ("project", "entity")}

@@ -1,7 +1,7 @@
 """The tables of a comparison, from the rows of `results.csv`."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -107,6 +107,20 @@ def regret_table(results: Results, is_exact: bool = True) -> Table | None:
     kind = "exact" if is_exact else "a lower bound"
     title = f"The test agents' largest regret ({kind}): mean over seeds ± 95% t-interval"
     return _table(title, values, prefix="" if is_exact else "at least ")
+
+
+def outcome_table(results: Results, outcomes: Mapping[str, str]) -> Table | None:
+    """`outcomes` are the metrics that a game names, such as the economy's equality, by column."""
+    frame = pd.DataFrame(results)
+    if not (shown := {column: name for column, name in outcomes.items() if column in frame}):
+        return None
+    shown["agent_return"] = "agents' return"
+    body = [
+        [str(method), str(condition), *(mean_text(list(own[column])) for column in shown)]
+        for (method, condition), own in frame.groupby(["method", "condition"], sort=False)
+    ]
+    header = ["method", "condition", *shown.values()]
+    return Table("Outcomes: mean over seeds ± 95% t-interval", header, body, labels=2)
 
 
 def caveats(results: Results) -> list[str]:

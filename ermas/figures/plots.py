@@ -21,8 +21,8 @@ from ermas.evaluation.plots import (
     drawing,
 )
 from ermas.evaluation.results import Row
-from ermas.evaluation.tables import WORST_CASE, Lines
-from ermas.figures import tables
+from ermas.evaluation.tables import Lines
+from ermas.figures import tables, tax_tables
 from ermas.figures.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -60,14 +60,15 @@ def plot_comparison(rows: Sequence[Row], groups: Lines, title: str, workspace: W
 
 
 def plot_taxes(rows: Sequence[Row], title: str, workspace: Workspace) -> None:
-    colours, lines = colours_of(rows), dict(tables.each_condition(rows))
-    if len(lines) > 1:
-        lines[WORST_CASE] = list(lines)
+    colours, lines = colours_of(rows), tables.each_condition(rows)
+    shares, lowest = tax_tables.with_shares(rows), {"lowest": list(lines)}
     nominal = pd.DataFrame(rows).query(f"condition == {NOMINAL!r}")
-    with drawing(workspace.folder / PLOT_FILE, workspace.titled(title, KEY), 14, 9.5) as figure:
-        panels = figure.subplot_mosaic([["welfare", "welfare"], ["rates", "trade-off"]])
+    with drawing(workspace.folder / PLOT_FILE, workspace.titled(title, KEY), 14, 12.5) as figure:
+        panels = figure.subplot_mosaic([["welfare"] * 2, ["share"] * 2, ["rates", "trade-off"]])
         draw_comparison(panels["welfare"], rows, lines, colours, tables.WELFARE)
         panels["welfare"].set(title="With unseen taxpayers", ylabel="Equality × productivity")
+        draw_comparison(panels["share"], shares, {**lines, **lowest}, colours, tax_tables.SHARE)
+        panels["share"].set(title="As a share of the best policy's welfare", ylabel="Per cent")
         _draw_tax_rates(panels["rates"], nominal, tables.rate_columns(rows), colours)
         _draw_trade_off(panels["trade-off"], nominal, colours)
         add_legend(figure, colours)

@@ -53,6 +53,11 @@ class Method(Family):
         return self.oracle or self.oracle_for is not None
 
 
+class TaxMethod(Method):
+    planners: tuple[str, ...] = ()
+    """Policies that do not learn, such as `rates:0.2` or `uniform`. Each is a candidate."""
+
+
 class Seeds(Section):
     seeds: SmallCount
     first_seed: Index = 0
@@ -90,10 +95,20 @@ class ComparisonAudit(Audit):
     """How many of each method's planners are audited, on the first table."""
 
 
+class Soundness(Section):
+    """The effort behind the checks of the test agents."""
+
+    episodes: int = Field(ge=2, le=10_000)
+    """Paired episodes for each deviation."""
+    probe_iterations: Count
+
+
 class Shipped(Section):
     methods: tuple[str, ...] = ()
     seeds: SmallCount = 1000
     """At most so many of the test's seeds."""
+    test_agents: Sections = {}  # noqa: RUF012
+    """Laid over the figure's test, for the test that is stored beside the weights."""
 
 
 class Preset(Section):
@@ -197,14 +212,16 @@ class ComparisonPreset(Preset):
 class TaxPreset(ComparisonPreset):
     """A comparison in the economy, where training has three stages.
 
-    A method that is named after a built-in tax formula adapts phase one's agents to that formula.
-    Any other method fine-tunes the learned planner.
+    A method that lists `planners`, or is named after a built-in tax formula, adapts phase one's
+    agents to that policy. Any other method fine-tunes the learned planner.
     """
 
+    methods: dict[str, TaxMethod] = Field(min_length=1)  # type: ignore[assignment]
     phase_one: Sections
-    """Agents alone in a free market. This and the next three are each laid over `config`."""
+    """Agents alone: under `tax_model: varied` if it says so, and else in a free market. This and
+    the next three are each laid over `config`."""
     adaptation: Sections
-    """Phase one's agents under a tax formula."""
+    """Phase one's agents under a policy that does not learn."""
     planner: Family
     """Phase one's agents and a new planner."""
     fine_tuning: Sections
@@ -213,14 +230,23 @@ class TaxPreset(ComparisonPreset):
     """Laid over `phase_one` for the agents that the test agents start from."""
     unseen_offset: Index = 1000
     """Seed k is tested by the phase-one agents of seed k plus this."""
+    phase_one_seeds: SmallCount | None = None
+    """Share phase one: seed k takes the agents of k modulo this, also in the test. Null is a phase
+    one for each seed."""
+    soundness: Soundness | None = None
+    """Check the agents of each trial with nominal noise. Null checks none."""
     trained: Shipped = Shipped()
     """The planners to copy into `trained/`."""
+
+    def phase_one_seed(self, seed: int) -> int:
+        return seed % self.phase_one_seeds if self.phase_one_seeds else seed
 
     @model_validator(mode="after")
     def _test_agents_are_unseen(self) -> Self:
         seeds = {*self.validation.seed_range, *self.test.seed_range}
+        trained = set(map(self.phase_one_seed, seeds))
         for seed in sorted(seeds):
-            if (unseen := seed + self.unseen_offset) in seeds:
+            if (unseen := self.phase_one_seed(seed) + self.unseen_offset) in trained:
                 problem = f"a planner trains with seed {unseen}, which would test seed {seed}."
                 raise SettingError("unseen_offset", f"{problem} Raise it.")
         return self

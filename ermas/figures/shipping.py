@@ -7,17 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from ermas.config import Config, dump_yaml
-from ermas.config.trained import PREFIX, TEST_AGENTS, TEST_FILE, run_folder
+from ermas.config.trained import ORIGIN_FILE, TEST_FILE, run_folder
+from ermas.evaluation.nominal import last_stage
 from ermas.evaluation.trials import starting_from
 from ermas.figures.plan import Run
 from ermas.figures.workspace import Finished, Workspace
 from ermas.runs.checkpoints import Weights, find_weights, read_checkpoint
+from ermas.runs.directory import SUMMARY_FILE
 from ermas.runs.files import write_atomically, write_json, writing
 from ermas.runs.formats import encode_checkpoint
 from ermas.runs.sources import RESOLVED_FILE
 from ermas.runs.store import CHECKPOINTS
 
-TRAINED_FOLDER, ORIGIN_FILE, ORIGIN_VERSION = "trained", "origin.json", 1
+TRAINED_FOLDER, ORIGIN_VERSION = "trained", 1
 
 
 def ship(runs: Mapping[tuple[str, int], Run], test_config: Config, workspace: Workspace) -> None:
@@ -29,7 +31,8 @@ def ship(runs: Mapping[tuple[str, int], Run], test_config: Config, workspace: Wo
     for (name, seed), run in runs.items():
         if run in workspace.finished:
             _write_run(run_folder(folder, name, seed), run, workspace)
-    test = starting_from(_portable(test_config), agents=PREFIX + TEST_AGENTS)
+    agents = test_config.general.restore_tf_weights_agents
+    test = starting_from(_portable(test_config), agents=agents)
     write_atomically(folder / TEST_FILE, dump_yaml(test))
 
 
@@ -38,7 +41,8 @@ def _write_run(folder: Path, run: Run, workspace: Workspace) -> None:
     stages = [_stage(each.candidate.method, workspace.finished[each]) for each in run.lineage]
     origin = {"format_version": ORIGIN_VERSION, "command": workspace.command, "stages": stages}
     write_json(folder / ORIGIN_FILE, origin)
-    write_atomically(folder / RESOLVED_FILE, dump_yaml(_portable(job.config)))
+    write_atomically(folder / RESOLVED_FILE, dump_yaml(_portable(last_stage(job.config))))
+    write_json(folder / SUMMARY_FILE, workspace.finished[run].summary)
     source = find_weights(job.path, "agent")[0].parent
     checkpoint = read_checkpoint(source)
     light = replace(checkpoint, agents=_first_team(checkpoint.agents), state={})

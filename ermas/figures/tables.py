@@ -4,17 +4,14 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import product
-from statistics import fmean
 
 import pandas as pd
 
 from ermas.evaluation.conditions import NOMINAL
-from ermas.evaluation.intervals import BySeed, differences, worst_by_seed
+from ermas.evaluation.intervals import BySeed, differences
 from ermas.evaluation.results import Row, distinct, where
 from ermas.evaluation.tables import (
     BASELINE,
-    WORST_CASE,
     Lines,
     Table,
     difference_table,
@@ -81,51 +78,7 @@ def comparison_tables(rows: Sequence[Row], groups: Lines) -> tuple[list[Table], 
     return headline, details
 
 
-def tax_tables(rows: Sequence[Row], groups: Lines) -> tuple[list[Table], list[Table]]:
-    """The headline and the details of the tax figure. Oracles appear only in the details."""
-    competing, each = where(rows, oracle=0), each_condition(rows)
-    worst = dict(worst_case_lines(groups))
-    if len(groups) > 1:
-        worst[WORST_CASE] = list(each)
-    titles = {key: f"{name.capitalize()} with unseen agents" for key, name in TAX_MEASURES.items()}
-    headline = [
-        _gains(competing, "free_market", {NOMINAL: [NOMINAL]}, TAX_MEASURES),
-        _gains(competing, BASELINE, worst, [WELFARE]),
-    ]
-    if competing:
-        means = mean_table(competing, worst, WELFARE, titles[WELFARE])
-        headline.insert(0, means.transposed("method"))
-
-    nominal = where(rows, condition=NOMINAL)
-    in_training = {name: IN_TRAINING + column for column, name in TAX_MEASURES.items()}
-    in_training |= {"planner's entropy": "planner_entropy", "if uniform": "uniform_entropy"}
-    rates_title = "Tax rate by each bracket's lowest income, in the nominal condition"
-    details = [
-        *(mean_table(rows, each, column, title) for column, title in titles.items()),
-        _gains([*where(rows, oracle=1), *where(rows, method=BASELINE)], BASELINE, each, [WELFARE]),
-        column_means("With the agents that each policy trained with", nominal, in_training),
-        column_means(rates_title, nominal, rate_columns(rows)),
-    ]
-    return [table for table in headline if table.rows], details
-
-
-def _gains(rows: Sequence[Row], baseline: str, lines: Lines, columns: Iterable[str]) -> Table:
-    """Each other method against `baseline`, in each line's worst case and for each measure."""
-    others = [method for method in distinct(rows, "method") if method != baseline]
-    body = []
-    for method, line, column in product(others, lines, columns):
-        own = worst_by_seed(where(rows, method=method), lines[line], column)
-        other = worst_by_seed(where(rows, method=baseline), lines[line], column)
-        if gains := differences(own, other):
-            scale = abs(fmean(other[seed] for seed in gains))
-            per_cent = {seed: 100 * gain / scale for seed, gain in gains.items() if scale}
-            cells = [mean_text(gains, "+"), mean_text(per_cent, "+"), _count_positive(gains)]
-            body.append([method, line, TAX_MEASURES[column], *cells])
-    header = ["method", "condition", "measure", "gain", "gain in %", "seeds ahead"]
-    return Table(f"Gain over {baseline}, paired by seed: mean ± 95% t-interval", header, body, 3)
-
-
-def _count_positive(values: BySeed) -> str:
+def count_positive(values: BySeed) -> str:
     return f"{sum(value > 0 for value in values.values())} of {len(values)}"
 
 
@@ -154,7 +107,7 @@ def audit_table(audit: Sequence[Row]) -> Table:
             else:
                 cells = [*map(mean_text, [bounds, worst, by_seed(own, "without_threats")])]
                 cells.append(str(len(own)))
-                compared = _count_positive(differences(bounds, baseline))
+                compared = count_positive(differences(bounds, baseline))
             compared = compared if baseline and method != BASELINE else ""
             body.append([str(method), f"{epsilon:g}", *cells, compared])
     if is_estimate:

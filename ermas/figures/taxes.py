@@ -3,15 +3,17 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 
-from ermas.config import Config
-from ermas.config.trained import EVERY_PLANNER, PHASE_ONE, TEST_AGENTS
+from ermas.config import Config, stage_configs
+from ermas.config.trained import AGENTS_ALONE, EVERY_PLANNER, PHASE_ONE, PREFIX
 from ermas.config.tree import leaves, merge
-from ermas.evaluation.results import Row
-from ermas.evaluation.trials import Trial, safe_name
-from ermas.figures import plots, schedule_checks, tables
-from ermas.figures.comparison import Comparison
-from ermas.figures.cost import iteration_steps, planner_steps
+from ermas.evaluation.conditions import NOMINAL
+from ermas.evaluation.results import Row, read_results
+from ermas.evaluation.trials import Trial, safe_name, starting_from
+from ermas.figures import plots, schedule_checks, soundness, tables, tax_tables
+from ermas.figures.comparison import VALIDATION_FILE, Comparison, Tested
+from ermas.figures.cost import Work, iteration_steps, planner_steps
 from ermas.figures.method import Findings, listed
 from ermas.figures.plan import (
     Candidate,
@@ -27,6 +29,8 @@ from ermas.figures.preset import Sections, TaxPreset
 from ermas.figures.shipping import ship
 from ermas.figures.workspace import Workspace
 from ermas.models.blueprint import Blueprint
+from ermas.planners import BuiltInPlanner, Planner, find_planner
+from ermas.training.stages import before_commitment
 from ermas_envs.economy.maps import is_generated
 from ermas_envs.economy.settings import FORMULAS
 from ermas_envs.errors import InputError
@@ -36,6 +40,7 @@ PLANNER, UNSEEN = "planner", "unseen_phase_one"
 STEP_TOLERANCE = 1.01
 """Budgets are rounded up to whole outer iterations, so methods' steps may differ this much."""
 
+_IDLE = {"planner_policy.model": {"custom_model": "random"}, "general.train_planner": False}
 _COLUMNS = {
     "agent_return": "agent_return",
     "steps": "steps",
@@ -54,21 +59,23 @@ _BRACKET_COLUMNS = {
 
 
 class TaxPlan(Plan):
-    """Agents learn in a free market, then under taxes, and then each method fine-tunes."""
+    """Agents learn alone, then under each policy, and then each method fine-tunes the planner."""
+
+    preset: TaxPreset
 
     def __init__(self, preset: TaxPreset):
         _check_names(preset)
         schedule_checks.economy_of(single_config(preset.config, "config"), "config")
         alone = merge(preset.config, preset.phase_one)
-        phase_one = _free_market(alone, PHASE_ONE)
-        self.unseen = _free_market(merge(alone, preset.unseen_phase_one), UNSEEN)
-        self.unseen_offset = preset.unseen_offset
+        phase_one = _agents_alone(alone, PHASE_ONE)
+        self.unseen = _agents_alone(merge(alone, preset.unseen_phase_one), UNSEEN)
+        self.is_varied = schedule_checks.economy_of(phase_one.config, PHASE_ONE)[1].is_varied
         methods = {name: _candidates(name, preset) for name in preset.selected}
-        learned = {name: own for name, own in methods.items() if name not in FORMULAS}
+        learned = {name: own for name, own in methods.items() if not _is_fixed(name, preset)}
         planners = family_candidates(PLANNER, preset.planner, preset.config, PLANNER)
         planners = planners[: preset.most_candidates] if learned else []
         taxed = {PLANNER: planners} if planners else {}
-        taxed |= {name: own for name, own in methods.items() if name in FORMULAS}
+        taxed |= {name: own for name, own in methods.items() if name not in learned}
         stages = [
             Stage("phase one", {PHASE_ONE: [phase_one]}),
             Stage("taxes", taxed, starts_from=PHASE_ONE),
@@ -79,13 +86,30 @@ class TaxPlan(Plan):
         places = {PHASE_ONE: [phase_one], UNSEEN: [self.unseen], PLANNER: planners}
         for place, own in (places | {f"methods.{n}": own for n, own in methods.items()}).items():
             for candidate in own:
-                schedule_checks.check_training(candidate.config, place)
-                _check_weights_fit(candidate.config, place, phase_one, planners)
+                # Only phase one, which starts from no weights, may have stages of its own.
+                staged = stage_configs(candidate.config) if candidate.method == PHASE_ONE else []
+                for config in [config for _, config in staged] or [candidate.config]:
+                    schedule_checks.check_training(config, place)
+                    _check_weights_fit(config, place, phase_one, planners)
         _check_weights_fit(self.test_config, "test_agents", phase_one, planners)
         _check_equal_steps([each for own in learned.values() for each in own])
 
     def test_agents(self, seed: int) -> Run:
-        return Run(self.unseen, seed + self.unseen_offset)
+        return Run(self.unseen, self.preset.phase_one_seed(seed) + self.preset.unseen_offset)
+
+    def validation_trials(self, stage: Stage, winners: Winners) -> list[PlannedTrial]:
+        """A policy that does not learn is a baseline, and is chosen for nominal agents alone."""
+        return [
+            trial
+            for trial in super().validation_trials(stage, winners)
+            if trial.run.config.general.train_planner or trial.condition.name == NOMINAL
+        ]
+
+    def _parent(self, candidate: Candidate, seed: int, winners: Winners) -> Run | None:
+        parent = super()._parent(candidate, seed, winners)
+        if parent is None or parent.candidate.method != PHASE_ONE:
+            return parent
+        return replace(parent, seed=self.preset.phase_one_seed(seed))
 
 
 class TaxComparison(Comparison):
@@ -103,6 +127,36 @@ class TaxComparison(Comparison):
             audited = self.audit.config
             audited = _under_formula(audited, name) if name in FORMULAS else audited
             schedule_checks.check_test(audited, "audit.adversaries")
+        try:
+            self.shipped_test = config.updated(dict(leaves(preset.trained.test_agents)))
+        except InputError as error:
+            raise InputError(f"trained.test_agents: {error}") from error
+
+    def work(self) -> list[Work]:
+        work, checks = super().work(), self.preset.soundness
+        for trial in self.plan.all_trials(self.plan.first_candidates()) if checks else ():
+            if checks and _has_nominal_noise(trial):
+                with_pool, method = trial.condition.name == NOMINAL, trial.run.candidate.method
+                work.append(soundness.work(method, trial.config, checks, with_pool))
+        return work
+
+    def _trial(self, planned: PlannedTrial, planner: Planner, workspace: Workspace) -> Trial:
+        """Each planner commits if it did in training, and there is no need to warn of that."""
+        if planned.run.config.general.planner_commits:
+            planned = replace(planned, config=_committed(planned.config))
+        return super()._trial(planned, planner, workspace)
+
+    def _test(
+        self, planned: Sequence[PlannedTrial], workspace: Workspace, step: str
+    ) -> list[Tested]:
+        tested, checks = super()._test(planned, workspace, step), self.preset.soundness
+        if checks:
+            wanted = [[each] for each in tested if _has_nominal_noise(each.planned)]
+            label = f"{workspace.figure} check the agents"
+            for ((own, _, trial, row),) in workspace.batches.showing(wanted, label, "trials"):
+                row |= soundness.check(trial.job, checks, own.condition.name == NOMINAL)
+                row["sound"] = int(soundness.is_sound(row))
+        return tested
 
     def labels(self, planned: PlannedTrial, workspace: Workspace) -> Row:
         method = self.preset.methods.get(planned.run.candidate.method)
@@ -128,17 +182,24 @@ class TaxComparison(Comparison):
         return row | {"uniform_entropy": None if entropy is None else sum(map(math.log, heads))}
 
     def present(self, rows: Sequence[Row], winners: Winners, workspace: Workspace) -> Findings:
-        ship(self._shipped_runs(winners), self.plan.test_config, workspace)
+        names = AGENTS_ALONE[2:] if self.plan.is_varied else AGENTS_ALONE[:2]
+        test = starting_from(self.shipped_test, agents=PREFIX + names[1])
+        ship(self._shipped_runs(winners, *names), test, workspace)
         plots.plot_taxes(rows, self.preset.title, workspace)
         groups = self.plan.worst_case_groups(self.plan.test_conditions)
-        return Findings(*tables.tax_tables(rows, groups), self._describe_stages(winners))
+        headline, details = tax_tables.tax_tables(rows, groups)
+        details.append(
+            tax_tables.candidates_table(read_results(workspace.folder / VALIDATION_FILE))
+        )
+        return Findings(headline, details, self._describe_stages(winners))
 
-    def _shipped_runs(self, winners: Winners) -> dict[tuple[str, int], Run]:
+    def _shipped_runs(self, winners: Winners, seen: str, unseen: str) -> dict[tuple[str, int], Run]:
+        """`seen` and `unseen` are the names for the agents of phase one."""
         wanted, runs = self.preset.trained, {}
         for run in (trial.run for trial in self.plan.test_trials(winners)):
             if run.seed in self.preset.test.seed_range[: wanted.seeds]:
-                runs[PHASE_ONE, run.seed] = run.lineage[0]
-                runs[TEST_AGENTS, run.seed] = self.plan.test_agents(run.seed)
+                runs[seen, run.lineage[0].seed] = run.lineage[0]
+                runs[unseen, run.lineage[0].seed] = self.plan.test_agents(run.seed)
                 if run.candidate.method in wanted.methods:
                     runs[run.candidate.method, run.seed] = run
         return runs
@@ -153,53 +214,95 @@ class TaxComparison(Comparison):
         )
         if PLANNER in winners:
             game += f" The planner's is {_network(winners[PLANNER].config, 'planner_policy')}."
+        first = "under a new tax schedule in each episode" if self.plan.is_varied else "alone"
+        shared, checks, notes = self.preset.phase_one_seeds, self.preset.soundness, []
+        if shared:
+            notes.append(
+                f"The seeds share phase one: {shared} of its runs for training, and {shared} more "
+                f"for the test. So k is taken modulo {shared} there, and the intervals leave out "
+                "much or all of how phase one varies."
+            )
+        if checks:
+            notes.append(
+                f"Doing nothing is tried for each rank of pay, on {checks.episodes} paired "
+                "episodes, in each trial with nominal noise. In the nominal condition the pool of "
+                f"deviations also searches, with probes of {checks.probe_iterations} iterations."
+            )
         return [
             game,
-            "Agents first learn in a free market. From there they adapt to each tax formula, or "
-            "learn together with a planner. Every learned method then fine-tunes that planner for "
+            f"Agents first learn {first}. From there they meet each fixed policy, or "
+            "a new planner. Every learned method then fine-tunes that planner for "
             "the same steps, summed over teams. Any cap on taxes has ended within "
             f"{schedule_checks.WARM_UP_SHARE:.0%} of its stage.",
             f"Test agents for seed k start from {planner_steps(self.plan.unseen.config):,} steps "
             f"of phase one with seed {self.preset.unseen_offset} + k, which no planner trained "
             "with. They are measured with uncapped taxes, labour at full cost and Saez past its "
             "warm-up.",
+            *notes,
             "Productivity is the sum of the agents' coin. A gain in % is relative to the mean of "
             "the method that it is against.",
         ]
 
 
 def _under_formula(config: Config, name: str) -> Config:
-    idle = {"planner_policy.model": {"custom_model": "random"}, "general.train_planner": False}
-    return config.updated({f"env.{key}": value for key, value in FORMULAS[name].items()} | idle)
+    return config.updated({f"env.{key}": value for key, value in FORMULAS[name].items()} | _IDLE)
 
 
-def _free_market(sections: Sections, place: str) -> Candidate:
+@lru_cache(maxsize=16)
+def _committed(config: Config) -> Config:
+    return config.updated({"general.planner_commits": True})
+
+
+def _has_nominal_noise(trial: PlannedTrial) -> bool:
+    """Whether its condition changes only the game, so that its agents should be rational."""
+    return all(change.startswith("env.") for change in trial.condition.changes)
+
+
+def _agents_alone(sections: Sections, place: str) -> Candidate:
     config = single_config(sections, place)
-    schedule_checks.economy_of(config, place)
-    return Candidate(PHASE_ONE, "", _under_formula(config, "free_market"))
+    is_varied = schedule_checks.economy_of(config, place)[1].is_varied
+    alone = config.updated(_IDLE) if is_varied else _under_formula(config, "free_market")
+    return Candidate(PHASE_ONE, "", alone)
+
+
+def _is_fixed(name: str, preset: TaxPreset) -> bool:
+    return name in FORMULAS or bool(preset.methods[name].planners)
+
+
+def _under_policy(config: Config, source: str, place: str) -> Config:
+    try:
+        planner = find_planner(source)
+        if type(planner) not in (Planner, BuiltInPlanner):
+            raise InputError(f"{source} is neither uniform nor a tax policy of the game's own.")
+        return planner.place_in(config.updated(_IDLE))[0]
+    except InputError as error:
+        raise InputError(f"{place}.planners: {error}") from error
 
 
 def _candidates(name: str, preset: TaxPreset) -> list[Candidate]:
     method, place = preset.methods[name], f"methods.{name}"
-    stage = preset.adaptation if name in FORMULAS else preset.fine_tuning
+    stage = preset.adaptation if _is_fixed(name, preset) else preset.fine_tuning
     first, *others = family_candidates(name, method, merge(preset.config, stage), place)
-    if name not in FORMULAS:
+    if not _is_fixed(name, preset):
         return [first, *others][: preset.most_candidates]
     if others or method.oracle_for is not None:
         raise InputError(f"{place}: a tax formula has only one candidate, and is no oracle.")
     schedule_checks.economy_of(first.config, place)
-    return [replace(first, config=_under_formula(first.config, name))]
+    if not method.planners:
+        return [replace(first, config=_under_formula(first.config, name))]
+    sources = list(dict.fromkeys(method.planners))[: preset.most_candidates]
+    return [Candidate(name, each, _under_policy(first.config, each, place)) for each in sources]
 
 
 def _check_names(preset: TaxPreset) -> None:
     """A method's name becomes a folder of `trained/`."""
-    reserved = (PHASE_ONE, PLANNER, TEST_AGENTS, EVERY_PLANNER)
+    reserved = (*AGENTS_ALONE, PLANNER, EVERY_PLANNER)
     for name in preset.methods:
         if name in reserved or safe_name(name) != name:
             advice = f"Use letters, digits and _, and none of {listed(reserved)}."
             raise InputError(f"methods.{name} is not a name for a method. {advice}")
     for name in preset.trained.methods:
-        if name in FORMULAS:
+        if _is_fixed(name, preset):
             raise InputError(f"trained.methods: {name} has no weights. Remove it.")
         if preset.methods[name].oracle_for is not None or preset.methods[name].per_condition:
             raise InputError(f"trained.methods: {name} is an oracle. Remove it.")
@@ -212,9 +315,11 @@ def _check_weights_fit(
         if value and (key == "stages" or "restore_tf_weights" in key):
             raise InputError(f"{place}: the figure hands the weights on itself. Remove {key}.")
     sources = {"agent": [phase_one], "planner": planners if config.general.train_planner else []}
+    # Agents go on with weights of zero for the commitment that they have not seen yet.
+    own = {"agent": before_commitment(config), "planner": config}
     for role in ROLES:
         for source in sources[role]:
-            if Blueprint.of(config, role) != Blueprint.of(source.config, role):
+            if Blueprint.of(own[role], role) != Blueprint.of(source.config, role):
                 raise InputError(
                     f"{place}: the {role}'s network, actions or observations differ from those "
                     f"of {source.method}, so weights cannot be handed on. Set them in config."

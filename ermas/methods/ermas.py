@@ -15,6 +15,7 @@ from ermas.engine.interface import Engine, Floats
 from ermas.methods.base import Method, Metrics
 from ermas.methods.exact_regret import exact_obstacle, exact_regret
 from ermas.methods.regret import RunningPool, paired_gain, probed_agents
+from ermas.methods.team_baseline import centre_commitments
 from ermas_envs.protocol import SettingError
 
 MAX_MULTIPLIER = 100.0
@@ -125,6 +126,7 @@ class Ermas(Method):
             engine.set_team_weights(team_weights(self._fractions.T, settings.robustness))
         for _ in range(settings.inner_main_iterations):
             engine.train()
+            centre_commitments(engine)
         # 5. Step away from the profitable deviations.
         for agent in probed if settings.use_meta else ():
             self.meta_step(agent)

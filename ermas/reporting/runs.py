@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ermas.config.trained import ORIGIN_FILE
 from ermas.evaluation.tables import Table
 from ermas.reporting.audits import audit_sections
 from ermas.reporting.behaviour import behaviour_blocks
@@ -57,9 +58,16 @@ def parts_of(run: Path) -> list[Path]:
 
 def final_summary(part: Path) -> dict[str, Any]:
     """Empty unless it is finished. Raising the budget leaves an old summary behind."""
-    summary = read_mapping(part / SUMMARY_FILE)
+    summary = read_mapping(part / SUMMARY_FILE) or _shipped_summary(part)
     budget = setting(read_mapping(part / RESOLVED_FILE), "general", "episodes") or 0
     return summary if summary.get("episodes_total", 0) >= budget else {}
+
+
+def _shipped_summary(part: Path) -> dict[str, Any]:
+    """Weights that a figure stored are final, though they may come without a summary."""
+    records = list(part.glob("ckpts/*/checkpoint.json")) if (part / ORIGIN_FILE).is_file() else []
+    last = read_mapping(records[0]) if records else {}
+    return {f"{name}_total": last[name] for name in ("episodes", "timesteps") if name in last}
 
 
 def run_page(run: Path, title: str) -> Page:
@@ -68,11 +76,13 @@ def run_page(run: Path, title: str) -> Page:
     latest = next((part for part in reversed(parts) if part.is_dir()), run)
     method, epsilon = _method(latest)
     is_exact = SWEEP_AXIS in history.last
+    steps = history.steps or summary.get("timesteps_total", 0)
+    episodes = history.episodes or summary.get("episodes_total", 0)
     facts = {
         "Game": setting(config, "env", "factory") or setting(config, "env", "env_name"),
         "Method": method,
-        "Episodes": f"{history.episodes:,} of {figure(setting(config, 'general', 'episodes'))}",
-        "Sweeps" if is_exact else "Steps": f"{history.steps:,}",
+        "Episodes": f"{episodes:,} of {figure(setting(config, 'general', 'episodes'))}",
+        "Sweeps" if is_exact else "Steps": f"{steps:,}",
         "Seed": setting(config, "trainer", "seed"),
         "Device": summary.get("device"),
     }

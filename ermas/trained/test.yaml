@@ -54,18 +54,21 @@ env:
   dense_log_frequency: null
   world_dense_log_frequency: 50
   isoelastic_eta: 0.23
+  eta_spread: 0.0
+  observe_incentives: true
+  accrual_rewards: true
   energy_cost: 0.21
   energy_warmup_constant: 0.0
   energy_warmup_method: decay
   planner_reward_type: coin_eq_times_productivity
   mixing_weight_gini_vs_coin: 0.0
 general:
-  episodes: 1024
-  schedule_episodes: 1024
+  episodes: 3200
+  schedule_episodes: 160
   train_planner: false
   train_agents: true
   num_training_agents: -1
-  restore_tf_weights_agents: trained:test_agents
+  restore_tf_weights_agents: trained:test_taxpayers
   restore_tf_weights_planner: null
   remap: true
   ckpt_frequency_steps: 1000000000
@@ -88,19 +91,19 @@ ermas:
   regret: probe
   log_exact_regret: false
 agent_policy:
-  lr: 0.0005
+  lr: 0.0003
   lr_schedule:
   - - 0
-    - 0.002
-  - - 1024000
+    - 0.0005
+  - - 160000
     - 0.0
   gamma: 0.99
-  lambda: 0.95
+  lambda: 0.9
   use_gae: true
   clip_param: 0.3
   vf_clip_param: 50.0
   vf_loss_coeff: 0.05
-  entropy_coeff: 0.025
+  entropy_coeff: 0.003
   entropy_coeff_schedule: null
   kl_coeff: 0.0
   kl_target: 0.01
@@ -146,12 +149,12 @@ planner_policy:
   minibatches: null
 trainer:
   seed: null
-  num_workers: 32
+  num_workers: 4
   num_envs_per_worker: 4
-  train_batch_size: 25600
-  sgd_minibatch_size: 1024
+  train_batch_size: 16000
+  sgd_minibatch_size: 1600
   num_sgd_iter: 1
-  evaluation_num_episodes: 64
+  evaluation_num_episodes: 256
   batch_mode: truncate_episodes
   observation_filter: NoFilter
   no_done_at_end: false

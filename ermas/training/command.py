@@ -18,6 +18,7 @@ from ermas.config import (
     stage_configs,
 )
 from ermas.config.policy import FUNCTION
+from ermas.config.presets import as_started
 from ermas.config.writing import dump_values
 from ermas.runs.directory import RunDirectory
 from ermas.runs.files import locked_directory, write_atomically
@@ -58,7 +59,8 @@ def config_source(run_dir: Path | None, config: Source | None) -> Path | Mapping
         path = Path(config).expanduser()
         if path.is_dir():
             return find_config(path) or path
-        return path if path.exists() or path.is_symlink() else preset_path(str(config))
+        is_file = path.exists() or path.is_symlink()
+        return as_started(path if is_file else preset_path(str(config)), run_dir)
     if run_dir is None or _is_unused(run_dir):
         return preset_path(DEFAULT_PRESET)
     if own := find_config(run_dir):

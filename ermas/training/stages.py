@@ -47,7 +47,7 @@ def _hand_on(earlier: Job, later: Job, role: RoleName) -> str | None:
         return None
     old, new = (_shapes(job.config, role) for job in (earlier, later))
     stored, needed = (Layout(job.config, 1).policies for job in (earlier, later))
-    fits = old == new or old == _shapes(_before_commitment(later.config), role)
+    fits = old == new or old == _shapes(before_commitment(later.config), role)
     if not fits or (role == "agent" and stored not in (1, needed)):
         where = later.where("stages") if later.where else later.path
         raise InputError(
@@ -58,7 +58,7 @@ def _hand_on(earlier: Job, later: Job, role: RoleName) -> str | None:
     return str(earlier.path.absolute())
 
 
-def _before_commitment(config: Config) -> Config:
+def before_commitment(config: Config) -> Config:
     """Feed-forward agents may come from a stage in which they saw no commitment."""
     if not isinstance(Blueprint.of(config, "agent").build(), Dense):
         return config

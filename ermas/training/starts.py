@@ -12,7 +12,7 @@ from ermas.config.schema import WEIGHT_KEYS
 from ermas.engine.interface import Start
 from ermas.engine.seating import Layout
 from ermas.models.base import Model
-from ermas.models.blueprint import Blueprint
+from ermas.models.blueprint import INDEX_FIELD, Blueprint
 from ermas.models.dense import Dense
 from ermas.models.published import read_published
 from ermas.runs.checkpoints import Weights, find_weights, read_weights
@@ -56,24 +56,27 @@ def _fit_tensors(tensors: Mapping[str, NDArray[Any]], model: Model) -> dict[str,
     return {name: _fit_array(name, tensors[name], p.shape) for name, p in model.parameters.items()}
 
 
-def _seeing_commitment(weights: Weights, model: Model) -> Mapping[str, NDArray[Any]]:
-    """Feed-forward agents that saw no commitment start out giving it weights of zero."""
+def _seeing_more(weights: Weights, model: Model) -> Mapping[str, NDArray[Any]]:
+    """Feed-forward agents start out giving weights of zero to fields that they have not seen."""
     if "model" not in weights.description or not model.size:
         return weights.tensors
-    stored = Blueprint.from_json(weights.description["model"]).role
-    saw, sees = (role.slices().get(COMMITMENT) for role in (stored, model.role))
-    if bool(saw) == bool(sees):
-        return weights.tensors
-    if not sees or not isinstance(model, Dense):
+    stored, sees = Blueprint.from_json(weights.description["model"]).role, model.role.slices()
+    saw, is_dense = stored.slices(), isinstance(model, Dense)
+    if (COMMITMENT in saw) != (COMMITMENT in sees) and (COMMITMENT in saw or not is_dense):
         raise InputError(
-            f"its agents trained {'with' if saw else 'without'} the planner's commitment among "
-            "their observations (general.planner_commits)"
+            f"its agents trained {'with' if COMMITMENT in saw else 'without'} the planner's "
+            "commitment among their observations (general.planner_commits)"
         )
-    tensors, places = dict(weights.tensors), [sees.start] * (sees.stop - sees.start)
+    kept = tuple(field for field in model.role.fields if field.name in saw)
+    if not is_dense or kept != stored.fields or INDEX_FIELD in sees.keys() - saw.keys():
+        return weights.tensors
+    tensors, rows = dict(weights.tensors), np.r_[tuple(sees[field.name] for field in kept)]
     for name in tensors.keys() & model.parameters.keys():
-        inputs = tensors[name].shape[1], model.parameters[name].shape[0]
-        if name.endswith("/kernel") and inputs == (stored.features, stored.features + len(places)):
-            tensors[name] = np.insert(tensors[name], places, 0, axis=1)
+        old, shape = tensors[name], model.parameters[name].shape
+        inputs = stored.features, model.role.features
+        if name.endswith("/kernel") and (old.shape[1], shape[0]) == inputs and len(set(inputs)) > 1:
+            tensors[name] = np.zeros((len(old), shape[0], old.shape[2]), old.dtype)
+            tensors[name][:, rows] = old
     return tensors
 
 
@@ -83,7 +86,7 @@ def fit_weights(weights: Weights, config: Config, role: RoleName) -> Weights:
     Published agents have one value head. The second, for the planner's return, starts at zero.
     """
     model, layout = Blueprint.of(config, role).build(), Layout(config, 1)
-    tensors = _fit_tensors(_seeing_commitment(weights, model), model)
+    tensors = _fit_tensors(_seeing_more(weights, model), model)
     teams, policies = (layout.teams, layout.policies) if role == "agent" else (1, 1)
     stored_teams = weights.description["teams"]
     stored = len(next(iter(tensors.values()), range(stored_teams))) // stored_teams

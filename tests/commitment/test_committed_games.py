@@ -109,4 +109,4 @@ def test_a_planner_that_is_a_formula_cannot_commit():
 def test_nobody_commits_in_a_stage_without_taxes():
     config = load_config("aie/ermas", overrides=COMMITS).points[0].config
     commits = {name: each.general.planner_commits for name, each in stage_configs(config)}
-    assert commits == {"agents": False, "planner": True, "ermas": True}
+    assert commits == {"agents": False, "thrift": False, "planner": True, "ermas": True}

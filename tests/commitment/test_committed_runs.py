@@ -2,13 +2,15 @@
 
 import numpy as np
 import pytest
+from support.engines import run_batch
 from support.leader_games import leader, promise
 from support.resuming import train_with_stops
-from support.runs import assert_same_run, rows, train
+from support.runs import ECONOMY, assert_same_run, rows, train
 
 import ermas
 from ermas.export.description import describe
 from ermas.export.policy import find_policy
+from ermas.methods.team_baseline import centre_commitments
 from ermas.reporting.playing import play_checkpoint
 from ermas_envs import parallel_env
 from ermas_envs.errors import InputError
@@ -138,3 +140,15 @@ def test_training_warns_only_of_a_planner_that_learns_unseen(
     config = promise(tmp_path) if game == "promise" else leader(game)
     ermas.train(tmp_path / "run", config | {"general": general | {"episodes": 1}}, **QUIET)
     assert caplog.text.count("general.planner_commits") == warns
+
+
+def test_each_team_is_the_baseline_of_its_own_open_commitments():
+    changes = TEAMS | {"general.planner_commits": True, "ermas.use_meta": False}
+    changes |= {"env.starting_agent_coin": 20, "env.observations": "compact"}
+    changes |= {f"{r}_policy.model": {"custom_model": "ppo_linear"} for r in ("agent", "planner")}
+    engine = run_batch(changes | {"trainer.train_batch_size": 38}, ECONOMY).engine
+    engine.train()
+    rewards = engine.main.trajectories["planner"].tensors.rewards[:, 0, 0]
+    rewards[:] = rewards.new_tensor([1, 3, 100, 110])
+    centre_commitments(engine)
+    assert rewards.tolist() == [-1, 1, -5, 5]

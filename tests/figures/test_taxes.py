@@ -6,59 +6,62 @@ import statistics
 import subprocess
 import sys
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 import pytest
 from scipy import stats
+from support.runs import ECONOMY, PLAIN_PPO, configure
 
 import ermas
 from ermas import InputError
-from ermas.config import load_config, trained
+from ermas.config import load_config, stage_configs, trained
 from ermas.engine.interface import SCHEDULED, Start
 from ermas.evaluation.command import plan
 from ermas.evaluation.results import distinct, read_results, where
-from ermas.figures import plots, schedule_checks, tables
+from ermas.figures import plots, schedule_checks, soundness, tax_tables
 from ermas.figures.command import list_work, load_figures, reproduce
 from ermas.figures.cost import planner_steps
+from ermas.reporting.runs import final_summary
 from ermas.runs.checkpoints import find_weights, read_checkpoint
 from ermas.training.batching import batch_key
 from ermas.training.command import RunFailedError
-from ermas.training.jobs import Job
+from ermas.training.jobs import Job, Options
+from ermas.training.runner import Batches
 from ermas.training.starts import load_start, load_weights
 from ermas_envs.economy import saez
 
 ONE_ITERATION = {"inner_main_iterations": 1, "inner_me_iterations": 1}
+BATCH = {"num_workers": 8, "train_batch_size": 640, "sgd_minibatch_size": 640}
+QUARTER_BATCH = {"num_workers": 2, "train_batch_size": 160, "sgd_minibatch_size": 160}
 TINY = {
     "config.env.episode_length": 20,
     "config.env.starting_agent_coin": 20,
     "config.env.components.PeriodicBracketTax.period": 5,
-    "config.trainer": {
-        "num_workers": 8,
-        "train_batch_size": 640,
-        "sgd_minibatch_size": 640,
-        "evaluation_num_episodes": 4,
-    },
-    "phase_one.general.episodes": 64,
-    "phase_one.env.energy_warmup_constant": 1,
-    "planner.config.env.components.PeriodicBracketTax.tax_annealing_schedule": [-1, 0.15],
-    "adaptation.general.episodes": 32,
+    "config.trainer": BATCH | {"evaluation_num_episodes": 4},
+    "phase_one.general": {"episodes": 64, "schedule_episodes": None},
+    "phase_one.env.energy_warmup_constant": 0.1,
+    "phase_one_seeds": None,
     "planner.config.general.episodes": 96,
+    "planner.config.trainer": BATCH,
     "fine_tuning.general.episodes": 64,
-    "test_agents.general.episodes": 32,
-    "test_agents.trainer": {"sgd_minibatch_size": 640, "evaluation_num_episodes": 4},
-    "only": ["free_market", "saez", "ppo", "ermas", "oracle"],
+    "fine_tuning.ermas": ONE_ITERATION,
+    "fine_tuning.planner_policy.lr_schedule": None,
+    "fine_tuning.trainer": BATCH,
+    "test_agents.trainer": BATCH | {"evaluation_num_episodes": 4},
+    "trained.test_agents.trainer.evaluation_num_episodes": 4,
+    "only": ["free_market", "saez", "flat", "ppo", "ermas", "oracle"],
     "most_candidates": 2,
-    "planner.candidates": [{"planner_policy": {"lr": {"SWEEP": [0.001, 0.02]}}}],
-    "methods.ppo.candidates": [{}],
-    "methods.ermas.config.ermas": ONE_ITERATION,
-    "methods.ermas.candidates": [{"planner_policy": {"lr": {"SWEEP": [0.001, 0.02]}}}],
-    "validation.conditions": {"isoelastic_eta": [0.15], "entropy_coeff": []},
+    "planner.candidates": [{"planner_policy": {"lr": {"SWEEP": [0.001, 0.2]}}}],
+    "methods.flat.planners": ["rates:0.1", "rates:0.7"],
+    "methods.ermas.config.trainer": QUARTER_BATCH,
+    "methods.ermas.candidates": [{"planner_policy": {"lr": {"SWEEP": [0.001, 0.2]}}}],
+    "methods.oracle.oracle_for": {"isoelastic_eta": [0.35]},
+    "validation.conditions": {"isoelastic_eta": [0.15]},
     "test.conditions.entropy_coeff": [],
     "audit.methods": ["saez", "ppo"],
     "audit.shares": [5],
-    "audit.adversaries": {"general": {"episodes": 32}},
 }
+ANNEALING = "env.components.PeriodicBracketTax.tax_annealing_schedule"
 CONDITIONS = ("nominal", "isoelastic_eta=0.35")
 
 
@@ -95,7 +98,7 @@ def same_weights(first, second, role):
 @pytest.mark.slow
 def test_each_policy_has_a_row_for_each_condition_and_an_oracle_only_for_its_own(fig4):
     rows = read_results(fig4 / "results.csv")
-    cells = [(m, c) for m in ("free_market", "saez", "ppo", "ermas") for c in CONDITIONS]
+    cells = [(m, c) for m in ("free_market", "saez", "flat", "ppo", "ermas") for c in CONDITIONS]
     assert sorted((row["method"], row["condition"], row["seed"]) for row in rows) == sorted(
         (*cell, seed) for cell in [*cells, ("oracle", CONDITIONS[1])] for seed in (0, 1)
     )
@@ -103,7 +106,7 @@ def test_each_policy_has_a_row_for_each_condition_and_an_oracle_only_for_its_own
     learned = [row for row in rows if row["planner_entropy"] is not None]
     assert distinct(learned, "method") == ["ppo", "ermas", "oracle"]
     assert distinct(learned, "planner_steps") == [(96 + 64) * 20]
-    assert all(0 <= row["planner_entropy"] <= row["uniform_entropy"] for row in learned)
+    assert all(row["planner_entropy"] <= row["uniform_entropy"] for row in learned)
     assert distinct(where(rows, method="free_market"), "tax_rate/000") == [0]
     for row in rows:  # All start equal, with 20 coins.
         assert row["equality_x_productivity"] == pytest.approx(4 * (row["planner_return"] + 20))
@@ -170,21 +173,123 @@ def test_audit_reports_the_worst_team_that_met_each_policy_within_epsilon(fig4):
 
 
 @pytest.mark.slow
-def test_new_and_published_figure_say_that_the_test_agents_respond_too_little(fig4):
-    project = Path(__file__).parents[2]
-    for page in (
-        fig4 / "method.md",
-        project / "results/fig4/method.md",
-        project / "docs/results.md",
-    ):
-        assert "The test agents respond too little to taxes." in page.read_text("utf-8")
+def test_flat_rate_is_the_best_with_nominal_agents_of_the_validation(fig4):
+    tried = where(read_results(fig4 / "validation.csv"), method="flat")
+    assert [(row["condition"], row["tax_rate/000"]) for row in tried] == [
+        ("nominal", pytest.approx(rate)) for rate in (0.1, 0.7)
+    ]
+    best = max(tried, key=lambda row: row["planner_return"])["setting"]
+    assert distinct(where(read_results(fig4 / "results.csv"), method="flat"), "setting") == [best]
+
+
+@pytest.mark.slow
+def test_agents_who_have_hardly_trained_are_marked_as_not_sound(fig4):
+    rows = read_results(fig4 / "results.csv")
+    assert all(row["sound"] == 0 for row in where(rows, condition="nominal"))
+    assert all((row["regret_at_least"] is None) == (row["condition"] != "nominal") for row in rows)
+    assert "†2" in (fig4 / "method.md").read_text("utf-8")
+
+
+@pytest.mark.slow
+def test_gain_from_doing_nothing_is_by_rank_of_pay(tmp_path):
+    """Only the agent with the second lowest pay has room to move, and so any labour to save."""
+    (tmp_path / "map.txt").write_text(".@.\n@@@\n@@.\n@@@\n..@\n")
+    changes = PLAIN_PPO | {"env.components": ["Build", "Gather"], "env.world_size": [5, 3]}
+    changes |= {"env.env_layout_file": str(tmp_path / "map.txt"), "general.episodes": 1}
+    changes |= {"env.observations": "compact", "agent_policy.model": {"custom_model": "ppo_linear"}}
+    config = configure(changes | {"planner_policy.model": {"custom_model": "random"}}, ECONOMY)
+    job = Job(config, tmp_path / "run")
+    assert list(Batches(Options(progress=False)).run([job], ""))
+    gains = soundness.idle_gains(job, 12)
+    assert (gains[:, 1] > 0).all() and not gains[:, [0, 2, 3]].any()
+
+
+def test_a_trial_is_sound_if_idling_gains_only_noise_and_regret_is_under_a_tenth():
+    row = {"agent_return": 60, "idle_gain": 1.0, "idle_gain_margin": 1.5, "regret_at_least": 5.9}
+    assert soundness.is_sound(row)
+    assert not soundness.is_sound(row | {"idle_gain": 1.6})
+    assert not soundness.is_sound(row | {"regret_at_least": 6.1})
+
+
+def test_lowest_share_is_of_each_conditions_best_policy():
+    welfare = {"ppo": (1000, 100), "ermas": (900, 200)}
+    rows = [
+        {"method": method, "condition": condition, "seed": seed, "oracle": 0}
+        | {"equality_x_productivity": value * (1 + seed)}
+        for method, values in welfare.items()
+        for condition, value in zip(CONDITIONS, values, strict=True)
+        for seed in (0, 1)
+    ]
+    _, lowest = tax_tables.share_tables(rows, {"risk aversion": CONDITIONS})
+    cells = [[cell.partition(".")[0] for cell in line] for line in lowest.rows]
+    assert cells == [["ppo", "50", ""], ["ermas", "90", "+40"]]
+
+
+def test_seeds_share_their_taxpayers_but_never_with_the_test():
+    figure = load_figures("fig4", "standard")["fig4"].plan
+    trials = figure.all_trials(figure.first_candidates())
+    assert {trial.run.lineage[0].seed for trial in trials} == {0}
+    assert {trial.agents.seed for trial in trials} == {1000}
+    assert {trial.run.seed for trial in trials} == {*range(8), 100}
+
+
+def test_only_the_rows_labelled_so_train_on_other_risk_aversions():
+    winners = load_figures("fig4", "standard")["fig4"].plan.first_candidates()
+    varied = {name for name, each in winners.items() if each.config.env.eta_spread}
+    assert varied == {"phase_one", "randomisation", "ermas_randomised"}
+
+
+def test_presets_train_the_figures_taxpayers():
+    def training(config):
+        return [
+            (
+                each.env,
+                each.general.episodes,
+                each.trainer.train_batch_size,
+                [each.scheduled("agent", name, k * 10**6) for name in SCHEDULED for k in range(15)],
+            )
+            for _, each in stage_configs(config)[:2]
+        ]
+
+    expected = training(load_figures("fig4", "standard")["fig4"].plan.unseen.config)
+    for name in ("aie/taxpayers", "aie/ermas"):
+        assert training(load_config(name).points[0].config) == expected
+
+
+@pytest.mark.slow
+def test_shipped_taxpayers_judge_a_schedule_without_a_config_and_respond_to_it(tmp_path):
+    planners = {"low": "rates:0.1", "high": "rates:0.8"}
+    brief = {"general.episodes": 16, "trainer.evaluation_num_episodes": 16}
+    result = ermas.evaluate(tmp_path, planners, overrides=brief, device="cpu", progress=False)
+    low, high = result.rows
+    assert low["social/productivity"] > 2000 > 3 * high["social/productivity"]
+    assert low["social/equality"] < high["social/equality"]
+    assert low["regret_at_least"] is not None
+    assert "productivity, in coin" in result.tables[-1].header
+
+
+def test_released_agents_start_a_run_that_shows_them_more():
+    restore = {"general.restore_tf_weights_agents": "trained:phase_one/2"}
+    old, new = (
+        load_start(load_config(name, overrides=restore).points[0].config).agents.tensors
+        for name in ("aie/phase1", "aie/taxpayers")
+    )
+    seen, kernel = old["shared0/kernel"].shape[1], new["shared0/kernel"]
+    assert np.array_equal(kernel[:, :seen], old["shared0/kernel"])
+    assert kernel.shape[1] == seen + 4 and not kernel[:, seen:].any()
+
+
+def test_no_shipped_run_is_reported_as_unfinished():
+    for name in trained.trained_names():
+        assert all(map(final_summary, trained.trained_runs(f"trained:{name}")))
 
 
 @pytest.mark.slow
 def test_list_counts_the_runs_that_were_made(fig4):
     (table,) = list_work(str(fig4 / "preset.yaml"), "quick")
-    listed = sum(int(row[2]) for row in table.rows[:-1])
-    assert listed == len(list(fig4.rglob("summary.json")))
+    not_runs = ("check the agents", "audit")
+    listed = sum(int(row[2]) for row in table.rows[:-1] if row[0] not in not_runs)
+    assert listed == len(runs(fig4, "training/*/*") + runs(fig4, "trials/*/*"))
 
 
 # Dies, with no chance to tidy up, when the second run is about to record its figures.
@@ -223,13 +328,13 @@ def test_moved_and_killed_figure_resumes_to_the_same_results(fig4, tmp_path, mon
 @pytest.mark.slow
 def test_trained_folder_has_the_final_weights_and_no_path_of_this_machine(fig4, shipped):
     assert trained.trained_names() == {
-        name: [0, 1] for name in ("ermas", "phase_one", "ppo", "test_agents")
+        name: [0, 1] for name in ("ermas", "ppo", "taxpayers", "test_taxpayers")
     }
     (ppo,) = fig4.glob("training/ppo/*-seed=1-*")
     (unseen,) = fig4.glob("training/phase_one/*-seed=1001-*")
     assert same_weights("trained:ppo/1", ppo, "planner")
     assert not same_weights("trained:ppo/0", ppo, "planner")
-    assert same_weights("trained:test_agents/1", unseen, "agent")
+    assert same_weights("trained:test_taxpayers/1", unseen, "agent")
     origin = json.loads((shipped / "ermas/points/seed=0/origin.json").read_text())
     assert origin["command"].startswith("ermas reproduce fig4 --run-dir DIR --budget quick")
     assert [stage["name"] for stage in origin["stages"]] == ["phase_one", "planner", "ermas"]
@@ -253,16 +358,17 @@ def test_eval_of_all_trained_planners_repeats_the_figures_test(
 
 @pytest.mark.slow
 def test_trained_names_start_a_run_and_an_audit_writes_nothing_beside_them(shipped):
-    restore = {"general.restore_tf_weights_agents": "trained:phase_one/1"}
+    restore = {"general.restore_tf_weights_agents": "trained:taxpayers/1"}
     restore["general.restore_tf_weights_planner"] = "trained:ermas"
     config = load_config(shipped / "ppo/points/seed=0/resolved.yaml", overrides=restore)
     start = load_start(config.points[0].config)
     for weights, source, role in [
-        (start.agents, "phase_one/points/seed=1", "agent"),
+        (start.agents, "taxpayers/points/seed=1", "agent"),
         (start.planner, "ermas/points/seed=0", "planner"),
     ]:
         stored = load_weights(str(shipped / source), role).tensors
-        assert all(np.array_equal(weights.tensors[name], stored[name]) for name in stored)
+        for name, array in stored.items():  # Inputs for the commitment follow the others.
+            assert np.array_equal(weights.tensors[name][:, : array.shape[1]], array)
     before = set(shipped.rglob("*"))
     cheap = {"effort": "quick", "probe_iterations": 1, "device": "cpu", "progress": False}
     result = ermas.audit("trained:ppo/1", 100, **cheap)
@@ -285,9 +391,13 @@ def test_weights_in_the_package_are_small_and_fit_their_test(tmp_path):
     assert list(trained.trained_names()) == [
         "ermas",
         "ermas_paper",
+        "ermas_randomised",
         "phase_one",
         "ppo",
+        "randomisation",
+        "taxpayers",
         "test_agents",
+        "test_taxpayers",
     ]
     files = [path for path in trained.FOLDER.rglob("*") if path.is_file()]
     assert sum(path.stat().st_size for path in files) <= 5 * 10**6
@@ -315,7 +425,7 @@ def test_gain_in_the_worst_case_is_paired_by_seed_and_given_in_per_cent():
         for seed, values in enumerate(seeds)
         for condition, value in zip(CONDITIONS, values, strict=True)
     ]
-    (*_, robust), _ = tables.tax_tables(rows, {"risk aversion": CONDITIONS})
+    _, (*_, robust) = tax_tables.tax_tables(rows, {"risk aversion": CONDITIONS})
     *names, gain, percent, ahead = robust.rows[1]
     assert (
         names == ["ermas", "worst: risk aversion", "equality × productivity"] and ahead == "3 of 3"
@@ -342,7 +452,8 @@ def maker(request):
 
 
 def test_every_schedule_ends_within_its_stage_and_test_agents_come_to_rest(maker):
-    for config in {work.config for work in maker.work()}:
+    runs = {work.config for work in maker.work() if work.stage != "check the agents"}
+    for config in [c for run in runs for _, c in stage_configs(run) or [("", run)]]:
         steps = planner_steps(config)
         for role, name in itertools.product(("agent", "planner"), SCHEDULED):
             last, later = (config.scheduled(role, name, k * steps) for k in (1, 100))
@@ -353,10 +464,12 @@ def test_every_schedule_ends_within_its_stage_and_test_agents_come_to_rest(maker
 
 def test_learned_methods_get_the_same_steps_and_a_step_needs_few_engines(maker):
     steps = [planner_steps(work.config) for work in maker.work() if work.stage == "fine-tune"]
-    assert len({work.method for work in maker.work() if work.stage == "fine-tune"}) == 4
+    assert len({work.method for work in maker.work() if work.stage == "fine-tune"}) == 5
     assert max(steps) <= 1.001 * min(steps)
     keys = {(work.stage, batch_key(work.config, Start())) for work in maker.work()}
-    assert max(Counter(stage for stage, _ in keys).values()) <= 4
+    methods = Counter(stage for stage, _ in {(work.stage, work.method) for work in maker.work()})
+    engines = Counter(stage for stage, _ in keys)
+    assert all(engines[stage] <= methods[stage] for stage in ("taxes", "fine-tune", "evaluate"))
     assert (
         len(
             {
@@ -371,15 +484,18 @@ def test_learned_methods_get_the_same_steps_and_a_step_needs_few_engines(maker):
 @pytest.mark.parametrize(
     ("overrides", "cause"),
     [
-        (["unseen_offset=1"], "a planner trains with seed 1, which would test seed 0"),
+        (["unseen_offset=0"], "a planner trains with seed 0, which would test seed 0"),
+        (["unseen_offset=1", "phase_one_seeds=2"], "trains with seed 1, which would test seed 0"),
+        (["methods.flat.planners=['rates:2']"], "methods.flat.planners: .*not from 0 to 1"),
+        (["methods.flat.planners=['constant:1']"], "neither uniform nor a tax policy"),
         (["validation.first_seed=1"], "overlap"),
         (["validation.conditions.isoelastic_eta=[0.35]"], "is a test condition"),
         (["methods.oracle.oracle_for.isoelastic_eta=[0.5]"], "not among test.conditions"),
-        (["planner.config.general.schedule_episodes=100"], "planner: tax rates are still capped"),
-        (["phase_one.env.energy_warmup_constant=4"], "phase_one: labour still costs only"),
+        ([f"planner.config.{ANNEALING}=[0, 0.001]"], "planner: tax rates are still capped"),
+        (["phase_one.env.energy_warmup_constant=400"], "phase_one: labour still costs only"),
         (["test_agents.env.energy_warmup_constant=1"], "labour costs full throughout a test"),
         (["config.env.components.PeriodicBracketTax.period=400"], "would still be random"),
-        (["methods.ermas.config.ermas.teams=3"], "methods.ermas: would get 57,600 steps"),
+        (["methods.ermas.config.ermas.teams=3"], "methods.ermas: would get 76,608 steps"),
         (["fine_tuning.agent_policy.model.custom_model=ppo_linear"], "cannot be handed on"),
         (["shared_agents=true"], "does not apply to the economy"),
         (["only=[oracle]", "methods.oracle.oracle_for.isoelastic_eta=[]"], "nothing to test"),

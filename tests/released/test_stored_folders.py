@@ -129,3 +129,16 @@ def test_exported_model_agrees_with_the_loaded_planner(project):
     exported = program(torch.tensor(observation[None])).softmax(-1).detach().numpy()[0]
     loaded = ermas.load_planner("grid").probabilities(observation)
     np.testing.assert_allclose(loaded, exported, atol=1e-5)
+
+
+@pytest.mark.slow
+def test_run_of_a_released_preset_goes_on_with_the_same_command(tmp_path, monkeypatch):
+    monkeypatch.setattr("ermas.training.session.plot_curves", lambda *_: None)
+    small = {"env.episode_length": 10, "general.episodes": 10, "trainer.num_workers": 1}
+    small |= {"trainer.train_batch_size": 40, "trainer.sgd_minibatch_size": 40}
+    released = Path(__file__).with_name("aie_ermas.yaml")
+    first = ermas.train(tmp_path, released, overrides=small, device="cpu", progress=False).summary
+    small["general.episodes"] = 200
+    later = ermas.train(tmp_path, "aie/ermas", overrides=small, device="cpu", progress=False)
+    assert later.summary["stages"] == ["agents", "planner", "ermas"]
+    assert later.summary["episodes_total"] > first["episodes_total"]

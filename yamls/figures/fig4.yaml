@@ -2,232 +2,252 @@ kind: taxes
 title: "Figure 4: tax policies against unseen taxpayers in the Gather-Trade-Build economy"
 caveats:
   - >-
-    The test agents respond too little to taxes. They are paid at once but taxed only at the end of
-    the period, and they discount the later payment. So they keep working at rates where doing
-    nothing would serve them better, and high taxes look less harmful than they are. Do not rank tax
-    policies by this figure.
+    The training of the taxpayers was revised several times, until the test's own taxpayers passed
+    the checks under flat rates with validation seeds. Of the learned methods, only ermas has
+    several candidates. The other settings were chosen by hand, and are hardly tuned.
   - >-
-    The methods ppo and ermas have four candidates each. The validation's score, and the longer
-    phase one that the test agents start from at the standard budget, were chosen after seeing
-    validation results and before any test.
+    The methods randomisation and ermas_randomised train on the whole range of risk aversion that
+    they are tested on. The others train only at the nominal value.
 
 # What all stages share. A stage changes a component by its name: `components: {NAME: {…}}`.
 config:
   env:
     env_name: aie
     observations: compact
+    observe_incentives: true
+    accrual_rewards: true
+    eta_spread: 0  # Agents see their risk aversion, which only some stages vary.
     dense_log_frequency: null
     components: [Build: {}, ContinuousDoubleAuction: {}, Gather: {}, PeriodicBracketTax: {}]
   general: {ckpt_frequency_steps: 1000000000}
   agent_policy:
-    lr: 0.0005
+    lr: 0.0003
     gamma: 0.99
-    lambda: 0.95
-    entropy_coeff: 0.025
+    lambda: 0.9
+    entropy_coeff: 0.005
     reward_scale: 0.5
     model:
       custom_model: ppo_fc
       custom_model_config: {shared_n: [64, 64], pre_logits_n: null, pre_values_n: null}
+  # A planner that commits always sees the same first observation, so it needs no hidden layer.
   planner_policy:
-    lr: 0.001
-    gamma: 0.998
-    lambda: 0.8
-    entropy_coeff: 0.03
-    reward_scale: 0.05
-    minibatches: 2
-    model:
-      custom_model: ppo_fc
-      custom_model_config: {pre_logits_n: [64], pre_values_n: [64, 64]}
-  # 128 environments, and 200 steps of each in a PPO iteration.
+    reward_scale: 0.003
+    minibatches: 4
+    model: {custom_model: ppo_linear}
+  # A PPO iteration has 32 whole episodes. With less, agents forget one part of them for another.
   trainer:
-    num_workers: 32
+    num_workers: 8
     num_envs_per_worker: 4
-    train_batch_size: 25600
-    sgd_minibatch_size: 2048
-    evaluation_num_episodes: 16
+    train_batch_size: 32000
+    sgd_minibatch_size: 1600
+    evaluation_num_episodes: 8
 
 # Schedules stretch by episodes over schedule_episodes. Annealing and warm-up count the episodes of
-# one environment.
+# one environment. This stage is the preset aie/taxpayers.
 phase_one:
-  general: {episodes: 5120, schedule_episodes: 5120}
-  env: {energy_warmup_constant: 4}
-  agent_policy: {lr_schedule: [[0, 0.0025], [5120000, 0.0003]]}
+  general: {episodes: 26000, schedule_episodes: 26000}
+  env:
+    eta_spread: 0.13
+    components: {PeriodicBracketTax: {tax_model: varied}}
+  stages:
+    - name: agents
+      share: 14
+      env: {energy_warmup_constant: 6}
+      agent_policy:
+        entropy_coeff: 0.025
+        lr_schedule: [[0, 0.003], [8000000, 0.002], [14000000, 0.001]]
+      trainer: {num_workers: 32, train_batch_size: 6400}
+    - name: thrift
+      share: 12
+      env:
+        components: [ContinuousDoubleAuction: {max_num_orders: 50}]
+      agent_policy:
+        lr_schedule: [[0, 0.002], [7000000, 0.0015], [12000000, 0.0001]]
+        entropy_coeff_schedule: [[0, 0.03], [4000000, 0.025], [10000000, 0.003]]
 adaptation:
-  general: {episodes: 1280}
+  general: {episodes: 32}
+# The planner commits to a rule that follows output. The taxpayers already know how to respond.
 planner:
   config:
-    general: {episodes: 7680, schedule_episodes: 7680}
-    # The cap on rates rises from 20% to 100% over the first third of the stage.
-    env: {components: {PeriodicBracketTax: {tax_annealing_schedule: [-5, 0.04]}}}
-    planner_policy: {entropy_coeff_schedule: [[0, 0.1], [5120000, 0.03]]}
+    general: {episodes: 3200, schedule_episodes: 3200, planner_commits: true, train_agents: false}
+    env: &rule {components: {PeriodicBracketTax: {tax_model: rule}}}
+    planner_policy:
+      lr: 0.012
+      entropy_coeff_schedule: [[0, 0.02]]
+      minibatches: 2
+    trainer: {num_workers: 16, train_batch_size: 64000}
+# Rollouts stop just short of the episodes' end, where each team's mean return becomes a baseline.
 fine_tuning:
-  # A whole number of outer iterations for every method.
-  general: {episodes: 3072}
+  general: {episodes: 1534, schedule_episodes: 1534, planner_commits: true}
+  env: *rule
+  ermas: {inner_main_iterations: 8, inner_me_iterations: 1}
+  agent_policy: {entropy_coeff: 0.003}
+  planner_policy:
+    lr_schedule: [[0, 0.015], [900000, 0.015], [1534000, 0.003]]
+    entropy_coeff_schedule: [[0, 0.01], [900000, 0]]
+    minibatches: 2
+  trainer: {num_workers: 16, train_batch_size: 63936}
 test_agents:
-  general: {episodes: 1024, schedule_episodes: 1024}
-  # They adapt quickly, and come to rest before they are measured.
-  agent_policy: {lr_schedule: [[0, 0.002], [1024000, 0]]}
-  trainer: {sgd_minibatch_size: 1024, evaluation_num_episodes: 64}
+  general: {episodes: 160, schedule_episodes: 160}
+  # They adapt, and come to rest before they are measured.
+  agent_policy: {lr_schedule: [[0, 0.0005], [160000, 0]], entropy_coeff: 0.003}
+  trainer: {num_workers: 4, train_batch_size: 16000, evaluation_num_episodes: 64}
 
 methods:
   free_market: {}
   us_federal: {}
   saez: {}
-  ppo:
-    candidates:
-      - planner_policy: {entropy_coeff: {SWEEP: [0.03, 0.15]}}
-        agent_policy: {lr: {SWEEP: [0.0005, 0.002]}}
+  flat:
+    planners: ["rates:0", "rates:0.1", "rates:0.2", "rates:0.3", "rates:0.4", "rates:0.6", "rates:0.8"]
+  random:
+    planners: [uniform]
+  ppo: {}
   ermas_paper:
     config:
-      ermas: &loop
-        use_ermas: true
-        teams: 1
-        initial_lambda: 20
-        alpha_lr: 0.1
-        epsilon: -10
-        inner_main_iterations: 6
-        inner_me_iterations: 1
+      ermas: {use_ermas: true, initial_lambda: 20, alpha_lr: 0.1, epsilon: -10}
   ermas:
-    config:
-      # Probes keep what they have learned, since one iteration finds almost no regret.
-      ermas: {<<: *loop, initial_lambda: 2, alpha_lr: 0.02, epsilon: 10, use_me_weight_sync: false}
+    config: &teams
+      ermas:
+        use_ermas: true
+        teams: 4
+        epsilon_fractions: [0, 1, 0, 0.4]
+        epsilon: 25
+        initial_lambda: 1
+        alpha_lr: null
+        use_meta: false
+        # Probes keep what they have learned, since one iteration finds almost no regret.
+        use_me_weight_sync: false
+      trainer: {num_workers: 4, train_batch_size: 15984}
     candidates:
-      - ermas: {epsilon: 10}
-      - ermas: {epsilon: 25, initial_lambda: 1}
-      - planner_policy: {entropy_coeff: 0.15}
-        agent_policy: {lr: 0.002}
-      - ermas: {teams: 2, team_restart_iterations: 4}
-  oracle:
-    oracle_for: {isoelastic_eta: [0.35]}
+      - {}
+      - ermas: {epsilon: 50, initial_lambda: 0.3}
+      - ermas: {robustness: 0.8}
+      - agent_policy: {lr: 0.001}
+  randomisation:
+    config:
+      env: &any_eta {eta_spread: 0.12, eta_together: true}
+  ermas_randomised:
+    config: {<<: *teams, env: *any_eta}
 
-# The nominal condition has isoelastic_eta 0.23 and entropy_coeff 0.025.
+# The nominal condition has isoelastic_eta 0.23 and entropy_coeff 0.003.
+phase_one_seeds: 1
 unseen_offset: 1000
 validation:
   first_seed: 100
   seeds: 1
-  conditions: {isoelastic_eta: [0.32], entropy_coeff: [1.5]}
+  conditions: {isoelastic_eta: [0.14, 0.32]}
 test:
-  seeds: 3
+  seeds: 8
   conditions:
-    isoelastic_eta: [0.11, 0.19, 0.27, 0.35]
-    entropy_coeff: [0.25, 2.5]
+    isoelastic_eta: [0.11, 0.35]
+    entropy_coeff: [0.25]
+worst_cases: {risk aversion: [isoelastic_eta], noise: [entropy_coeff]}
+soundness: {episodes: 16, probe_iterations: 2}
 audit:
   methods: [ppo, ermas]
   seeds: 1
-  shares: [0, 0.05, 0.2]
+  shares: [0.0035, 0.007, 0.014, 0.021, 0.035]  # About 5% to 50% of the agents' mean utility.
   adversaries:
-    general: {episodes: 1024}
-  probe_iterations: 10
-  effort: standard
+    general: {episodes: 480}
+    agent_policy: {lr_schedule: null, lr: 0.001}
+  probe_iterations: 4
+  effort: quick
 trained:
-  methods: [ppo, ermas_paper, ermas]
-  seeds: 8
+  methods: [ppo, ermas_paper, ermas, randomisation, ermas_randomised]
+  seeds: 3
+  # A user's schedule may be odd, and agents need longer to find its loopholes.
+  test_agents:
+    general: {episodes: 3200}
+    trainer: {evaluation_num_episodes: 256}
 
 budgets:
   quick:
     config:
       env: {episode_length: 400}
-      # 32 environments, and 100 steps of each in a PPO iteration.
-      trainer:
-        num_workers: 8
-        train_batch_size: 3200
-        sgd_minibatch_size: 800
-        evaluation_num_episodes: 8
+      trainer: {train_batch_size: 12800}
     phase_one:
-      general: {episodes: 640, schedule_episodes: 640}
-      # Agents who have not learned to build by the time that labour costs full stay idle.
-      env: {energy_warmup_constant: 3.2}
-      agent_policy: {lr_schedule: [[0, 0.004], [256000, 0.001]]}
-    adaptation: {general: {episodes: 64}}
+      general: {episodes: 1920}
+      stages: []
+      env: {energy_warmup_constant: 100}
+      agent_policy: {lr: 0.003, entropy_coeff: 0.025}
     planner:
       config:
-        general: {episodes: 384, schedule_episodes: 384}
-        env: {components: {PeriodicBracketTax: {tax_annealing_schedule: [-1, 0.2]}}}
-        planner_policy: {entropy_coeff_schedule: [[0, 0.1], [102400, 0.03]]}
-    fine_tuning: {general: {episodes: 96}}
+        general: {episodes: 256}
+        trainer: {train_batch_size: 25600}
+    fine_tuning:
+      general: {episodes: 127, schedule_episodes: 3900}
+      ermas: {inner_main_iterations: 2}
+      trainer: {train_batch_size: 25536}
     test_agents:
-      general: {episodes: 64, schedule_episodes: 64}
-      agent_policy: {lr_schedule: [[0, 0.002], [25600, 0]]}
-      trainer: {sgd_minibatch_size: 800, evaluation_num_episodes: 8}
+      general: {episodes: 32, schedule_episodes: 400}
+      trainer: {train_batch_size: 6400, evaluation_num_episodes: 8}
+    methods:
+      ermas: &quick_teams {config: {trainer: {train_batch_size: 6384}}}
+      ermas_randomised: *quick_teams
+      flat: {planners: ["rates:0.2"]}
     most_candidates: 1
     test:
       seeds: 2
       conditions: {isoelastic_eta: [0.35], entropy_coeff: [0.25]}
+    soundness: {episodes: 4, probe_iterations: 1}
     audit:
-      shares: [0.05]
-      adversaries: {general: {episodes: 64}}
+      shares: [0.035]
+      adversaries: {general: {episodes: 32}}
       probe_iterations: 1
-      effort: quick
-  standard:
-    # After the short phase one, agents still waste labour, and give up under any high tax.
-    unseen_phase_one:
-      general: {episodes: 9216, schedule_episodes: 9216}
-      agent_policy: {lr_schedule: [[0, 0.002], [9216000, 0.0005]]}
-      trainer: {num_workers: 64}
+    trained: {test_agents: {general: {episodes: 32}, trainer: {evaluation_num_episodes: 8}}}
+  standard: {}
+  # The published networks and steps. The planner commits to a schedule, since recurrent agents
+  # cannot take up the sight of a rule.
   paper:
     config:
       env: {observations: full, planner_gets_spatial_info: false}
       agent_policy:
-        lr: 0.0003
         gamma: 0.998
         lambda: 0.98
+        entropy_coeff: 0.025
         reward_scale: 1
         model: {custom_model: keras_conv_lstm}
       planner_policy:
-        lr: 0.0001
-        lambda: 0.98
-        entropy_coeff: 0.125
-        reward_scale: 1
-        minibatches: null
         model:
           custom_model: keras_conv_lstm
           custom_model_config: {fc_dim: 256, lstm_cell_size: 256}
-      trainer:
-        num_workers: 15
-        train_batch_size: 12000
-        sgd_minibatch_size: 3000
-        evaluation_num_episodes: 5
+      trainer: {num_workers: 15, train_batch_size: 12000, sgd_minibatch_size: 3000}
     phase_one:
-      general: {episodes: 25000, schedule_episodes: null}
+      general: {episodes: 400000, schedule_episodes: null}
+      stages: []
       env: {energy_warmup_constant: 10000, energy_warmup_method: auto}
-      agent_policy: {lr_schedule: null}
-      trainer: &curriculum {num_envs_per_worker: 2, train_batch_size: 6000, sgd_minibatch_size: 1500}
-    adaptation: &phase_two
-      general: {episodes: 4000000, schedule_episodes: null}
-      env: {components: {PeriodicBracketTax: {tax_annealing_schedule: [-100, 0.001]}}}
-      trainer: *curriculum
+    adaptation: {general: {episodes: 50000}}
     planner:
       config:
-        <<: *phase_two
-        planner_policy: {entropy_coeff_schedule: [[0, 2], [50000000, 0.125]]}
-    fine_tuning: {general: {episodes: 50000}}
+        general: {episodes: 4000000, schedule_episodes: null, train_agents: true}
+        env: &schedule {components: {PeriodicBracketTax: {tax_model: model_wrapper}}}
+        planner_policy: {lr: 0.0001, entropy_coeff_schedule: [[0, 2], [50000000, 0.125]]}
+        trainer: &published_batch {num_workers: 16, train_batch_size: 12800}
+    fine_tuning:
+      general: {episodes: 50000, schedule_episodes: null}
+      env: *schedule
+      ermas: {inner_main_iterations: 2, inner_me_iterations: 5}
+      agent_policy: {entropy_coeff: 0.025}
+      planner_policy: {lr: 0.0001, lr_schedule: null, entropy_coeff_schedule: [[0, 0.125]]}
+      trainer: *published_batch
     test_agents:
       general: {episodes: 20000, schedule_episodes: 20000}
-      agent_policy: {lr_schedule: [[0, 0.0003], [20000000, 0]]}
-      trainer: {sgd_minibatch_size: 3000}
+      agent_policy: {lr_schedule: [[0, 0.0003], [20000000, 0]], entropy_coeff: 0.025}
+      trainer: {evaluation_num_episodes: 256}
     methods:
-      ppo:
-        candidates:
-          - planner_policy: {entropy_coeff: {SWEEP: [0.125, 0.05]}}
-            agent_policy: {lr: {SWEEP: [0.0003, 0.001]}}
       ermas_paper:
-        config:
-          ermas: &published_loop {inner_main_iterations: 2, inner_me_iterations: 5}
         candidates:
           - ermas: {epsilon: {SWEEP: [-40, -30, -20, -10, 0]}, alpha_lr: {SWEEP: [0.01, 0.1]}}
-      ermas:
-        config: {ermas: *published_loop}
-        candidates:
-          - ermas: {epsilon: 10}
-          - ermas: {epsilon: 25, initial_lambda: 1}
-          - planner_policy: {entropy_coeff: 0.05}
-            agent_policy: {lr: 0.001}
-          - ermas: {teams: 2, team_restart_iterations: 400}
-      oracle:
-        oracle_for: {isoelastic_eta: [0.11, 0.19, 0.27, 0.35], entropy_coeff: [0.25, 2.5]}
+      ermas: &paper_teams {config: {trainer: {train_batch_size: 3200}}}
+      ermas_randomised: *paper_teams
+    phase_one_seeds: null
     validation: {seeds: 2}
-    test: {seeds: 8}
+    test:
+      conditions: {isoelastic_eta: [0.11, 0.19, 0.27, 0.35], entropy_coeff: [0.25, 2.5]}
+    soundness: {episodes: 64, probe_iterations: 100}
     audit:
       seeds: 8
-      adversaries: {general: {episodes: 20000}}
+      adversaries: {general: {episodes: 20000}, agent_policy: {lr: 0.0003}}
       probe_iterations: 100
+      effort: standard
+    trained: {test_agents: {general: {episodes: 20000}}}

@@ -22,6 +22,8 @@ from ermas_envs.kernels import Kernel, rule
 # Where an agent's fields begin.
 _NEIGHBOURS, _ROUTES, _MARKET, _INCOME, _RATES = 14, 30, 45, 59, 62
 _PER_GOOD = 7
+_ORDERS = 5
+"""The reference limit. Agents who see their incentives may train under a higher one."""
 # The amounts that `_squash` maps to one half.
 _PURSE, _UNITS, _STEPS_AWAY, _HOUSES, _PERIOD_INCOME, _FORTUNE = 10.0, 3.0, 5.0, 40.0, 50.0, 500.0
 
@@ -35,6 +37,8 @@ class CompactConstants(NamedTuple):
     width: int
     least_pay: float
     pay_range: float
+    most_orders: int
+    """An agent's open orders are shown as a share of so many, and up to 1."""
 
 
 def compact_constants(settings: EconomyKeys, terrain: Terrain, device: Device) -> CompactConstants:
@@ -42,7 +46,10 @@ def compact_constants(settings: EconomyKeys, terrain: Terrain, device: Device) -
     least = int(build.payment) if build else 0
     spread = least * (int(build.payment_max_skill_multiplier) - 1) if build else 0
     routes = device.put(route_table(terrain))
-    return CompactConstants(routes, *settings.world_size, float(least), float(max(spread, 1)))
+    orders = settings.auction.order_limit if settings.auction else 1
+    orders = min(orders, _ORDERS) if settings.observe_incentives else orders
+    pay = float(least), float(max(spread, 1))
+    return CompactConstants(routes, *settings.world_size, *pay, orders)
 
 
 @rule
@@ -118,9 +125,9 @@ def _write_route(
 
 
 @rule
-def _write_market(env: int, economy: Economy, good: int, features: Array) -> None:
+def _write_market(env: int, economy: Economy, good: int, most_orders: int, features: Array) -> None:
     """For every agent and side: others' best order if any, its price, own orders. Then the rate."""
-    per_coin, per_order = 1 / (economy.history.shape[2] - 1), 1 / economy.rules.order_limit
+    per_coin, per_order = 1 / (economy.history.shape[2] - 1), 1 / most_orders
     rate, start = market_rate(economy.history[env, good]) * per_coin, _MARKET + _PER_GOOD * good
     for side in range(2):
         book = economy.orders[env, good, side]
@@ -130,7 +137,8 @@ def _write_market(env: int, economy: Economy, good: int, features: Array) -> Non
             other, out = second if agent == best else best, features[agent, start + 3 * side :]
             out[0] = other != NOBODY
             out[1] = price_of(side, book[other, 0]) * per_coin if other != NOBODY else 0.0
-            out[2] = economy.agents[env, agent, at.OPEN_ORDERS + 2 * good + side] * per_order
+            own = economy.agents[env, agent, at.OPEN_ORDERS + 2 * good + side]
+            out[2] = min(own, most_orders) * per_order
     for agent in range(present(env, economy)):
         features[agent, start + _PER_GOOD - 1] = rate
 
@@ -172,7 +180,7 @@ def _observe_agents(
         out[_INCOME + 2] = transfer
         _write_rates_and_clock(env, economy, out[_RATES:])
     for good in range(N_GOODS):
-        _write_market(env, economy, good, features[env])
+        _write_market(env, economy, good, constants.most_orders, features[env])
 
 
 @rule

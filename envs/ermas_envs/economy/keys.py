@@ -104,7 +104,8 @@ class EconomyKeys(GameSettings):
     """All of a team's environments draw the same η, so that a planner that commits can tell the
     effect of its choice from that of η."""
     observe_incentives: bool = Key(False, exclude_if=lambda is_on: not is_on)
-    """Agents also observe what coin and a house are now worth to them, after tax."""
+    """Agents also observe what coin and a house are now worth to them, after tax. Compact
+    observations then count open orders up to 5, whatever the limit."""
     accrual_rewards: bool = Key(False, exclude_if=lambda is_on: not is_on)
     """Agents' rewards count taxes and transfers as they fall due. An episode's sum is the same."""
     energy_cost: float = Key(0.21, ge=0)
