@@ -86,8 +86,8 @@ def draw_comparison(
     labels = [
         fill(line.replace("=", " = "), 30 if is_crowded else 22, max_lines=3) for line in lines
     ]
-    slant = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
-    axes.set_xticks(range(len(lines)), labels, **slant)
+    slant: dict[str, Any] = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"}
+    axes.set_xticks(range(len(lines)), labels, **(slant if is_crowded else {}))
     axes.set_xlim(-0.5, len(lines) - 0.5)
     axes.set_ylabel("Planner's return")
     axes.grid(axis="y")

@@ -58,12 +58,12 @@ def parts_of(run: Path) -> list[Path]:
 
 def final_summary(part: Path) -> dict[str, Any]:
     """Empty unless it is finished. Raising the budget leaves an old summary behind."""
-    summary = read_mapping(part / SUMMARY_FILE) or _shipped_summary(part)
+    summary = read_mapping(part / SUMMARY_FILE) or shipped_summary(part)
     budget = setting(read_mapping(part / RESOLVED_FILE), "general", "episodes") or 0
     return summary if summary.get("episodes_total", 0) >= budget else {}
 
 
-def _shipped_summary(part: Path) -> dict[str, Any]:
+def shipped_summary(part: Path) -> dict[str, Any]:
     """Weights that a figure stored are final, though they may come without a summary."""
     records = list(part.glob("ckpts/*/checkpoint.json")) if (part / ORIGIN_FILE).is_file() else []
     last = read_mapping(records[0]) if records else {}

@@ -14,7 +14,7 @@ from ermas.reporting.charts import MOST_LINES, is_number, line_chart
 from ermas.reporting.history import PLANNER_RETURN, History
 from ermas.reporting.page import Block, Charts, Page, Section
 from ermas.reporting.reading import figure, game_caveats, listing, read_mapping
-from ermas.reporting.runs import AXIS_NOTE, IS_EXACT, parts_of
+from ermas.reporting.runs import AXIS_NOTE, IS_EXACT, parts_of, shipped_summary
 from ermas.runs.directory import SUMMARY_FILE
 from ermas.runs.metrics import per_agent
 from ermas.runs.sources import RESOLVED_FILE
@@ -71,7 +71,7 @@ def _point(path: Path, recorded: dict[str, Any]) -> _Point:
         setting = ", ".join(f"{k} = {json.dumps(v, ensure_ascii=False)}" for k, v in values.items())
     else:
         setting = re.sub(r"^\d+-?|-?\bseed=\d+$", "", path.name)
-    summary = read_mapping(path / SUMMARY_FILE)
+    summary = read_mapping(path / SUMMARY_FILE) or shipped_summary(path)
     return _Point(path, setting or "all seeds", summary, record.get("error"))
 
 

@@ -1,9 +1,15 @@
 kind: taxes
 title: 'Figure 4: tax policies against unseen taxpayers in the Gather-Trade-Build economy'
+caveats:
+- The training of the taxpayers was revised several times, until the test's own taxpayers passed the checks under flat rates with validation seeds. Of the learned methods, only ermas has several candidates. The other settings were chosen by hand, and are hardly tuned.
+- The methods randomisation and ermas_randomised train on the whole range of risk aversion that they are tested on. The others train only at the nominal value.
 config:
   env:
     env_name: aie
     observations: compact
+    observe_incentives: true
+    accrual_rewards: true
+    eta_spread: 0
     dense_log_frequency: null
     components:
     - Build: {}
@@ -13,10 +19,10 @@ config:
   general:
     ckpt_frequency_steps: 1000000000
   agent_policy:
-    lr: 0.0005
+    lr: 0.0003
     gamma: 0.99
-    lambda: 0.95
-    entropy_coeff: 0.025
+    lambda: 0.9
+    entropy_coeff: 0.005
     reward_scale: 0.5
     model:
       custom_model: ppo_fc
@@ -27,212 +33,360 @@ config:
         pre_logits_n: null
         pre_values_n: null
   planner_policy:
-    lr: 0.001
-    gamma: 0.998
-    lambda: 0.8
-    entropy_coeff: 0.03
-    reward_scale: 0.05
-    minibatches: 2
+    reward_scale: 0.003
+    minibatches: 4
     model:
-      custom_model: ppo_fc
-      custom_model_config:
-        pre_logits_n:
-        - 64
-        pre_values_n:
-        - 64
-        - 64
+      custom_model: ppo_linear
   trainer:
-    num_workers: 32
+    num_workers: 8
     num_envs_per_worker: 4
-    train_batch_size: 25600
-    sgd_minibatch_size: 2048
-    evaluation_num_episodes: 16
+    train_batch_size: 32000
+    sgd_minibatch_size: 1600
+    evaluation_num_episodes: 8
 methods:
   free_market:
     config: {}
     candidates:
     - {}
+    main: false
+    oracle: false
+    per_condition: false
     oracle_for: null
+    frontier_of: null
+    planners: []
   us_federal:
     config: {}
     candidates:
     - {}
+    main: false
+    oracle: false
+    per_condition: false
     oracle_for: null
+    frontier_of: null
+    planners: []
   saez:
     config: {}
     candidates:
     - {}
+    main: false
+    oracle: false
+    per_condition: false
     oracle_for: null
+    frontier_of: null
+    planners: []
+  flat:
+    config: {}
+    candidates:
+    - {}
+    main: false
+    oracle: false
+    per_condition: false
+    oracle_for: null
+    frontier_of: null
+    planners:
+    - rates:0
+    - rates:0.1
+    - rates:0.2
+    - rates:0.3
+    - rates:0.4
+    - rates:0.6
+    - rates:0.8
+  random:
+    config: {}
+    candidates:
+    - {}
+    main: false
+    oracle: false
+    per_condition: false
+    oracle_for: null
+    frontier_of: null
+    planners:
+    - uniform
   ppo:
     config: {}
     candidates:
-    - planner_policy:
-        entropy_coeff:
-          SWEEP:
-          - 0.03
-          - 0.15
-      agent_policy:
-        lr:
-          SWEEP:
-          - 0.0005
-          - 0.002
+    - {}
+    main: false
+    oracle: false
+    per_condition: false
     oracle_for: null
+    frontier_of: null
+    planners: []
   ermas_paper:
     config:
       ermas:
         use_ermas: true
-        teams: 1
         initial_lambda: 20
         alpha_lr: 0.1
         epsilon: -10
-        inner_main_iterations: 6
-        inner_me_iterations: 1
     candidates:
     - {}
+    main: false
+    oracle: false
+    per_condition: false
     oracle_for: null
+    frontier_of: null
+    planners: []
   ermas:
     config:
       ermas:
         use_ermas: true
-        teams: 1
-        inner_main_iterations: 6
-        inner_me_iterations: 1
-        initial_lambda: 2
-        alpha_lr: 0.02
-        epsilon: 10
-        use_me_weight_sync: false
-    candidates:
-    - ermas:
-        epsilon: 10
-    - ermas:
+        teams: 4
+        epsilon_fractions:
+        - 0
+        - 1
+        - 0
+        - 0.4
         epsilon: 25
         initial_lambda: 1
-    - planner_policy:
-        entropy_coeff: 0.15
-      agent_policy:
-        lr: 0.002
-    - ermas:
-        teams: 2
-        team_restart_iterations: 4
-    oracle_for: null
-  oracle:
-    config: {}
+        alpha_lr: null
+        use_meta: false
+        use_me_weight_sync: false
+      trainer:
+        num_workers: 4
+        train_batch_size: 15984
     candidates:
     - {}
-    oracle_for:
-      isoelastic_eta:
-      - 0.35
+    - ermas:
+        epsilon: 50
+        initial_lambda: 0.3
+    - ermas:
+        robustness: 0.8
+    - agent_policy:
+        lr: 0.001
+    main: false
+    oracle: false
+    per_condition: false
+    oracle_for: null
+    frontier_of: null
+    planners: []
+  randomisation:
+    config:
+      env:
+        eta_spread: 0.12
+        eta_together: true
+    candidates:
+    - {}
+    main: false
+    oracle: false
+    per_condition: false
+    oracle_for: null
+    frontier_of: null
+    planners: []
+  ermas_randomised:
+    config:
+      ermas:
+        use_ermas: true
+        teams: 4
+        epsilon_fractions:
+        - 0
+        - 1
+        - 0
+        - 0.4
+        epsilon: 25
+        initial_lambda: 1
+        alpha_lr: null
+        use_meta: false
+        use_me_weight_sync: false
+      trainer:
+        num_workers: 4
+        train_batch_size: 15984
+      env:
+        eta_spread: 0.12
+        eta_together: true
+    candidates:
+    - {}
+    main: false
+    oracle: false
+    per_condition: false
+    oracle_for: null
+    frontier_of: null
+    planners: []
 only: null
 most_candidates: null
-phase_one:
-  general:
-    episodes: 5120
-    schedule_episodes: 5120
-  env:
-    energy_warmup_constant: 4
-  agent_policy:
-    lr_schedule:
-    - - 0
-      - 0.0025
-    - - 5120000
-      - 0.0003
-adaptation:
-  general:
-    episodes: 1280
-planner:
-  config:
-    general:
-      episodes: 7680
-      schedule_episodes: 7680
-    env:
-      components:
-        PeriodicBracketTax:
-          tax_annealing_schedule:
-          - -5
-          - 0.04
-    planner_policy:
-      entropy_coeff_schedule:
-      - - 0
-        - 0.1
-      - - 5120000
-        - 0.03
-  candidates:
-  - {}
-fine_tuning:
-  general:
-    episodes: 3072
 test_agents:
   general:
-    episodes: 1024
-    schedule_episodes: 1024
+    episodes: 160
+    schedule_episodes: 160
   agent_policy:
     lr_schedule:
     - - 0
-      - 0.002
-    - - 1024000
-      - 0
-  trainer:
-    sgd_minibatch_size: 1024
-    evaluation_num_episodes: 64
-unseen_phase_one:
-  general:
-    episodes: 9216
-    schedule_episodes: 9216
-  agent_policy:
-    lr_schedule:
-    - - 0
-      - 0.002
-    - - 9216000
       - 0.0005
+    - - 160000
+      - 0
+    entropy_coeff: 0.003
   trainer:
-    num_workers: 64
-unseen_offset: 1000
+    num_workers: 4
+    train_batch_size: 16000
+    evaluation_num_episodes: 64
 validation:
   seeds: 1
   first_seed: 100
+  regret_seeds: 0
   conditions:
     isoelastic_eta:
+    - 0.14
     - 0.32
-    entropy_coeff:
-    - 1.5
+  tables: []
 test:
-  seeds: 3
+  seeds: 8
   first_seed: 0
+  regret_seeds: 0
   conditions:
     isoelastic_eta:
     - 0.11
-    - 0.19
-    - 0.27
     - 0.35
     entropy_coeff:
     - 0.25
-    - 2.5
+  tables: []
+shared_agents: false
+worst_cases:
+  risk aversion:
+  - isoelastic_eta
+  noise:
+  - entropy_coeff
+frontier: false
 audit:
+  shares:
+  - 0.0035
+  - 0.007
+  - 0.014
+  - 0.021
+  - 0.035
+  effort: quick
+  adversaries:
+    general:
+      episodes: 480
+    agent_policy:
+      lr_schedule: null
+      lr: 0.001
+  probe_iterations: 4
+  check_episodes: null
   methods:
   - ppo
   - ermas
   seeds: 1
-  shares:
-  - 0.0
-  - 0.05
-  - 0.2
-  adversaries:
-    general:
-      episodes: 1024
-    ermas:
-      initial_lambda: 2
-      alpha_lr: 0.01
-      inner_main_iterations: 5
-      inner_me_iterations: 1
+phase_one:
+  general:
+    episodes: 26000
+    schedule_episodes: 26000
+  env:
+    eta_spread: 0.13
+    components:
+      PeriodicBracketTax:
+        tax_model: varied
+  stages:
+  - name: agents
+    share: 14
+    env:
+      energy_warmup_constant: 6
+    agent_policy:
+      entropy_coeff: 0.025
+      lr_schedule:
+      - - 0
+        - 0.003
+      - - 8000000
+        - 0.002
+      - - 14000000
+        - 0.001
     trainer:
-      evaluation_num_episodes: 16
-  probe_iterations: 10
-  check_episodes: 64
+      num_workers: 32
+      train_batch_size: 6400
+  - name: thrift
+    share: 12
+    env:
+      components:
+      - ContinuousDoubleAuction:
+          max_num_orders: 50
+    agent_policy:
+      lr_schedule:
+      - - 0
+        - 0.002
+      - - 7000000
+        - 0.0015
+      - - 12000000
+        - 0.0001
+      entropy_coeff_schedule:
+      - - 0
+        - 0.03
+      - - 4000000
+        - 0.025
+      - - 10000000
+        - 0.003
+adaptation:
+  general:
+    episodes: 32
+planner:
+  config:
+    general:
+      episodes: 3200
+      schedule_episodes: 3200
+      planner_commits: true
+      train_agents: false
+    env:
+      components:
+        PeriodicBracketTax:
+          tax_model: rule
+    planner_policy:
+      lr: 0.012
+      entropy_coeff_schedule:
+      - - 0
+        - 0.02
+      minibatches: 2
+    trainer:
+      num_workers: 16
+      train_batch_size: 64000
+  candidates:
+  - {}
+fine_tuning:
+  general:
+    episodes: 1534
+    schedule_episodes: 1534
+    planner_commits: true
+  env:
+    components:
+      PeriodicBracketTax:
+        tax_model: rule
+  ermas:
+    inner_main_iterations: 8
+    inner_me_iterations: 1
+  agent_policy:
+    entropy_coeff: 0.003
+  planner_policy:
+    lr_schedule:
+    - - 0
+      - 0.015
+    - - 900000
+      - 0.015
+    - - 1534000
+      - 0.003
+    entropy_coeff_schedule:
+    - - 0
+      - 0.01
+    - - 900000
+      - 0
+    minibatches: 2
+  trainer:
+    num_workers: 16
+    train_batch_size: 63936
+unseen_phase_one: {}
+unseen_offset: 1000
+phase_one_seeds: 1
+soundness:
+  episodes: 16
+  probe_iterations: 2
 trained:
   methods:
   - ppo
   - ermas_paper
   - ermas
-  seeds: 8
+  - randomisation
+  - ermas_randomised
+  seeds: 3
+  test_agents:
+    general:
+      episodes: 3200
+    trainer:
+      evaluation_num_episodes: 256
 budgets:
   standard: {}

@@ -25,7 +25,7 @@ def _without_plots(monkeypatch):
 
 
 def finished_runs(folder):
-    paths = folder.rglob("summary.json")
+    paths = set(folder.rglob("summary.json")) - set(folder.glob("trained/**/summary.json"))
     return {path.relative_to(folder): path.stat().st_mtime_ns for path in paths}
 
 

@@ -21,6 +21,7 @@ from ermas.evaluation.results import distinct, read_results, where
 from ermas.figures import plots, schedule_checks, soundness, tax_tables
 from ermas.figures.command import list_work, load_figures, reproduce
 from ermas.figures.cost import planner_steps
+from ermas.reporting.command import write_report
 from ermas.reporting.runs import final_summary
 from ermas.runs.checkpoints import find_weights, read_checkpoint
 from ermas.training.batching import batch_key
@@ -279,7 +280,9 @@ def test_released_agents_start_a_run_that_shows_them_more():
     assert kernel.shape[1] == seen + 4 and not kernel[:, seen:].any()
 
 
-def test_no_shipped_run_is_reported_as_unfinished():
+def test_no_shipped_run_is_reported_as_unfinished(tmp_path):
+    write_report(trained.FOLDER / "phase_one", tmp_path / "page.html")
+    assert "unfinished" not in (tmp_path / "page.html").read_text("utf-8")
     for name in trained.trained_names():
         assert all(map(final_summary, trained.trained_runs(f"trained:{name}")))
 
@@ -318,7 +321,8 @@ def test_moved_and_killed_figure_resumes_to_the_same_results(fig4, tmp_path, mon
         shutil.rmtree(moved / name)
     process = subprocess.run([sys.executable, "-c", KILLED, moved, json.dumps(TINY)])
     assert process.returncode == -signal.SIGKILL
-    finished = {path: path.stat().st_mtime_ns for path in moved.rglob("summary.json")}
+    summaries = set(moved.rglob("summary.json")) - set(moved.glob("trained/**/summary.json"))
+    finished = {path: path.stat().st_mtime_ns for path in summaries}
     reproduce("fig4", moved, "quick", overrides=TINY, device="cpu", progress=False)
     assert all(path.stat().st_mtime_ns == time for path, time in finished.items())
     for name in ("results.csv", "validation.csv", "audit.csv", "audit_teams.csv"):

@@ -18,7 +18,7 @@ env:
       skill_dist: pareto
   - PeriodicBracketTax:
       disable_taxes: false
-      tax_model: model_wrapper
+      tax_model: rule
       period: 100
       rate_min: 0.0
       rate_max: 1.0
@@ -54,15 +54,19 @@ env:
   dense_log_frequency: null
   world_dense_log_frequency: 50
   isoelastic_eta: 0.23
+  eta_spread: 0.0
+  observe_incentives: true
+  accrual_rewards: true
   energy_cost: 0.21
   energy_warmup_constant: 0.0
   energy_warmup_method: decay
   planner_reward_type: coin_eq_times_productivity
   mixing_weight_gini_vs_coin: 0.0
 general:
-  episodes: 3072
-  schedule_episodes: null
+  episodes: 1534
+  schedule_episodes: 1534
   train_planner: true
+  planner_commits: true
   train_agents: true
   num_training_agents: -1
   restore_tf_weights_agents: null
@@ -73,30 +77,35 @@ ermas:
   use_ermas: true
   epsilon: 25.0
   initial_lambda: 1.0
-  alpha_lr: 0.02
+  alpha_lr: null
   freeze_alpha: false
-  inner_main_iterations: 6
+  inner_main_iterations: 8
   inner_me_iterations: 1
   use_me_trainers: true
   use_me_weight_sync: false
   use_meta: false
   metascale: 0.2
   mix: standardised
-  teams: 1
+  teams: 4
+  epsilon_fractions:
+  - 0.0
+  - 1.0
+  - 0.0
+  - 0.4
   team_restart_iterations: null
   max_probes: 8
   regret: probe
   log_exact_regret: false
 agent_policy:
-  lr: 0.0005
+  lr: 0.0003
   lr_schedule: null
   gamma: 0.99
-  lambda: 0.95
+  lambda: 0.9
   use_gae: true
   clip_param: 0.3
   vf_clip_param: 50.0
   vf_loss_coeff: 0.05
-  entropy_coeff: 0.025
+  entropy_coeff: 0.003
   entropy_coeff_schedule: null
   kl_coeff: 0.0
   kl_target: 0.01
@@ -114,40 +123,44 @@ agent_policy:
       pre_values_n: []
   sharing: shared
 planner_policy:
-  lr: 0.001
-  lr_schedule: null
+  lr: 0.0001
+  lr_schedule:
+  - - 0
+    - 0.015
+  - - 900000
+    - 0.015
+  - - 1534000
+    - 0.003
   gamma: 0.998
-  lambda: 0.8
+  lambda: 0.98
   use_gae: true
   clip_param: 0.3
   vf_clip_param: 50.0
   vf_loss_coeff: 0.05
-  entropy_coeff: 0.03
-  entropy_coeff_schedule: null
+  entropy_coeff: 0.01
+  entropy_coeff_schedule:
+  - - 0
+    - 0.01
+  - - 900000
+    - 0.0
   kl_coeff: 0.0
   kl_target: 0.01
   grad_clip: 10.0
-  reward_scale: 0.05
+  reward_scale: 0.003
   vf_share_layers: false
   model:
-    custom_model: ppo_fc
+    custom_model: ppo_linear
     max_seq_len: 50
-    custom_model_config:
-      shared_n: []
-      pre_logits_n:
-      - 64
-      pre_values_n:
-      - 64
-      - 64
+    custom_model_config: {}
   minibatches: 2
 trainer:
   seed: 1
-  num_workers: 32
+  num_workers: 4
   num_envs_per_worker: 4
-  train_batch_size: 25600
-  sgd_minibatch_size: 2048
+  train_batch_size: 15984
+  sgd_minibatch_size: 1600
   num_sgd_iter: 1
-  evaluation_num_episodes: 16
+  evaluation_num_episodes: 8
   batch_mode: truncate_episodes
   observation_filter: NoFilter
   no_done_at_end: false
