@@ -26,7 +26,10 @@ FIG3 = TINY | {
     "config.agent_policy.lr": 0.05,
     "config.planner_policy.lr": 0.05,
     "test_agents.general.episodes": 40,
+    "methods.ermas.config.ermas": TINY["config.ermas"] | {"teams": 2, "epsilon_fractions": [1, 0]},
+    "methods.ermas.config.trainer": TINY["config.trainer"] | {"num_envs_per_worker": 20},
     "methods.ermas.candidates": [{"ermas": {"initial_lambda": {"SWEEP": [8, 0]}}}],
+    "shared_agents": True,
     "test.seeds": 2,
     "test.regret_seeds": 1,
     "test.conditions": {"perturb": [1], "concav": [], "action_perturb": []},
@@ -159,7 +162,7 @@ def test_every_adversary_faces_the_same_frozen_planner(tmp_path):
     reproduce("fig5", tmp_path, "quick", overrides=TINY | changes, progress=False)
     runs = sorted(tmp_path.glob("training/*/*"))
     kernels = [load_weights(str(run), "planner").tensors["logits/kernel"] for run in runs]
-    assert len(runs) == 12 and all(np.array_equal(kernel, kernels[0]) for kernel in kernels)
+    assert len(runs) == 16 and all(np.array_equal(kernel, kernels[0]) for kernel in kernels)
     curves = read_results(tmp_path / "curves.csv")
     fixed = where(curves, family="fixed_lambda", setting="initial_lambda=0.1", seed=0)
     assert [row["steps"] for row in fixed] == list(range(400, 3201, 400))
@@ -173,7 +176,9 @@ def test_every_adversary_faces_the_same_frozen_planner(tmp_path):
 @pytest.mark.parametrize("figure", ["fig2", "fig3", "fig5"])
 def test_shipped_methods_get_the_same_steps(figure, budget):
     maker = load_figures(figure, budget)[figure]
-    steps = {planner_steps(work.config) for work in maker.work() if work.stage.endswith("train")}
+    trained = [work.config for work in maker.work() if work.stage.endswith("train")]
+    # The exact method samples no steps.
+    steps = {planner_steps(config) for config in trained if config.method_name != "exact"}
     assert max(steps) <= 1.01 * min(steps)
 
 
