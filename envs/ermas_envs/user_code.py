@@ -336,13 +336,21 @@ class _OwnModulesFirst:
         for name, root in packages.items():
             if cls.roots.get(name) == root:
                 continue
-            was_preferred = cls.roots.pop(name, None) is not None
+            cls.roots.pop(name, None)
             cls.roots |= {name: root} if root else {}
             wanted = PathFinder.find_spec(name, [str(root)] if root else None)
-            present = inspect.getattr_static(sys.modules.get(name), "__file__", None)
-            if wanted and (was_preferred or wanted.origin != present):
-                for module in [each for each in sys.modules if each.partition(".")[0] == name]:
+            present = [each for each in sys.modules if each.partition(".")[0] == name]
+            if wanted and not all(_comes_from(sys.modules[each], wanted) for each in present):
+                for module in present:
                     del sys.modules[module]
+
+
+def _comes_from(module: ModuleType, package: ModuleSpec) -> bool:
+    """Whether a loaded module is that package, or lies in it. A bare folder has no file."""
+    file = inspect.getattr_static(module, "__file__", None)
+    places = [file] if file else inspect.getattr_static(module, "__path__", ())
+    homes = package.submodule_search_locations or [package.origin or ""]
+    return all(any(Path(place).is_relative_to(home) for home in homes) for place in places)
 
 
 def _stamp(path: Path) -> tuple[int, int] | None:

@@ -25,7 +25,9 @@ def split(state: State, parts: int) -> list[State]:
 
 
 def join(states: Sequence[State]) -> State:
-    return {name: np.concatenate(_padded([state[name] for state in states])) for name in states[0]}
+    """Undo `split`. Single numbers, which a method may keep in a checkpoint, are left out."""
+    names = [name for name, array in states[0].items() if array.ndim]
+    return {name: np.concatenate(_padded([state[name] for state in states])) for name in names}
 
 
 def _padded(arrays: list[NDArray[Any]]) -> list[NDArray[Any]]:

@@ -1,11 +1,9 @@
 """Run trials, and turn each into a row of results. A finished trial is never opened again."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from ermas.config import Config
-from ermas.engine.interface import Floats
 from ermas.evaluation.regret import exact_regrets, pool_regrets
 from ermas.evaluation.results import Row
 from ermas.evaluation.trials import FIGURES_FILE as FIGURES_FILE
@@ -16,7 +14,6 @@ from ermas.runs.cache import read_cached
 from ermas.runs.files import write_json
 from ermas.training.jobs import Job, Outcome
 from ermas.training.runner import Batches
-from ermas.training.starts import load_weights
 from ermas_envs.device import Device
 
 
@@ -57,13 +54,6 @@ def _figures(job: Job, outcome: Outcome) -> Row:
     figures: dict[str, Any] = {"planner_return": final.pop("planner")}
     figures["agent_return"] = sum(returns) / len(returns)
     return figures | {"steps": outcome.summary["timesteps_total"]} | final
-
-
-def policies_of(job: Job, source: Path | None = None) -> tuple[Floats, Floats]:
-    """A finished run's planner [states, actions] and teams [teams, agents, states, actions]."""
-    strategies, run = strategies_of(job.config.env), str(source or job.path)
-    planner = strategies.planner(load_weights(run, "planner"))
-    return planner, strategies.agents(load_weights(run, "agent"))
 
 
 def has_exact_regret(config: Config) -> bool:

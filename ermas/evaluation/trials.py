@@ -125,7 +125,7 @@ def _contents(config: Config, planner: str | None) -> dict[str, Any]:
     return values
 
 
-def _folder_under_an_older_name(
+def folder_under_an_older_name(
     folder: Path, stem: str, config: Config, copy: FrozenCopy | None
 ) -> Path | None:
     """A finished trial from when names held the paths of a game's files, if it is this very trial.
@@ -184,7 +184,7 @@ def plan_trial(
     stem = f"{safe_name(condition.name)}-seed={seed}"
     path = parent / f"{stem}-{digest(fingerprint(config), condition.name)}"
     if not path.exists():
-        path = _folder_under_an_older_name(parent, stem, config, copy) or path
+        path = folder_under_an_older_name(parent, stem, config, copy) or path
     row = {"method": method, "condition": condition.name, "seed": seed, **labels}
     row["planner"] = digest(copy and copy.path.name, planner.identity(config.env))
     row["training_seed"] = planner.trained and planner.trained.trainer.seed

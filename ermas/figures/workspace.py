@@ -9,8 +9,8 @@ from ermas.evaluation.measuring import final_figures
 from ermas.evaluation.results import RESULTS_FILE, Row
 from ermas.evaluation.trials import (
     FrozenCopy,
-    _folder_under_an_older_name,
     fingerprint,
+    folder_under_an_older_name,
     safe_name,
     starting_from,
     varied,
@@ -108,5 +108,5 @@ class Workspace:
             source = config.general.restore_tf_weights_planner
             file = find_weights(source, "planner")[0] if source else None
             weights = FrozenCopy(file, file.read_bytes()) if file else None
-            path = _folder_under_an_older_name(folder, stem, config, weights) or path
+            path = folder_under_an_older_name(folder, stem, config, weights) or path
         return Job(config, path)

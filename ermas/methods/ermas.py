@@ -104,10 +104,10 @@ class Ermas(Method):
         self.state["multipliers"] = np.broadcast_to(self._first, self.shape).copy()
         if self.ermas.alpha_lr is None:
             self.state["excess"] = np.zeros(self.shape)
-        source = self.ermas.regret
-        self._is_exact = source == "exact" or (source == "pool" and not exact_obstacle(config))
-        has_pool = source == "pool" and config.uses_probes and not self._is_exact
-        self._pool = RunningPool(engine, self.state) if has_pool else None
+        # Without probes there is no pool, and λ stays fixed unless exact regret was asked for.
+        has_pool = self.ermas.regret == "pool" and config.uses_probes
+        self._is_exact = self.ermas.regret == "exact" or (has_pool and not exact_obstacle(config))
+        self._pool = RunningPool(engine, self.state) if has_pool and not self._is_exact else None
 
     def iterate(self, iteration: int) -> Metrics:
         engine, settings = self.engine, self.ermas

@@ -174,7 +174,7 @@ class RunBatch:
         for name in self.method.state:
             self.method.state[name] = np.stack([state[name] for state in states])
         self.curriculum.restore(states[0])
-        self.engine.restore([{k: v for k, v in s.items() if v.ndim} for s in states])
+        self.engine.restore(states)
 
     def _speed(self) -> dict[str, float]:
         """Of this iteration so far. It counts the steps that one run learned from, with probes."""

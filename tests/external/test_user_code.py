@@ -78,6 +78,15 @@ def test_two_projects_keep_their_own_neighbours(tmp_path, neighbour):
     assert [user_code.load(each)() for each in references * 2] == [1, 2, 1, 2]
 
 
+def test_a_module_is_imported_once_whether_it_is_found_beside_the_code_or_on_the_path(tmp_path):
+    """A second copy would have other classes, which `isinstance` and `pickle` tell apart."""
+    user = "from one_folder.inner import Kind"
+    beside = project(tmp_path / "a", near=user, one_folder_in_inner="class Kind: pass")
+    elsewhere = project(tmp_path / "b", far=user)
+    near = user_code.load(user_code.locate("near:Kind", beside))
+    assert user_code.load(user_code.locate("far:Kind", elsewhere)) is near
+
+
 @pytest.mark.parametrize(
     ("source", "message"),
     [

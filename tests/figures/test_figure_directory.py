@@ -90,7 +90,10 @@ def test_published_figure_has_its_caveats_a_preset_that_loads_and_a_report(name,
     method = (folder / "method.md").read_text("utf-8")
     assert all(caveat in method for caveat in load_figures(name, "quick")[name].preset.caveats)
     (table,) = list_work(str(folder / "preset.yaml"), "standard")
-    trials = sum(int(row[2].replace(",", "")) for row in table.rows if row[0] == "evaluate")
+    methods = load_figures(name, "standard")[name].preset.methods
+    # A method at another robustness is only a point of frontier.csv.
+    listed = [row for row in table.rows if row[0] == "evaluate" and not methods[row[1]].frontier_of]
+    trials = sum(int(row[2].replace(",", "")) for row in listed)
     assert trials == (0 if name == "fig5" else len(read_results(folder / "results.csv")))
     write_report(folder, tmp_path / "page.html")
     assert f"Figure {name[-1]}" in (tmp_path / "page.html").read_text("utf-8")

@@ -200,8 +200,8 @@ def test_figures_are_not_offered_as_training_presets():
         ("fig3", "quick", ["validation.first_seed=1"], "overlap"),
         ("fig3", "quick", ["only=[pop]"], "pop is none of"),
         ("fig3", "quick", ["test.conditions.action_perturb=[2]"], "at most 1"),
-        ("fig3", "quick", ["methods.dr.config.general.episodes=9"], "all methods share"),
-        ("fig3", "quick", ["methods.dr.config.ermas.epsilom=9"], "methods.dr: .*epsilon"),
+        ("fig3", "quick", ["methods.ppo.config.general.episodes=9"], "all methods share"),
+        ("fig3", "quick", ["methods.ppo.config.ermas.epsilom=9"], "methods.ppo: .*epsilon"),
     ],
 )
 def test_bad_input_is_refused_before_any_run(tmp_path, figure, budget, overrides, cause):

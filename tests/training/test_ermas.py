@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from support.engines import always, flat, probe_weights, run_batch, set_multipliers
-from support.runs import PLAIN_PPO, assert_same_arrays
+from support.runs import PLAIN_PPO, assert_same_arrays, normal_form
 
 from ermas.methods.regret import paired_gain
 
@@ -110,6 +110,14 @@ def test_only_updates_keep_lambda_between_0_and_100(changes, expected):
     assert (runs.method.state["multipliers"] == expected).all()
     shares = runs.engine.main.trajectories["agent"].rows.objective_weights
     np.testing.assert_allclose(shares * (1 + expected), [[expected, -1]] * 24, rtol=1e-6)
+
+
+def test_lambda_is_fixed_without_probes_even_where_regret_could_be_exact(tmp_path):
+    base = normal_form(tmp_path, np.arange(24).reshape(2, 2, 2, 3))
+    changes = {"ermas.initial_lambda": 3, "ermas.use_me_trainers": False, "ermas.use_meta": False}
+    runs = run_batch(changes, base)
+    runs.iterate()
+    assert (runs.method.state["multipliers"] == 3).all()
 
 
 @pytest.mark.parametrize(("frozen", "key"), [("planner", "planner"), ("agent", "agents")])

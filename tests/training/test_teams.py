@@ -111,7 +111,9 @@ def test_figure_3_tests_the_default_run_against_the_default_test_agents():
     preset = load_preset(figure_presets()["fig3"], "standard", ())
     (candidate,) = candidates_by_method(preset)["ermas"]
     default = load_config(DEFAULT_PRESET).points[0].config
-    values = default.updated({"trainer.final_episodes": None}).to_dict()
+    whole_batch = {"trainer.sgd_minibatch_size": default.trainer.train_batch_size}
+    assert default.trainer.sgd_minibatch_size is None
+    values = default.updated({"trainer.final_episodes": None} | whole_batch).to_dict()
     del values["test_agents"]
     assert values == candidate.config.to_dict()
     assert nominal_config(default).general.episodes == preset.test_agents["general"]["episodes"]
