@@ -160,10 +160,10 @@ class Adversaries:
         return self.episodes * len(self.rungs)
 
     def episodes_to_measure(self) -> int:
-        """Roughly, for an estimate of the time. Each agent has two probes."""
+        """Roughly, for an estimate of the time. Each agent has three probes."""
         teams, agents = len(self.rungs) + 1, most_checked(self.config)
         effort, batch = self.effort(teams), self.probing_config().trainer.train_batch_size
-        probing = 2 * agents * effort.probe_iterations * batch // self._length
+        probing = 3 * agents * effort.probe_iterations * batch // self._length
         return teams * (probing + PLAYS_PER_CHECK * (1 + agents) * effort.episodes)
 
     def job(self, folder: Path, planner: Weights, agents: Weights | None) -> Job:

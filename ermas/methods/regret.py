@@ -2,9 +2,9 @@
 
 A probe that starts from an agent's weights inherits the agent's blind spots: a saturated softmax
 never tries another action, and reports no regret. So the pool also holds constant actions, a probe
-from softened weights, and the same seat's policy in other teams. The best of them is chosen on one
-set of episodes and measured on another, so that luck does not count as regret. The result is a
-lower bound. Where the game has tables, the exact regret replaces it.
+from softened weights, the same seat's policy in other teams, and a probe from the best of those.
+The best of all is chosen on one set of episodes and measured on another, so that luck does not
+count as regret. The result is a lower bound. Where the game has tables, exact regret replaces it.
 """
 
 import itertools
@@ -162,7 +162,12 @@ def _search(engine: NativeEngine, agents: list[int], effort: Effort, found: Regr
     half = effort.probe_iterations // 2
     halfway: list[Candidate] = []
     probes: list[Candidate] = []
-    for name, start in [("probe", own), ("softened probe", scaled_policy(model, own, SOFTENED))]:
+    others = _best(engine, agents, _other_teams(own), 1, choosing, least_gain=-np.inf)
+    starts = {"probe": own, "softened probe": scaled_policy(model, own, SOFTENED)}
+    if engine.layout.teams > 1:
+        # An idle agent's probe cannot learn a whole trade, but another team's agent can adapt one.
+        starts["probe from another team"] = others.weights
+    for name, start in starts.items():
         engine.set_probe_weights(agents, start)
         for iterations, pool in [(half, halfway), (effort.probe_iterations - half, probes)]:
             engine.probe(agents, iterations, sync=False)
@@ -171,7 +176,6 @@ def _search(engine: NativeEngine, agents: list[int], effort: Effort, found: Regr
     constant = _best(engine, agents, _constants(model, own), 1, choosing)
     learned = _best(engine, agents, probes, 1, choosing)
     early = _best(engine, agents, halfway, 1, choosing)
-    others = _best(engine, agents, _other_teams(own), 1, choosing)
     best = constant.or_better(learned).or_better(early).or_better(others)
 
     def gains(choice: _Choice) -> Floats:
@@ -281,11 +285,17 @@ class _Choice(NamedTuple):
 
 
 def _best(
-    engine: Engine[Any], agents: list[int], pool: Iterable[Candidate], key: int, episodes: int
+    engine: Engine[Any],
+    agents: list[int],
+    pool: Iterable[Candidate],
+    key: int,
+    episodes: int,
+    least_gain: float = 0.0,
 ) -> _Choice:
-    """By the episodes of `key`. Where no deviation gains, the agent's own policy is the best."""
+    """By the episodes of `key`. Where none passes `least_gain`, it is the agent's own policy."""
     own = engine.agent_weights(agents)
-    best = _Choice(np.full(own.shape[:3], NO_DEVIATION, object), np.zeros(own.shape[:3]), own)
+    shape = own.shape[:3]
+    best = _Choice(np.full(shape, NO_DEVIATION, object), np.full(shape, least_gain), own)
     for name, weights in pool:
         engine.set_probe_weights(agents, weights)
         gains = _gains(engine.evaluate(agents, key, episodes).returns, agents).mean(-1)

@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,9 +10,18 @@ from support.engines import always, run_batch
 from support.runs import PLAIN_PPO, checkpoint, configure, normal_form, rows, train
 
 import ermas
+from ermas.config import load_config
 from ermas.engine.interface import Start
+from ermas.engine.native import NativeEngine
 from ermas.methods.exact_regret import exact_regret
-from ermas.methods.regret import Effort, measure_regret
+from ermas.methods.regret import (
+    DO_NOTHING,
+    Effort,
+    constant_actions,
+    constant_policy,
+    measure_regret,
+)
+from ermas.training.starts import fit_weights, load_weights
 from ermas_envs import parallel_env
 from ermas_envs.device import CPU
 from ermas_envs.protocol import ROLES
@@ -63,6 +73,24 @@ def test_the_running_pool_finds_it_too_and_remembers_it(tmp_path, monkeypatch):
     runs = run_batch(changes, normal_form(tmp_path, TEMPTING))
     always(runs.engine, "agent", [0], 0)
     assert [runs.iterate()["regret"].item() for _ in range(3)] == [5, 5, 5]
+
+
+@pytest.mark.slow
+def test_the_pool_finds_that_a_taxpayer_gains_much_by_working_while_the_others_idle():
+    """A working team's policy counts on trade, and must first learn to do without."""
+    changes = {"ermas.use_ermas": True, "ermas.teams": 2, "ermas.max_checked_agents": 1}
+    changes |= {"agent_policy.lr": 0.001, "trainer.num_workers": 2}
+    changes |= {"trainer.train_batch_size": 8000}
+    stored = Path(ermas.__file__).parent / "trained/ppo/points/seed=0/resolved.yaml"
+    config = load_config(stored, overrides=changes).points[0].config
+    start = Start(*(fit_weights(load_weights("trained:ppo/0", r), config, r) for r in ROLES))
+    engine = NativeEngine([config], [start], CPU)
+    model, weights = engine.models["agent"], engine.agent_weights([0])[:, :, 0]
+    weights[:, 0] = constant_policy(model, weights[:, 0], constant_actions(model.role)[DO_NOTHING])
+    engine.set_agent_weights(0, weights)
+    regret = pooled(engine, Effort(24, 32))
+    assert regret.deviation[0, 0, 0] == "probe from another team"
+    assert regret.value[0, 0, 0] > 15
 
 
 def test_luck_in_choosing_among_many_deviations_is_not_counted_as_regret(tmp_path):
