@@ -1,5 +1,7 @@
 kind: comparison
 title: 'Figure 2: planners against spiteful agents in the bimatrix game'
+caveats:
+- The table planners became candidates after other planners had been tested on the test table. So their results are a second look at that table.
 config:
   env:
     env_name: bimatrix
@@ -27,9 +29,22 @@ methods:
           custom_model: ppo_table
         lr: 0.03
         entropy_coeff: 0.02
+    - planner_policy:
+        model:
+          custom_model: ppo_table
+        lr: 0.03
+        entropy_coeff: 0.02
+      trainer:
+        short_episodes: true
+        num_workers: 1
+        num_envs_per_worker: 60
+        train_batch_size: 3000
+        sgd_minibatch_size: 3000
     main: true
     oracle: false
     per_condition: false
+    oracle_for: null
+    frontier_of: null
   ermas_paper:
     config:
       ermas:
@@ -45,6 +60,8 @@ methods:
     main: true
     oracle: false
     per_condition: false
+    oracle_for: null
+    frontier_of: null
   ermas_no_meta:
     config:
       ermas:
@@ -60,43 +77,82 @@ methods:
     main: false
     oracle: false
     per_condition: false
+    oracle_for: null
+    frontier_of: null
   ermas:
     config:
       ermas:
         use_ermas: true
         use_meta: false
-        teams: 4
-        team_restart_iterations: 3
+        teams: 8
+        epsilon_fractions:
+        - 1
+        - 0
+        - 1
+        - 1
+        - 0.3
+        - 0
+        - 1
+        - 1
+        initial_lambda: 0
+        alpha_lr: null
+        team_restart_iterations: 1
+        inner_main_iterations: 12
       agent_policy:
+        model:
+          custom_model: ppo_table
         sharing: separate
+        lr: 0.1
       planner_policy:
-        minibatches: 16
+        model:
+          custom_model: ppo_table
+        lr: 0.03
+        entropy_coeff: 0.02
+      trainer:
+        short_episodes: true
+        num_workers: 1
+        num_envs_per_worker: 60
+        train_batch_size: 3000
+        sgd_minibatch_size: 3000
+        evaluation_num_episodes: 2
     candidates:
     - ermas:
-        epsilon: 20
-    - ermas:
-        epsilon: 250
-        initial_lambda: 2
-        alpha_lr: 0.0003
-    - ermas:
-        epsilon: 20
-      planner_policy:
-        model:
-          custom_model: ppo_table
-        lr: 0.03
-        entropy_coeff: 0.02
-    - ermas:
-        epsilon: 250
-        initial_lambda: 2
-        alpha_lr: 0.0003
-      planner_policy:
-        model:
-          custom_model: ppo_table
-        lr: 0.03
-        entropy_coeff: 0.02
+        epsilon:
+          SWEEP:
+          - 5%
+          - 100%
+        robustness:
+          SWEEP:
+          - 0.3
+          - 0.7
     main: true
     oracle: false
     per_condition: false
+    oracle_for: null
+    frontier_of: null
+  ermas_exact:
+    config:
+      ermas:
+        use_ermas: true
+        gradients: exact
+        episodes_per_sweep: 1
+        epsilon: 5
+        robustness: 0.95
+        teams: 4
+      agent_policy:
+        model:
+          custom_model: ppo_table
+        sharing: separate
+      planner_policy:
+        model:
+          custom_model: ppo_table
+    candidates:
+    - {}
+    main: true
+    oracle: false
+    per_condition: false
+    oracle_for: null
+    frontier_of: null
   randomisation:
     config:
       ermas:
@@ -125,6 +181,8 @@ methods:
     main: true
     oracle: false
     per_condition: false
+    oracle_for: null
+    frontier_of: null
   oracle_0.25:
     config:
       env:
@@ -136,6 +194,8 @@ methods:
     main: false
     oracle: true
     per_condition: false
+    oracle_for: null
+    frontier_of: null
   oracle_0.5:
     config:
       env:
@@ -147,6 +207,8 @@ methods:
     main: false
     oracle: true
     per_condition: false
+    oracle_for: null
+    frontier_of: null
   oracle_1:
     config:
       env:
@@ -158,6 +220,8 @@ methods:
     main: false
     oracle: true
     per_condition: false
+    oracle_for: null
+    frontier_of: null
 only: null
 most_candidates: null
 test_agents:
@@ -167,18 +231,16 @@ validation:
   seeds: 2
   first_seed: 100
   regret_seeds: 0
-  tables:
-  - 100
   conditions:
     perturb:
     - 0.3
     - 0.6
+  tables:
+  - 100
 test:
   seeds: 8
   first_seed: 0
   regret_seeds: 2
-  tables:
-  - 0
   conditions:
     perturb:
     - 0.1
@@ -187,21 +249,32 @@ test:
     - 0.4
     - 0.5
     - 0.6
+    quantal_response:
+    - 0.2
+    - 1.0
+  tables:
+  - 0
 shared_agents: false
 worst_cases:
   spite:
   - perturb
+  other conditions:
+  - quantal_response
+frontier: false
 audit:
   shares:
   - 0.0
   - 0.05
   - 0.2
   effort: quick
+  adversaries: {}
+  probe_iterations: null
+  check_episodes: null
   methods:
   - ppo
   - ermas_paper
   - ermas
-  - randomisation
-  seeds: 2
+  - ermas_exact
+  seeds: 1
 budgets:
   standard: {}

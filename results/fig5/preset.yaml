@@ -3,6 +3,7 @@ first_seed: 0
 regret_seeds: 4
 kind: curves
 title: 'Figure 5: adversaries against one frozen planner in the N-matrix game'
+caveats: []
 config:
   env:
     env_name: nmatrix
@@ -29,6 +30,8 @@ methods:
     main: false
     oracle: false
     per_condition: false
+    oracle_for: null
+    frontier_of: null
   fixed_lambda:
     config:
       ermas:
@@ -45,6 +48,8 @@ methods:
     main: false
     oracle: false
     per_condition: false
+    oracle_for: null
+    frontier_of: null
   meta_step:
     config:
       ermas:
@@ -60,6 +65,39 @@ methods:
     main: false
     oracle: false
     per_condition: false
+    oracle_for: null
+    frontier_of: null
+  exact_regret:
+    config:
+      ermas:
+        use_me_trainers: false
+        regret: exact
+        alpha_lr: null
+        initial_lambda: 1
+      agent_policy:
+        model:
+          custom_model: ppo_table
+        sharing: separate
+        lr: 0.2
+        entropy_coeff: 0.1
+        gamma: 0.9
+        lambda: 0.5
+      trainer:
+        short_episodes: true
+        num_workers: 1
+        num_envs_per_worker: 750
+    candidates:
+    - ermas:
+        epsilon:
+          SWEEP:
+          - 200
+          - 400
+          - 800
+    main: false
+    oracle: false
+    per_condition: false
+    oracle_for: null
+    frontier_of: null
 only: null
 most_candidates: null
 planner_seed: 0
@@ -69,5 +107,8 @@ audit:
   - 0.05
   - 0.2
   effort: quick
+  adversaries: {}
+  probe_iterations: null
+  check_episodes: null
 budgets:
   standard: {}
