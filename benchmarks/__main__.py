@@ -23,6 +23,8 @@ from benchmarks.tables import rounded, table
 from benchmarks.training import COMPACT_ECONOMY, PUBLISHED_ECONOMY, PUBLISHED_PROBING
 
 ERMAS = {"ermas.use_ermas": True, **PUBLISHED_PROBING}
+PUBLISHED_MULTIPLIERS = {"ermas.use_ermas": True, "ermas.regret": "probe", "ermas.alpha_lr": 0.005}
+"""So that a baseline with other defaults does the same work."""
 RETURN_LEVEL = 75
 PEER_ITERATIONS = 200
 LEARNING_SEEDS, LEARNING_ITERATIONS = 16, 150
@@ -89,7 +91,7 @@ def training(baseline: Path | None) -> None:
             ("Economy PPO, compact", COMPACT_ECONOMY, 640),
             ("Economy ERMAS, compact", COMPACT_ECONOMY, 150, ERMAS),
             ("Normal-form PPO", normal_form, 2400),
-            ("Normal-form ERMAS", normal_form, 1800, {"ermas.use_ermas": True}),
+            ("Normal-form ERMAS", normal_form, 1800, PUBLISHED_MULTIPLIERS),
             ("N-matrix PPO", NMATRIX_PPO, nmatrix_episodes(PEER_ITERATIONS)),
             ("N-matrix ERMAS", NMATRIX_ERMAS, 1800),
         ]
