@@ -149,7 +149,7 @@ def _place(point: Point) -> str:
 def _span(low: float, high: float, size: float) -> str:
     """Both ends to four digits of `size`, or one number if they agree there."""
     decimals = 3 - math.floor(math.log10(size or 1))
-    ends = (f"{round(end, decimals) + 0.0:.16g}" for end in (low, high))
+    ends = (str(round(end, decimals) + 0.0).removesuffix(".0") for end in (low, high))
     return " to ".join(dict.fromkeys(ends))
 
 
@@ -170,4 +170,4 @@ def _cell(point: Point, key: str) -> str:
     if key == "max_regret" and abs(value) < 1e-10:
         return "0"
     # A large constant in the payoffs must not hide the digits that change.
-    return f"{round(value, 2):.16g}" if abs(value) >= 1e4 else f"{value + 0.0:.6g}"
+    return str(round(value, 2)).removesuffix(".0") if abs(value) >= 1e4 else f"{value + 0.0:.6g}"

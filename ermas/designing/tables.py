@@ -79,4 +79,4 @@ def _number(value: float | None) -> str:
     """A large constant in the objective must not hide the digits that change."""
     if value is None:
         return "none"
-    return f"{round(value, 2):.16g}" if abs(value) >= 1e4 else f"{value + 0.0:.6g}"
+    return str(round(value, 2)).removesuffix(".0") if abs(value) >= 1e4 else f"{value + 0.0:.6g}"

@@ -22,7 +22,7 @@ class Speed(NamedTuple):
 
 
 GRID_SPEED = Speed(3.5e6, 8e6, 0.08)
-DENSE_SPEED = Speed(75e3, 150e3, 0.6)
+DENSE_SPEED = Speed(93e3, 175e3, 0.6)
 CONV_LSTM_SPEED = Speed(6e3, 12e3, 5.0)
 
 
