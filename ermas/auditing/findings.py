@@ -169,5 +169,11 @@ def _cell(point: Point, key: str) -> str:
         return estimate_cells(point["worst_case"], point)[key]
     if key == "max_regret" and abs(value) < 1e-10:
         return "0"
-    # A large constant in the payoffs must not hide the digits that change.
+    return number_cell(value)
+
+
+def number_cell(value: float | None) -> str:
+    """A large constant in the payoffs must not hide the digits that change."""
+    if value is None:
+        return "none"
     return str(round(value, 2)).removesuffix(".0") if abs(value) >= 1e4 else f"{value + 0.0:.6g}"

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from ermas.auditing.findings import number_cell
 from ermas.auditing.mechanisms import base_note, regret_note
 from ermas.evaluation.tables import Table
 
@@ -27,7 +28,10 @@ def tables_of(record: Row) -> list[Table]:
     comparison = Table(
         "The objective of every design: nominal, and in the worst case under every ε",
         ["design for", "nominal", *list(designs)[1:]],
-        [[name, _number(own[0]["nominal"]), *map(_enclosed, own)] for name, own in designs.items()],
+        [
+            [name, number_cell(own[0]["nominal"]), *map(_enclosed, own)]
+            for name, own in designs.items()
+        ],
     )
     return [parameters, comparison, _trade_off(record, next(iter(designs.values())))]
 
@@ -65,18 +69,11 @@ def explanations(record: Row) -> list[str]:
 
 def _enclosed(row: Row) -> str:
     if row["kind"] == "exact":
-        return _number(row["worst_case"])
-    return f"[{_number(row['lower_bound'])}, {_number(row['worst_case'])}]"
+        return number_cell(row["worst_case"])
+    return f"[{number_cell(row['lower_bound'])}, {number_cell(row['worst_case'])}]"
 
 
 def _difference(first: float | None, second: float | None) -> str:
     if first is None or second is None:
         return "-"
     return "0" if abs(first - second) <= 1e-12 * abs(first) else f"{first - second:.4g}"
-
-
-def _number(value: float | None) -> str:
-    """A large constant in the objective must not hide the digits that change."""
-    if value is None:
-        return "none"
-    return str(round(value, 2)).removesuffix(".0") if abs(value) >= 1e4 else f"{value + 0.0:.6g}"
