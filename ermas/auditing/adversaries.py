@@ -20,7 +20,7 @@ from ermas.engine.native import NativeEngine
 from ermas.evaluation.trials import FrozenCopy, fingerprint, frozen_copy
 from ermas.methods import Method, Metrics
 from ermas.methods.ermas import objective_weights
-from ermas.methods.regret import SOFTENED, Effort, most_checked, scaled_policy
+from ermas.methods.regret import SOFTENED, Effort, most_checked, scaled_policy, search_episodes
 from ermas.models.blueprint import Blueprint
 from ermas.runs.checkpoints import Checkpoint, Weights
 from ermas.runs.formats import WEIGHT_FILES, encode_checkpoint, sha256
@@ -38,8 +38,6 @@ HOSTILE_START, AT_FULL_RATE, WITH_ENTROPY = 0.1, 0.5, 0.7
 MOST_SEPARATE_POLICIES, FEWEST_ENVS = 8, 4
 SHORT_ENTROPY, SHORT_MINIBATCHES = 0.1, 4
 """The learner's first entropy bonus, and its minibatches, where episodes are short."""
-PLAYS_PER_CHECK = 10
-"""About how often the pool of deviations plays its episodes, to choose one and to measure it."""
 
 
 class Budget(NamedTuple):
@@ -160,11 +158,9 @@ class Adversaries:
         return self.episodes * len(self.rungs)
 
     def episodes_to_measure(self) -> int:
-        """Roughly, for an estimate of the time. Each agent has three probes."""
-        teams, agents = len(self.rungs) + 1, most_checked(self.config)
-        effort, batch = self.effort(teams), self.probing_config().trainer.train_batch_size
-        probing = 3 * agents * effort.probe_iterations * batch // self._length
-        return teams * (probing + PLAYS_PER_CHECK * (1 + agents) * effort.episodes)
+        """Roughly, for an estimate of the time."""
+        teams = len(self.rungs) + 1
+        return search_episodes(self.probing_config(), self.effort(teams), teams)
 
     def job(self, folder: Path, planner: Weights, agents: Weights | None) -> Job:
         """Copies the weights under `folder`. The job's path changes whenever its result would."""

@@ -101,6 +101,9 @@ class Soundness(Section):
     episodes: int = Field(ge=2, le=10_000)
     """Paired episodes for each deviation."""
     probe_iterations: Count
+    most_episodes: int | None = Field(default=None, ge=2, le=100_000)
+    """The pool's best deviation plays on, up to so many episodes, while it is unclear whether its
+    gain is under the limit. Null stops at `episodes`."""
 
 
 class Shipped(Section):

@@ -10,7 +10,6 @@ from functools import lru_cache
 import numpy as np
 from scipy.special import stdtrit
 
-from ermas.auditing.adversaries import PLAYS_PER_CHECK
 from ermas.config import Config
 from ermas.engine.env_batch import EnvBatch
 from ermas.engine.interface import Floats, Start
@@ -23,9 +22,11 @@ from ermas.methods.regret import (
     CHECK_SEEDS,
     DO_NOTHING,
     Effort,
+    Limit,
     constant_actions,
     constant_policy,
     measure_regret,
+    search_episodes,
 )
 from ermas.runs.cache import cached
 from ermas.runs.checkpoints import Checkpoint, find_weights, read_checkpoint
@@ -40,21 +41,26 @@ PLAY_IS_FASTER = 2
 """About how many steps are played, or probed, in the time of one step of training."""
 
 
-def check(job: Job, settings: Soundness, with_pool: bool) -> Row:
-    """The columns that describe a finished trial's agents. Each search is kept in its folder."""
+def check(job: Job, utility: float, settings: Soundness, with_pool: bool) -> Row:
+    """The columns that describe a finished trial's agents, whose mean return is `utility`.
+
+    Each search is kept in the trial's folder.
+    """
     episodes, effort = settings.episodes, Effort(settings.probe_iterations, settings.episodes)
     row: Row = cached(job.path / f"idle-{episodes}.json", lambda: _idle_columns(job, episodes))
     if with_pool:
-        row |= cached(job.path / "pool-{}x{}.json".format(*effort), lambda: _pool(job, effort))
+        limit = Limit(MOST_REGRET * utility, settings.most_episodes or episodes)
+        more = f"-{limit.most_episodes}" if limit.most_episodes > episodes else ""
+        record = job.path / f"pool-{effort.probe_iterations}x{episodes}{more}.json"
+        row |= cached(record, lambda: _pool(job, effort, limit))
     return row
 
 
 def work(method: str, config: Config, settings: Soundness, with_pool: bool) -> Work:
     """Roughly what `check` costs, as a run that takes as long."""
-    spec, plays = config.env.spec(), 1 + with_pool * PLAYS_PER_CHECK
-    probing = 2 * spec.n_agents * settings.probe_iterations * config.trainer.train_batch_size
-    episodes = plays * (1 + spec.n_agents) * settings.episodes
-    episodes += with_pool * probing // spec.episode_length
+    episodes = (1 + config.env.spec().n_agents) * settings.episodes
+    if with_pool:
+        episodes += search_episodes(config, Effort(settings.probe_iterations, settings.episodes))
     return Work("check the agents", method, _with_episodes(config, episodes // PLAY_IS_FASTER))
 
 
@@ -102,10 +108,10 @@ def _idle_columns(job: Job, episodes: int) -> Row:
     }
 
 
-def _pool(job: Job, effort: Effort) -> Row:
+def _pool(job: Job, effort: Effort, limit: Limit) -> Row:
     last = _last_checkpoint(job)
     start = Start(last.agents, last.planner)
-    regret = measure_regret([job.config], [start], CPU, effort, [last.state])
+    regret = measure_regret([job.config], [start], CPU, effort, [last.state], limit=limit)
     agent = np.nanargmax(regret.value)
     return {
         "regret_at_least": max(float(regret.value.flat[agent]), 0.0),

@@ -154,7 +154,8 @@ class TaxComparison(Comparison):
             wanted = [[each] for each in tested if _has_nominal_noise(each.planned)]
             label = f"{workspace.figure} check the agents"
             for ((own, _, trial, row),) in workspace.batches.showing(wanted, label, "trials"):
-                row |= soundness.check(trial.job, checks, own.condition.name == NOMINAL)
+                with_pool = own.condition.name == NOMINAL
+                row |= soundness.check(trial.job, row["agent_return"], checks, with_pool)
                 row["sound"] = int(soundness.is_sound(row))
         return tested
 
@@ -227,6 +228,11 @@ class TaxComparison(Comparison):
                 f"Doing nothing is tried for each rank of pay, on {checks.episodes} paired "
                 "episodes, in each trial with nominal noise. In the nominal condition the pool of "
                 f"deviations also searches, with probes of {checks.probe_iterations} iterations."
+            )
+        if checks and checks.most_episodes:
+            notes.append(
+                "While the regret found is within two standard errors of its limit, the best "
+                f"deviation plays {checks.episodes} more episodes, up to {checks.most_episodes}."
             )
         return [
             game,

@@ -39,6 +39,8 @@ SOFTENED, SHARPENED = 0.2, 10.0
 MOST_OTHER_TEAMS = 4
 MOST_TABLE_ENTRIES = 2**22
 CHALLENGERS_PER_ITERATION = 3
+PLAYS_PER_SEARCH = 10
+"""About how often the pool plays its episodes, to choose a deviation and to measure it."""
 CHECK_SEEDS = 2**40
 """Added to a run's seed, so that a check uses none of the random numbers of its training."""
 NO_DEVIATION, DO_NOTHING = "none", "do nothing"
@@ -75,6 +77,22 @@ class Effort(NamedTuple):
         return cls(max(1, min(iterations, quick[0])), max(4, min(episodes, quick[1])))
 
 
+class Limit(NamedTuple):
+    """A regret that the result will be compared with.
+
+    While an estimate is within two standard errors of it, the chosen deviation plays more episodes.
+    """
+
+    regret: float
+    most_episodes: int
+
+    def needs_more(self, gains: Floats) -> bool:
+        """`gains` are those so far, with the episodes on the last axis."""
+        mean, error = _mean_and_error(gains)
+        is_open = abs(mean - self.regret) < 2 * error
+        return gains.shape[-1] < self.most_episodes and bool(is_open.any())
+
+
 @dataclass(frozen=True)
 class Regret:
     """Arrays [runs, teams, agents]. Absent or unchecked agents, and diverged runs, get NaN."""
@@ -105,6 +123,7 @@ def measure_regret(
     effort: Effort,
     states: Sequence[State] = (),
     exact: bool = True,
+    limit: Limit | None = None,
 ) -> Regret:
     """The regret of each run's teams against its planner. The runs must be able to share an engine.
 
@@ -137,7 +156,7 @@ def measure_regret(
         checked = checked_agents(checking[0])
         for turn in range(math.ceil(len(checked) / layout.probing)):
             agents = [checked[k] for k in probed_agents(turn, len(checked), layout.probing)]
-            _search(engine, agents, effort, found)
+            _search(engine, agents, effort, limit, found)
     found.value[~engine.finite()] = np.nan
     return found
 
@@ -155,7 +174,17 @@ def checked_agents(config: Config) -> list[int]:
     return [k * present // count for k in range(count)]
 
 
-def _search(engine: NativeEngine, agents: list[int], effort: Effort, found: Regret) -> None:
+def search_episodes(config: Config, effort: Effort, teams: int = 1) -> int:
+    """Roughly how many episodes `measure_regret` plays, for an estimate of its time."""
+    agents, probes = most_checked(config), 3 if teams > 1 else 2
+    steps = probes * agents * effort.probe_iterations * config.trainer.train_batch_size
+    probing = steps // config.env.spec().episode_length
+    return teams * (probing + PLAYS_PER_SEARCH * (1 + agents) * effort.episodes)
+
+
+def _search(
+    engine: NativeEngine, agents: list[int], effort: Effort, limit: Limit | None, found: Regret
+) -> None:
     """Fill in `found` for these agents."""
     model, own = engine.models["agent"], engine.agent_weights(agents)
     choosing = max(2, effort.episodes // 2)
@@ -178,13 +207,16 @@ def _search(engine: NativeEngine, agents: list[int], effort: Effort, found: Regr
     early = _best(engine, agents, halfway, 1, choosing)
     best = constant.or_better(learned).or_better(early).or_better(others)
 
-    def gains(choice: _Choice) -> Floats:
+    def gains(choice: _Choice, key: int = 2) -> Floats:
         engine.set_probe_weights(agents, choice.weights)
-        return _gains(engine.evaluate(agents, 2).returns, agents)
+        return _gains(engine.evaluate(agents, key).returns, agents)
 
-    best_gains = gains(best)
+    all_gains = best_gains = gains(best)
+    keys = itertools.count(3)
+    while limit and limit.needs_more(all_gains):
+        all_gains = np.concatenate([all_gains, gains(best, next(keys))], axis=-1)
     found.deviation[..., agents], found.constant[..., agents] = best.names, constant.names
-    found.value[..., agents], found.standard_error[..., agents] = _mean_and_error(best_gains)
+    found.value[..., agents], found.standard_error[..., agents] = _mean_and_error(all_gains)
     gain, error = _mean_and_error(gains(constant))
     found.constant_gain[..., agents], found.constant_error[..., agents] = gain, error
     progress, error = _mean_and_error(

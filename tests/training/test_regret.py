@@ -17,6 +17,7 @@ from ermas.methods.exact_regret import exact_regret
 from ermas.methods.regret import (
     DO_NOTHING,
     Effort,
+    Limit,
     constant_actions,
     constant_policy,
     measure_regret,
@@ -33,9 +34,9 @@ COSTLY = np.array([[[1.5, 2.0]], [[1.0, 0.0]]])
 NO_META = {"ermas.use_meta": False}
 
 
-def pooled(engine, effort):
+def pooled(engine, effort, limit=None):
     start = Start(*(engine.weights(0, role) for role in ROLES))
-    return measure_regret(engine.configs, [start], CPU, effort, exact=False)
+    return measure_regret(engine.configs, [start], CPU, effort, exact=False, limit=limit)
 
 
 @pytest.mark.parametrize("sharing", ["shared", "shared_with_index", "separate"])
@@ -101,6 +102,24 @@ def test_luck_in_choosing_among_many_deviations_is_not_counted_as_regret(tmp_pat
     regret = pooled(run_batch(changes, base).engine, Effort(1, 8))
     assert (regret.deviation != "none").mean() > 0.9
     assert abs(regret.value.mean()) < 3 * regret.value.std() / 8
+
+
+def test_a_deviation_plays_on_only_while_its_gain_is_not_clearly_on_one_side_of_a_limit(tmp_path):
+    # Against a uniform planner, action 1 gains 1.5 or 0.5 in each of the 10 rounds.
+    payoffs = np.array([[[0.0, 0.0], [0.0, 0.0]], [[1.5, 0.0], [0.5, 0.0]]])
+    changes = {"planner_policy.model.custom_model": "random"}
+    engine, effort = run_batch(changes, normal_form(tmp_path, payoffs)).engine, Effort(0, 16)
+    always(engine, "agent", [0], 0)
+    brief, far = pooled(engine, effort), pooled(engine, effort, Limit(50, 1024))
+    assert far.value == brief.value and far.standard_error == brief.standard_error
+    near = pooled(engine, effort, Limit(brief.value.item(), 32))
+    assert near.standard_error < brief.standard_error
+    assert near.value == pytest.approx(10, abs=3 * near.standard_error.item())
+
+    gains = np.tile([9.0, 11.0], 8)
+    assert Limit(10.4, 32).needs_more(gains)
+    assert not Limit(10.6, 32).needs_more(gains) and not Limit(9.4, 32).needs_more(gains)
+    assert not Limit(10, 16).needs_more(gains)
 
 
 def test_the_pool_comes_close_to_the_exact_regret_of_a_grid_game_from_below():
