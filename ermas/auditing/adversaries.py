@@ -36,6 +36,8 @@ HOSTILE_TEAM, CONVERTED_TEAM, SELFISH_TEAM = "hostile", "selfish after a hostile
 HOSTILE_START, AT_FULL_RATE, WITH_ENTROPY = 0.1, 0.5, 0.7
 """Shares of the training."""
 MOST_SEPARATE_POLICIES, FEWEST_ENVS = 8, 4
+LONG_EPISODE = 1000
+"""From so many steps on, small batches and a high entropy bonus undo what agents have learned."""
 SHORT_ENTROPY, SHORT_MINIBATCHES = 0.1, 4
 """The learner's first entropy bonus, and its minibatches, where episodes are short."""
 
@@ -126,7 +128,8 @@ class Adversaries:
         self._request, self.budget = request, TEAM_BUDGETS[request.effort]
         self._length = nominal.env.spec().episode_length
         is_recurrent = Blueprint.of(nominal, "agent").build().memory_size > 0
-        is_short = self._length <= nominal.trainer.steps_per_env and not is_recurrent
+        longest = min(nominal.trainer.steps_per_env, LONG_EPISODE - 1)
+        is_short = self._length <= longest and not is_recurrent
         self._batch = self.budget.batch if is_short else None
         self.config = config = _with_batch(_with_learner(nominal, is_short), self._batch)
         """The frozen planner's game, and how its agents learn."""

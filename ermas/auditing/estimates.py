@@ -24,6 +24,7 @@ from ermas.runs.store import CHECKPOINTS, CheckpointStore
 from ermas.training.batching import check_memory
 from ermas.training.jobs import Job, Options, RunFailedError
 from ermas.training.runner import Batches
+from ermas.training.starts import load_start
 from ermas_envs.errors import InputError
 from ermas_envs.protocol import SettingError
 from ermas_envs.stakes import stakes_of
@@ -86,7 +87,8 @@ class Estimation:
     def _measure(self, job: Job) -> list[Team]:
         ladder, _ = CheckpointStore(job.path / CHECKPOINTS).newest()
         assert ladder is not None
-        if not (teams := Teams(self._adversaries, ladder).measure(own_device(self._options))):
+        candidates = Teams(self._adversaries, ladder, load_start(job.config).agents)
+        if not (teams := candidates.measure(own_device(self._options))):
             raise RunFailedError(f"{job.path}: a probe diverged. Lower agent_policy.lr with --set.")
         return teams
 

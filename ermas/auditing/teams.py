@@ -35,6 +35,7 @@ Team = dict[str, Any]
 Profile = tuple[int, ...]
 """The number of each agent's constant action."""
 
+UNTOUCHED_TEAM = "the agents before the audit"
 MOST_CROSSED_AGENTS, MOST_PROFILES = 3, 1024
 MOST_WATCHED_EPISODES = 200
 ALIKE = 0.03
@@ -45,18 +46,19 @@ Z_95 = 1.96
 class Teams:
     """A trained ladder, and teams that need no training. A team is a tensor [policies, size]."""
 
-    def __init__(self, adversaries: Adversaries, ladder: Checkpoint):
+    def __init__(self, adversaries: Adversaries, ladder: Checkpoint, start: Weights | None):
+        """`start` holds the agents from which the ladder's teams began, unless they were new."""
         self._adversaries, self._ladder = adversaries, ladder
         self._config = adversaries.probing_config()
         self._model = Blueprint.of(self._config, "agent").build()
-        flat = torch.from_numpy(flat_weights(self._model, ladder.agents))
-        self._trained = dict(
-            zip(adversaries.rungs, flat.chunk(len(adversaries.rungs)), strict=True)
-        )
+        self._trained = self._by_rung(ladder.agents)
+        # Teams start by exploring again, and may never win back all the skill that this costs.
+        self._untouched = {UNTOUCHED_TEAM: self._by_rung(start)[SELFISH_TEAM]} if start else {}
 
     def measure(self, device: Device) -> list[Team]:
         """Each distinct team's return, regrets and behaviour. Empty if a probe diverged."""
         teams = self._constant() | dict(reversed(self._trained.items())) | self._crossed()
+        teams |= self._untouched
         engine, episodes = self._engine(teams), self._adversaries.effort(len(teams)).episodes
         episodes = min(episodes, MOST_WATCHED_EPISODES)
         played = _distinct({name: play_team(engine, k, episodes) for k, name in enumerate(teams)})
@@ -79,6 +81,10 @@ class Teams:
             team["still_improving"] = bool(regret.still_improving[0, k].any())
             measured.append(team | {"behaviour": played[name]})
         return sorted(measured, key=lambda team: team["team"] != SELFISH_TEAM)
+
+    def _by_rung(self, agents: Weights) -> dict[str, Tensor]:
+        flat, rungs = torch.from_numpy(flat_weights(self._model, agents)), self._adversaries.rungs
+        return dict(zip(rungs, flat.chunk(len(rungs)), strict=True))
 
     def _crossed(self) -> dict[str, Tensor]:
         """Each agent has its own ε to spend, so a lottery may need one to be hostile alone."""

@@ -9,7 +9,8 @@ import ermas
 from ermas.auditing import adversaries, grids
 from ermas.auditing.estimates import cautions, estimated_point
 from ermas.auditing.findings import curve_table, explanations
-from ermas.auditing.teams import regret_figures
+from ermas.auditing.request import Request
+from ermas.auditing.teams import UNTOUCHED_TEAM, regret_figures
 from ermas.config import load_config
 from ermas.exact import markov_audit
 from ermas.exact.regret import independent_regret
@@ -114,6 +115,28 @@ def test_past_the_size_limit_the_audit_says_so_estimates_and_resumes(tmp_path, m
     before = contents(run / "audit/teams")
     assert ermas.audit(run, [5, 20, 1000], episodes=16, **QUICK).curve[::2] == result.curve
     assert contents(run / "audit/teams") == before
+
+
+@pytest.mark.slow
+def test_the_agents_that_the_teams_start_from_are_measured_as_they_were(tmp_path):
+    """Action 1 pays an agent and the planner 1. Softened agents that hardly learn lose some."""
+    payoffs = np.zeros((2, 2, 2))
+    payoffs[1] = 1
+    changes = PLAIN_PPO | {"general.episodes": 400}
+    run = train(tmp_path / "trained", changes, normal_form(tmp_path, payoffs)).run_dir
+    options = QUICK | {"method": "teams", "episodes": 4, "overrides": ["agent_policy.lr=1e-9"]}
+    teams = {each["team"]: each for each in ermas.audit(run, 1, **options).teams}
+    assert teams[UNTOUCHED_TEAM]["max_regret"] < teams["selfish"]["max_regret"] - 1
+    assert teams[UNTOUCHED_TEAM]["planner_return"] > teams["selfish"]["planner_return"]
+
+
+@pytest.mark.parametrize(("length", "sharing"), [(20, "separate"), (1000, "shared")])
+def test_only_short_episodes_change_how_the_audits_agents_learn(length, sharing):
+    whole_episodes = {"env.episode_length": length, "trainer.train_batch_size": 32_000}
+    nominal = load_config("aie/taxpayers", overrides=whole_episodes).points[0].config
+    config = adversaries.Adversaries(nominal, Request()).config
+    assert config.agent_policy.sharing == sharing
+    assert (config.trainer == nominal.trainer) == (sharing == "shared")
 
 
 @pytest.mark.slow
