@@ -382,7 +382,10 @@ def _warn_if_not_only_seeds(source: Location, planners: list[Planner]) -> None:
 
 
 def _game_changes(values: Mapping[str, Any], game: GameSettings) -> dict[str, Any]:
-    present = game_values(game)
+    present = set(game_values(game))
+    # A dump leaves out some keys while they are not set. Their section shows that they exist.
+    sections = {key.rpartition(".")[0] for key in present}
+    present |= {key for key in game.planner_keys if key.rpartition(".")[0] in sections}
     if missing := [key for key in values if key not in present]:
         raise InputError(f"it needs env.{missing[0]}, which this game does not have")
     return {f"env.{key}": value for key, value in values.items()}

@@ -104,6 +104,8 @@ class Soundness(Section):
     most_episodes: int | None = Field(default=None, ge=2, le=100_000)
     """The pool's best deviation plays on, up to so many episodes, while it is unclear whether its
     gain is under the limit. Null stops at `episodes`."""
+    most_doublings: int = Field(default=0, ge=0, le=10)
+    """A trial that is not sound is repeated with twice the adaptation, up to so many times."""
 
 
 class Shipped(Section):

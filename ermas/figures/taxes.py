@@ -149,6 +149,20 @@ class TaxComparison(Comparison):
     def _test(
         self, planned: Sequence[PlannedTrial], workspace: Workspace, step: str
     ) -> list[Tested]:
+        """Agents who are not yet rational get longer to adapt. Their last trial counts."""
+        latest = {each.planned: each for each in self._checked(planned, workspace, step)}
+        checks = self.preset.soundness
+        for doublings in range(1, 1 + (checks.most_doublings if checks else 0)):
+            unsound = [own for own, each in latest.items() if each.row.get("sound") == 0]
+            if not (originals := {_adapting_longer(own, 2**doublings): own for own in unsound}):
+                break
+            for each in self._checked(list(originals), workspace, f"{step} for longer"):
+                latest[originals[each.planned]] = each._replace(planned=originals[each.planned])
+        return list(latest.values())
+
+    def _checked(
+        self, planned: Sequence[PlannedTrial], workspace: Workspace, step: str
+    ) -> list[Tested]:
         tested, checks = super()._test(planned, workspace, step), self.preset.soundness
         if checks:
             wanted = [[each] for each in tested if _has_nominal_noise(each.planned)]
@@ -234,6 +248,12 @@ class TaxComparison(Comparison):
                 "While the regret found is within two standard errors of its limit, the best "
                 f"deviation plays {checks.episodes} more episodes, up to {checks.most_episodes}."
             )
+        if checks and checks.most_doublings:
+            notes.append(
+                "A trial that is not sound is repeated with twice the adaptation, up to "
+                f"{2**checks.most_doublings} times the first, and its last result counts. The "
+                "column steps of results.csv shows which trials needed that."
+            )
         return [
             game,
             f"Agents first learn {first}. From there they meet each fixed policy, or "
@@ -257,6 +277,11 @@ def _under_formula(config: Config, name: str) -> Config:
 @lru_cache(maxsize=16)
 def _committed(config: Config) -> Config:
     return config.updated({"general.planner_commits": True})
+
+
+def _adapting_longer(trial: PlannedTrial, factor: int) -> PlannedTrial:
+    episodes = factor * trial.config.general.episodes
+    return replace(trial, config=trial.config.updated({"general.episodes": episodes}))
 
 
 def _has_nominal_noise(trial: PlannedTrial) -> bool:

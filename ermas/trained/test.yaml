@@ -64,7 +64,7 @@ env:
   mixing_weight_gini_vs_coin: 0.0
 general:
   episodes: 3200
-  schedule_episodes: 160
+  schedule_episodes: 1280
   train_planner: false
   train_agents: true
   num_training_agents: -1
@@ -88,6 +88,7 @@ ermas:
   teams: 1
   team_restart_iterations: null
   max_probes: 8
+  max_checked_agents: 1
   regret: probe
   log_exact_regret: false
 agent_policy:
@@ -95,7 +96,7 @@ agent_policy:
   lr_schedule:
   - - 0
     - 0.0005
-  - - 160000
+  - - 1280000
     - 0.0
   gamma: 0.99
   lambda: 0.9
@@ -149,9 +150,9 @@ planner_policy:
   minibatches: null
 trainer:
   seed: null
-  num_workers: 4
+  num_workers: 8
   num_envs_per_worker: 4
-  train_batch_size: 16000
+  train_batch_size: 32000
   sgd_minibatch_size: 1600
   num_sgd_iter: 1
   evaluation_num_episodes: 256

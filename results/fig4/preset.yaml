@@ -1,7 +1,7 @@
 kind: taxes
 title: 'Figure 4: tax policies against unseen taxpayers in the Gather-Trade-Build economy'
 caveats:
-- The training of the taxpayers was revised several times, until the test's own taxpayers passed the checks under flat rates with validation seeds. Of the learned methods, only ermas has several candidates. The other settings were chosen by hand, and are hardly tuned.
+- The training of the taxpayers was revised until the test's own taxpayers passed the checks, and the length of their adaptation was chosen so that they pass at the test's highest risk aversion. The rule's form was chosen on other trainings of taxpayers. Of the learned methods, only ermas has several candidates. The other settings were chosen by hand, and are hardly tuned.
 - The methods randomisation and ermas_randomised train on the whole range of risk aversion that they are tested on. The others train only at the nominal value.
 config:
   env:
@@ -138,7 +138,7 @@ methods:
         - 0
         - 0.4
         epsilon: 25
-        initial_lambda: 1
+        initial_lambda: 3
         alpha_lr: null
         use_meta: false
         use_me_weight_sync: false
@@ -149,11 +149,17 @@ methods:
     - {}
     - ermas:
         epsilon: 50
-        initial_lambda: 0.3
-    - ermas:
-        robustness: 0.8
+        initial_lambda: 1
     - agent_policy:
         lr: 0.001
+    - ermas:
+        robustness: 0.95
+        initial_lambda: 1
+    - ermas:
+        robustness: 0.9
+        initial_lambda: 1.5
+      planner_policy:
+        minibatches: 8
     main: false
     oracle: false
     per_condition: false
@@ -184,7 +190,7 @@ methods:
         - 0
         - 0.4
         epsilon: 25
-        initial_lambda: 1
+        initial_lambda: 3
         alpha_lr: null
         use_meta: false
         use_me_weight_sync: false
@@ -206,21 +212,21 @@ only: null
 most_candidates: null
 test_agents:
   general:
-    episodes: 160
-    schedule_episodes: 160
+    episodes: 1280
+    schedule_episodes: 1280
   agent_policy:
     lr_schedule:
     - - 0
       - 0.0005
-    - - 160000
+    - - 1280000
       - 0
     entropy_coeff: 0.003
+  ermas:
+    max_checked_agents: 1
   trainer:
-    num_workers: 4
-    train_batch_size: 16000
-    evaluation_num_episodes: 64
+    evaluation_num_episodes: 256
 validation:
-  seeds: 1
+  seeds: 2
   first_seed: 100
   regret_seeds: 0
   conditions:
@@ -249,9 +255,9 @@ frontier: false
 audit:
   shares:
   - 0.0035
+  - 0.005
   - 0.007
   - 0.014
-  - 0.021
   - 0.035
   effort: quick
   adversaries:
@@ -260,16 +266,19 @@ audit:
     agent_policy:
       lr_schedule: null
       lr: 0.001
-  probe_iterations: 4
-  check_episodes: null
+    trainer:
+      num_workers: 4
+      train_batch_size: 16000
+  probe_iterations: 48
+  check_episodes: 64
   methods:
   - ppo
   - ermas
-  seeds: 1
+  seeds: 3
 phase_one:
   general:
-    episodes: 26000
-    schedule_episodes: 26000
+    episodes: 66000
+    schedule_episodes: 66000
   env:
     eta_spread: 0.13
     components:
@@ -313,29 +322,47 @@ phase_one:
         - 0.025
       - - 10000000
         - 0.003
+  - name: settle
+    share: 40
+    agent_policy:
+      lr_schedule:
+      - - 0
+        - 0.0012
+      - - 40000000
+        - 0
+      entropy_coeff: 0.003
 adaptation:
   general:
     episodes: 32
 planner:
   config:
     general:
-      episodes: 3200
-      schedule_episodes: 3200
+      episodes: 2560
+      schedule_episodes: 2560
       planner_commits: true
       train_agents: false
     env:
       components:
         PeriodicBracketTax:
           tax_model: rule
+          rule_knots: 3
+          rule_growth: 0.55
     planner_policy:
-      lr: 0.012
+      lr_schedule:
+      - - 0
+        - 0.012
+      - - 1600000
+        - 0.012
+      - - 2560000
+        - 0.003
       entropy_coeff_schedule:
       - - 0
-        - 0.02
+        - 0
       minibatches: 2
     trainer:
       num_workers: 16
       train_batch_size: 64000
+      num_sgd_iter: 4
   candidates:
   - {}
 fine_tuning:
@@ -347,6 +374,8 @@ fine_tuning:
     components:
       PeriodicBracketTax:
         tax_model: rule
+        rule_knots: 3
+        rule_growth: 0.55
   ermas:
     inner_main_iterations: 8
     inner_me_iterations: 1
@@ -362,8 +391,8 @@ fine_tuning:
       - 0.003
     entropy_coeff_schedule:
     - - 0
-      - 0.01
-    - - 900000
+      - 0.03
+    - - 1100000
       - 0
     minibatches: 2
   trainer:
@@ -373,8 +402,10 @@ unseen_phase_one: {}
 unseen_offset: 1000
 phase_one_seeds: 1
 soundness:
-  episodes: 16
-  probe_iterations: 2
+  episodes: 32
+  probe_iterations: 12
+  most_episodes: 512
+  most_doublings: 3
 trained:
   methods:
   - ppo
@@ -386,7 +417,5 @@ trained:
   test_agents:
     general:
       episodes: 3200
-    trainer:
-      evaluation_num_episodes: 256
 budgets:
   standard: {}

@@ -182,6 +182,39 @@ def test_a_rules_rates_follow_wealth_within_their_range():
         assert abs(surplus).min() > 0.1
 
 
+@pytest.mark.parametrize(
+    ("knots", "expected"),
+    [
+        ([0.3], [0.3] * 7),
+        ([0.0, 0.6], [0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6]),
+        ([0.1, 0.7, 0.4], [0.1, 0.3, 0.5, 0.7, 0.6, 0.5, 0.4]),
+    ],
+)
+def test_a_rules_bases_lie_on_lines_between_its_knots(knots, expected):
+    settings = economy(tax={"tax_model": "rule", "rule_knots": len(knots)}, **COMPACT)
+    assert len(settings.spec().planner.bounds) == len(knots) + 2
+    for rates, _ in rates_by_period(committed(settings, [*knots, 0.0, 1.0])):
+        assert rates == pytest.approx(np.tile(expected, (2, 1)), abs=1e-6)
+
+
+@pytest.mark.parametrize("growth", [0.0, 2.0])
+def test_a_given_growth_acts_as_if_the_planner_had_chosen_it(growth):
+    rule = {"tax_model": "rule", "rule_knots": 2}
+    given = economy(tax=rule | {"rule_growth": growth}, **COMPACT)
+    assert len(given.spec().planner.bounds) == 3
+    games = [
+        committed(given, [0.2, 0.6, 0.5]),
+        committed(economy(tax=rule, **COMPACT), [0.2, 0.6, 0.5, growth]),
+    ]
+    first, second = ([rates.copy() for rates, _ in rates_by_period(game)] for game in games)
+    assert np.array_equal(first, second) and np.ptp(first, axis=0).max() > 0.05
+
+
+def test_more_knots_than_brackets_are_refused():
+    with pytest.raises(ValueError, match="above the 7 tax brackets"):
+        economy(tax={"tax_model": "rule", "rule_knots": 8})
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("model", ["model_wrapper", "rule", "varied"])
 def test_a_run_with_all_options_resumes_exactly_but_not_with_other_wages(

@@ -43,6 +43,7 @@ TINY = {
     "phase_one.env.energy_warmup_constant": 0.1,
     "phase_one_seeds": None,
     "planner.config.general.episodes": 96,
+    "planner.config.planner_policy.lr_schedule": None,
     "planner.config.trainer": BATCH,
     "fine_tuning.general.episodes": 64,
     "fine_tuning.ermas": ONE_ITERATION,
@@ -192,6 +193,25 @@ def test_agents_who_have_hardly_trained_are_marked_as_not_sound(fig4):
 
 
 @pytest.mark.slow
+def test_only_trials_that_are_not_sound_adapt_for_longer(fig4, tmp_path, monkeypatch):
+    before = where(read_results(fig4 / "results.csv"), method="free_market")
+    (steps,) = distinct(before, "steps")
+    needed = {("nominal", 0): 1, ("nominal", 1): 2, (CONDITIONS[1], 0): 1, (CONDITIONS[1], 1): 8}
+    monkeypatch.setattr(
+        soundness,
+        "is_sound",
+        lambda row: row["steps"] >= steps * needed[row["condition"], row["seed"]],
+    )
+    folder = shutil.copytree(fig4, tmp_path / "longer")
+    overrides = TINY | {"only": ["free_market"], "soundness.most_doublings": 2}
+    reproduce("fig4", folder, "quick", overrides=overrides, device="cpu", progress=False)
+    rows = read_results(folder / "results.csv")
+    found = {(row["condition"], row["seed"]): (row["steps"] / steps, row["sound"]) for row in rows}
+    assert len(rows) == 4
+    assert found == {key: (min(factor, 4), factor <= 4) for key, factor in needed.items()}
+
+
+@pytest.mark.slow
 def test_gain_from_doing_nothing_is_by_rank_of_pay(tmp_path):
     """Only the agent with the second lowest pay has room to move, and so any labour to save."""
     (tmp_path / "map.txt").write_text(".@.\n@@@\n@@.\n@@@\n..@\n")
@@ -231,7 +251,7 @@ def test_seeds_share_their_taxpayers_but_never_with_the_test():
     trials = figure.all_trials(figure.first_candidates())
     assert {trial.run.lineage[0].seed for trial in trials} == {0}
     assert {trial.agents.seed for trial in trials} == {1000}
-    assert {trial.run.seed for trial in trials} == {*range(8), 100}
+    assert {trial.run.seed for trial in trials} == {*range(8), 100, 101}
 
 
 def test_only_the_rows_labelled_so_train_on_other_risk_aversions():

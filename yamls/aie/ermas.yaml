@@ -1,5 +1,5 @@
-# The whole curriculum: taxpayers as in aie/taxpayers, then a planner that commits to a tax rule,
-# then ERMAS. Change general.episodes, and the stages and their schedules scale with it.
+# The whole curriculum: the first two stages of aie/taxpayers, a planner that commits to a tax rule,
+# and then ERMAS. Change general.episodes, and the stages and their schedules scale with it.
 env:
   env_name: aie
   observations: compact
@@ -13,7 +13,7 @@ general:
   ckpt_frequency_steps: 5000000
 ermas:
   epsilon: 25
-  initial_lambda: 1
+  initial_lambda: 3
   alpha_lr: null
   use_meta: false
   use_me_weight_sync: false
@@ -68,11 +68,12 @@ stages:
   - name: planner
     share: 4
     env: &rule
-      components: [PeriodicBracketTax: {tax_model: rule}]
+      components: [PeriodicBracketTax: {tax_model: rule, rule_knots: 3, rule_growth: 0.55}]
     general: {planner_commits: true, train_agents: false}  # They already know how to respond.
     planner_policy:
-      entropy_coeff_schedule: [[0, 0.02]]
-    trainer: {num_workers: 16, train_batch_size: 64000}
+      lr_schedule: [[0, 0.012], [2500000, 0.012], [4000000, 0.003]]
+      entropy_coeff_schedule: [[0, 0]]
+    trainer: {num_workers: 16, train_batch_size: 64000, num_sgd_iter: 4}
   - name: ermas
     share: 4
     env: *rule
@@ -80,7 +81,7 @@ stages:
     ermas: {use_ermas: true, teams: 4, epsilon_fractions: [0, 1, 0, 0.4]}
     planner_policy:
       lr_schedule: [[0, 0.012], [2000000, 0.012], [4000000, 0.002]]
-      entropy_coeff_schedule: [[0, 0.01], [2000000, 0]]
+      entropy_coeff_schedule: [[0, 0.03], [2000000, 0]]
     # Rollouts stop just short of the episodes' end, where each team's mean becomes a baseline.
     trainer: {num_workers: 4, train_batch_size: 15984}
 # ermas eval and ermas audit start from taxpayers that come with the package.
@@ -88,7 +89,7 @@ test_agents:
   general:
     restore_tf_weights_agents: trained:test_taxpayers
     episodes: 3200
-    schedule_episodes: 160
+    schedule_episodes: 1280
     planner_commits: false  # A planner that trained with commitment brings it along.
-  agent_policy: {lr_schedule: [[0, 0.0005], [160000, 0]]}
-  trainer: {num_workers: 4, train_batch_size: 16000, evaluation_num_episodes: 256, final_episodes: null}
+  agent_policy: {lr_schedule: [[0, 0.0005], [1280000, 0]]}
+  trainer: {evaluation_num_episodes: 256, final_episodes: null}

@@ -12,8 +12,8 @@ env:
     - Gather:
     - PeriodicBracketTax: {tax_model: varied}
 general:
-  episodes: 26000
-  schedule_episodes: 26000
+  episodes: 66000
+  schedule_episodes: 66000
   train_planner: false
   ckpt_frequency_steps: 5000000
 agent_policy:
@@ -49,3 +49,8 @@ stages:
     agent_policy:
       lr_schedule: [[0, 0.002], [7000000, 0.0015], [12000000, 0.0001]]
       entropy_coeff_schedule: [[0, 0.03], [4000000, 0.025], [10000000, 0.003]]
+  - name: settle
+    share: 40
+    # They learn to trade at the usual limit, and come to rest.
+    agent_policy:
+      lr_schedule: [[0, 0.0012], [40000000, 0]]

@@ -2,9 +2,10 @@ kind: taxes
 title: "Figure 4: tax policies against unseen taxpayers in the Gather-Trade-Build economy"
 caveats:
   - >-
-    The training of the taxpayers was revised several times, until the test's own taxpayers passed
-    the checks under flat rates with validation seeds. Of the learned methods, only ermas has
-    several candidates. The other settings were chosen by hand, and are hardly tuned.
+    The training of the taxpayers was revised until the test's own taxpayers passed the checks, and
+    the length of their adaptation was chosen so that they pass at the test's highest risk aversion.
+    The rule's form was chosen on other trainings of taxpayers. Of the learned methods, only ermas
+    has several candidates. The other settings were chosen by hand, and are hardly tuned.
   - >-
     The methods randomisation and ermas_randomised train on the whole range of risk aversion that
     they are tested on. The others train only at the nominal value.
@@ -45,7 +46,7 @@ config:
 # Schedules stretch by episodes over schedule_episodes. Annealing and warm-up count the episodes of
 # one environment. This stage is the preset aie/taxpayers.
 phase_one:
-  general: {episodes: 26000, schedule_episodes: 26000}
+  general: {episodes: 66000, schedule_episodes: 66000}
   env:
     eta_spread: 0.13
     components: {PeriodicBracketTax: {tax_model: varied}}
@@ -64,18 +65,25 @@ phase_one:
       agent_policy:
         lr_schedule: [[0, 0.002], [7000000, 0.0015], [12000000, 0.0001]]
         entropy_coeff_schedule: [[0, 0.03], [4000000, 0.025], [10000000, 0.003]]
+    - name: settle
+      share: 40
+      agent_policy:
+        lr_schedule: [[0, 0.0012], [40000000, 0]]
+        entropy_coeff: 0.003
 adaptation:
   general: {episodes: 32}
 # The planner commits to a rule that follows output. The taxpayers already know how to respond.
 planner:
   config:
-    general: {episodes: 3200, schedule_episodes: 3200, planner_commits: true, train_agents: false}
-    env: &rule {components: {PeriodicBracketTax: {tax_model: rule}}}
+    general: {episodes: 2560, schedule_episodes: 2560, planner_commits: true, train_agents: false}
+    # With a base for each bracket and a free g, it learns the quirks of its own taxpayers.
+    env: &rule
+      components: {PeriodicBracketTax: {tax_model: rule, rule_knots: 3, rule_growth: 0.55}}
     planner_policy:
-      lr: 0.012
-      entropy_coeff_schedule: [[0, 0.02]]
+      lr_schedule: [[0, 0.012], [1600000, 0.012], [2560000, 0.003]]
+      entropy_coeff_schedule: [[0, 0]]
       minibatches: 2
-    trainer: {num_workers: 16, train_batch_size: 64000}
+    trainer: {num_workers: 16, train_batch_size: 64000, num_sgd_iter: 4}
 # Rollouts stop just short of the episodes' end, where each team's mean return becomes a baseline.
 fine_tuning:
   general: {episodes: 1534, schedule_episodes: 1534, planner_commits: true}
@@ -84,14 +92,16 @@ fine_tuning:
   agent_policy: {entropy_coeff: 0.003}
   planner_policy:
     lr_schedule: [[0, 0.015], [900000, 0.015], [1534000, 0.003]]
-    entropy_coeff_schedule: [[0, 0.01], [900000, 0]]
+    entropy_coeff_schedule: [[0, 0.03], [1100000, 0]]
     minibatches: 2
   trainer: {num_workers: 16, train_batch_size: 63936}
 test_agents:
-  general: {episodes: 160, schedule_episodes: 160}
+  general: {episodes: 1280, schedule_episodes: 1280}
   # They adapt, and come to rest before they are measured.
-  agent_policy: {lr_schedule: [[0, 0.0005], [160000, 0]], entropy_coeff: 0.003}
-  trainer: {num_workers: 4, train_batch_size: 16000, evaluation_num_episodes: 64}
+  agent_policy: {lr_schedule: [[0, 0.0005], [1280000, 0]], entropy_coeff: 0.003}
+  # They share a policy, and each episode deals the ranks of pay anew, so one stands for all.
+  ermas: {max_checked_agents: 1}
+  trainer: {evaluation_num_episodes: 256}
 
 methods:
   free_market: {}
@@ -112,7 +122,7 @@ methods:
         teams: 4
         epsilon_fractions: [0, 1, 0, 0.4]
         epsilon: 25
-        initial_lambda: 1
+        initial_lambda: 3
         alpha_lr: null
         use_meta: false
         # Probes keep what they have learned, since one iteration finds almost no regret.
@@ -120,9 +130,10 @@ methods:
       trainer: {num_workers: 4, train_batch_size: 15984}
     candidates:
       - {}
-      - ermas: {epsilon: 50, initial_lambda: 0.3}
-      - ermas: {robustness: 0.8}
+      - ermas: {epsilon: 50, initial_lambda: 1}
       - agent_policy: {lr: 0.001}
+      - ermas: {robustness: 0.95, initial_lambda: 1}
+      - {ermas: {robustness: 0.9, initial_lambda: 1.5}, planner_policy: {minibatches: 8}}
   randomisation:
     config:
       env: &any_eta {eta_spread: 0.12, eta_together: true}
@@ -134,7 +145,7 @@ phase_one_seeds: 1
 unseen_offset: 1000
 validation:
   first_seed: 100
-  seeds: 1
+  seeds: 2
   conditions: {isoelastic_eta: [0.14, 0.32]}
 test:
   seeds: 8
@@ -142,15 +153,17 @@ test:
     isoelastic_eta: [0.11, 0.35]
     entropy_coeff: [0.25]
 worst_cases: {risk aversion: [isoelastic_eta], noise: [entropy_coeff]}
-soundness: {episodes: 16, probe_iterations: 2}
+soundness: {episodes: 32, probe_iterations: 12, most_episodes: 512, most_doublings: 3}
 audit:
   methods: [ppo, ermas]
-  seeds: 1
-  shares: [0.0035, 0.007, 0.014, 0.021, 0.035]  # About 5% to 50% of the agents' mean utility.
+  seeds: 3
+  shares: [0.0035, 0.005, 0.007, 0.014, 0.035]  # About 5% to 50% of the agents' mean utility.
   adversaries:
     general: {episodes: 480}
     agent_policy: {lr_schedule: null, lr: 0.001}
-  probe_iterations: 4
+    trainer: {num_workers: 4, train_batch_size: 16000}
+  probe_iterations: 48
+  check_episodes: 64
   effort: quick
 trained:
   methods: [ppo, ermas_paper, ermas, randomisation, ermas_randomised]
@@ -158,7 +171,6 @@ trained:
   # A user's schedule may be odd, and agents need longer to find its loopholes.
   test_agents:
     general: {episodes: 3200}
-    trainer: {evaluation_num_episodes: 256}
 
 budgets:
   quick:
@@ -172,29 +184,32 @@ budgets:
       agent_policy: {lr: 0.003, entropy_coeff: 0.025}
     planner:
       config:
-        general: {episodes: 256}
+        general: {episodes: 256, schedule_episodes: 6400}
         trainer: {train_batch_size: 25600}
     fine_tuning:
       general: {episodes: 127, schedule_episodes: 3900}
       ermas: {inner_main_iterations: 2}
       trainer: {train_batch_size: 25536}
     test_agents:
-      general: {episodes: 32, schedule_episodes: 400}
-      trainer: {train_batch_size: 6400, evaluation_num_episodes: 8}
+      general: {episodes: 32, schedule_episodes: 3200}
+      trainer: {num_workers: 4, train_batch_size: 6400, evaluation_num_episodes: 8}
     methods:
       ermas: &quick_teams {config: {trainer: {train_batch_size: 6384}}}
       ermas_randomised: *quick_teams
       flat: {planners: ["rates:0.2"]}
     most_candidates: 1
+    validation: {seeds: 1}
     test:
       seeds: 2
       conditions: {isoelastic_eta: [0.35], entropy_coeff: [0.25]}
-    soundness: {episodes: 4, probe_iterations: 1}
+    soundness: {episodes: 4, probe_iterations: 1, most_episodes: null, most_doublings: 0}
     audit:
+      seeds: 1
       shares: [0.035]
-      adversaries: {general: {episodes: 32}}
+      adversaries: {general: {episodes: 32}, trainer: {train_batch_size: 6400}}
       probe_iterations: 1
-    trained: {test_agents: {general: {episodes: 32}, trainer: {evaluation_num_episodes: 8}}}
+      check_episodes: null
+    trained: {test_agents: {general: {episodes: 32}}}
   standard: {}
   # The published networks and steps. The planner commits to a schedule, since recurrent agents
   # cannot take up the sight of a rule.
@@ -220,9 +235,14 @@ budgets:
     planner:
       config:
         general: {episodes: 4000000, schedule_episodes: null, train_agents: true}
-        env: &schedule {components: {PeriodicBracketTax: {tax_model: model_wrapper}}}
-        planner_policy: {lr: 0.0001, entropy_coeff_schedule: [[0, 2], [50000000, 0.125]]}
-        trainer: &published_batch {num_workers: 16, train_batch_size: 12800}
+        env: &schedule
+          components:
+            PeriodicBracketTax: {tax_model: model_wrapper, rule_knots: null, rule_growth: null}
+        planner_policy:
+          lr: 0.0001
+          lr_schedule: null
+          entropy_coeff_schedule: [[0, 2], [50000000, 0.125]]
+        trainer: &published_batch {num_workers: 16, train_batch_size: 12800, num_sgd_iter: 1}
     fine_tuning:
       general: {episodes: 50000, schedule_episodes: null}
       env: *schedule
@@ -233,7 +253,6 @@ budgets:
     test_agents:
       general: {episodes: 20000, schedule_episodes: 20000}
       agent_policy: {lr_schedule: [[0, 0.0003], [20000000, 0]], entropy_coeff: 0.025}
-      trainer: {evaluation_num_episodes: 256}
     methods:
       ermas_paper:
         candidates:
@@ -241,7 +260,6 @@ budgets:
       ermas: &paper_teams {config: {trainer: {train_batch_size: 3200}}}
       ermas_randomised: *paper_teams
     phase_one_seeds: null
-    validation: {seeds: 2}
     test:
       conditions: {isoelastic_eta: [0.11, 0.19, 0.27, 0.35], entropy_coeff: [0.25, 2.5]}
     soundness: {episodes: 64, probe_iterations: 100}

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field as Key
 from pydantic import SerializerFunctionWrapHandler, model_serializer, model_validator
 
-from ermas_envs.protocol import Section, SettingError
+from ermas_envs.protocol import Section, SettingError, is_unset
 
 MAX_STEPS = 1_000_000
 MAX_BRACKETS = 100
@@ -105,6 +105,12 @@ class TaxSettings(Section):
     """Where the top bracket begins, for `linear` and `log` spacing."""
     fixed_bracket_rates: tuple[Rate, ...] | None = None
     """One rate per bracket, for `fixed-bracket-rates`."""
+    rule_knots: int | None = Key(None, ge=1, le=MAX_BRACKETS, exclude_if=is_unset)
+    """For `rule`: the planner picks so many base rates, spread evenly from the lowest bracket to
+    the highest, with straight lines between them. Null is one for each bracket."""
+    rule_growth: float | None = Key(None, ge=0, le=1e6, exclude_if=is_unset)
+    """For `rule`: the coin that an agent is expected to gain in a step. Null lets the planner pick
+    it."""
     pareto_weight_type: Literal["inverse_income", "uniform"] = "inverse_income"
     """The welfare weights of the Saez formula."""
     saez_fixed_elas: float | None = Key(None, ge=0)
@@ -157,6 +163,8 @@ class TaxSettings(Section):
                 f"has {given} rates, but {self.bracket_spacing} spacing gives {brackets} brackets. "
                 "Give one rate for each bracket.",
             )
+        if (self.rule_knots or 0) > brackets:
+            raise SettingError("rule_knots", f"is above the {brackets} tax brackets. Lower it.")
         return self
 
 

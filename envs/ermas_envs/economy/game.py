@@ -55,6 +55,8 @@ class EconomyGame(Game):
         self._tax_rules = self._drawn_rules = None
         if self.economy.rules.tax_model == at.RULE_RATES:
             self._tax_rules = device.zeros((self.size, first.brackets + 2), np.float64)
+        growth = first.tax.rule_growth if first.tax and first.tax.follows_rule else None
+        self._growth = tax_rule.CHOSEN if growth is None else float(growth)
         if first.tax and first.tax.is_varied:
             self._drawn_rules = device.zeros((self.size, 1, first.brackets + 2), np.float32)
         self._incentives = self.spec.agent.slices().get(INCENTIVES)
@@ -203,7 +205,9 @@ class EconomyGame(Game):
         if self._tax_rules is not None:
             if self.clock % economy.rules.period == 0:
                 chosen = planner_actions if self._drawn_rules is None else self._drawn_rules
-                tax_rule.set_rates(device, self.size, economy, self._tax_rules, chosen)
+                tax_rule.set_rates(
+                    device, self.size, economy, self._tax_rules, chosen, self._growth
+                )
             planner_actions = self._no_choices
         if self.saez and self.clock % economy.rules.period == 0:
             self.draw_rates()

@@ -90,6 +90,8 @@ class EconomySettings(EconomyKeys):
         f"{TAX}.disable_taxes": False,
         f"{TAX}.tax_model": "model_wrapper",
         f"{TAX}.fixed_bracket_rates": None,
+        f"{TAX}.rule_knots": None,
+        f"{TAX}.rule_growth": None,
         f"{TAX}.pareto_weight_type": "inverse_income",
         f"{TAX}.saez_fixed_elas": None,
     }

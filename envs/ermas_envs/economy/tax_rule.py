@@ -2,6 +2,8 @@
 
 After t steps, a bracket's rate is base + slope·ln((1 + mean wealth) / (1 + starting coin + g·t)),
 where g is the growth that the planner expects. The parameters are the bases, the slope and g.
+With `rule_knots` the planner gives only a few bases, and the brackets between them lie on lines.
+With `rule_growth` it does not choose g.
 
 Under `tax_model: varied` the game draws the parameters itself, for agents to learn every schedule.
 """
@@ -11,19 +13,35 @@ import math
 from ermas_envs.device import Array
 from ermas_envs.economy import arrays as at
 from ermas_envs.economy.arrays import Economy, present
-from ermas_envs.economy.roles import RULE_GROWTH, RULE_SLOPES
+from ermas_envs.economy.roles import RULE_GROWTH
 from ermas_envs.economy.taxes import rate_cap
 from ermas_envs.economy.welfare import productivity
 from ermas_envs.kernels import Kernel, rule
 from ermas_envs.streams import uniform
 
+CHOSEN = -1.0
+"""Stands for a growth that is the last of the planner's parameters."""
+
 
 @rule
-def _set_rates(env: int, economy: Economy, tax_rules: Array, planner_actions: Array) -> None:
+def _store_rule(chosen: Array, growth: float, own: Array) -> None:
+    """From the planner's parameters to a base for each bracket, the slope and g."""
+    knots, brackets = chosen.shape[0] - 1 - (growth == CHOSEN), own.shape[0] - 2
+    for bracket in range(brackets):
+        place = bracket * (knots - 1) / (brackets - 1)
+        below = int(place)
+        own[bracket] = chosen[below] + (place - below) * (chosen[below + 1] - chosen[below])
+    own[brackets] = chosen[knots]
+    own[brackets + 1] = chosen[knots + 1] if growth == CHOSEN else growth
+
+
+@rule
+def _set_rates(
+    env: int, economy: Economy, tax_rules: Array, planner_actions: Array, given_growth: float
+) -> None:
     own, steps = tax_rules[env], economy.counters[env, at.STEP]
     if steps == 0:
-        for index in range(own.shape[0]):
-            own[index] = planner_actions[env, 0, index]
+        _store_rule(planner_actions[env, 0], given_growth, own)
     brackets = economy.brackets.shape[1]
     slope, growth = own[brackets], own[brackets + 1]
     expected = economy.parameters[env, at.STARTING_COIN] + growth * steps
@@ -50,7 +68,7 @@ def _draw_rule(env: int, streams: Array, tax_rules: Array) -> None:
     for bracket in range(brackets):
         place, bump = bracket / (brackets - 1) - 0.5, _between(env, streams, -0.6, 0.6)
         own[bracket] = level + irregularity * (tilt * place + irregularity * bump)
-    slope = _between(env, streams, *RULE_SLOPES) * max(_between(env, streams, -1.0, 1.0), 0.0)
+    slope = _between(env, streams, -1.0, 1.0) * max(_between(env, streams, -1.0, 1.0), 0.0)
     own[brackets], own[brackets + 1] = slope, _between(env, streams, *RULE_GROWTH)
 
 

@@ -28,6 +28,8 @@ env:
       n_brackets: 5
       top_bracket_cutoff: 100.0
       fixed_bracket_rates: null
+      rule_knots: 3
+      rule_growth: 0.55
       pareto_weight_type: inverse_income
       saez_fixed_elas: null
       tax_annealing_schedule: null
@@ -136,8 +138,8 @@ planner_policy:
   entropy_coeff: 0.01
   entropy_coeff_schedule:
   - - 0
-    - 0.01
-  - - 900000
+    - 0.03
+  - - 1100000
     - 0.0
   kl_coeff: 0.0
   kl_target: 0.01

@@ -11,7 +11,7 @@ env:
       max_bid_ask: 10
       order_labor: 0.25
       order_duration: 50
-      max_num_orders: 50
+      max_num_orders: 5
   - Gather:
       move_labor: 1.0
       collect_labor: 1.0
@@ -63,8 +63,8 @@ env:
   planner_reward_type: coin_eq_times_productivity
   mixing_weight_gini_vs_coin: 0.0
 general:
-  episodes: 12000
-  schedule_episodes: 12000
+  episodes: 40000
+  schedule_episodes: 40000
   train_planner: false
   train_agents: true
   num_training_agents: -1
@@ -94,25 +94,17 @@ agent_policy:
   lr: 0.0003
   lr_schedule:
   - - 0
-    - 0.002
-  - - 7000000
-    - 0.0015
-  - - 12000000
-    - 0.0001
+    - 0.0012
+  - - 40000000
+    - 0.0
   gamma: 0.99
   lambda: 0.9
   use_gae: true
   clip_param: 0.3
   vf_clip_param: 50.0
   vf_loss_coeff: 0.05
-  entropy_coeff: 0.005
-  entropy_coeff_schedule:
-  - - 0
-    - 0.03
-  - - 4000000
-    - 0.025
-  - - 10000000
-    - 0.003
+  entropy_coeff: 0.003
+  entropy_coeff_schedule: null
   kl_coeff: 0.0
   kl_target: 0.01
   grad_clip: 10.0
