@@ -30,7 +30,7 @@ from ermas.methods.regret import (
 )
 from ermas.runs.cache import cached
 from ermas.runs.checkpoints import Checkpoint, find_weights, read_checkpoint
-from ermas.training.jobs import Job
+from ermas.training.jobs import Job, RunFailedError
 from ermas_envs.device import CPU
 from ermas_envs.economy.arrays import PAY
 from ermas_envs.streams import derive
@@ -112,6 +112,8 @@ def _pool(job: Job, effort: Effort, limit: Limit) -> Row:
     last = _last_checkpoint(job)
     start = Start(last.agents, last.planner)
     regret = measure_regret([job.config], [start], CPU, effort, [last.state], limit=limit)
+    if np.isnan(regret.value).all():
+        raise RunFailedError(f"{job.path}: a probe diverged. Lower the test agents' learning rate.")
     agent = np.nanargmax(regret.value)
     return {
         "regret_at_least": max(float(regret.value.flat[agent]), 0.0),

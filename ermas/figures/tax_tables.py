@@ -139,7 +139,7 @@ def soundness_table(rows: Sequence[Row]) -> Table:
 def candidates_table(validation: Sequence[Row]) -> Table:
     """Among them are the flat rates, which show how output responds to taxes."""
     nominal = where(validation, condition=NOMINAL)
-    named = [row | {"method": f"{row['method']}: {row['setting']}"} for row in nominal]
+    named = [row | {"method": f"{row['method']}: {row['setting'] or 'default'}"} for row in nominal]
     columns = {name: column for column, name in TAX_MEASURES.items()}
     return tables.column_means("Validation, with nominal agents", named, columns)
 

@@ -28,8 +28,10 @@ from ermas.figures.plan import (
 from ermas.figures.preset import Sections, TaxPreset
 from ermas.figures.shipping import ship
 from ermas.figures.workspace import Workspace
+from ermas.methods.regret import most_checked
 from ermas.models.blueprint import Blueprint
 from ermas.planners import BuiltInPlanner, Planner, find_planner
+from ermas.training.jobs import RunFailedError
 from ermas.training.stages import before_commitment
 from ermas_envs.economy.maps import is_generated
 from ermas_envs.economy.settings import FORMULAS
@@ -156,7 +158,12 @@ class TaxComparison(Comparison):
             unsound = [own for own, each in latest.items() if each.row.get("sound") == 0]
             if not (originals := {_adapting_longer(own, 2**doublings): own for own in unsound}):
                 break
-            for each in self._checked(list(originals), workspace, f"{step} for longer"):
+            try:
+                repeated = self._checked(list(originals), workspace, f"{step} for longer")
+            except RunFailedError as error:  # The earlier results stand, and are marked.
+                workspace.batches.errors.append(str(error))
+                break
+            for each in repeated:
                 latest[originals[each.planned]] = each._replace(planned=originals[each.planned])
         return list(latest.values())
 
@@ -241,7 +248,8 @@ class TaxComparison(Comparison):
             notes.append(
                 f"Doing nothing is tried for each rank of pay, on {checks.episodes} paired "
                 "episodes, in each trial with nominal noise. In the nominal condition the pool of "
-                f"deviations also searches, with probes of {checks.probe_iterations} iterations."
+                f"deviations also searches, for {most_checked(self.plan.test_config)} of the "
+                f"agents, with probes of {checks.probe_iterations} iterations."
             )
         if checks and checks.most_episodes:
             notes.append(

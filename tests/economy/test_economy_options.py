@@ -201,7 +201,8 @@ def test_a_rules_bases_lie_on_lines_between_its_knots(knots, expected):
 def test_a_given_growth_acts_as_if_the_planner_had_chosen_it(growth):
     rule = {"tax_model": "rule", "rule_knots": 2}
     given = economy(tax=rule | {"rule_growth": growth}, **COMPACT)
-    assert len(given.spec().planner.bounds) == 3
+    assert given.spec().planner.bounds[2:] == ((0, 1),)
+    assert economy(tax=rule).spec().planner.bounds[2:] == ((-1, 1), (0, 1.5))
     games = [
         committed(given, [0.2, 0.6, 0.5]),
         committed(economy(tax=rule, **COMPACT), [0.2, 0.6, 0.5, growth]),

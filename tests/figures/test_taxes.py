@@ -6,6 +6,7 @@ import statistics
 import subprocess
 import sys
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -209,6 +210,19 @@ def test_only_trials_that_are_not_sound_adapt_for_longer(fig4, tmp_path, monkeyp
     found = {(row["condition"], row["seed"]): (row["steps"] / steps, row["sound"]) for row in rows}
     assert len(rows) == 4
     assert found == {key: (min(factor, 4), factor <= 4) for key, factor in needed.items()}
+
+    def diverging(trial, _):
+        return replace(
+            trial, config=trial.config.updated({"agent_policy.lr_schedule": [[0, 1e30]]})
+        )
+
+    monkeypatch.setattr("ermas.figures.taxes._adapting_longer", diverging)
+    (result,) = reproduce(
+        "fig4", folder, "quick", overrides=overrides, device="cpu", progress=False
+    )
+    rows = read_results(folder / "results.csv")
+    assert result.errors and distinct(rows, "steps") == [steps]
+    assert sorted(row["sound"] for row in rows) == [0, 0, 1, 1]
 
 
 @pytest.mark.slow

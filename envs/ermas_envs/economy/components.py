@@ -109,8 +109,8 @@ class TaxSettings(Section):
     """For `rule`: the planner picks so many base rates, spread evenly from the lowest bracket to
     the highest, with straight lines between them. Null is one for each bracket."""
     rule_growth: float | None = Key(None, ge=0, le=1e6, exclude_if=is_unset)
-    """For `rule`: the coin that an agent is expected to gain in a step. Null lets the planner pick
-    it."""
+    """For `rule`: the coin that an agent is expected to gain in a step. The slope then cannot be
+    negative. Null lets the planner pick it."""
     pareto_weight_type: Literal["inverse_income", "uniform"] = "inverse_income"
     """The welfare weights of the Saez formula."""
     saez_fixed_elas: float | None = Key(None, ge=0)

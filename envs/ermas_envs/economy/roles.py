@@ -7,11 +7,10 @@ GOODS = ("Stone", "Wood")
 MOVES = 4
 INCENTIVES, ETA = "incentives", "eta"
 """Optional last fields of an agent's observation."""
-RULE_SLOPES, RULE_GROWTH = (0.0, 1.0), (0.0, 1.5)
-"""The ranges of a tax rule's slope, and of the coin that it expects an agent to gain in a step.
-
-A negative slope would answer a fall in output with higher rates, and so with a further fall.
-"""
+RULE_SLOPES, RULE_GROWTH = (-1.0, 1.0), (0.0, 1.5)
+"""The ranges of a tax rule's slope, and of the coin that it expects an agent to gain in a step."""
+SLOPES_AT_GIVEN_GROWTH = (0.0, 1.0)
+"""A negative slope would answer a fall in output with higher rates, and so with a further fall."""
 _HOLDINGS = {f"world-inventory-{name}": 1 for name in ("Coin", *GOODS)}
 _LOCATION = {"world-loc-col": 1, "world-loc-row": 1}
 
@@ -144,8 +143,8 @@ def role_of(settings: EconomyKeys, role: RoleName) -> Role:
         return Role(fields, heads, masked=True)
     if (tax := settings.tax) and tax.follows_rule:
         bases = [(tax.rate_min, tax.rate_max)] * (tax.rule_knots or settings.brackets)
-        bounds = (*bases, RULE_SLOPES, *[RULE_GROWTH] * (tax.rule_growth is None))
-        return Role(fields, (), period=settings.episode_length, bounds=bounds)
+        rest = [RULE_SLOPES, RULE_GROWTH] if tax.rule_growth is None else [SLOPES_AT_GIVEN_GROWTH]
+        return Role(fields, (), period=settings.episode_length, bounds=(*bases, *rest))
     heads = _head_sizes(planner_heads(settings), settings.multi_action_mode_planner)
     period = tax.period if tax and tax.planner_decides else settings.episode_length
     return Role(fields, heads, masked=True, period=period)

@@ -13,7 +13,7 @@ import math
 from ermas_envs.device import Array
 from ermas_envs.economy import arrays as at
 from ermas_envs.economy.arrays import Economy, present
-from ermas_envs.economy.roles import RULE_GROWTH
+from ermas_envs.economy.roles import RULE_GROWTH, RULE_SLOPES
 from ermas_envs.economy.taxes import rate_cap
 from ermas_envs.economy.welfare import productivity
 from ermas_envs.kernels import Kernel, rule
@@ -68,7 +68,7 @@ def _draw_rule(env: int, streams: Array, tax_rules: Array) -> None:
     for bracket in range(brackets):
         place, bump = bracket / (brackets - 1) - 0.5, _between(env, streams, -0.6, 0.6)
         own[bracket] = level + irregularity * (tilt * place + irregularity * bump)
-    slope = _between(env, streams, -1.0, 1.0) * max(_between(env, streams, -1.0, 1.0), 0.0)
+    slope = _between(env, streams, *RULE_SLOPES) * max(_between(env, streams, -1.0, 1.0), 0.0)
     own[brackets], own[brackets + 1] = slope, _between(env, streams, *RULE_GROWTH)
 
 
