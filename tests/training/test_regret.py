@@ -82,9 +82,10 @@ def test_the_pool_finds_that_a_taxpayer_gains_much_by_working_while_the_others_i
     changes = {"ermas.use_ermas": True, "ermas.teams": 2, "ermas.max_checked_agents": 1}
     changes |= {"agent_policy.lr": 0.001, "trainer.num_workers": 2}
     changes |= {"trainer.train_batch_size": 8000}
-    stored = Path(ermas.__file__).parent / "trained/ppo/points/seed=0/resolved.yaml"
-    config = load_config(stored, overrides=changes).points[0].config
-    start = Start(*(fit_weights(load_weights("trained:ppo/0", r), config, r) for r in ROLES))
+    # A run of Figure 4 whose taxpayers can learn to work alone. Not all trainings of them can.
+    stored = Path(__file__).parent / "rule_planner"
+    config = load_config(stored / "resolved.yaml", overrides=changes).points[0].config
+    start = Start(*(fit_weights(load_weights(str(stored), r), config, r) for r in ROLES))
     engine = NativeEngine([config], [start], CPU)
     model, weights = engine.models["agent"], engine.agent_weights([0])[:, :, 0]
     weights[:, 0] = constant_policy(model, weights[:, 0], constant_actions(model.role)[DO_NOTHING])
