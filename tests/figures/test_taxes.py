@@ -283,12 +283,12 @@ def test_presets_train_the_figures_taxpayers():
                 each.trainer.train_batch_size,
                 [each.scheduled("agent", name, k * 10**6) for name in SCHEDULED for k in range(15)],
             )
-            for _, each in stage_configs(config)[:2]
+            for _, each in stage_configs(config)
         ]
 
     expected = training(load_figures("fig4", "standard")["fig4"].plan.unseen.config)
-    for name in ("aie/taxpayers", "aie/ermas"):
-        assert training(load_config(name).points[0].config) == expected
+    assert training(load_config("aie/taxpayers").points[0].config) == expected
+    assert training(load_config("aie/ermas").points[0].config)[:2] == expected[:2]
 
 
 @pytest.mark.slow
