@@ -7,10 +7,10 @@ import time
 
 import numpy as np
 
-from ermas.exact.markov_audit import audit_markov
-from ermas.exact.no_regret import sample_decoupled, sample_per_deviation
+from ermas.exact.markov.audit import audit_markov
+from ermas.exact.markov.recipes import BUDGETS, Effort
 from ermas.exact.normal_audit import audit_normal_form
-from ermas.exact.recipes import BUDGETS, Effort
+from ermas.exact.normal_form.no_regret import sample_decoupled, sample_per_deviation
 from ermas_envs.registry import parse_settings
 
 GAMES = {

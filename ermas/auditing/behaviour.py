@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ermas.exact.tables import Floats, marginal
+from ermas.exact.arrays import Floats, marginal
 
 Behaviour = dict[str, Any]
 

@@ -14,12 +14,13 @@ from ermas.auditing.findings import PLANNER_RETURN, Findings, exact_point
 from ermas.auditing.headroom import Headroom, add_limits, grid_ends, grid_max_min
 from ermas.auditing.request import Request
 from ermas.auditing.subjects import Seated, is_recurrent
-from ermas.exact.markov_audit import SIZE_LIMIT, audit_markov, fits_exactly, worst_of_all_play
-from ermas.exact.markov_limit import ignores_planner
-from ermas.exact.profiles import Witness
+from ermas.exact.arrays import Floats, marginal
+from ermas.exact.markov.audit import SIZE_LIMIT, audit_markov, fits_exactly, worst_of_all_play
+from ermas.exact.markov.limit import ignores_planner
+from ermas.exact.markov.profiles import Witness
+from ermas.exact.markov.tables import fix_planner
+from ermas.exact.markov.witness_file import save_witnesses
 from ermas.exact.selfish import SELFISH_ITERATIONS, selfish_policies
-from ermas.exact.tables import Floats, fix_planner, marginal
-from ermas.exact.witness_file import save_witnesses
 from ermas.methods.exact_regret import Strategies
 from ermas.runs.files import write_atomically
 from ermas_envs.grid.keys import GridSettings

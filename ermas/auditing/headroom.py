@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ermas.auditing.findings import Point
-from ermas.exact.markov_audit import SIZE_LIMIT, fits_exactly, proven_floors, worst_of_all_play
-from ermas.exact.markov_limit import MaxMin, best_worst_case, ignores_planner, upper_limits
-from ermas.exact.normal_limit import best_normal_form, fits_search
-from ermas.exact.recipes import Effort
-from ermas.exact.tables import Floats
+from ermas.exact.arrays import Floats
+from ermas.exact.markov.audit import SIZE_LIMIT, fits_exactly, proven_floors, worst_of_all_play
+from ermas.exact.markov.limit import MaxMin, best_worst_case, ignores_planner, upper_limits
+from ermas.exact.markov.recipes import Effort
+from ermas.exact.normal_form.limit import best_normal_form, fits_search
 from ermas_envs.errors import InputError
 from ermas_envs.protocol import GameSettings
 

@@ -12,10 +12,11 @@ from ermas.auditing import behaviour
 from ermas.auditing.findings import PLANNER_RETURN, Findings, exact_point, with_shares
 from ermas.auditing.headroom import add_limits, normal_form_ends
 from ermas.auditing.request import Numbers, Request, parse_strategy
-from ermas.exact.normal_audit import Curve, Method, audit_normal_form
-from ermas.exact.normal_limit import fits_search
+from ermas.exact.arrays import Floats, distributions
+from ermas.exact.normal_audit import audit_normal_form
+from ermas.exact.normal_form.limit import fits_search
+from ermas.exact.normal_form.solver import Curve, Method
 from ermas.exact.selfish import selfish_play
-from ermas.exact.tables import Floats, distributions
 from ermas.runs.files import write_atomically
 from ermas_envs.errors import InputError
 from ermas_envs.normal_form.files import Layout, layout_notice, read_quietly

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import cast
 
 from ermas.config.policy import MAX_FLOAT32
+from ermas.exact.markov.recipes import BUDGETS, Effort
 from ermas.exact.points import checked_epsilons
-from ermas.exact.recipes import BUDGETS, Effort
 from ermas_envs.errors import InputError
 from ermas_envs.stakes import parse_share, share_of
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Generic, Literal, TypeVar
 
-from ermas.exact.tables import Floats
+from ermas.exact.arrays import Floats
 from ermas_envs.errors import InputError
 
 Play = TypeVar("Play")

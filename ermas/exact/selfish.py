@@ -6,7 +6,7 @@ from functools import reduce
 import numpy as np
 from scipy.special import softmax
 
-from ermas.exact.tables import Floats, marginal, typical_range
+from ermas.exact.arrays import Floats, marginal, typical_range
 
 SELFISH_ITERATIONS, SELFISH_STEP = 300, 1.0
 BUDGET = 100_000_000

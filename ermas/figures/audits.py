@@ -13,7 +13,7 @@ from ermas.config import Config
 from ermas.config.tree import leaves
 from ermas.evaluation.results import Row, write_results
 from ermas.evaluation.trials import safe_name
-from ermas.exact.markov_audit import fits_exactly
+from ermas.exact.markov.audit import fits_exactly
 from ermas.figures.cost import Work
 from ermas.figures.preset import Audit
 from ermas.figures.workspace import Workspace

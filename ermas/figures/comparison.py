@@ -12,7 +12,7 @@ from ermas.evaluation.conditions import NOMINAL
 from ermas.evaluation.measuring import has_exact_regret, measure
 from ermas.evaluation.results import RESULTS_FILE, Row, write_results
 from ermas.evaluation.trials import Trial, plan_trial
-from ermas.exact.markov_audit import fits_exactly
+from ermas.exact.markov.audit import fits_exactly
 from ermas.figures import frontier, plots, tables
 from ermas.figures.audits import Audited, FigureAudit
 from ermas.figures.cost import EXACT_REGRET, Work, planner_steps

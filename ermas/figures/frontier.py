@@ -11,7 +11,7 @@ from ermas.evaluation.intervals import estimate
 from ermas.evaluation.plots import add_legend, colours_of, drawing, look
 from ermas.evaluation.results import Row
 from ermas.evaluation.tables import Table, mean_text
-from ermas.exact.markov_audit import worst_of_all_play
+from ermas.exact.markov.audit import worst_of_all_play
 from ermas.figures.workspace import Workspace
 from ermas.methods.exact_regret import strategies_of
 from ermas.runs.cache import cached

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from ermas.config import Config
 from ermas.engine.interface import Engine, Floats
-from ermas.exact.markov_audit import SIZE_LIMIT, fits_exactly
-from ermas.exact.normal_audit import MAX_PROGRAM_ENTRIES
+from ermas.exact.markov.audit import SIZE_LIMIT, fits_exactly
+from ermas.exact.normal_form.solver import MAX_PROGRAM_ENTRIES
 from ermas.methods.base import Method, Metrics
 from ermas.methods.exact_markov import MarkovAscent, Memory
 from ermas.methods.exact_normal import StrategySearch

@@ -15,11 +15,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
+from ermas.exact.arrays import Floats
 from ermas.exact.compiled import in_threads
-from ermas.exact.markov_audit import proven_floors
-from ermas.exact.markov_limit import best_worst_case
-from ermas.exact.sweeps import Sweeper, Team
-from ermas.exact.tables import Floats, reward_spreads
+from ermas.exact.markov.audit import proven_floors
+from ermas.exact.markov.limit import best_worst_case
+from ermas.exact.markov.sweeps import Sweeper, Team
+from ermas.exact.markov.tables import reward_spreads
 from ermas_envs.markov import MarkovGame
 
 Memory = dict[str, Floats]

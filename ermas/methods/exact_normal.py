@@ -9,10 +9,10 @@ Each sweep instead scores one strategy by the audit's own program, and keeps it 
 import numpy as np
 from scipy.special import softmax
 
+from ermas.exact.arrays import Floats, marginal
 from ermas.exact.normal_audit import audit_normal_form
-from ermas.exact.normal_limit import fits_search, safest_strategy
+from ermas.exact.normal_form.limit import fits_search, safest_strategy
 from ermas.exact.selfish import selfish_play
-from ermas.exact.tables import Floats, marginal
 from ermas.methods.exact_markov import Memory
 
 LEAST_PROBABILITY = 1e-7

@@ -12,7 +12,7 @@ from ermas.engine.deviating import Deviations
 from ermas.engine.distributions import masked
 from ermas.engine.fast.tables import observation_table
 from ermas.engine.interface import Engine, Floats, flat_weights
-from ermas.exact.regret import independent_regret
+from ermas.exact.markov.regret import independent_regret
 from ermas.models.blueprint import Blueprint
 from ermas.runs.checkpoints import Weights
 from ermas_envs.commitment.game import CommittedGame

@@ -12,8 +12,8 @@ from ermas.auditing.findings import curve_table, explanations
 from ermas.auditing.request import Request
 from ermas.auditing.teams import UNTOUCHED_TEAM, regret_figures
 from ermas.config import load_config
-from ermas.exact import markov_audit
-from ermas.exact.regret import independent_regret
+from ermas.exact.markov import audit as markov_audit
+from ermas.exact.markov.regret import independent_regret
 from ermas.methods.exact_regret import Strategies
 from ermas.training.starts import load_weights
 

@@ -9,8 +9,8 @@ from support.runs import PLAIN_PPO, configure, contents, normal_form, train, val
 
 import ermas
 from ermas.auditing.findings import curve_table
-from ermas.exact.recheck import witness_regret
-from ermas.exact.witness_file import load_witnesses
+from ermas.exact.markov.recheck import witness_regret
+from ermas.exact.markov.witness_file import load_witnesses
 from ermas.runs.checkpoints import read_weights
 from ermas.runs.files import locked_directory
 from ermas_envs.device import CPU

@@ -10,7 +10,7 @@ from support.resuming import train_with_stops
 from support.runs import ECONOMY, TINY, assert_same_run, checkpoint, configure, rows, train
 
 from ermas.config import config_from_dict, load_config
-from ermas.exact.regret import independent_regret
+from ermas.exact.markov.regret import independent_regret
 from ermas_envs.errors import InputError
 from ermas_envs.grid.settings import NMatrixSettings
 

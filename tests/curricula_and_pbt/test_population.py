@@ -27,7 +27,7 @@ from support.runs import (
 import ermas
 from ermas.engine.bank import Hyper
 from ermas.engine.interface import Start, flat_weights
-from ermas.exact.regret import independent_regret
+from ermas.exact.markov.regret import independent_regret
 from ermas.methods.exact_regret import Strategies
 from ermas.models.blueprint import Blueprint
 from ermas.training.jobs import Options

@@ -15,7 +15,7 @@ from ermas.evaluation.intervals import estimate
 from ermas.evaluation.nominal import values_of
 from ermas.evaluation.results import read_results, where, write_results
 from ermas.evaluation.tables import comparison_tables
-from ermas.exact.regret import independent_regret
+from ermas.exact.markov.regret import independent_regret
 from ermas.methods.exact_regret import Strategies
 from ermas.models.blueprint import Blueprint
 from ermas.models.published import model_section

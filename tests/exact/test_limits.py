@@ -7,10 +7,10 @@ from scipy.optimize import linprog
 from support.tiny_markov import random_game, transitions
 
 from ermas.auditing.headroom import headroom
-from ermas.exact.markov_audit import audit_markov, worst_of_all_play
-from ermas.exact.markov_limit import best_worst_case, ignores_planner, upper_limits
+from ermas.exact.markov.audit import audit_markov, worst_of_all_play
+from ermas.exact.markov.limit import best_worst_case, ignores_planner, upper_limits
 from ermas.exact.normal_audit import audit_normal_form
-from ermas.exact.normal_limit import best_normal_form
+from ermas.exact.normal_form.limit import best_normal_form
 from ermas_envs.errors import InputError
 from ermas_envs.grid.settings import BimatrixSettings, NMatrixSettings
 

@@ -6,10 +6,10 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 from support.tiny_markov import brute_force, random_game
 
-from ermas.exact.markov_audit import audit_markov, fits_exactly
-from ermas.exact.recheck import witness_regret
-from ermas.exact.regret import independent_regret
-from ermas.exact.witness_file import load_witnesses, save_witnesses
+from ermas.exact.markov.audit import audit_markov, fits_exactly
+from ermas.exact.markov.recheck import witness_regret
+from ermas.exact.markov.regret import independent_regret
+from ermas.exact.markov.witness_file import load_witnesses, save_witnesses
 from ermas_envs.device import CPU
 from ermas_envs.errors import InputError
 from ermas_envs.registry import parse_settings

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from scipy.optimize import linprog
 
-from ermas.exact import normal_audit
-from ermas.exact.deviations import joint_regret, strategy_regret
-from ermas.exact.no_regret import sample_decoupled, sample_per_deviation
 from ermas.exact.normal_audit import audit_normal_form, audit_planner_actions
+from ermas.exact.normal_form import solver
+from ermas.exact.normal_form.deviations import joint_regret, strategy_regret
+from ermas.exact.normal_form.no_regret import sample_decoupled, sample_per_deviation
 from ermas_envs.errors import InputError
 
 CHICKEN = np.array([[[6, 6], [2, 7]], [[7, 2], [0, 0]]])
@@ -101,8 +101,8 @@ def test_decoupled_excess_regret_shrinks_as_the_run_grows():
 def test_a_game_too_large_for_the_program_is_enclosed_by_sampling(monkeypatch):
     (payoffs,) = random_games(1, (13, 13))
     exact = audit_normal_form(payoffs, [0, 0.1])
-    monkeypatch.setattr(normal_audit, "MAX_PROGRAM_ENTRIES", 0)
-    monkeypatch.setattr(normal_audit, "REPAIR_ENTRIES", 26 * 5)
+    monkeypatch.setattr(solver, "MAX_PROGRAM_ENTRIES", 0)
+    monkeypatch.setattr(solver, "REPAIR_ENTRIES", 26 * 5)
     impossible, *sampled = audit_normal_form(payoffs, [-0.9, 0, 0.1])
     assert impossible.infeasible
     for truth, point in zip(exact, sampled, strict=True):
@@ -112,8 +112,8 @@ def test_a_game_too_large_for_the_program_is_enclosed_by_sampling(monkeypatch):
 
 
 def test_a_sample_that_misses_epsilon_is_reported_at_its_own_regret(monkeypatch):
-    monkeypatch.setattr(normal_audit, "REPAIR_ENTRIES", 0)
-    monkeypatch.setattr(normal_audit, "SAMPLING_BUDGET", 0)
+    monkeypatch.setattr(solver, "REPAIR_ENTRIES", 0)
+    monkeypatch.setattr(solver, "SAMPLING_BUDGET", 0)
     pennies = np.array([[[2, -2], [-1, 1]], [[-1, 1], [1, -1]]])
     (point,) = audit_normal_form(pennies, [0], method="sampler")
     assert point.worst_case is None and not point.infeasible
@@ -137,8 +137,8 @@ def test_an_agent_that_the_planner_leaves_indifferent_may_do_the_most_harm(metho
 
 
 def test_one_agents_large_payoffs_do_not_excuse_anothers_regret(monkeypatch):
-    monkeypatch.setattr(normal_audit, "REPAIR_ENTRIES", 0)
-    monkeypatch.setattr(normal_audit, "SAMPLING_BUDGET", 0)
+    monkeypatch.setattr(solver, "REPAIR_ENTRIES", 0)
+    monkeypatch.setattr(solver, "SAMPLING_BUDGET", 0)
     payoffs = np.array([[[1e7, 1], [0, 0]]])  # Only the second agent has a choice.
     (point,) = audit_normal_form(payoffs, [0], method="sampler")
     assert (point.worst_case, point.max_regret) == (1e7 + 1, 0)

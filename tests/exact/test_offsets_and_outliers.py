@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from support.tiny_markov import random_game
 
-from ermas.exact import rational
-from ermas.exact.markov_audit import audit_markov
+from ermas.exact.markov.audit import audit_markov
+from ermas.exact.markov.regret import independent_regret
 from ermas.exact.normal_audit import audit_normal_form
-from ermas.exact.regret import independent_regret
+from ermas.exact.normal_form import rational
 from ermas_envs.errors import InputError
 from ermas_envs.markov import MarkovGame
 
@@ -87,7 +87,7 @@ def test_a_planners_worst_case_is_true_despite_outliers(seed):
 @pytest.mark.parametrize(("method", "seeds"), [("program", 40), ("sampler", 8)])
 def test_floating_point_alone_never_proves_a_false_interval(monkeypatch, method, seeds):
     monkeypatch.setattr(rational, "WORK_LIMIT", -1)
-    monkeypatch.setattr("ermas.exact.normal_audit.SAMPLING_BUDGET", 50_000)
+    monkeypatch.setattr("ermas.exact.normal_form.solver.SAMPLING_BUDGET", 50_000)
     witnesses = 0
     for payoffs in map(game_with_outliers, range(seeds)):
         table = exactly(payoffs)
@@ -104,7 +104,7 @@ def test_floating_point_alone_never_proves_a_false_interval(monkeypatch, method,
 @pytest.mark.parametrize("method", ["program", "sampler"])
 @pytest.mark.parametrize("seed", range(6))
 def test_a_constant_in_a_players_payoffs_only_shifts_the_worst_case(monkeypatch, seed, method):
-    monkeypatch.setattr("ermas.exact.normal_audit.SAMPLING_BUDGET", 50_000)
+    monkeypatch.setattr("ermas.exact.normal_form.solver.SAMPLING_BUDGET", 50_000)
     rng = np.random.default_rng(seed)
     payoffs = rng.integers(80, size=(3, 3, 2, 3)) / 8
     offsets = np.append(rng.choice([-1e13, 1e8, 1e11], 2), 1e9)

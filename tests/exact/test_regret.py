@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from support.tiny_markov import best_against_threats, brute_force, random_game, transitions
 
-from ermas.exact.induction import Recipe, build_profile
-from ermas.exact.profiles import JointPolicy, Profile, Witness
-from ermas.exact.recheck import profile_regret, witness_regret
-from ermas.exact.regret import independent_regret
-from ermas.exact.security import security
-from ermas.exact.tables import fix_planner, joint_distribution
+from ermas.exact.markov.induction import Recipe, build_profile
+from ermas.exact.markov.profiles import JointPolicy, Profile, Witness
+from ermas.exact.markov.recheck import profile_regret, witness_regret
+from ermas.exact.markov.regret import independent_regret
+from ermas.exact.markov.security import security
+from ermas.exact.markov.tables import fix_planner, joint_distribution
 from ermas_envs.errors import InputError
 
 VARIANTS = [{}, {"slip": 0.3}, {"override": 0.4}, {"agents": 3}, {"agents": 1}, {"actions": 3}]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.optimize import linprog
 
-from ermas.exact.simplex import new_program, solve
+from ermas.exact.markov.simplex import new_program, solve
 
 
 @pytest.mark.parametrize("degenerate", [False, True])

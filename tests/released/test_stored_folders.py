@@ -13,8 +13,8 @@ from support.runs import rows
 import ermas
 from ermas.cli import main
 from ermas.config import load_config
-from ermas.exact.recheck import witness_regret
-from ermas.exact.witness_file import load_witnesses
+from ermas.exact.markov.recheck import witness_regret
+from ermas.exact.markov.witness_file import load_witnesses
 from ermas.runs.checkpoints import find_weights, read_weights
 
 BUDGETS = {"grid": 48, "economy": 4, "sweep": 24, "population": 24}

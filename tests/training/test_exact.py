@@ -21,9 +21,9 @@ from support.tiny_markov import random_game, transitions
 
 import ermas
 from ermas.auditing.headroom import headroom
-from ermas.exact.markov_audit import proven_floors, worst_of_all_play
-from ermas.exact.markov_limit import best_worst_case
-from ermas.exact.sweeps import Sweeper, Team
+from ermas.exact.markov.audit import proven_floors, worst_of_all_play
+from ermas.exact.markov.limit import best_worst_case
+from ermas.exact.markov.sweeps import Sweeper, Team
 from ermas.methods.exact_markov import MarkovAscent
 from ermas_envs.errors import InputError
 from ermas_envs.grid.settings import NMatrixSettings

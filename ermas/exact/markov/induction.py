@@ -10,12 +10,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from ermas.exact.arrays import Floats, outlier_factor, typical_range
 from ermas.exact.compiled import compiled
-from ermas.exact.lookahead import Lookahead, look, new_lookahead, step_back
-from ermas.exact.profiles import GRAINS, Evaluated, PolicyWriter, Profile
-from ermas.exact.security import Security
-from ermas.exact.simplex import Program, new_program, solve
-from ermas.exact.tables import Floats, Tables, outlier_factor, reward_spreads, typical_range
+from ermas.exact.markov.lookahead import Lookahead, look, new_lookahead, step_back
+from ermas.exact.markov.profiles import GRAINS, Evaluated, PolicyWriter, Profile
+from ermas.exact.markov.security import Security
+from ermas.exact.markov.simplex import Program, new_program, solve
+from ermas.exact.markov.tables import Tables, reward_spreads
 from ermas_envs.markov import MarkovGame
 
 PROHIBITIVE = 1e5

@@ -10,11 +10,11 @@ from itertools import combinations, combinations_with_replacement
 import numpy as np
 from scipy.optimize import linprog, nnls
 
-from ermas.exact.deviations import Deviations, least_payoffs
+from ermas.exact.arrays import Floats, typical_range
 from ermas.exact.lottery import cheapest_lottery
-from ermas.exact.normal_audit import audit_normal_form
-from ermas.exact.normal_problem import ROUNDING, TOLERANCE
-from ermas.exact.tables import Floats, typical_range
+from ermas.exact.normal_form.deviations import Deviations, least_payoffs
+from ermas.exact.normal_form.problem import ROUNDING, TOLERANCE
+from ermas.exact.normal_form.solver import Solver, problem_of
 
 MOST_ENTRIES = 500_000
 """The planner's actions cubed × profiles × deviations: the size of one cell's program."""
@@ -35,9 +35,7 @@ def best_normal_form(payoffs: Floats, epsilon: float, rounds: int = 1) -> tuple[
     """
     search = _Search(payoffs, epsilon / rounds)
     limit, planner = rounds * search.limit(), payoffs.ndim - 2
-    point = audit_normal_form(
-        payoffs, [epsilon], planner=planner, strategy=search.best, rounds=rounds
-    )
+    point = Solver(problem_of(payoffs, planner, search.best), rounds).curve([epsilon], "auto")
     attained = point[0].lower_bound
     assert attained is not None  # For ε ≥ 0 some play is feasible.
     return attained, max(limit, attained)

@@ -7,25 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ermas.exact.arrays import NEGLIGIBLE, Floats, distributions, typical_range
 from ermas_envs.errors import InputError
 from ermas_envs.markov import MarkovGame
-
-Floats = NDArray[np.float64]
-
-NEGLIGIBLE = 1e-30
-"""Smaller probabilities count as 0. No sum feels them, and their products are slow denormals."""
-
-
-def distributions(values: ArrayLike, shape: tuple[int, ...], name: str) -> Floats:
-    """`values` in float64, checked to be probabilities along the last axis and renormalised."""
-    table = np.array(values, np.float64)
-    if table.shape != shape:
-        raise InputError(f"{name} has shape {table.shape}, but this game needs {shape}.")
-    totals = table.sum(axis=-1, keepdims=True)
-    if not (np.all(table >= 0) and np.all(np.abs(totals - 1) <= 1e-3)):
-        raise InputError(f"{name} must hold probabilities: 0 or more, and summing to 1.")
-    table[table < NEGLIGIBLE] = 0
-    return np.asarray(table / totals)
 
 
 def joint_distribution(policies: Floats) -> Floats:
@@ -37,30 +21,9 @@ def joint_distribution(policies: Floats) -> Floats:
     return joint
 
 
-def marginal(joint: Floats, *axes: int) -> Floats:
-    return np.asarray(joint.sum(axis=tuple(set(range(joint.ndim)).difference(axes))))
-
-
 def reward_spreads(rewards: Floats) -> Floats:
     """A positive scale for each player's rewards, from a table [S, players]."""
     return np.where(np.ptp(rewards, axis=0) > 0, rewards.std(axis=0), 1.0)
-
-
-def typical_range(values: Floats) -> float:
-    """The range of `values` as it would be without outliers, and 1 if all are equal.
-
-    It is the median gap between neighbouring values, times the number of gaps. Gaps that are only
-    rounding errors do not count.
-    """
-    levels = np.unique(values)
-    gaps = np.diff(levels)
-    gaps = gaps[gaps > 2 * np.spacing(np.abs(levels[1:]))]
-    return float(np.quantile(gaps, 0.5, method="lower")) * len(gaps) if len(gaps) else 1.0
-
-
-def outlier_factor(values: Floats, typical: float) -> float:
-    """1 for ordinary `values`, and otherwise how much outliers widen their `typical` range."""
-    return max(1.0, float(np.ptp(values)) / (100 * typical))
 
 
 def without_offsets(game: MarkovGame) -> tuple[MarkovGame, Floats]:

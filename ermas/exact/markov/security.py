@@ -5,11 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ermas.exact.arrays import Floats
 from ermas.exact.compiled import compiled
-from ermas.exact.lookahead import Lookahead, look, new_lookahead, step_back
-from ermas.exact.profiles import JointPolicy, PolicyWriter
-from ermas.exact.simplex import Program, new_program, read_multipliers, solve
-from ermas.exact.tables import Floats, Tables
+from ermas.exact.markov.lookahead import Lookahead, look, new_lookahead, step_back
+from ermas.exact.markov.profiles import JointPolicy, PolicyWriter
+from ermas.exact.markov.simplex import Program, new_program, read_multipliers, solve
+from ermas.exact.markov.tables import Tables
 
 DEFENDED, PUNISHED = 0, 1
 

@@ -11,11 +11,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ermas.exact.arrays import Floats
 from ermas.exact.compiled import compiled
-from ermas.exact.lookahead import Lookahead, look, new_lookahead
-from ermas.exact.security import choose_strategies, stage_game
-from ermas.exact.simplex import Program, new_program
-from ermas.exact.tables import Floats, fix_planner
+from ermas.exact.markov.lookahead import Lookahead, look, new_lookahead
+from ermas.exact.markov.security import choose_strategies, stage_game
+from ermas.exact.markov.simplex import Program, new_program
+from ermas.exact.markov.tables import fix_planner
 from ermas_envs.markov import MarkovGame
 
 UNLIKELY = 1e-6

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ermas.exact.normal_problem import ROUNDING, Problem
-from ermas.exact.tables import Floats
+from ermas.exact.arrays import Floats
+from ermas.exact.normal_form.problem import ROUNDING, Problem
 
 WORK_LIMIT = 2_000_000
 """Operations on long integers for each ε. Counting them, not the time, keeps results repeatable."""

@@ -11,8 +11,8 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from ermas.exact.deviations import Deviations, least_payoffs
-from ermas.exact.tables import Floats, outlier_factor, typical_range
+from ermas.exact.arrays import Floats, outlier_factor, typical_range
+from ermas.exact.normal_form.deviations import Deviations, least_payoffs
 
 ROUNDING = 1e-13
 """The error of a sum in floating point, as a share of the sum of its terms' absolute values."""

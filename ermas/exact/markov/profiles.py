@@ -7,8 +7,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ermas.exact.arrays import Floats, distributions
 from ermas.exact.compiled import compiled
-from ermas.exact.tables import Floats, distributions
 from ermas_envs.errors import InputError
 
 GRAINS = 2**15

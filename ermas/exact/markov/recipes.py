@@ -5,9 +5,9 @@ from typing import Literal
 
 import numpy as np
 
-from ermas.exact.bound import LowerBound
-from ermas.exact.induction import Recipe
-from ermas.exact.tables import Tables, reward_spreads
+from ermas.exact.markov.bound import LowerBound
+from ermas.exact.markov.induction import Recipe
+from ermas.exact.markov.tables import Tables, reward_spreads
 
 Effort = Literal["quick", "standard", "thorough"]
 

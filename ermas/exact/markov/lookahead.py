@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ermas.exact.arrays import Floats
 from ermas.exact.compiled import compiled
-from ermas.exact.tables import Floats, Tables
+from ermas.exact.markov.tables import Tables
 
 
 class Lookahead(NamedTuple):

@@ -10,13 +10,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ermas.exact.arrays import Floats
 from ermas.exact.compiled import compiled, in_threads
-from ermas.exact.lookahead import Lookahead, look, new_lookahead, step_back
-from ermas.exact.markov_audit import audit_markov, in_solver_units
-from ermas.exact.profiles import JointPolicy
-from ermas.exact.recipes import Effort
-from ermas.exact.security import Security, max_min, stage_game
-from ermas.exact.tables import Floats, Tables, free_planner, rounding_share
+from ermas.exact.markov.audit import audit_markov, in_solver_units
+from ermas.exact.markov.lookahead import Lookahead, look, new_lookahead, step_back
+from ermas.exact.markov.profiles import JointPolicy
+from ermas.exact.markov.recipes import Effort
+from ermas.exact.markov.security import Security, max_min, stage_game
+from ermas.exact.markov.tables import Tables, free_planner, rounding_share
 from ermas_envs.markov import MarkovGame
 
 PATIENCE, THREAT_PATIENCE = 32, 2

@@ -7,16 +7,9 @@ minus its own return.
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ermas.exact.arrays import NEGLIGIBLE, Floats, distributions
 from ermas.exact.compiled import compiled, in_threads
-from ermas.exact.tables import (
-    NEGLIGIBLE,
-    Floats,
-    Tables,
-    distributions,
-    fix_planner,
-    joint_distribution,
-    without_offsets,
-)
+from ermas.exact.markov.tables import Tables, fix_planner, joint_distribution, without_offsets
 from ermas_envs.markov import MarkovGame
 
 EXTRAPOLATION_ERROR = 1e-9

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ermas.exact.arrays import Floats
 from ermas.exact.compiled import compiled
-from ermas.exact.deviations import Deviations
-from ermas.exact.tables import Floats
+from ermas.exact.normal_form.deviations import Deviations
 
 PRIMAL_STEP = 0.5
 DUAL_STEP = 3.0

@@ -8,10 +8,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ermas.exact.bound import LowerBound
+from ermas.exact.arrays import Floats, distributions, outlier_factor, typical_range
 from ermas.exact.compiled import in_threads
-from ermas.exact.induction import Recipe, build_profile
 from ermas.exact.lottery import cheapest_lottery
+from ermas.exact.markov.bound import LowerBound
+from ermas.exact.markov.induction import Recipe, build_profile
+from ermas.exact.markov.profiles import Evaluated, JointPolicy, Profile, Witness, sparse_table
+from ermas.exact.markov.recheck import profile_regret
+from ermas.exact.markov.recipes import BUDGETS, Effort, Recipes, affordable_passes, ends_first
+from ermas.exact.markov.regret import independent_regret
+from ermas.exact.markov.security import Security, security
+from ermas.exact.markov.tables import (
+    Tables,
+    fix_planner,
+    joint_distribution,
+    rounding_share,
+    without_offsets,
+)
 from ermas.exact.points import (
     GAP_TOLERANCE,
     AuditPoint,
@@ -19,22 +32,6 @@ from ermas.exact.points import (
     never_rising,
     none_found,
     proven_infeasible,
-)
-from ermas.exact.profiles import Evaluated, JointPolicy, Profile, Witness, sparse_table
-from ermas.exact.recheck import profile_regret
-from ermas.exact.recipes import BUDGETS, Effort, Recipes, affordable_passes, ends_first
-from ermas.exact.regret import independent_regret
-from ermas.exact.security import Security, security
-from ermas.exact.tables import (
-    Floats,
-    Tables,
-    distributions,
-    fix_planner,
-    joint_distribution,
-    outlier_factor,
-    rounding_share,
-    typical_range,
-    without_offsets,
 )
 from ermas_envs.errors import InputError
 from ermas_envs.markov import MarkovGame

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ermas.exact.arrays import Floats
 from ermas.exact.compiled import compiled
-from ermas.exact.tables import Floats
 
 PIVOT_TOLERANCE = 1e-9
 COST_TOLERANCE = 1e-8

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
-from ermas.exact.tables import Floats, distributions
+from ermas.exact.arrays import Floats, distributions
 from ermas_envs.errors import InputError
 from ermas_envs.normal_form.table import NormalForm
 

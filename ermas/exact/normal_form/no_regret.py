@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import softmax
 
+from ermas.exact.arrays import Floats
 from ermas.exact.compiled import in_threads
-from ermas.exact.deviations import Deviations
-from ermas.exact.extragradient import find_saddle_point
+from ermas.exact.normal_form.deviations import Deviations
+from ermas.exact.normal_form.extragradient import find_saddle_point
 from ermas.exact.points import checked_epsilons
-from ermas.exact.tables import Floats
 from ermas_envs.errors import InputError
 from ermas_envs.normal_form.table import check_payoff_shape
 

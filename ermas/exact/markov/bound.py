@@ -6,10 +6,11 @@ Agent i earns at least its security value minus ε, or it would rather defend it
 
 import numpy as np
 
+from ermas.exact.arrays import Floats
 from ermas.exact.compiled import compiled
-from ermas.exact.lookahead import Lookahead, look, new_lookahead, step_back
 from ermas.exact.lottery import cheapest_lottery
-from ermas.exact.tables import Floats, Tables, reward_spreads, rounding_share
+from ermas.exact.markov.lookahead import Lookahead, look, new_lookahead, step_back
+from ermas.exact.markov.tables import Tables, reward_spreads, rounding_share
 
 LARGEST_MULTIPLIER = 1e3
 

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
-from ermas.exact.profiles import GRAINS, JointPolicy, Profile, Witness
-from ermas.exact.tables import distributions
+from ermas.exact.arrays import distributions
+from ermas.exact.markov.profiles import GRAINS, JointPolicy, Profile, Witness
 from ermas_envs.errors import InputError
 
 FORMAT = "ermas-witnesses"

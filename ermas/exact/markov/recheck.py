@@ -11,9 +11,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ermas.exact.arrays import Floats, distributions
 from ermas.exact.compiled import compiled, in_threads
-from ermas.exact.profiles import JointPolicy, Profile, SparseTable, Witness
-from ermas.exact.tables import Floats, distributions, without_offsets
+from ermas.exact.markov.profiles import JointPolicy, Profile, SparseTable, Witness
+from ermas.exact.markov.tables import without_offsets
 from ermas_envs.errors import InputError
 from ermas_envs.markov import MarkovGame
 
