@@ -17,7 +17,6 @@ from ermas.auditing.request import Request
 from ermas.auditing.subjects import Seated
 from ermas.config import Config
 from ermas.engine.native import NativeEngine
-from ermas.evaluation.trials import FrozenCopy, fingerprint, frozen_copy
 from ermas.methods import Method, Metrics
 from ermas.methods.ermas import objective_weights
 from ermas.methods.regret import SOFTENED, Effort, most_checked, scaled_policy, search_episodes
@@ -26,6 +25,7 @@ from ermas.runs.checkpoints import Checkpoint, Weights
 from ermas.runs.formats import WEIGHT_FILES, encode_checkpoint, sha256
 from ermas.training.jobs import Job
 from ermas.training.starts import fit_weights
+from ermas.trials.planning import FrozenCopy, fingerprint, frozen_copy
 from ermas_envs.errors import InputError
 from ermas_envs.protocol import Section
 from ermas_envs.stakes import stakes_of

@@ -64,11 +64,9 @@ def audit(
         sources = targets + [config] * (config is not None)
         if len(sources) != 1:
             raise InputError("--parameters: belong to one mechanism. Name its config, once.")
-        if folder and (folder / "design.json").exists():
-            raise InputError(f"{folder}: holds a design and its witnesses. Choose another --out.")
-        mechanism = find_mechanism(sources[0], overrides)[0]
+        mechanism, folder = find_mechanism(sources[0], overrides)[0], choose_folder(folder, None)
         findings, audited = audit_mechanism(mechanism, parameters or {}, request)
-        return run_audit(lambda _: findings, audited, [], choose_folder(folder, None))
+        return run_audit(lambda _: findings, audited, [], folder)
     if not targets:
         raise InputError("Name a planner or a game file to audit, or a mechanism's --parameters.")
     if game_file := _game_file(targets, config):

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from ermas.evaluation.intervals import Estimate
-from ermas.evaluation.tables import Table
+from ermas.display.intervals import Estimate
+from ermas.display.tables import Table
 from ermas.exact.points import AuditPoint
 
 Point = dict[str, Any]

@@ -3,7 +3,7 @@
 import json
 import logging
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from ermas.auditing.plot import plot_curve
 from ermas.runs.cache import read_cached
 from ermas.runs.directory import package_versions
 from ermas.runs.files import locked_directory, write_json, writing
+from ermas.runs.results import commands_in, keeping_earlier_results
 from ermas_envs.errors import InputError
 
 FORMAT_VERSION = 2
@@ -24,6 +25,8 @@ logger = logging.getLogger("ermas")
 def choose_folder(out: Path | None, home: Path | None) -> Path | None:
     """`out` if given, else `home` if it can be written. None means that nothing is kept."""
     if out is not None:
+        if "design" in commands_in(out):
+            raise InputError(f"{out}: holds a design and its witnesses. Choose another --out.")
         if (out / PLOT_FILE).exists() and not (out / RECORD_FILE).exists():
             raise InputError(f"{out}: holds an {PLOT_FILE} of other results. Choose another --out.")
         return out
@@ -47,25 +50,20 @@ def run_audit(
 ) -> AuditResult:
     """Do the work and save it, unless `folder` holds a complete result of the same `identity`."""
     with _working_in(folder) as place:
-        record, errors = _stored_record(place, identity), []
+        record, findings = _stored_record(place, identity), None
         if record is None:
             findings = work(place)
-            record, errors = _record(findings, identity), findings.errors
-            if folder is not None:
-                _save_files(folder, findings)
+            record = _record(findings, identity)
         record |= {"audited": audited, "notes": [*notes, *record["method_notes"]]}
         if folder is not None:
-            write_json(folder / RECORD_FILE, record)
-        if folder is not None and plots:
-            name = Path(audited["target"]).name or Path(audited["target"]).resolve().name
-            plot_curve(record["curve"], record["objective"], name, folder / PLOT_FILE)
+            _save(folder, record, findings.files if findings else {}, plots)
     return AuditResult(
         record["curve"],
         record["objective"],
         audited,
         record["notes"],
         folder,
-        errors,
+        findings.errors if findings else [],
         record.get("teams", []),
     )
 
@@ -103,15 +101,23 @@ def _record(findings: Findings, identity: str | None) -> dict[str, Any]:
     }
 
 
-def _save_files(folder: Path, findings: Findings) -> None:
-    """Write the witnesses, and remove those of the audit before."""
-    stale = set(_earlier_files(folder)) - set(findings.files)
-    for name, write in findings.files.items():
-        write(folder / name)
-    with writing(folder):
-        for path in folder.iterdir():
-            if path.name in stale:
-                path.unlink()
+def _save(
+    folder: Path, record: dict[str, Any], files: Mapping[str, Callable[[Path], None]], plots: bool
+) -> None:
+    """The audit that this one replaces moves to `earlier/`, with its witnesses."""
+    old_files = {*_earlier_files(folder), PLOT_FILE, PLOT_FILE.replace(".png", ".pdf")}
+    with keeping_earlier_results(folder, [RECORD_FILE], old_files):
+        for name, write in files.items():
+            write(folder / name)
+        write_json(folder / RECORD_FILE, record)
+        with writing(folder):
+            for path in folder.iterdir():
+                if path.name in old_files and path.name not in record["files"]:
+                    path.unlink()
+        if plots:
+            target = Path(record["audited"]["target"])
+            name = target.name or target.resolve().name
+            plot_curve(record["curve"], record["objective"], name, folder / PLOT_FILE)
 
 
 def read_audit(folder: Path) -> dict[str, Any]:

@@ -17,11 +17,11 @@ from ermas.auditing.request import Request
 from ermas.auditing.subjects import Seated, Subject, is_recurrent, seat
 from ermas.config import Config
 from ermas.engine.interface import Floats
-from ermas.evaluation.trials import digest, safe_name
 from ermas.methods.exact_regret import probabilities
 from ermas.planners import UNIFORM, Planner
 from ermas.runs.checkpoints import Weights
 from ermas.training.jobs import Options
+from ermas.trials.planning import digest, safe_name
 from ermas_envs.device import CPU
 from ermas_envs.errors import InputError
 from ermas_envs.normal_form.settings import NormalFormSettings

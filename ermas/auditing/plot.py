@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ermas.auditing.findings import Point
-from ermas.evaluation.plots import drawing
+from ermas.display.plots import drawing
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

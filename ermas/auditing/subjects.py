@@ -8,9 +8,6 @@ from typing import Any
 
 from ermas.config import Config
 from ermas.config.trained import is_trained
-from ermas.evaluation.conditions import parse_conditions
-from ermas.evaluation.nominal import game_differences, load_nominal_config, switched_off, values_of
-from ermas.evaluation.trials import digest, fingerprint, plan_trial, starting_from
 from ermas.models.blueprint import Blueprint
 from ermas.planners import Planner, PlannerSource, expanded, find_planner
 from ermas.runs.checkpoints import Weights, find_weights, read_weights
@@ -18,6 +15,9 @@ from ermas.runs.formats import WEIGHT_FILES, DamagedError, read_record, sha256
 from ermas.runs.inputs import changed_inputs, name_changes
 from ermas.runs.sources import RESOLVED_FILE
 from ermas.training.command import Changes, Source, config_source
+from ermas.trials.conditions import parse_conditions
+from ermas.trials.nominal import game_differences, load_nominal_config, switched_off, values_of
+from ermas.trials.planning import digest, fingerprint, plan_trial, starting_from
 from ermas_envs.errors import InputError
 
 AUDIT_FOLDER = "audit"

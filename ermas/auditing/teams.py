@@ -12,10 +12,10 @@ from ermas.auditing.adversaries import HOSTILE_TEAM, SELFISH_TEAM, Adversaries
 from ermas.auditing.behaviour import Behaviour
 from ermas.auditing.playing import mixed_team_returns, play_team
 from ermas.config import Config
+from ermas.display.intervals import estimate
 from ermas.engine.interface import Floats, Start, flat_weights
 from ermas.engine.native import NativeEngine
 from ermas.engine.states import below, prefixed
-from ermas.evaluation.intervals import estimate
 from ermas.exact.lottery import cheapest_lottery
 from ermas.methods.regret import (
     DO_NOTHING,

@@ -13,7 +13,7 @@ from ermas.cli.train import DryRun
 from ermas_envs.errors import InputError
 
 if TYPE_CHECKING:
-    from ermas.evaluation.tables import Table
+    from ermas.display.tables import Table
 
 Planners = Annotated[
     list[str] | None,

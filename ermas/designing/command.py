@@ -17,7 +17,7 @@ from ermas.designing.plot import plot_design
 from ermas.designing.record import DESIGN_FILE, PLOT_FILE, read_design, record_of, save
 from ermas.designing.tables import explanations, tables_of
 from ermas.designing.tracking import log_to_wandb
-from ermas.evaluation.tables import Table
+from ermas.display.tables import Table
 from ermas.exact.mechanisms.solvers import solver_for
 from ermas.runs.files import locked_directory
 from ermas.runs.formats import sha256

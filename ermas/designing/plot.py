@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ermas.designing.tables import Row, by_design
-from ermas.evaluation.plots import drawing
+from ermas.display.plots import drawing
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

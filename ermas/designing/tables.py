@@ -5,7 +5,7 @@ from typing import Any
 
 from ermas.auditing.findings import number_cell
 from ermas.auditing.mechanisms import base_note, regret_note
-from ermas.evaluation.tables import Table
+from ermas.display.tables import Table
 
 Row = Mapping[str, Any]
 

@@ -20,29 +20,22 @@ from ermas.config.trained import (
     trained_names,
     trained_test,
 )
-from ermas.evaluation.conditions import Against, parse_conditions
+from ermas.display.tables import Table, markdown_text
 from ermas.evaluation.measuring import measure
-from ermas.evaluation.nominal import game_differences, give_other_agents, load_nominal_config
 from ermas.evaluation.plots import PLOT_FILE, plot_results
 from ermas.evaluation.results import RESULTS_FILE, Row, write_results
-from ermas.evaluation.tables import (
-    TABLES_FILE,
-    Table,
-    caveats,
-    comparison_tables,
-    markdown_text,
-    outcome_table,
-)
-from ermas.evaluation.trials import TEST_SEEDS, TRIALS, Trial, plan_trial
+from ermas.evaluation.tables import TABLES_FILE, caveats, comparison_tables, outcome_table
 from ermas.planners import BuiltInPlanner, Planner, PlannerSource, find_planners
 from ermas.runs.files import locked_directory, write_atomically
 from ermas.runs.inputs import changed_inputs, name_changes
-from ermas.runs.sources import RESOLVED_FILE
-from ermas.runs.sweeps import POINTS
+from ermas.runs.results import check_folder, keeping_earlier_results
 from ermas.runs.wandb_mirror import WandbMirror
 from ermas.training.command import Changes, RunFailedError, Source, config_source
 from ermas.training.jobs import Job, Options
 from ermas.training.runner import Batches, check_job
+from ermas.trials.conditions import Against, parse_conditions
+from ermas.trials.nominal import game_differences, give_other_agents, load_nominal_config
+from ermas.trials.planning import TEST_SEEDS, TRIALS, Trial, plan_trial
 from ermas_envs.device import CPU
 from ermas_envs.errors import InputError
 
@@ -99,15 +92,20 @@ def _compare(
     batches = Batches(options)
     own_device = CPU if options.cluster else options.device
     with locked_directory(run_dir):
-        write_atomically(run_dir / NOMINAL_FILE, dump_yaml(nominal))
+        if not (run_dir / RESULTS_FILE).exists():  # Otherwise it still describes those results.
+            write_atomically(run_dir / NOMINAL_FILE, dump_yaml(nominal))
         if not (rows := measure(trials, batches, "Testing", own_device)):
             raise RunFailedError(f"Every trial failed. The first: {batches.errors[0]}")
-        rows = write_results(run_dir / RESULTS_FILE, rows)
-        tables, notes = comparison_tables(rows), caveats(rows)
-        tables += filter(None, [outcome_table(rows, nominal.env.legend().outcomes)])
-        parts = [table.markdown() for table in tables] + [f"{markdown_text(n)}\n" for n in notes]
-        write_atomically(run_dir / TABLES_FILE, "\n".join(parts))
-        plot_results(rows, run_dir / PLOT_FILE)
+        others = [TABLES_FILE, PLOT_FILE, PLOT_FILE.replace(".png", ".pdf")]
+        with keeping_earlier_results(run_dir, [RESULTS_FILE, NOMINAL_FILE], others):
+            write_atomically(run_dir / NOMINAL_FILE, dump_yaml(nominal))
+            rows = write_results(run_dir / RESULTS_FILE, rows)
+            tables, notes = comparison_tables(rows), caveats(rows)
+            tables += filter(None, [outcome_table(rows, nominal.env.legend().outcomes)])
+            parts = [table.markdown() for table in tables]
+            parts += [f"{markdown_text(note)}\n" for note in notes]
+            write_atomically(run_dir / TABLES_FILE, "\n".join(parts))
+            plot_results(rows, run_dir / PLOT_FILE)
         if options.use_wandb:
             _log_to_wandb(run_dir, nominal, options.group, rows, tables[0])
     return EvaluationResult(run_dir, rows, tables, notes, batches.errors)
@@ -266,11 +264,10 @@ def _other_games(methods: dict[str, list[Planner]], nominal: Config) -> list[str
 
 
 def _check_directory(run_dir: Path) -> None:
-    holds_training = any((run_dir / name).exists() for name in (RESOLVED_FILE, POINTS))
-    foreign = (run_dir / RESULTS_FILE).exists() and not (run_dir / NOMINAL_FILE).exists()
-    if holds_training or foreign:
+    check_folder(run_dir, "eval")
+    if (run_dir / RESULTS_FILE).exists() and not (run_dir / NOMINAL_FILE).exists():
         raise InputError(
-            f"{run_dir}: holds the results of another command. Give the evaluation a directory "
+            f"{run_dir}: holds a {RESULTS_FILE} of other results. Give the evaluation a directory "
             "of its own, and name runs with --planner."
         )
 

@@ -1,44 +1,14 @@
-"""Means over seeds with 95% t-intervals, paired differences and worst cases."""
+"""The values by seed that intervals are taken over: worst cases and paired differences."""
 
-import math
-import statistics
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
 
 import pandas as pd
-from scipy.special import stdtrit
 
 from ermas.evaluation.results import Results
 
 BySeed = dict[int, float]
 Lines = Mapping[str, Sequence[str]]
 """Each line of a table, and the conditions whose worst value it shows."""
-
-
-class Estimate(NamedTuple):
-    mean: float
-    margin: float | None
-    """Half the width of the 95% interval. None for one seed."""
-
-    def text(self, sign: str = "") -> str:
-        """To the interval's second significant digit."""
-        if self.margin is None:
-            return f"{self.mean:{sign},.{_decimals(self.mean, 4)}f} (n=1)"
-        only_rounding = self.margin <= 1e-9 * abs(self.mean)
-        places = _decimals(self.mean, 4) if only_rounding else _decimals(self.margin, 2)
-        return f"{self.mean:{sign},.{places}f} ± {self.margin:,.{places}f}"
-
-
-def _decimals(value: float, digits: int) -> int:
-    return min(max(digits - 1 - math.floor(math.log10(abs(value))), 0), 8) if value else 0
-
-
-def estimate(values: Collection[float]) -> Estimate:
-    mean, count = statistics.fmean(values), len(values)
-    if count == 1:
-        return Estimate(mean, None)
-    quantile = float(stdtrit(count - 1, 0.975))
-    return Estimate(mean, quantile * statistics.stdev(values) / math.sqrt(count))
 
 
 def worst_cases(results: Results, lines: Lines, column: str = "planner_return") -> pd.DataFrame:

@@ -6,14 +6,14 @@ from typing import Any
 from ermas.config import Config
 from ermas.evaluation.regret import exact_regrets, pool_regrets
 from ermas.evaluation.results import Row
-from ermas.evaluation.trials import FIGURES_FILE as FIGURES_FILE
-from ermas.evaluation.trials import Trial, write_copies
 from ermas.methods.exact_regret import exact_obstacle
 from ermas.methods.exact_regret import strategies_of as strategies_of
 from ermas.runs.cache import read_cached
 from ermas.runs.files import write_json
 from ermas.training.jobs import Job, Outcome
 from ermas.training.runner import Batches
+from ermas.trials.planning import FIGURES_FILE as FIGURES_FILE
+from ermas.trials.planning import Trial, write_copies
 from ermas_envs.device import Device
 
 

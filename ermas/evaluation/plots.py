@@ -1,8 +1,7 @@
 """Every seed as a dot, beside its method's mean and 95% interval."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from textwrap import fill
 from typing import TYPE_CHECKING, Any
@@ -10,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from ermas.evaluation.intervals import BySeed, Lines, estimate, worst_cases
+from ermas.display.intervals import estimate
+from ermas.display.plots import drawing
+from ermas.evaluation.intervals import BySeed, Lines, worst_cases
 from ermas.evaluation.results import Results
 from ermas.evaluation.tables import condition_lines
-from ermas.runs.files import save_figure
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -21,33 +21,10 @@ if TYPE_CHECKING:
 
 PLOT_FILE = "results.png"
 KEY = "Dots are seeds. Bars are 95% t-intervals of the mean."
-_STYLE: Any = {
-    "text.parse_math": False,
-    "text.usetex": False,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.titlesize": "medium",
-    "axes.titlelocation": "left",
-    "grid.alpha": 0.25,
-    "legend.frameon": False,
-}
 _MARKERS = "osD^vP"
 
 Colours = Mapping[str, int]
 """Each method's place in the palette."""
-
-
-@contextmanager
-def drawing(path: Path, title: str, width: float, height: float) -> Iterator["Figure"]:
-    """A figure whose text is never read as mathematics, saved as PNG and PDF on leaving."""
-    from matplotlib import rc_context
-    from matplotlib.figure import Figure
-
-    with rc_context(_STYLE):
-        figure = Figure(figsize=(width, height), layout="constrained")
-        figure.suptitle("\n".join(fill(line, int(10 * width)) for line in title.splitlines()))
-        yield figure
-        save_figure(figure, path)
 
 
 def colours_of(results: Results) -> Colours:

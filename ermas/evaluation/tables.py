@@ -1,13 +1,13 @@
 """The tables of a comparison, from the rows of `results.csv`."""
 
-import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
 
-from ermas.evaluation.intervals import BySeed, estimate, worst_cases
+from ermas.display.intervals import estimate
+from ermas.display.tables import Table
+from ermas.evaluation.intervals import BySeed, worst_cases
 from ermas.evaluation.intervals import Lines as Lines
 from ermas.evaluation.results import RESULTS_FILE, Results, Row, read_results
 from ermas_envs.errors import InputError
@@ -15,29 +15,6 @@ from ermas_envs.errors import InputError
 TABLES_FILE = "results.md"
 BASELINE = "ppo"
 WORST_CASE = "worst case"
-
-
-@dataclass(frozen=True)
-class Table:
-    title: str
-    header: list[str]
-    rows: list[list[str]]
-    labels: int = 1
-    """How many columns hold names. The rest hold numbers."""
-
-    def transposed(self, corner: str) -> "Table":
-        header, *rows = map(list, zip(self.header, *self.rows, strict=True))
-        return Table(self.title, [corner, *header[1:]], rows)
-
-    def markdown(self) -> str:
-        rule = ["---"] * self.labels + ["--:"] * (len(self.header) - self.labels)
-        header, *rows = ([markdown_text(c) for c in row] for row in (self.header, *self.rows))
-        lines = [f"| {' | '.join(row)} |" for row in (header, rule, *rows)]
-        return "\n".join([markdown_text(self.title), "", *lines, ""])
-
-
-def markdown_text(text: str) -> str:
-    return re.sub(r"[\\`*\[\]<>|&$~]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
 
 
 def read_evaluation(folder: Path) -> list[Row]:

@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from ermas.config import Config
 from ermas.config.trained import is_trained
-from ermas.evaluation.nominal import load_nominal_config
 from ermas.models.blueprint import Blueprint
 from ermas.models.published import model_section
 from ermas.planners import (
@@ -23,6 +22,7 @@ from ermas.planners import (
 from ermas.runs.checkpoints import Weights
 from ermas.training.command import Changes, Source, config_source
 from ermas.training.starts import fit_weights, load_weights
+from ermas.trials.nominal import load_nominal_config
 from ermas_envs.errors import InputError
 from ermas_envs.protocol import Role
 

@@ -12,13 +12,13 @@ from ermas.auditing.subjects import Subject
 from ermas.config import Config
 from ermas.config.tree import leaves
 from ermas.evaluation.results import Row, write_results
-from ermas.evaluation.trials import safe_name
 from ermas.exact.markov.audit import fits_exactly
 from ermas.figures.cost import Work
 from ermas.figures.preset import Audit
 from ermas.figures.workspace import Workspace
 from ermas.planners import Planner
 from ermas.training.jobs import RunFailedError
+from ermas.trials.planning import safe_name
 from ermas_envs.errors import InputError
 
 AUDITS_FOLDER, AUDIT_FILE, TEAMS_FILE = "audits", "audit.csv", "audit_teams.csv"

@@ -13,7 +13,7 @@ from ermas.cluster.settings import Ray
 from ermas.config.presets import figure_presets
 from ermas.config.spelling import respell
 from ermas.config.writing import dump_values
-from ermas.evaluation.tables import Table
+from ermas.display.tables import Table
 from ermas.figures.comparison import Comparison
 from ermas.figures.curves import Curves
 from ermas.figures.method import write_method

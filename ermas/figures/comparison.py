@@ -8,10 +8,8 @@ from typing import NamedTuple
 import pandas as pd
 
 from ermas.cluster.placement import own_device
-from ermas.evaluation.conditions import NOMINAL
 from ermas.evaluation.measuring import has_exact_regret, measure
 from ermas.evaluation.results import RESULTS_FILE, Row, write_results
-from ermas.evaluation.trials import Trial, plan_trial
 from ermas.exact.markov.audit import fits_exactly
 from ermas.figures import frontier, plots, tables
 from ermas.figures.audits import Audited, FigureAudit
@@ -21,6 +19,8 @@ from ermas.figures.plan import Plan, PlannedTrial, Winners, in_game
 from ermas.figures.preset import ComparisonPreset
 from ermas.figures.workspace import Workspace
 from ermas.planners import Planner, StoredPlanner
+from ermas.trials.conditions import NOMINAL
+from ermas.trials.planning import Trial, plan_trial
 from ermas_envs.errors import InputError
 
 VALIDATION_FILE = "validation.csv"

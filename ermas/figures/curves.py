@@ -7,11 +7,8 @@ from statistics import fmean
 
 import torch
 
-from ermas.evaluation.conditions import NOMINAL
-from ermas.evaluation.nominal import nominal_config
 from ermas.evaluation.regret import exact_regrets, regret_at
 from ermas.evaluation.results import RESULTS_FILE, Row, write_results
-from ermas.evaluation.trials import frozen_copy, starting_from
 from ermas.figures import plots, tables
 from ermas.figures.audits import Audited, FigureAudit
 from ermas.figures.cost import EXACT_REGRET, Work, planner_steps
@@ -27,6 +24,9 @@ from ermas.runs.formats import read_record
 from ermas.runs.metrics import per_agent
 from ermas.runs.store import CHECKPOINTS, step_folders
 from ermas.training.jobs import Job
+from ermas.trials.conditions import NOMINAL
+from ermas.trials.nominal import nominal_config
+from ermas.trials.planning import frozen_copy, starting_from
 from ermas_envs.errors import InputError
 
 CURVES_FILE, FROZEN_PLANNER = "curves.csv", "frozen planner"

@@ -7,10 +7,12 @@ import numpy as np
 import pandas as pd
 
 from ermas.auditing.headroom import headroom
-from ermas.evaluation.intervals import estimate
-from ermas.evaluation.plots import add_legend, colours_of, drawing, look
+from ermas.display.intervals import estimate
+from ermas.display.plots import drawing
+from ermas.display.tables import Table
+from ermas.evaluation.plots import add_legend, colours_of, look
 from ermas.evaluation.results import Row
-from ermas.evaluation.tables import Table, mean_text
+from ermas.evaluation.tables import mean_text
 from ermas.exact.markov.audit import worst_of_all_play
 from ermas.figures.workspace import Workspace
 from ermas.methods.exact_regret import strategies_of

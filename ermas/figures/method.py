@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 
 from ermas.cluster.dispatch import Cluster
-from ermas.evaluation.tables import Table, markdown_text
+from ermas.display.tables import Table, markdown_text
 from ermas.figures.cost import duration
 from ermas.figures.preset import Preset
 from ermas.figures.workspace import Workspace

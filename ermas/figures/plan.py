@@ -8,9 +8,9 @@ from typing import Any
 from ermas.config import Config, load_config
 from ermas.config.spelling import respell
 from ermas.config.tree import leaves, merge
-from ermas.evaluation.conditions import NOMINAL, Condition, parse_conditions
-from ermas.evaluation.nominal import load_nominal_config
 from ermas.figures.preset import ComparisonPreset, Family, Preset, Sections, Split, condition_names
+from ermas.trials.conditions import NOMINAL, Condition, parse_conditions
+from ermas.trials.nominal import load_nominal_config
 from ermas_envs.errors import InputError
 
 SHARED = "shared"

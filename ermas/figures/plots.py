@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from ermas.evaluation.conditions import NOMINAL
-from ermas.evaluation.intervals import estimate
+from ermas.display.intervals import estimate
+from ermas.display.plots import drawing
 from ermas.evaluation.plots import (
     KEY,
     PLOT_FILE,
@@ -18,12 +18,12 @@ from ermas.evaluation.plots import (
     colours_of,
     draw_comparison,
     draw_seeds,
-    drawing,
 )
 from ermas.evaluation.results import Row
 from ermas.evaluation.tables import Lines
 from ermas.figures import tables, tax_tables
 from ermas.figures.workspace import Workspace
+from ermas.trials.conditions import NOMINAL
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -8,8 +8,6 @@ from typing import Any
 
 from ermas.config import Config, dump_yaml
 from ermas.config.trained import ORIGIN_FILE, TEST_FILE, run_folder
-from ermas.evaluation.nominal import last_stage
-from ermas.evaluation.trials import starting_from
 from ermas.figures.plan import Run
 from ermas.figures.workspace import Finished, Workspace
 from ermas.runs.checkpoints import Weights, find_weights, read_checkpoint
@@ -18,6 +16,8 @@ from ermas.runs.files import write_atomically, write_json, writing
 from ermas.runs.formats import encode_checkpoint
 from ermas.runs.sources import RESOLVED_FILE
 from ermas.runs.store import CHECKPOINTS
+from ermas.trials.nominal import last_stage
+from ermas.trials.planning import starting_from
 
 TRAINED_FOLDER, ORIGIN_VERSION = "trained", 1
 

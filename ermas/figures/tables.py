@@ -7,13 +7,12 @@ from dataclasses import replace
 
 import pandas as pd
 
-from ermas.evaluation.conditions import NOMINAL
+from ermas.display.tables import Table
 from ermas.evaluation.intervals import BySeed, differences
 from ermas.evaluation.results import Row, distinct, where
 from ermas.evaluation.tables import (
     BASELINE,
     Lines,
-    Table,
     difference_table,
     mean_table,
     mean_text,
@@ -21,6 +20,7 @@ from ermas.evaluation.tables import (
 )
 from ermas.figures.cost import Work, duration, planner_steps, probe_steps
 from ermas.figures.plan import SHARED, Candidate, Winners
+from ermas.trials.conditions import NOMINAL
 
 WELFARE, TAX_RATE, IN_TRAINING = "equality_x_productivity", "tax_rate/", "training/"
 TAX_MEASURES = {

@@ -6,13 +6,14 @@ from statistics import fmean
 
 import pandas as pd
 
-from ermas.evaluation.conditions import NOMINAL
+from ermas.display.tables import Table
 from ermas.evaluation.intervals import differences, worst_by_seed, worst_cases
 from ermas.evaluation.results import Row, distinct, where
-from ermas.evaluation.tables import BASELINE, WORST_CASE, Lines, Table, mean_table, mean_text
+from ermas.evaluation.tables import BASELINE, WORST_CASE, Lines, mean_table, mean_text
 from ermas.figures import tables
 from ermas.figures.soundness import MOST_REGRET
 from ermas.figures.tables import IN_TRAINING, TAX_MEASURES, WELFARE
+from ermas.trials.conditions import NOMINAL
 
 SHARE = "share_of_best"
 

@@ -8,9 +8,7 @@ from functools import lru_cache
 from ermas.config import Config, stage_configs
 from ermas.config.trained import AGENTS_ALONE, EVERY_PLANNER, PHASE_ONE, PREFIX
 from ermas.config.tree import leaves, merge
-from ermas.evaluation.conditions import NOMINAL
 from ermas.evaluation.results import Row, read_results
-from ermas.evaluation.trials import Trial, safe_name, starting_from
 from ermas.figures import plots, schedule_checks, soundness, tables, tax_tables
 from ermas.figures.comparison import VALIDATION_FILE, Comparison, Tested
 from ermas.figures.cost import Work, iteration_steps, planner_steps
@@ -33,6 +31,8 @@ from ermas.models.blueprint import Blueprint
 from ermas.planners import BuiltInPlanner, Planner, find_planner
 from ermas.training.jobs import RunFailedError
 from ermas.training.stages import before_commitment
+from ermas.trials.conditions import NOMINAL
+from ermas.trials.planning import Trial, safe_name, starting_from
 from ermas_envs.economy.maps import is_generated
 from ermas_envs.economy.settings import FORMULAS
 from ermas_envs.errors import InputError

@@ -7,7 +7,15 @@ from pathlib import Path
 
 from ermas.evaluation.measuring import final_figures
 from ermas.evaluation.results import RESULTS_FILE, Row
-from ermas.evaluation.trials import (
+from ermas.figures.plan import Run
+from ermas.runs.cache import read_cached
+from ermas.runs.checkpoints import find_weights
+from ermas.runs.directory import SUMMARY_FILE
+from ermas.runs.files import write_json
+from ermas.runs.results import check_folder
+from ermas.training.jobs import Job, Options, RunFailedError
+from ermas.training.runner import Batches
+from ermas.trials.planning import (
     FrozenCopy,
     fingerprint,
     folder_under_an_older_name,
@@ -15,14 +23,6 @@ from ermas.evaluation.trials import (
     starting_from,
     varied,
 )
-from ermas.figures.plan import Run
-from ermas.runs.cache import read_cached
-from ermas.runs.checkpoints import find_weights
-from ermas.runs.directory import SUMMARY_FILE
-from ermas.runs.files import write_json
-from ermas.runs.sources import RESOLVED_FILE
-from ermas.training.jobs import Job, Options, RunFailedError
-from ermas.training.runner import Batches
 from ermas_envs.errors import InputError
 
 RECORD_FILE, FORMAT_VERSION = ".figure.json", 1
@@ -51,6 +51,7 @@ class Workspace:
         self.finished: dict[Run, Finished] = {}
         """The runs that `train` has completed, or has found complete."""
         self._tried: set[Run] = set()
+        check_folder(folder, "reproduce")
         record = read_cached(folder / RECORD_FILE)
         record = record if isinstance(record, dict) else {}
         if record and (record.get("figure"), record.get("budget")) != (figure, budget):
@@ -58,7 +59,7 @@ class Workspace:
                 f"{folder}: holds {record.get('figure')} at the {record.get('budget')} budget. "
                 "Choose another directory, so that its results are kept."
             )
-        if not record and any((folder / name).exists() for name in (RESULTS_FILE, RESOLVED_FILE)):
+        if not record and (folder / RESULTS_FILE).exists():
             raise InputError(f"{folder}: holds other results. Choose a new directory.")
         self._earlier_seconds: float = record.get("seconds", 0.0)
         self._started: float | None = None

@@ -9,7 +9,7 @@ import numpy as np
 from ermas.auditing.findings import curve_table, estimate_cells, explanations
 from ermas.auditing.folder import PLOT_FILE, RECORD_FILE, read_audit
 from ermas.config.writing import dump_values
-from ermas.evaluation.tables import Table
+from ermas.display.tables import Table
 from ermas.reporting.behaviour import behaviour_blocks
 from ermas.reporting.deviations import deviation_sections
 from ermas.reporting.page import Block, Listing, Page, Section

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ermas.auditing.behaviour import Behaviour
-from ermas.evaluation.tables import Table
+from ermas.display.tables import Table
 from ermas.reporting.page import Bars, Block, Cards, Heatmap
 from ermas.reporting.reading import figure
 from ermas_envs.protocol import Legend

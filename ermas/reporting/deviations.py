@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from itertools import groupby, islice
 from typing import Any
 
-from ermas.evaluation.tables import Table
+from ermas.display.tables import Table
 from ermas.reporting.page import Section
 from ermas.reporting.reading import figure
 

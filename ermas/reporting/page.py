@@ -6,7 +6,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from ermas.evaluation.tables import Table
+from ermas.display.tables import Table
 from ermas.reporting.charts import Chart
 
 MOST_ROWS, MOST_COLUMNS = 200, 24

@@ -13,12 +13,12 @@ from ermas.config import Config
 from ermas.engine.interface import Start
 from ermas.engine.native import NativeEngine
 from ermas.engine.states import below
-from ermas.evaluation.nominal import nominal_config
 from ermas.planners import StoredPlanner, game_values
 from ermas.runs.checkpoints import Checkpoint, Weights
 from ermas.runs.inputs import changed_inputs_notice, load_run_config
 from ermas.runs.store import CHECKPOINTS, CheckpointStore
 from ermas.training.starts import fit_weights, load_start
+from ermas.trials.nominal import nominal_config
 from ermas_envs.device import CPU
 from ermas_envs.errors import InputError, SettingError
 from ermas_envs.protocol import ROLES, Game, Legend

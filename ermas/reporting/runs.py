@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ermas.config.trained import ORIGIN_FILE
-from ermas.evaluation.tables import Table
+from ermas.display.tables import Table
 from ermas.reporting.audits import audit_sections
 from ermas.reporting.behaviour import behaviour_blocks
 from ermas.reporting.history import History

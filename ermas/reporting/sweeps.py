@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from ermas.config import find_config
-from ermas.evaluation.intervals import estimate
-from ermas.evaluation.tables import Table
+from ermas.display.intervals import estimate
+from ermas.display.tables import Table
 from ermas.reporting.charts import MOST_LINES, is_number, line_chart
 from ermas.reporting.history import PLANNER_RETURN, History
 from ermas.reporting.page import Block, Charts, Page, Section

@@ -22,6 +22,7 @@ from ermas.config.presets import as_started
 from ermas.config.writing import dump_values
 from ermas.runs.directory import RunDirectory
 from ermas.runs.files import locked_directory, write_atomically
+from ermas.runs.results import check_folder
 from ermas.runs.sources import RESOLVED_FILE
 from ermas.runs.store import has_checkpoint
 from ermas.runs.sweeps import POINTS, as_continuation, check_layout, write_sweep_summary
@@ -144,6 +145,7 @@ def train(
     reads has been edited.
     """
     run_dir = Path(run_dir).expanduser()
+    check_folder(run_dir, "train")
     source = config_source(run_dir, config)
     # A run that has a checkpoint no longer needs the weights that it started from.
     strict = not any(map(has_checkpoint, [run_dir, *run_dir.glob(f"{POINTS}/*")]))

@@ -9,7 +9,7 @@ from support.resuming import train_with_stops
 from support.runs import ECONOMY, PLAIN_PPO, assert_same_run, train
 
 from ermas.config import load_config
-from ermas.evaluation.nominal import nominal_config
+from ermas.trials.nominal import nominal_config
 from ermas_envs.commitment.settings import CommittedSettings
 from ermas_envs.device import CPU
 from ermas_envs.economy import arrays as at

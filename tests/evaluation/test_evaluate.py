@@ -10,9 +10,8 @@ from scipy import stats
 import ermas
 from ermas.cli import main
 from ermas.config import load_config
+from ermas.display.intervals import estimate
 from ermas.evaluation.command import plan
-from ermas.evaluation.intervals import estimate
-from ermas.evaluation.nominal import values_of
 from ermas.evaluation.results import read_results, where, write_results
 from ermas.evaluation.tables import comparison_tables
 from ermas.exact.markov.regret import independent_regret
@@ -20,6 +19,7 @@ from ermas.methods.exact_regret import Strategies
 from ermas.models.blueprint import Blueprint
 from ermas.models.published import model_section
 from ermas.training.starts import load_weights
+from ermas.trials.nominal import values_of
 
 TAX = "env.components.PeriodicBracketTax"
 TINY = {

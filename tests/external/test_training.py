@@ -19,7 +19,7 @@ from support.runs import (
 import ermas
 from ermas.engine.interface import Start
 from ermas.engine.native import NativeEngine
-from ermas.evaluation.conditions import parse_conditions
+from ermas.trials.conditions import parse_conditions
 from ermas_envs.device import CPU
 from ermas_envs.errors import InputError
 

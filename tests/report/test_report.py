@@ -11,8 +11,8 @@ from support.runs import ECONOMY, PLAIN_PPO, train
 import ermas
 from ermas.cli import main
 from ermas.config import load_config
+from ermas.display.tables import Table
 from ermas.evaluation.results import write_results
-from ermas.evaluation.tables import Table
 from ermas.reporting.charts import line_chart
 from ermas.reporting.command import write_report
 from ermas.runs.curves import Series

@@ -8,10 +8,10 @@ from support.runs import ECONOMY, assert_same_run, configure, normal_form, train
 import ermas
 from ermas.config import DEFAULT_PRESET, load_config
 from ermas.config.presets import figure_presets
-from ermas.evaluation.nominal import nominal_config
 from ermas.figures.plan import candidates_by_method
 from ermas.figures.preset import load_preset
 from ermas.methods.ermas import team_weights
+from ermas.trials.nominal import nominal_config
 from ermas_envs.errors import InputError
 
 TEAMS = {"ermas.teams": 4, "ermas.epsilon_fractions": [1, 0, 0.25], "ermas.initial_lambda": 1}

@@ -15,7 +15,6 @@ from ermas.config import Config
 from ermas.config.recorded import RecordedInputs
 from ermas.config.trained import is_trained, trained_runs
 from ermas.config.tree import leaves
-from ermas.evaluation.conditions import Condition
 from ermas.models.blueprint import Blueprint
 from ermas.planners import Planner
 from ermas.runs.checkpoints import Checkpoint, Weights, find_weights
@@ -26,6 +25,7 @@ from ermas.runs.sources import RESOLVED_FILE
 from ermas.runs.sweeps import POINTS
 from ermas.training.jobs import Job
 from ermas.training.starts import fit_weights
+from ermas.trials.conditions import Condition
 from ermas_envs.errors import InputError
 
 TEST_SEEDS = 2**40

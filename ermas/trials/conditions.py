@@ -12,8 +12,8 @@ from typing import Any
 
 from ermas.config import Config
 from ermas.config.files import Files
-from ermas.evaluation.nominal import is_fixed, values_of, with_changes
 from ermas.runs.files import plain
+from ermas.trials.nominal import is_fixed, values_of, with_changes
 from ermas_envs import deviations, user_code
 from ermas_envs.errors import InputError
 from ermas_envs.external.settings import CustomSettings
