@@ -10,7 +10,7 @@ from ermas_envs.adapters.spaces import MASK
 from ermas_envs.commitment.settings import COMMITMENT
 from ermas_envs.errors import InputError
 from ermas_envs.external.faults import UnsupportedError
-from ermas_envs.external.seats import Player, Seat, role_of
+from ermas_envs.external.seats import Encoding, Player, Seat, role_of
 from ermas_envs.protocol import Role
 
 
@@ -43,7 +43,7 @@ class OwnSpaces:
                 f"has {needed}. Give the planner's spaces in the game that it was trained on."
             )
         self._arrays = np.zeros(role.features, np.float32), np.zeros(role.logits, np.uint8)
-        self._seat = Seat(player, role, *self._arrays)
+        self._seat = Seat(Encoding(player, role), *self._arrays)
 
     def translate(self, observation: Any, mask: Any) -> tuple[NDArray[Any], NDArray[Any]]:
         """The flat features and mask."""

@@ -2,6 +2,7 @@
 
 import pickle
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from support.runs import configure
 from ermas_envs.device import Device
 from ermas_envs.errors import InputError
 from ermas_envs.external import stepping
+from ermas_envs.external.generators import BOTH
 from ermas_envs.protocol import Field
 from ermas_envs.registry import parse_settings
 
@@ -75,6 +77,33 @@ def test_an_environment_depends_on_its_own_seed_alone(noise):
     assert alone[:15] != alone[15:30]
     assert np.random.rand() == np.random.RandomState(5).rand()
     assert random.random() == random.Random(5).random()
+
+
+@pytest.mark.parametrize("steps", [3, 5])
+def test_global_generators_that_the_trial_missed_are_each_copys_own_all_the_same(steps):
+    def play(libraries):
+        recipe = replace(
+            parse_settings(section("Stormy", steps=steps)).recipe(), libraries=libraries
+        )
+        copies, shown = stepping.EnvironmentList([recipe] * 3), []
+        copies.call("reset", np.array([1, 2, 1]))
+        for _ in range(8):
+            frame = copies.call("step", np.full((3, 2, 1), 2), np.zeros((3, 1, 1), int))
+            shown.append([part.tolist() for part in frame])
+            copies.call("restart")
+        return shown
+
+    np.random.seed(5), random.seed(5)
+    assert play(frozenset()) == play(BOTH)
+    first, second, like_first = stepping.Frame(*play(frozenset())[2]).rewards
+    assert first == like_first != second
+    assert np.random.rand() == np.random.RandomState(5).rand()
+    assert random.random() == random.Random(5).random()
+
+
+@pytest.mark.parametrize("noise", ["own", "numpy", "python"])
+def test_only_the_global_generators_in_use_are_swapped(noise):
+    assert parse_settings(section("Guess", noise=noise)).recipe().libraries == {noise} - {"own"}
 
 
 def test_a_list_cut_into_pickled_parts_plays_as_the_whole():

@@ -87,6 +87,21 @@ class Guess(ParallelEnv):
         return self.draw(), rewards, dict.fromkeys(rewards, False), truncations, {}
 
 
+class Stormy(Guess):
+    """Only when `a` plays 2 three times in a row is a storm drawn, from a global generator."""
+
+    def reset(self, seed=None, options=None):
+        self.streak = 0
+        return super().reset(seed)
+
+    def step(self, actions):
+        seen, rewards, *rest = super().step(actions)
+        self.streak = (self.streak + 1) * (actions["a"] == 2)
+        if self.streak >= 3:
+            rewards["a"] = np.random.rand() + random.random()
+        return seen, rewards, *rest
+
+
 class Inflating(Guess):
     """The prize grows from one episode to the next."""
 

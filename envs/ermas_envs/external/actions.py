@@ -1,7 +1,7 @@
 """Between a Gymnasium action space and a flat action: discrete heads, then continuous values."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from itertools import islice, repeat, zip_longest
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from itertools import repeat, zip_longest
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,8 @@ from ermas_envs.external.faults import UnsupportedError, space_name
 from ermas_envs.protocol import PlayerLegend
 
 Bounds = tuple[float, float]
+Assemble = Callable[[Iterator[int], Iterator[float]], Any]
+"""Makes an action from as many of the next choices and continuous values as it needs."""
 
 MOST_CHOICES = 256
 """A `Box` of integers with more values than this is learned as a continuous one, and rounded."""
@@ -34,10 +36,11 @@ class Actions:
                 )
             else:
                 self.heads += _choices(part)
+        self._assemble = _assembler(space)
 
     def action(self, choices: Sequence[float], values: Sequence[float]) -> Any:
         """The action for each head's index and each continuous value. It lies in the space."""
-        return _assembled(self.space, map(int, choices), iter(values))
+        return self._assemble(map(int, choices), iter(values))
 
     def legend(self, player: str) -> PlayerLegend:
         """Actions are named by their place in the space, and choices by their values."""
@@ -49,7 +52,7 @@ class Actions:
             if _is_continuous(part):
                 continuous += names
                 continue
-            firsts = np.ravel(_assembled(part, repeat(0), iter(()))).tolist()
+            firsts = np.ravel(_assembler(part)(repeat(0), iter(()))).tolist()
             for own, first, count in zip(names, firsts, _choices(part), strict=True):
                 heads[own] = [str(first + choice) for choice in range(count)]
         return PlayerLegend(player, heads, dict(zip(continuous, self.bounds, strict=True)))
@@ -111,21 +114,29 @@ def _choices(space: Any) -> list[int]:
     return [int(size) for size in np.ravel(sizes)]
 
 
-def _assembled(space: Any, choices: Iterator[int], values: Iterator[float]) -> Any:
+def _assembler(space: Any) -> Assemble:
+    """The space is examined here, once, and not on every step."""
     if isinstance(space, spaces.Discrete):
-        return next(choices) + int(space.start)
+        start = int(space.start)
+        return lambda choices, _: next(choices) + start
     if isinstance(space, spaces.Dict):
-        return {key: _assembled(part, choices, values) for key, part in space.items()}
+        named = {key: _assembler(part) for key, part in space.items()}
+        return lambda *sources: {key: assemble(*sources) for key, assemble in named.items()}
     if isinstance(space, spaces.Tuple):
-        return tuple(_assembled(part, choices, values) for part in space)
-    is_continuous = _is_continuous(space)
-    size = int(np.prod(space.shape))
-    own = np.reshape(list(islice(values if is_continuous else choices, size)), space.shape)
-    if is_continuous:
-        own = np.clip(own if space.dtype.kind == "f" else np.rint(own), space.low, space.high)
-    else:
-        own = own + (space.low if isinstance(space, spaces.Box) else getattr(space, "start", 0))
-    return np.asarray(own, space.dtype)
+        parts = [_assembler(part) for part in space]
+        return lambda *sources: tuple(assemble(*sources) for assemble in parts)
+    size, shape, dtype = int(np.prod(space.shape)), space.shape, space.dtype
+    first = space.low if isinstance(space, spaces.Box) else getattr(space, "start", 0)
+
+    def discrete(choices: Iterator[int], _: Iterator[float]) -> Any:
+        return np.asarray(np.fromiter(choices, np.int64, size).reshape(shape) + first, dtype)
+
+    def continuous(_: Iterator[int], values: Iterator[float]) -> Any:
+        own = np.fromiter(values, np.float64, size).reshape(shape)
+        own = own if dtype.kind == "f" else np.rint(own)
+        return np.asarray(np.minimum(np.maximum(own, space.low), space.high), dtype)
+
+    return continuous if _is_continuous(space) else discrete
 
 
 def _flat_mask(space: Any, mask: Any) -> NDArray[Any]:

@@ -3,7 +3,9 @@
 import inspect
 import warnings
 from collections.abc import Hashable, Mapping
-from typing import Any, NamedTuple
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
 
 import gymnasium
 from pettingzoo import AECEnv, ParallelEnv
@@ -21,7 +23,8 @@ SEARCH_STEPS = 1000
 ByName = Mapping[Hashable, Any]
 
 
-class Turn(NamedTuple):
+@dataclass(slots=True)
+class Turn:
     """What an environment says after a reset or a step."""
 
     observations: ByName
@@ -34,7 +37,8 @@ class Turn(NamedTuple):
 class Dialect:
     """One environment. Who acts next, and when an episode ends, follow its own library's rules."""
 
-    def __init__(self, env: Any):
+    def __init__(self, env: Any, players: list[Hashable] | None = None):
+        """`players` saves the search for them, if another copy has done it."""
         self.env: Any = _converted(env)
         _check_kind(self.env)
         self.is_turn_based = isinstance(self.env, TakingTurns)
@@ -43,10 +47,11 @@ class Dialect:
         )
         parameters = inspect.signature(self.env.reset).parameters.values()
         self._takes_seed = any(p.name == "seed" or p.kind == p.VAR_KEYWORD for p in parameters)
+        self.was_reset = False
         self._finished: set[Hashable] = set()
         self._unobserved: list[Hashable] = []
         self.players: list[Hashable] = []
-        self.players = self._find_players()
+        self.players = players or self._find_players()
 
     def attribute(self, name: str) -> Any:
         """Looks below any wrappers too. None if there is none."""
@@ -82,52 +87,63 @@ class Dialect:
         return one
 
     def reset(self, seed: int) -> Turn:
+        self.was_reset = True
         if not self._takes_seed and callable(set_seed := getattr(self.env, "seed", None)):
             set_seed(seed)
         result = self.env.reset(seed=seed) if self._takes_seed else self.env.reset()
         is_pair = isinstance(result, tuple) and len(result) == 2
         observations, infos = result if is_pair else (result, {})
-        _check_mappings("reset", observations=observations, infos=infos or {})
+        infos = infos or {}
+        if not type(observations) is type(infos) is dict:
+            _check_mappings("reset", observations=observations, infos=infos)
         self._finished.clear()
-        return Turn(self._acting(observations, infos or {}), infos or {}, {}, False)
+        present = self.env.agents if self._is_pettingzoo else self.players
+        return Turn(self._acting(present, observations, infos), infos, {}, False)
 
     def step(self, actions: ByName) -> Turn:
         try:
             result = self.env.step(actions)
         except KeyError as error:
             if error.args and error.args[0] in self._unobserved:
-                raise _no_observation(error.args[0]) from error
+                raise no_observation(error.args[0]) from error
             raise
-        if not isinstance(result, tuple | list) or len(result) not in (4, 5):
+        if not isinstance(result, (tuple, list)) or len(result) not in (4, 5):
             raise UnsupportedError(
                 "step must return observations, rewards, terminations, truncations and infos."
             )
-        observations, rewards, *endings, infos = result
+        # RLlib's older API has one dict for both ways to end.
+        seen, rewards, ends, cuts, infos = result[0], result[1], result[2], result[-2], result[-1]
         infos = infos or {}
-        _check_mappings("step", observations=observations, rewards=rewards, infos=infos)
-        _check_mappings("step", terminations=endings[0], truncations=endings[-1])
+        if not type(seen) is type(rewards) is type(ends) is type(cuts) is type(infos) is dict:
+            _check_mappings("step", observations=seen, rewards=rewards, infos=infos)
+            _check_mappings("step", terminations=ends, truncations=cuts)
+        finished = self._finished
         if self._is_pettingzoo:
-            self._finished.clear()  # Here a player may come back.
-        self._finished.update(name for each in endings for name, ends in each.items() if ends)
-        everyone = self.env.agents if self._is_pettingzoo else self.players
-        over = EVERYONE in self._finished or self._finished.issuperset(everyone)
-        return Turn({} if over else self._acting(observations, infos), infos, rewards, over)
-
-    def _acting(self, observations: ByName, infos: ByName) -> ByName:
+            finished.clear()  # Here a player may come back.
+        if any(ends.values()) or any(cuts.values()):
+            finished.update(name for each in (ends, cuts) for name in each if each[name])
         present = self.env.agents if self._is_pettingzoo else self.players
+        if EVERYONE in finished or finished.issuperset(present):
+            return Turn({}, infos, rewards, True)
+        return Turn(self._acting(present, seen, infos), infos, rewards, False)
+
+    def close(self) -> None:
+        with suppress(Exception):  # Many have no `close`, and no result depends on it.
+            self.env.close()
+
+    def _acting(self, present: Any, observations: ByName, infos: ByName) -> ByName:
         present = [self.env.aec_env.agent_selection] if self.is_turn_based else present
+        excused = self._finished
+        for name, info in infos.items():
+            if isinstance(info, dict) and "decides" in info and not info["decides"]:
+                excused = excused | {name}
+        if not excused and type(present) is list and list(observations) == present:
+            self._unobserved = []
+            return observations
         self._unobserved = [name for name in present if name not in observations]
-        acting = {
-            name: observation
-            for name, observation in observations.items()
-            if name not in self._finished
-            and (name in present if self._is_pettingzoo else name != "__common__")
-            and info_of(infos, name).get("decides", True)
-        }
-        for name in acting:
-            if acting[name] is None:
-                raise _no_observation(name)
-        return acting
+        allowed = set(present) if self._is_pettingzoo else observations.keys() - {"__common__"}
+        allowed -= excused
+        return {name: seen for name, seen in observations.items() if name in allowed}
 
     def _find_players(self) -> list[Hashable]:
         names = getattr(self.env, "possible_agents", None)
@@ -151,7 +167,7 @@ class Dialect:
             for name, observation in turn.observations.items():
                 space = self.space("action", name)
                 space.seed(step)
-                actions[name] = space.sample(mask_of(observation, info_of(turn.infos, name)))
+                actions[name] = space.sample(mask_of(observation, turn.infos.get(name)))
             turn = self.step(actions)
             turn = self.reset(step + 2) if turn.over else turn
             seen |= dict.fromkeys(self.env.agents)
@@ -166,17 +182,13 @@ class Dialect:
             )
 
 
-def info_of(infos: ByName, player: Hashable) -> Mapping[str, Any]:
-    info = infos.get(player)
-    return info if isinstance(info, dict) else {}
+def mask_of(observation: Any, info: Any) -> Any:
+    if isinstance(observation, dict) and (mask := observation.get(MASK)) is not None:
+        return mask
+    return info.get(MASK) if isinstance(info, dict) else None
 
 
-def mask_of(observation: Any, info: Mapping[str, Any]) -> Any:
-    mask = observation.get(MASK) if isinstance(observation, dict) else None
-    return info.get(MASK) if mask is None else mask
-
-
-def _no_observation(player: Hashable) -> UnsupportedError:
+def no_observation(player: Hashable) -> UnsupportedError:
     return UnsupportedError(
         f"{player} has to act, but got no observation. Return one for it from reset and step. "
         "If it has nothing to see, give it the space Discrete(1) and the observation 0."

@@ -1,26 +1,29 @@
 """One user's environment at play, with a record from which its episode can be played again."""
 
+import hashlib
 import json
-import math
+import struct
 import zlib
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass
 from numbers import Real
+from operator import call, itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ermas_envs.errors import InputError
-from ermas_envs.external.dialects import Dialect, Turn, info_of
-from ermas_envs.external.factories import Factory, GlobalGenerators
+from ermas_envs.external.dialects import Dialect, Turn
+from ermas_envs.external.factories import Factory
 from ermas_envs.external.faults import UnsupportedError
-from ermas_envs.external.seats import Player, Seat
+from ermas_envs.external.generators import GlobalGenerators, Libraries, Shelter
+from ermas_envs.external.seats import Encoding, Player, Seat
 from ermas_envs.protocol import GameSpec
 from ermas_envs.user_code import blamed, raised
 
-RECORD_VERSION = 1
+RECORD_VERSION = 2
 MAX_SEED = 2**31 - 1
 
 Record = dict[str, Any]
@@ -36,6 +39,8 @@ class Recipe:
     spec: GameSpec
     task: str | None = None
     """Its task, as JSON. None for an environment without tasks."""
+    libraries: Libraries = frozenset()
+    """Those whose global generators it is known to use."""
 
 
 class Frame(NamedTuple):
@@ -74,26 +79,57 @@ def players_of(dialect: Dialect, names: tuple[str, ...]) -> list[Player]:
     ]
 
 
-class Environment:
-    """Shows itself in one row of a frame. Call its methods within `sheltered`."""
+class Pattern:
+    """What is the same in all copies of an environment, and so is worked out only once."""
 
-    def __init__(self, recipe: Recipe, frame: Frame, row: int):
-        self._frame, self._row, spec = frame, row, recipe.spec
-        self._limit = spec.episode_length
-        built = recipe.factory.build()
-        self._generators = GlobalGenerators()
-        with self._generators, blamed("reading its spaces"):
-            self.dialect = Dialect(built)
-            *agents, planner = players_of(self.dialect, recipe.players)
-        places = zip(agents, frame.agent_features[row], frame.agent_masks[row], strict=True)
-        self._seats = [Seat(player, spec.agent, *arrays) for player, *arrays in places]
-        arrays = [frame.planner_features[row, 0], frame.planner_masks[row, 0]]
-        self._seats.append(Seat(planner, spec.planner, *arrays))
+    def __init__(self, recipe: Recipe):
+        self._recipe, self._copies = recipe, recipe.factory.copies()
+        self._names: list[Hashable] | None = None
+        self.encodings: list[Encoding] = []
+        """The agents', then the planner's."""
+        self.first_task: Any = None
+
+    def new_copy(self) -> Dialect:
+        built = next(self._copies)
+        if self._names is not None:
+            return Dialect(built, self._names)
+        with Shelter(), GlobalGenerators(), blamed("reading its spaces"):
+            dialect, spec = Dialect(built), self._recipe.spec
+            *agents, planner = players_of(dialect, self._recipe.players)
+            with blamed("get_task"):
+                self.first_task = self._recipe.task and deepcopy(dialect.attribute("get_task")())
+        self.encodings = [Encoding(agent, spec.agent) for agent in agents]
+        self.encodings.append(Encoding(planner, spec.planner))
+        self._names = dialect.players
+        if not dialect.was_reset:
+            return dialect
+        dialect.close()  # All copies must start alike.
+        return self.new_copy()
+
+
+class Environment:
+    """Shows itself in one row of a frame. Call its methods within a `Shelter`."""
+
+    def __init__(self, recipe: Recipe, pattern: Pattern, frame: Frame, row: int):
+        self._frame, self._row, self._limit = frame, row, recipe.spec.episode_length
+        self.dialect = pattern.new_copy()
+        self.use_own_generators(recipe.libraries)
+        features = [*frame.agent_features[row], frame.planner_features[row, 0]]
+        masks = [*frame.agent_masks[row], frame.planner_masks[row, 0]]
+        self._seats = list(map(Seat, pattern.encodings, features, masks))
         self._columns = {seat.name: column for column, seat in enumerate(self._seats)}
-        self._checked = [frame.rewards[row].data, frame.agent_features[row].data, arrays[0].data]
-        self._acting: list[int] = []
-        self._seed = self._episode = self._checksum = 0
+        self._rewards = frame.rewards[row]
+        self._everyones = itemgetter(*self._columns)
+        self._write_rewards = struct.Struct(f"{len(self._seats)}d").pack_into
+        self._checked = [self._rewards.data, frame.agent_features[row].data, features[-1].data]
+        self._acting_names: list[Hashable] = []
+        self._acting: list[tuple[int, Seat]] = []
+        self._seed = self._episode = self._episode_seed = self._checksum = 0
         self._actions: list[list[list[float]]] = []
+        self._save, self._load, self._ask_metrics = (
+            method if callable(method := self.dialect.attribute(name)) else None
+            for name in ("save_state", "load_state", "metrics")
+        )
         self.carried: str | None = None
         """What `save_state` gave before this episode, as JSON."""
         self.inherited: str | None = None
@@ -101,29 +137,34 @@ class Environment:
         self.metrics: dict[str, float] = {}
         self.strays: set[str] = set()
         """The names under which it has paid rewards to no player."""
-        with self._generators, blamed("get_task"):
-            self._first_task = recipe.task and deepcopy(self.dialect.attribute("get_task")())
-            self._task = as_json(self._first_task)
+        self._first_task = pattern.first_task
+        self._task = as_json(self._first_task)
         self.set_task(recipe.task)
+
+    def use_own_generators(self, libraries: Libraries) -> None:
+        """Follow it with `begin` or `replay`, which seed them."""
+        self._generators = GlobalGenerators(libraries) if libraries else None
 
     def set_task(self, task: str | None) -> None:
         """Like the factory, it draws the same random numbers in every copy."""
         self.metrics = {}  # They were another task's.
         if task is not None and task != self._task:
-            self._generators.seed(0)
-            with self._generators, blamed(f"set_task({task})"):
+            with Shelter(), GlobalGenerators(), blamed(f"set_task({task})"):
                 self.dialect.attribute("set_task")(_shaped_like(self._first_task, json.loads(task)))
             self._task = task
 
-    def begin(self, seed: int, episode: int = 0) -> None:
-        self._seed, self._episode, self._actions = seed, episode, []
-        own_seed = int(np.random.default_rng([seed % 2**64, episode]).integers(1, MAX_SEED))
-        self._checksum = 0
-        self._generators.seed(own_seed)
-        with self._generators, blamed("reset"):
-            self._carry()
-            turn = self.dialect.reset(own_seed)
-        self._show(turn)
+    def begin(self, seed: int, episode: int = 0, episode_seed: int | None = None) -> None:
+        self._seed, self._episode, self._actions, self._checksum = seed, episode, [], 0
+        self._episode_seed = episode_seed or _episode_seed(seed, episode)
+        self._frame.done[self._row] = self._frame.cut[self._row] = 0
+        if self._generators:
+            self._generators.seed(self._episode_seed)
+        if self._save and self._load:
+            if self.inherited is not None:
+                self._run("load_state", self._load, json.loads(self.inherited))
+            self.carried = self._run("save_state", lambda save: as_json(save()), self._save)
+            self.inherited = None
+        self._show(self._run("reset", self.dialect.reset, self._episode_seed))
 
     def begin_next(self) -> None:
         self.begin(self._seed, self._episode + 1)
@@ -131,17 +172,11 @@ class Environment:
     def step(self, choices: list[list[float]]) -> None:
         """`choices` holds each player's flat action."""
         self._actions.append(choices)
-        seats = self._seats
-        actions = {seats[k].name: seats[k].action(choices[k]) for k in self._acting}
-        try:
-            with self._generators:
-                turn = self.dialect.step(actions)
-        except InputError:
-            raise
-        except Exception as error:
-            raise raised("step", error) from error
+        actions = {seat.name: seat.action(choices[column]) for column, seat in self._acting}
+        turn = self._run("step", self.dialect.step, actions)
         self._show(turn)
-        if self._frame.done[self._row]:
+        if turn.over or len(self._actions) >= self._limit:
+            self._frame.done[self._row], self._frame.cut[self._row] = 1, not turn.over
             self._measure()
 
     def record(self) -> Record:
@@ -150,6 +185,7 @@ class Environment:
             "version": RECORD_VERSION,
             "seed": self._seed,
             "episode": self._episode,
+            "episode_seed": self._episode_seed,
             "actions": list(self._actions),
             "carried": self.carried,
             "inherited": self.inherited,
@@ -158,16 +194,22 @@ class Environment:
         }
 
     def replay(self, record: Record) -> bool:
-        """Play the recorded episode again, as far as it goes. True if it came out the same."""
+        """Return to a stored record, as far as the episode goes. True if it came out the same."""
         if record["version"] > RECORD_VERSION:
             raise UnsupportedError("a newer version of ermas saved this run. Upgrade to resume it.")
-        self.inherited = record["carried"]
-        self.begin(record["seed"], record["episode"])
-        is_same = self._repeat(record["actions"]) and self._checksum == record["checksum"]
+        is_same = self.play_again(record) and self._checksum == record["checksum"]
         if not is_same and self._frame.done[self._row]:
+            self.inherited = None
             self.begin_next()
         self.inherited, self.metrics = record["inherited"], record["metrics"]
         return is_same
+
+    def play_again(self, record: Record) -> bool:
+        """True if the episode lasted for all the recorded actions."""
+        self.inherited = record["carried"]
+        self.begin(record["seed"], record["episode"], _recorded_seed(record))
+        self.inherited = record["inherited"]
+        return self._repeat(record["actions"])
 
     def _repeat(self, actions: list[list[list[float]]]) -> bool:
         for choices in actions:
@@ -180,57 +222,88 @@ class Environment:
                 return False
         return True
 
-    def _carry(self) -> None:
-        save, load = map(self.dialect.attribute, ("save_state", "load_state"))
-        if not (callable(save) and callable(load)):
-            return
-        if self.inherited is not None:
-            with blamed("load_state"):
-                load(json.loads(self.inherited))
-        with blamed("save_state"):
-            self.carried, self.inherited = as_json(save()), None
+    def _run(self, subject: str, function: Callable[[Any], Any], argument: Any) -> Any:
+        """Call the user's code. `subject` names it in an error."""
+        try:
+            if self._generators is None:
+                return function(argument)
+            with self._generators:
+                return function(argument)
+        except InputError:
+            raise
+        except (Exception, SystemExit) as error:
+            raise raised(subject, error) from error
 
     def _show(self, turn: Turn) -> None:
-        frame, row = self._frame, self._row
-        frame.cut[row] = cut = not turn.over and len(self._actions) >= self._limit
-        frame.done[row] = turn.over or cut
-        frame.rewards[row] = frame.active[row] = 0
-        for name, reward in turn.rewards.items():
-            if name in self._columns:
-                frame.rewards[row, self._columns[name]] = _number(name, reward)
-            else:
-                self.dialect.check_is_no_player(name)
-                self.strays.add(str(name))
-        for name in turn.observations.keys() - self._columns.keys():
-            self.dialect.check_is_no_player(name)
-        self._acting = sorted(self._columns[name] for name in turn.observations)
-        for column, seat in enumerate(self._seats):
-            if seat.name in turn.observations:
-                seat.see(turn.observations[seat.name], info_of(turn.infos, seat.name))
-                frame.active[row, column] = 1
-            else:
-                seat.rest()
+        self._pay(turn.rewards)
+        observations, infos = turn.observations, turn.infos
+        if list(observations) != self._acting_names:
+            self._change_players(list(observations))
+        for _, seat in self._acting:
+            seat.see(observations[seat.name], infos.get(seat.name))
         for shown in self._checked:
             self._checksum = zlib.crc32(shown, self._checksum)
 
+    def _change_players(self, names: list[Hashable]) -> None:
+        """These players act next, and the others rest."""
+        for name in names:
+            if name not in self._columns:
+                self.dialect.check_is_no_player(name)
+        columns = {self._columns[name] for name in names if name in self._columns}
+        active = self._frame.active[self._row]
+        for column, seat in self._acting:
+            if column not in columns:
+                seat.rest()
+                active[column] = 0
+        for column in columns:
+            active[column] = 1
+        self._acting_names = names
+        self._acting = [(column, self._seats[column]) for column in sorted(columns)]
+
+    def _pay(self, rewards: Mapping[Hashable, Any]) -> None:
+        if len(rewards) == len(self._seats) and type(rewards) is dict:
+            try:
+                self._write_rewards(self._checked[0], 0, *self._everyones(rewards))
+                return
+            except (KeyError, struct.error):
+                pass  # Not one plain number for each player.
+        self._rewards.fill(0)
+        for name, reward in rewards.items():
+            if name in self._columns:
+                self._rewards[self._columns[name]] = _number(name, reward)
+            else:
+                self.dialect.check_is_no_player(name)
+                self.strays.add(str(name))
+
     def _measure(self) -> None:
-        figures: Any = {}
-        if callable(ask := self.dialect.attribute("metrics")):
-            with self._generators, blamed("metrics"):
-                figures = ask()
+        figures = self._ask_metrics and self._run("metrics", call, self._ask_metrics)
         items = figures.items() if isinstance(figures, Mapping) else ()
         self.metrics = {str(key): float(value) for key, value in items if isinstance(value, Real)}
         self.metrics["episode_length"] = len(self._actions)
 
 
+def _episode_seed(seed: int, episode: int) -> int:
+    """From 1 to `MAX_SEED`, which every library accepts. Some take 0 for no seed."""
+    digest = hashlib.blake2b(b"%d %d" % (seed, episode), digest_size=8).digest()
+    return 1 + int.from_bytes(digest) % MAX_SEED
+
+
+def _recorded_seed(record: Record) -> int:
+    if record["version"] == 1:
+        generator = np.random.default_rng([record["seed"] % 2**64, record["episode"]])
+        return int(generator.integers(1, MAX_SEED))
+    return int(record["episode_seed"])
+
+
 def _number(player: Hashable, reward: Any) -> float:
     try:
-        value = float(reward.item() if isinstance(reward, np.ndarray) else reward)
+        return float(reward.item() if isinstance(reward, np.ndarray) else reward)
     except (TypeError, ValueError):
-        value = math.nan
-    if not math.isfinite(value):
-        raise UnsupportedError(f"the reward of {player} is {reward}. Return one finite number.")
-    return value
+        raise bad_reward(player, reward) from None
+
+
+def bad_reward(player: Hashable, reward: Any) -> UnsupportedError:
+    return UnsupportedError(f"the reward of {player} is {reward}. Return one finite number.")
 
 
 def as_json(value: Any) -> str:

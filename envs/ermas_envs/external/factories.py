@@ -2,20 +2,15 @@
 
 import inspect
 import json
-import random
-import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
 
-import numpy as np
-from numpy.random.mtrand import get_bit_generator, set_bit_generator
-
 from ermas_envs import user_code
 from ermas_envs.adapters import foundation
 from ermas_envs.external.faults import UnsupportedError, listed
+from ermas_envs.external.generators import GlobalGenerators, Shelter
 
 CONFIG_PARAMETERS = ("config", "env_config", "env_context")
 """RLlib's environments take all their settings as one mapping, under such a name."""
@@ -39,10 +34,17 @@ class Factory:
         return user_code.at_file(self.name, Path(self.file or "")) if is_there else self.name
 
     def build(self) -> Any:
+        return next(self.copies())
+
+    def copies(self) -> Iterator[Any]:
         """Every copy is built from the same random numbers, so that all are the same game."""
         function = self.function()
-        with sheltered(), GlobalGenerators(), user_code.blamed(f"calling {self.name}"):
-            return _call(function, json.loads(self.arguments))
+        call = _fitted(function, json.loads(self.arguments))
+        shelter = Shelter()
+        while True:
+            with shelter, GlobalGenerators(), user_code.blamed(f"calling {self.name}"):
+                built = call(json.loads(self.arguments))
+            yield built
 
     def parameters(self) -> list[str]:
         """The keyword arguments that its signature names."""
@@ -52,7 +54,7 @@ class Factory:
         foundation.allow_new_numpy()  # Any factory may build a Foundation scenario.
         if self.name == foundation.FACTORY and self.file is None:
             foundation.check_installed()
-        with sheltered(), GlobalGenerators():
+        with Shelter(), GlobalGenerators():
             found = user_code.load(self.reference)
         if not callable(found):
             raise UnsupportedError(f"{self.name} is not a function or class. Name one that is.")
@@ -69,10 +71,11 @@ def _parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
     return {p.name: p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
 
 
-def _call(function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
+def _fitted(function: Callable[..., Any], arguments: Mapping[str, Any]) -> Callable[[Any], Any]:
+    """`function`, taking one mapping like `arguments`."""
     known = list(_parameters(function))
     if known and known[0] in CONFIG_PARAMETERS and not arguments.keys() & set(known):
-        return function(arguments)
+        return function
     try:
         inspect.signature(function).bind(**arguments)
     except TypeError as error:
@@ -80,39 +83,4 @@ def _call(function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
         raise UnsupportedError(f"do not fit the factory: {error}. {takes}", "kwargs") from None
     except ValueError:
         pass  # It has no signature to check against.
-    return function(**arguments)
-
-
-class GlobalGenerators:
-    """Many environments draw from NumPy's or Python's global generator, so each copy has its own.
-
-    Inside `with`, these stand in for the global ones. Enter it only within `sheltered`.
-    """
-
-    def __init__(self) -> None:
-        self._numpy = np.random.MT19937(0)
-        self._python = random.Random(0).getstate()
-
-    def seed(self, seed: int) -> None:
-        with self:
-            np.random.seed(seed)
-            random.seed(seed)
-
-    def __enter__(self) -> None:
-        set_bit_generator(self._numpy)
-        random.setstate(self._python)
-
-    def __exit__(self, *_: object) -> None:
-        self._python = random.getstate()
-
-
-@contextmanager
-def sheltered() -> Iterator[None]:
-    """Keep the caller's global generators as they are, and prints out of the standard output."""
-    generator, python_state = get_bit_generator(), random.getstate()
-    try:
-        with redirect_stdout(sys.stderr):
-            yield
-    finally:
-        set_bit_generator(generator)
-        random.setstate(python_state)
+    return lambda given: function(**given)

@@ -1,7 +1,8 @@
 """Between one player's Gymnasium spaces and its role's flat, padded arrays."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from itertools import accumulate, zip_longest
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,13 +11,14 @@ from numpy.typing import NDArray
 
 from ermas_envs.adapters.spaces import MASK
 from ermas_envs.external.actions import Actions, shared_bounds
-from ermas_envs.external.dialects import mask_of
+from ermas_envs.external.dialects import mask_of, no_observation
 from ermas_envs.external.faults import UnsupportedError, space_name
 from ermas_envs.protocol import Field, Role
 
 WHOLE = "observation"
 RESERVED = ("", "index")
 """No name, and the name of the field that a policy adds when it sees its agent's index."""
+_INTEGERS = (int, np.integer)
 
 
 class Leaf(NamedTuple):
@@ -77,36 +79,82 @@ def role_of(players: Sequence[Player]) -> Role:
     return Role(seen, heads, masked=bool(heads), bounds=bounds)
 
 
-class Seat:
-    """Writes a player's observations into `features` and `mask`, and reads its actions."""
+class Encoding:
+    """Where a player's observations and actions lie in its role's. A game's copies share it."""
 
-    def __init__(self, player: Player, role: Role, features: NDArray[Any], mask: NDArray[Any]):
-        self.name, self._player, self._features, self._mask = player.name, player, features, mask
-        slices = role.slices()
-        self._parts = [
-            (leaf, features[slices[leaf.field.name]][: leaf.field.size])
+    def __init__(self, player: Player, role: Role):
+        self.player, slices = player, role.slices()
+        self.places = [
+            (leaf, slice(start := slices[leaf.field.name].start, start + leaf.field.size))
             for leaf in player.leaves
             if leaf.field.size
         ]
-        self._firsts = np.array([0, *accumulate(role.heads)][:-1], np.intp)
-        own = zip(self._firsts, player.actions.heads, strict=False)
-        self._own = np.array([first + k for first, size in own for k in range(size)], np.intp)
-        """Where its own discrete actions lie among the role's."""
+        self.firsts = np.array([0, *accumulate(role.heads)][:-1], np.intp)
+        """Where each head begins in the role's mask."""
+        own = zip(self.firsts, player.actions.heads, strict=False)
+        self.own = np.array([first + k for first, size in own for k in range(size)], np.intp)
+        """Where the player's own discrete actions lie in the role's mask."""
+        self.resting_mask = np.zeros(role.logits, np.uint8)
+        self.resting_mask[self.firsts] = 1
+        self.free_mask = self.resting_mask.copy()
+        self.free_mask[self.own] = 1
         self._bounds = list(zip(role.bounds, player.actions.bounds, strict=False))
-        """The role's bounds and its own, for each of its continuous actions."""
-        self._resting = np.zeros_like(mask)
-        self._resting[self._firsts] = 1
-        self._free = self._resting.copy()
-        self._free[self._own] = 1
+        """The role's bounds and the player's, for each of its continuous actions."""
+        space = player.actions.space
+        is_index = isinstance(space, spaces.Discrete) and space.start == 0 and not role.bounds
+        self.action: Callable[[Sequence[float]], Any] = itemgetter(0) if is_index else self._action
+        """The player's own form of one of its role's actions."""
+
+    def _action(self, flat: Sequence[float]) -> Any:
+        heads = len(self.firsts)
+        values = [
+            value if shared == own else np.interp(value, shared, own)
+            for value, (shared, own) in zip(flat[heads:], self._bounds, strict=False)
+        ]
+        return self.player.actions.action(flat[:heads], values)
+
+
+class Seat:
+    """Writes a player's observations into `features` and `mask`."""
+
+    def __init__(self, encoding: Encoding, features: NDArray[Any], mask: NDArray[Any]):
+        self.name, self.action = encoding.player.name, encoding.action
+        self._encoding, self._features, self._mask = encoding, features, mask
+        self._parts = [(leaf, features[place]) for leaf, place in encoding.places]
+        self._is_free = False
+        """Whether the mask allows all of the player's actions now."""
+        space = encoding.player.observation_space
+        self._shape = space.shape if isinstance(space, spaces.Box) and self._parts else None
+        """The shape of the player's observations, if each is one array."""
+        self._whole = features if self._shape is None else self._parts[0][1].reshape(self._shape)
+        self.rest()
 
     def rest(self) -> None:
         self._features[:] = 0
-        self._mask[:] = self._resting
+        self._mask[:] = self._encoding.resting_mask
+        self._is_free = False
 
-    def see(self, observation: Any, info: Mapping[str, Any]) -> None:
-        allowed = mask_of(observation, info)
+    def see(self, observation: Any, info: Any) -> None:
+        if type(observation) is np.ndarray and observation.shape == self._shape:
+            try:
+                self._whole[...] = observation
+            except (TypeError, ValueError):
+                self._see_parts(observation)  # It names the fault.
+            if self._is_free and (info is None or (type(info) is dict and MASK not in info)):
+                return
+        else:
+            self._see_parts(observation)
+        if (allowed := mask_of(observation, info)) is not None and self._encoding.own.size:
+            self._allow(allowed)
+        elif not self._is_free:
+            self._mask[:] = self._encoding.free_mask
+            self._is_free = True
+
+    def _see_parts(self, observation: Any) -> None:
+        if observation is None:
+            raise no_observation(self.name)
         if isinstance(observation, dict):
-            observation = _without_envelope(observation, self._player.observation_space)
+            observation = _without_envelope(observation, self._encoding.player.observation_space)
         for leaf, target in self._parts:
             try:
                 _encode(leaf, observation, target)
@@ -116,31 +164,20 @@ class Seat:
                     f"{'it is missing' if isinstance(error, KeyError) else error}. "
                     "Declare the space that the observations have."
                 ) from error
-        if allowed is None or not self._own.size:
-            self._mask[:] = self._free
-        else:
-            self._allow(allowed)
-
-    def action(self, flat: Sequence[float]) -> Any:
-        """The player's own form of one of its role's actions."""
-        heads = len(self._firsts)
-        values = [
-            value if shared == own else np.interp(value, shared, own)
-            for value, (shared, own) in zip(flat[heads:], self._bounds, strict=False)
-        ]
-        return self._player.actions.action(flat[:heads], values)
 
     def _allow(self, allowed: Any) -> None:
         """A head that allows nothing takes its first action, as in Gymnasium's `sample`."""
-        flat = self._player.actions.flat_mask(allowed)
-        if flat.size != self._own.size or flat.dtype.kind not in "biuf" or not (flat >= 0).all():
+        own, firsts = self._encoding.own, self._encoding.firsts
+        flat = self._encoding.player.actions.flat_mask(allowed)
+        if flat.size != own.size or flat.dtype.kind not in "biuf" or not flat.min() >= 0:
             raise UnsupportedError(
-                f"the {MASK} of {self.name} must hold a 0 or 1 for each of its {self._own.size} "
+                f"the {MASK} of {self.name} must hold a 0 or 1 for each of its {own.size} "
                 f"actions, but is {np.array2string(flat, threshold=8, max_line_width=999)}."
             )
+        self._is_free = False
         self._mask[:] = 0
-        self._mask[self._own] = flat != 0
-        self._mask[self._firsts] |= np.maximum.reduceat(self._mask, self._firsts) == 0
+        self._mask[own] = flat != 0
+        self._mask[firsts] |= np.maximum.reduceat(self._mask, firsts) == 0
 
 
 def _without_envelope(observation: dict[Any, Any], space: Any) -> Any:
@@ -168,15 +205,21 @@ def _encode(leaf: Leaf, observation: Any, target: NDArray[Any]) -> None:
         value = value[key]
     if value is None:
         raise KeyError(leaf.path)
-    values = np.ravel(_letters(leaf.space, value) if isinstance(leaf.space, spaces.Text) else value)
-    if values.size != (len(leaf.ranges) or target.size):
-        raise ValueError(f"it has {values.size} values")
-    if not leaf.ranges:
-        target[:] = values
-        return
-    target[:], first = 0, 0
-    for choice, choices in zip(values.tolist(), leaf.ranges, strict=True):
-        if choice not in choices:
+    if isinstance(value, _INTEGERS) and len(leaf.ranges) == 1:
+        choices = [int(value)]
+    else:
+        is_text = bool(leaf.ranges) and isinstance(leaf.space, spaces.Text)
+        values = np.asarray(_letters(leaf.space, value) if is_text else value).ravel()
+        if values.size != (len(leaf.ranges) or target.size):
+            raise ValueError(f"it has {values.size} values")
+        if not leaf.ranges:
+            target[:] = values
+            return
+        choices = values.tolist()
+    target.fill(0)
+    first = 0
+    for choice, possible in zip(choices, leaf.ranges, strict=True):
+        if choice not in possible:
             raise ValueError(f"it holds {choice!r}")
-        target[first + choices.index(choice)] = 1
-        first += len(choices)
+        target[first + possible.index(choice)] = 1
+        first += len(possible)

@@ -8,7 +8,7 @@ import math
 import time
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -16,9 +16,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ermas_envs.errors import InputError
-from ermas_envs.external.episodes import Environment, Frame, Recipe, Record
-from ermas_envs.external.factories import sheltered
+from ermas_envs.external.episodes import Environment, Frame, Pattern, Recipe, Record, bad_reward
 from ermas_envs.external.faults import UnsupportedError
+from ermas_envs.external.generators import Libraries, Shelter
 from ermas_envs.protocol import Role
 
 TRIAL_STEPS = 8
@@ -30,13 +30,31 @@ class EnvironmentList:
     def __init__(self, recipes: Sequence[Recipe]):
         self._players = recipes[0].players
         self._frame = Frame.empty(recipes[0].spec, len(recipes))
-        with sheltered():
-            self._all = [Environment(each, self._frame, row) for row, each in enumerate(recipes)]
+        self._shelter, self._libraries = Shelter(), recipes[0].libraries
+        patterns = {recipe.factory: Pattern(recipe) for recipe in recipes}
+        with Shelter():
+            self._all = [
+                Environment(recipe, patterns[recipe.factory], self._frame, row)
+                for row, recipe in enumerate(recipes)
+            ]
 
     def call(self, method: str, *arguments: Any) -> Any:
         """The way to call the methods below."""
-        with sheltered():
-            return getattr(self, method)(*arguments)
+        with self._shelter:
+            result = getattr(self, method)(*arguments)
+        if self._shelter.used <= self._libraries or method == "close":
+            return result
+        # For the first time, an environment has drawn from a global generator. Play the episodes
+        # again, as if each copy had had its own from the start.
+        self._libraries |= self._shelter.used
+        for environment in self._all:
+            environment.use_own_generators(self._libraries)
+        if method == "load_state":
+            return self.call(method, *arguments)
+        with self._shelter:
+            for environment in self._all:
+                environment.play_again(environment.record())
+        return self.observe()
 
     def reset(self, seeds: NDArray[np.int64]) -> Frame:
         for environment, seed in zip(self._all, seeds.tolist(), strict=True):
@@ -44,12 +62,21 @@ class EnvironmentList:
         return self.observe()
 
     def observe(self) -> Frame:
-        frame, first_planner = self._frame, len(self._players) - 1
-        for first, features in [(0, frame.agent_features), (first_planner, frame.planner_features)]:
-            if not np.isfinite(features).all():
-                player = self._players[first + np.argwhere(~np.isfinite(features))[0, 1]]
-                raise UnsupportedError(f"the observation of {player} holds NaN or infinity.")
+        frame = self._frame
+        numbers = (frame.agent_features, frame.planner_features, frame.rewards)
+        # Any NaN or infinity shows in a sum of squares, which is quicker than a test of each.
+        if not all(math.isfinite(np.vdot(each, each)) for each in numbers):
+            self._refuse_what_is_not_finite()
         return frame
+
+    def _refuse_what_is_not_finite(self) -> None:
+        frame, first_planner = self._frame, len(self._players) - 1
+        for row, column in np.argwhere(~np.isfinite(frame.rewards)):
+            raise bad_reward(self._players[column], frame.rewards[row, column])
+        for first, features in [(0, frame.agent_features), (first_planner, frame.planner_features)]:
+            for _, seat, _ in np.argwhere(~np.isfinite(features)):
+                player = self._players[first + seat]
+                raise UnsupportedError(f"the observation of {player} holds NaN or infinity.")
 
     def step(self, agent_actions: NDArray[Any], planner_actions: NDArray[Any]) -> Frame:
         choices = zip(agent_actions.tolist(), planner_actions.tolist(), strict=True)
@@ -88,10 +115,12 @@ class EnvironmentList:
     def strays(self) -> list[set[str]]:
         return [environment.strays for environment in self._all]
 
+    def libraries(self) -> list[Libraries]:
+        return [self._libraries] * len(self._all)
+
     def close(self) -> list[None]:
         for environment in self._all:
-            with suppress(Exception):  # Many have no `close`, and no result depends on it.
-                environment.dialect.env.close()
+            environment.dialect.close()
         return [None] * len(self._all)
 
 

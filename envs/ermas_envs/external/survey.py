@@ -15,8 +15,9 @@ from ermas_envs import user_code
 from ermas_envs.errors import InputError
 from ermas_envs.external.dialects import Dialect
 from ermas_envs.external.episodes import Frame, Recipe, as_json, players_of
-from ermas_envs.external.factories import Factory, GlobalGenerators, sheltered
+from ermas_envs.external.factories import Factory
 from ermas_envs.external.faults import UnsupportedError, listed
+from ermas_envs.external.generators import GlobalGenerators, Shelter
 from ermas_envs.external.seats import role_of
 from ermas_envs.external.stepping import EnvironmentList
 from ermas_envs.mechanism.definition import Mechanism
@@ -76,7 +77,7 @@ def _game(
     if isinstance(built, Game | GameSettings):
         settings = built.settings[0] if isinstance(built, Game) else built
         return _batched(settings, planner, length), []
-    with sheltered(), GlobalGenerators(), user_code.blamed("reading its players and spaces"):
+    with Shelter(), GlobalGenerators(), user_code.blamed("reading its players and spaces"):
         dialect = Dialect(built)
         names = _planner_last([str(name) for name in dialect.players], planner)
         *agents, own = players_of(dialect, names)
@@ -97,6 +98,7 @@ def _game(
             else _trial_episodes(trial, spec)
         )
         (strays,) = trial.call("strays")
+        (libraries,) = trial.call("libraries")
     notices = [f"its rewards for {name!r} are ignored: it is no player." for name in sorted(strays)]
     if episodes[0].steps != FIRST_STEPS and not any(each.planner_acted for each in episodes):
         notices.append(
@@ -106,12 +108,13 @@ def _game(
     if not length:
         length, notice = _measured_length([each.steps for each in episodes], longest, limit)
         notices += [f"{notice} To choose the most steps, set env.episode_length."] if notice else []
-    return Recipe(factory, names, dataclasses.replace(spec, episode_length=length), task), notices
+    spec = dataclasses.replace(spec, episode_length=length)
+    return Recipe(factory, names, spec, task, libraries), notices
 
 
 def legend_of(recipe: Recipe) -> Legend:
     built = recipe.factory.build()
-    with sheltered(), GlobalGenerators(), user_code.blamed("reading its players and spaces"):
+    with Shelter(), GlobalGenerators(), user_code.blamed("reading its players and spaces"):
         players = players_of(Dialect(built), recipe.players)
         if callable(close := getattr(built, "close", None)):
             close()
