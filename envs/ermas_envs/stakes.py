@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from ermas_envs.device import CPU
 from ermas_envs.errors import InputError
+from ermas_envs.mechanism.settings import MechanismSettings
 from ermas_envs.normal_form.settings import NormalFormSettings
 from ermas_envs.protocol import Game, GameSettings, RoleName
 
@@ -101,9 +102,13 @@ def _cached_stakes(keyed: _ByValue) -> Stakes:
 
 def _play_randomly(settings: GameSettings) -> tuple[NDArray[np.float64], list[int]]:
     """The rewards [steps, environments, players], and the length of each finished episode."""
+    from ermas_envs.mechanism.game import MechanismGame
+
     longest, rng = settings.spec().episode_length, np.random.default_rng(0)
     envs = min(max(SAMPLED_STEPS // longest, FEWEST_ENVS), MOST_ENVS)
-    game = settings.game_class()([settings], envs, CPU)
+    # A mechanism has stakes even if it cannot be learned, and so refuses to name its game.
+    kind = MechanismGame if isinstance(settings, MechanismSettings) else settings.game_class()
+    game = kind([settings], envs, CPU)
     game.reset(rng.integers(2**62, size=envs))
     players, clocks = [*range(settings.agents_present()), -1], np.zeros(envs, np.int64)
     rewards: list[NDArray[np.float64]] = []

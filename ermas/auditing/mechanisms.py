@@ -19,7 +19,8 @@ from ermas.exact.mechanisms.solvers import WorstCase, solver_for
 from ermas.runs.files import write_atomically
 from ermas_envs.errors import InputError
 from ermas_envs.external.settings import CustomSettings
-from ermas_envs.mechanism.definition import RESERVED_NAMES, Mechanism, written
+from ermas_envs.mechanism.definition import Mechanism
+from ermas_envs.mechanism.parameters import RESERVED_NAMES, written
 from ermas_envs.mechanism.settings import MechanismSettings
 from ermas_envs.stakes import stakes_of
 

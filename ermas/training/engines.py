@@ -32,6 +32,7 @@ def device_name(engine: str, device: str) -> str:
 
 def check_engine(config: Config, options: Options, run_dir: Path | None = None) -> None:
     """Refuse an engine that cannot train this config, or continue `run_dir`. Writes nothing."""
+    config.env.game_class()  # Refuses a game that no engine can learn.
     if options.engine not in ENGINES:
         raise InputError(
             f"--engine: there is no engine {options.engine!r}. Choose {' or '.join(ENGINES)}."

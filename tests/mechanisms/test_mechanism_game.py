@@ -72,3 +72,63 @@ def test_a_planner_that_commits_learns_the_monopoly_price_and_can_be_evaluated(t
     selfish, spiteful = (row["planner_return"] for row in result.rows)
     assert selfish > 0.2
     assert spiteful < 0.1
+
+
+def branching_sale(parameters, types, actions):
+    return sale(
+        {"price": parameters["price"] if parameters["price"] > 0.5 else 0.0}, types, actions
+    )
+
+
+def pooling_sale(parameters, types, actions):
+    """Given every environment's price at once, this would run, and mix them up."""
+    price = np.max(parameters["price"])
+    return sale({"price": price * (price > 0.5)}, types, actions)
+
+
+def elementwise_sale(parameters, types, actions):
+    return sale({"price": parameters["price"] * (parameters["price"] > 0.5)}, types, actions)
+
+
+@pytest.mark.parametrize(
+    ("function", "calls"), [(elementwise_sale, 1), (branching_sale, 4), (pooling_sale, 4)]
+)
+def test_one_call_serves_all_environments_if_it_gives_the_same_rewards(function, calls):
+    made = []
+    counted = lambda *arguments: made.append(1) or function(*arguments)  # noqa: E731
+    game = started(ermas.Mechanism(counted, {"price": (0, 1)}, [1.0], actions=[0, 1]), 4)
+    prices = np.array([0.25, 0.625, 0.5, 0.75], np.float32)[:, None, None]
+    for _ in range(2):
+        made.clear()
+        game.step(np.ones((4, 1, 1), np.int32), prices)
+    assert game.rewards[:, 1].tolist() == [0, 0.625, 0, 0.75]
+    assert len(made) == calls
+
+
+def test_the_game_has_correlated_types_arrays_and_figures():
+    def outcome(parameters, types, actions):
+        same = types[..., 0] == types[..., 1]
+        return actions * parameters["pay"], 1.0 * same, {"high": types[..., 0]}
+
+    ranges, joint = {"pay": (0, 1, 2)}, [[1, 0], [2, 7]]
+    game = started(ermas.Mechanism(outcome, ranges, [0, 1], joint, [0, 1], agents=2), 2000)
+    game.step(np.ones((2000, 2, 1), np.int32), np.full((2000, 1, 2), [0.25, 0.5], np.float32))
+    assert game.rewards.mean(axis=0) == pytest.approx([0.25, 0.5, 0.8], abs=0.03)
+    expected = {"parameter/pay[0]": 0.25, "parameter/pay[1]": 0.5, "figure/high": 0.9}
+    assert game.metrics() == [pytest.approx(expected, abs=0.03)]
+
+
+@pytest.mark.parametrize(
+    ("kwargs", "cause"),
+    [
+        ({"scenarios": {"cost": [0, 1]}}, "scenarios"),
+        ({"sample": True}, "sample=True"),
+        ({"concept": "correlated", "agents": 2}, "concept='correlated'"),
+        ({"constraints": {"sales": [0.5, None]}}, "constraints"),
+    ],
+)
+def test_training_refuses_what_it_cannot_honour_and_writes_nothing(tmp_path, kwargs, cause):
+    config = {"env": {"factory": "support.mechanisms:counted_sales", "kwargs": kwargs}}
+    with pytest.raises(ermas.InputError, match=f"has {cause}, which train and eval cannot honour"):
+        ermas.train(tmp_path / "run", config=config, progress=False)
+    assert not (tmp_path / "run").exists()

@@ -18,6 +18,19 @@ def posted_price(values=201, **options):
     return Mechanism(sale, {"price": (0, 1)}, **arguments)
 
 
+def counted_sales(values=201, **options):
+    """A posted price with the figures `sales` and `surplus`. A scenario may set a unit `cost`."""
+
+    def outcome(parameters, types, buys):
+        surplus, revenue = sale(parameters, types, buys)
+        sales = buys.sum(axis=-1)
+        profit = revenue - parameters.get("cost", 0) * sales
+        return surplus, profit, {"sales": sales, "surplus": surplus.sum(axis=-1)}
+
+    arguments = {"types": np.linspace(0, 1, values), "actions": [0, 1]} | options
+    return Mechanism(outcome, {"price": (0, 1)}, **arguments)
+
+
 def auction(rule, **options):
     def outcome(parameters, values, bids):
         reserve, top = parameters["reserve"], bids.max(axis=-1, keepdims=True)

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 from pydantic import ConfigDict, field_serializer
 
+from ermas_envs.errors import InputError
 from ermas_envs.mechanism.definition import Mechanism
 from ermas_envs.protocol import Field, Game, GameSettings, GameSpec, Legend, PlayerLegend, Role
 
@@ -33,12 +34,24 @@ class MechanismSettings(GameSettings):
         mechanism = self.mechanism
         seen = Field("type", mechanism.population.features.shape[1:])
         agent = Role((seen,), (len(mechanism.actions),))
-        planner = Role((Field("constant", (1,)),), (), bounds=tuple(mechanism.parameters.values()))
+        planner = Role((Field("constant", (1,)),), (), bounds=tuple(self._bounds().values()))
         return GameSpec(mechanism.agents, 1, agent, planner, 64 * mechanism.agents)
 
     def game_class(self) -> type[Game]:
         from ermas_envs.mechanism.game import MechanismGame
 
+        mechanism = self.mechanism
+        beyond_learning = {
+            "constraints": bool(mechanism.constraints),
+            "scenarios": len(mechanism.scenarios) > 1,
+            "concept='correlated'": mechanism.concept == "correlated" and mechanism.agents > 1,
+            "sample=True": mechanism.sample,
+        }
+        if declared := [name for name, is_declared in beyond_learning.items() if is_declared]:
+            raise InputError(
+                f"The mechanism has {' and '.join(declared)}, which train and eval cannot honour. "
+                "Use ermas design, or ermas audit with --parameters. Or leave that out."
+            )
         return MechanismGame
 
     def input_files(self) -> dict[str, Path]:
@@ -49,4 +62,9 @@ class MechanismSettings(GameSettings):
         mechanism = self.mechanism
         labels = [a if isinstance(a, str) else f"{a:g}" for a in mechanism.actions.tolist()]
         agents = [PlayerLegend(f"agent {i}", {"": labels}) for i in range(mechanism.agents)]
-        return Legend([*agents, PlayerLegend("planner", {}, mechanism.parameters)])
+        return Legend([*agents, PlayerLegend("planner", {}, self._bounds())])
+
+    def _bounds(self) -> dict[str, tuple[float, float]]:
+        space = self.mechanism.space
+        ends = zip(space.low.tolist(), space.high.tolist(), strict=True)
+        return dict(zip(space.labels(), ends, strict=True))
