@@ -12,7 +12,7 @@ import numpy as np
 from ermas.exact.mechanisms import one_agent, profiles
 from ermas.exact.mechanisms.columns import FEASIBLE, ColumnGeneration, Effort
 from ermas.exact.mechanisms.relaxation import lower_bound
-from ermas.exact.mechanisms.witness import Witness, joint_distribution, recheck
+from ermas.exact.mechanisms.witness import Distribution, Witness, joint_distribution, recheck
 from ermas.exact.points import GAP_TOLERANCE, AuditPoint, none_found
 from ermas_envs.errors import InputError
 from ermas_envs.mechanism.definition import Mechanism, Parameters
@@ -63,6 +63,14 @@ class Solver(ABC):
         types, chances = self._joint_types
         actions = self.mechanism.intended_actions(parameters, types)
         return float(chances @ self.mechanism.play(parameters, types, actions)[1])
+
+    def nominal_distribution(self, parameters: Parameters, proving: bool) -> Distribution | None:
+        """Intended play, or else the best play at ε = 0, if a search finds any."""
+        if not self.mechanism.intended:
+            witness = self._best_case(parameters, PROVING if proving else SEARCHING)[1]
+            return witness.distribution(self.mechanism) if witness else None
+        types, chances = self._joint_types
+        return types, self.mechanism.intended_actions(parameters, types), chances
 
     def nominal_play(self, parameters: Parameters) -> tuple[float, Floats]:
         """The nominal objective, and each type's mean action there, [roles or agents, types]."""

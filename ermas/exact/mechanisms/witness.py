@@ -1,11 +1,29 @@
 """ε-rational play of a mechanism, and its value and regret straight from the outcome function."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ermas_envs.mechanism.definition import Mechanism, Parameters
 from ermas_envs.mechanism.population import Floats, Ints
+
+Distribution = tuple[Ints, NDArray[Any], Floats]
+"""Type numbers and action values, each [rows, agents], and the probability of each row."""
+
+CANCELLATION, MOST_CANCELLATION = 1e-12, 1e-6
+"""The error of a difference such as value − price, as a share of a usual utility, and at most."""
+LAST_DIGITS = 1e-15
+
+
+def rounding(best: Floats) -> Floats:
+    """How far a utility may be below the `best` action's, and still be equal but for rounding."""
+    sizes = np.abs(best)
+    positive = sizes[sizes > 0]
+    usual = np.quantile(positive[:: len(positive) // 10_000 + 1], 0.25) if len(positive) else 0.0
+    cancelled = np.minimum(CANCELLATION * (sizes + usual), MOST_CANCELLATION)
+    return np.asarray(cancelled + LAST_DIGITS * sizes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,16 +41,17 @@ class Witness:
         means: Floats = np.tensordot(self.probabilities, levels[self.policies], 1)
         return means.mean(axis=0, keepdims=True) if self.shuffled else means
 
+    def distribution(self, mechanism: Mechanism) -> Distribution:
+        """Shuffled agents come in one order only."""
+        cells, chance = _cells(mechanism, self)
+        types, actions = np.divmod(cells, len(mechanism.actions))
+        return types, mechanism.actions[actions], chance
+
 
 def recheck(mechanism: Mechanism, parameters: Parameters, witness: Witness) -> tuple[float, Floats]:
     """The objective, and each type's regret [roles, types]. It shares no table with the solvers."""
     population, count = mechanism.population, len(mechanism.actions)
-    draws = [
-        joint_distribution(population.weights, policy, count, witness.shuffled)
-        for policy in witness.policies
-    ]
-    chances = [draw[1] * share for draw, share in zip(draws, witness.probabilities, strict=True)]
-    cells, chance = _merged(np.concatenate([draw[0] for draw in draws]), np.concatenate(chances))
+    cells, chance = _cells(mechanism, witness)
     types, actions = cells // count, mechanism.actions[cells % count]
     utilities, objective = mechanism.play(parameters, types, actions)
     gains = np.zeros((mechanism.agents, count, len(population)))
@@ -58,6 +77,15 @@ def joint_distribution(
         if unordered:
             rows, chance = _merged(np.sort(rows, axis=1), chance)
     return rows, chance
+
+
+def _cells(mechanism: Mechanism, witness: Witness) -> tuple[Ints, Floats]:
+    weights, count = mechanism.population.weights, len(mechanism.actions)
+    draws = [
+        joint_distribution(weights, each, count, witness.shuffled) for each in witness.policies
+    ]
+    chances = [draw[1] * share for draw, share in zip(draws, witness.probabilities, strict=True)]
+    return _merged(np.concatenate([draw[0] for draw in draws]), np.concatenate(chances))
 
 
 def _merged(rows: Ints, chance: Floats) -> tuple[Ints, Floats]:
