@@ -44,7 +44,7 @@ def test_finished_run_is_recognised_and_not_trained_again(project, name):
         assert new["evaluation/planner"] == old["evaluation/planner"]
 
 
-@pytest.mark.parametrize("name", BUDGETS)
+@pytest.mark.parametrize("name", [name for name in BUDGETS if name != "own_game"])
 def test_extended_run_logs_what_the_released_version_logged(project, name):
     ermas.train(name, overrides={"general.episodes": 2 * BUDGETS[name]}, device="cpu")
     extended = project.with_name("extended")
@@ -56,6 +56,15 @@ def test_extended_run_logs_what_the_released_version_logged(project, name):
             known = {key: value for key, value in old_row.items() if value is not None}
             # Another processor rounds sums differently.
             assert {key: new_row[key] for key in known} == pytest.approx(known, 1e-3, 1e-4)
+
+
+def test_users_game_replays_its_stored_episodes_and_goes_on(project, caplog):
+    stored = rows(project / "own_game")
+    ermas.train("own_game", overrides={"general.episodes": 24}, device="cpu")
+    assert "did not repeat" not in caplog.text
+    extended = rows(project / "own_game")
+    assert extended[: len(stored)] == stored
+    assert len(extended) == len(rows(project.with_name("extended") / "own_game"))
 
 
 def test_run_that_was_killed_resumes_to_the_stored_end(project):
