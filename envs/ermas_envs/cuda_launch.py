@@ -7,6 +7,8 @@ from typing import Any
 
 from numba import config, cuda
 
+from ermas_envs.kernel_cache import cache_on_disk, layout
+
 MOST_REMEMBERED = 256
 
 # Small launches are deliberate: a batch has as many threads as it has environments.
@@ -21,9 +23,16 @@ def cuda_kernel(body: Callable[..., None], name: str) -> Any:
         if index < count:
             body(index, *args)
 
-    launch.__qualname__ = name  # It files the kernel in the disk cache.
-    dispatcher = cuda.jit(launch, cache=True)
-    return dispatcher if config.ENABLE_CUDASIM else RememberedLaunches(dispatcher)
+    launch.__name__ = launch.__qualname__ = name  # It files the kernel in the disk cache.
+    if config.ENABLE_CUDASIM:
+        return cuda.jit(launch)
+    from numba.cuda.dispatcher import CUDACache  # The simulator has none.
+
+    class CacheByLayout(CUDACache):  # type: ignore[misc]
+        def _index_key(self, sig: Any, codegen: Any) -> Any:
+            return super()._index_key(layout(sig), codegen)
+
+    return RememberedLaunches(cache_on_disk(cuda.jit(launch), CacheByLayout))
 
 
 def _key(value: Any) -> tuple[Any, ...]:

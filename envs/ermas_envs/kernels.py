@@ -4,27 +4,23 @@ A `rule` is a function that kernels may call. A `Kernel` runs `body(index, *args
 below a count. Neither may allocate, so whatever compiles for the CPU also fits on a GPU.
 """
 
-import hashlib
-import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache, cached_property
-from pathlib import Path
+from functools import cached_property
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.core.caching import FunctionCache
 from numba.extending import register_jitable
 
 from ermas_envs.device import CPU, Array, Device
-from ermas_envs.threads import call, copy_bytes, pointers_to, spread
+from ermas_envs.kernel_cache import cache_on_disk, code_name
+from ermas_envs.threads import call, copy_bytes, pointers_to, spread, thread_count
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 THREADS_PER_BLOCK = 64
-_IN_EVERY_KERNEL = ("kernels.py", "streams.py", "threads.py")
 # Without Numba's runtime, passing an array costs no atomic reference count. Everything is inlined
 # because a call goes to one copy of a function just after compiling, and to another, optimised
 # differently, once it is cached: their sums would round differently, and a resumed run would drift.
@@ -41,41 +37,6 @@ def vector_rule(function: F) -> F:
     return cast(F, register_jitable(fastmath={"reassoc", "contract", "nsz"}, **_OPTIONS)(function))
 
 
-@cache
-def source_digest(folder: Path) -> str:
-    """Changes with any edit to a module in `folder`."""
-    sources = (path.read_bytes() for path in sorted(folder.glob("*.py")))
-    return hashlib.sha256(b"".join(sources)).hexdigest()
-
-
-def _cache_name(functions: tuple[Callable[..., Any], ...]) -> str:
-    """A name that changes with the source. Numba's own cache misses edits to called functions."""
-    digest = hashlib.sha256()
-    for name in _IN_EVERY_KERNEL:
-        digest.update(Path(__file__).with_name(name).read_bytes())
-    for function in functions:
-        digest.update(f"{function.__module__}.{function.__qualname__}".encode())
-        module_file = getattr(sys.modules.get(function.__module__), "__file__", None)
-        if module_file is not None:
-            digest.update(source_digest(Path(module_file).parent).encode())
-    return f"{functions[0].__name__}_{digest.hexdigest()[:16]}"
-
-
-class _CacheByName(FunctionCache):  # type: ignore[misc]
-    """Numba's disk cache, trusting the function's name to identify its code."""
-
-    def __init__(self, function: Callable[..., Any]):
-        super().__init__(function)
-        self._cache_file._source_stamp = None  # A file's date changes with every checkout.
-
-    def _index_key(self, sig: Any, codegen: Any) -> Any:
-        return sig, codegen.magic_tuple()
-
-    def save_overload(self, sig: Any, data: Any) -> None:
-        with suppress(OSError):  # A full disk costs a later compilation, not this run.
-            super().save_overload(sig, data)
-
-
 def _loop_over(body: Callable[..., None]) -> Callable[..., tuple[int, int, int]]:
     compiled = numba.njit(body, **_OPTIONS)
 
@@ -87,19 +48,19 @@ def _loop_over(body: Callable[..., None]) -> Callable[..., tuple[int, int, int]]
             return 0, callback, size
         return spread(count, address, callback), callback, size
 
+    # Compiled functions are linked by name, so no two loops may share one.
+    loop.__name__ = loop.__qualname__ = f"{body.__name__}_{code_name(loop)}"
     return loop
 
 
 class Kernel:
     """A parallel loop over `body(index, *args)`, where `body` is a rule.
 
-    Arguments are scalars, arrays of the device, and (named) tuples of those. Rules that `body`
-    calls must live in its folder, or be listed in `uses`, for edits to reach the disk cache.
+    Arguments are scalars, arrays of the device, and (named) tuples of those.
     """
 
-    def __init__(self, body: Callable[..., None], uses: tuple[Callable[..., Any], ...] = ()):
+    def __init__(self, body: Callable[..., None]):
         self.body = body
-        self._uses = uses
 
     def __call__(self, device: Device, count: int, *args: Any) -> None:
         if count == 0:
@@ -116,11 +77,8 @@ class Kernel:
 
     @cached_property
     def _on_cpu(self) -> Callable[..., tuple[int, int, int]]:
-        numba.get_num_threads()  # Loads the threading layer, which cached code expects to find.
-        loop = _loop_over(self.body)
-        loop.__qualname__ = _cache_name((self.body, *self._uses))
-        compiled = numba.njit(loop, nogil=True)
-        compiled._cache = _CacheByName(loop)
+        thread_count()  # Starts the threading layer, which cached code expects to find.
+        compiled = cache_on_disk(numba.njit(_loop_over(self.body), nogil=True))
         return cast(Callable[..., tuple[int, int, int]], compiled)
 
     @cached_property
@@ -128,7 +86,7 @@ class Kernel:
         """The CUDA kernel, which takes the count and a tuple of the arguments."""
         from ermas_envs.cuda_launch import cuda_kernel
 
-        return cuda_kernel(self.body, _cache_name((self.body, *self._uses)))
+        return cuda_kernel(self.body, _loop_over(self.body).__name__)
 
 
 @rule

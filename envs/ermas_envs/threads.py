@@ -4,6 +4,11 @@
 body is compiled once, on its own, and one shared parallel loop calls it through a pointer.
 """
 
+import ctypes
+import os
+from contextlib import suppress
+from functools import cache
+from importlib import import_module
 from typing import Any
 
 import numba
@@ -12,8 +17,30 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from ermas_envs.kernel_cache import cache_on_disk
+
 _WORD = ir.IntType(64)
 _CALLBACK = ir.FunctionType(_WORD, [_WORD, _WORD])
+
+
+def thread_count() -> int:
+    """The number of threads that run a kernel. Call this, and never `numba.get_num_threads`."""
+    _start_threads()
+    return int(numba.get_num_threads())
+
+
+@cache
+def _start_threads() -> None:
+    """Starting Numba's threads overwrites OpenMP's count, which is torch's too. So put it back."""
+    if os.name != "posix":
+        return
+    with suppress(ImportError, AttributeError):  # Then Numba does not use OpenMP.
+        openmp = ctypes.CDLL(None)  # Numba uses torch's library if that is loaded, or else its own.
+        if not hasattr(openmp, "omp_get_max_threads"):
+            openmp = ctypes.CDLL(import_module("numba.np.ufunc.omppool").__file__)
+        before = openmp.omp_get_max_threads()
+        numba.get_num_threads()
+        openmp.omp_set_num_threads(before)
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -62,7 +89,8 @@ def call(typing_context: Any, callback: Any, index: Any, args: Any) -> Any:
     return types.int64(types.int64, types.int64, types.int64), generate
 
 
-@numba.njit(parallel=True, cache=True)  # type: ignore[untyped-decorator]
+@cache_on_disk
+@numba.njit(parallel=True)  # type: ignore[untyped-decorator]
 def spread(count: int, args: int, callback: int) -> int:
     """Call back for every index below `count`, and return how many calls failed."""
     if count == 1:  # No thread is touched, so single environments work in forked processes.

@@ -1,14 +1,12 @@
 """How this package compiles its loops, and runs them side by side."""
 
-import inspect
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 
-from ermas_envs.kernels import source_digest
+from ermas_envs.kernel_cache import cache_on_disk
 
 F = TypeVar("F", bound=Callable[..., Any])
 Item = TypeVar("Item")
@@ -19,10 +17,8 @@ MAX_THREADS = 4
 
 def compiled(function: F) -> F:
     """Compile a loop that allocates nothing, so that passing an array costs no reference count."""
-    # Numba's cache misses edits to callees in other files, so the name changes with the folder.
-    function.__qualname__ += f"_{source_digest(Path(inspect.getfile(function)).parent)[:16]}"
     options = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}, "_nrt": False}
-    return cast(F, numba.njit(function, cache=True, nogil=True, **options))
+    return cast(F, cache_on_disk(numba.njit(function, nogil=True, **options)))
 
 
 def in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:

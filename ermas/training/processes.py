@@ -33,6 +33,7 @@ from ermas_envs import user_code
 from ermas_envs.external.episodes import Recipe
 from ermas_envs.external.settings import CustomSettings
 from ermas_envs.external.stepping import current_host, in_this_process, trial
+from ermas_envs.threads import thread_count
 
 LEAST_SECONDS_SAVED = 8.0
 """A worker takes about half of this to start."""
@@ -70,7 +71,7 @@ def _workers_worth_starting(chunks: Sequence[Chunk], options: Options) -> int:
     steps = [_steps_left(job) for job in jobs]
     needed = PROCESS_BYTES + max(run_bytes(job.config, options.device) for job in jobs)
     fitting = int(MEMORY_SHARE * device_bytes(options.device)) // needed
-    if (count := min(len(steps) - steps.count(0), numba.get_num_threads(), fitting)) < 2:
+    if (count := min(len(steps) - steps.count(0), thread_count(), fitting)) < 2:
         return 1
     seconds = sum(steps) * trial(_recipe(jobs[0].config)).seconds_per_step
     if not LEAST_SECONDS_SAVED <= seconds * (1 - 1 / count) < math.inf:

@@ -17,6 +17,7 @@ from ermas.training.jobs import Options
 from ermas.training.run_batch import RunBatch
 from ermas_envs.device import CPU
 from ermas_envs.protocol import Field, Game, GameSpec, Observation, Role
+from ermas_envs.threads import thread_count
 
 HYPER = {
     "lr": 0.01,
@@ -57,7 +58,7 @@ def run_batch(changes=None, base=TINY, device=CPU, engine="native"):
 
 def claim_threads(monkeypatch, count):
     """Make the engine share its work out for this many threads, however many there are."""
-    numba.get_num_threads()  # Loads the threading layer, which cached kernels need.
+    thread_count()  # Loads the threading layer, which cached kernels need.
     monkeypatch.setattr(numba, "get_num_threads", lambda: count)
 
 

@@ -8,7 +8,6 @@ number of threads, and whatever else is in the bank.
 import math
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 
 from ermas.engine.advantages import compute_advantages
@@ -63,6 +62,7 @@ from ermas.models.base import Model
 from ermas.models.dense import Dense, Random
 from ermas_envs.device import CPU, Array
 from ermas_envs.kernels import Kernel, rule
+from ermas_envs.threads import thread_count
 
 ROWS_PER_SHARD = 512
 SHARD_FLOATS = 2**22
@@ -244,9 +244,9 @@ def _pack(index: int, network: DenseNetwork, slots: Array, weights: Array, packe
     pack(network, weights[slots[index]], packed[slots[index]])
 
 
-_deal_kernel = Kernel(_deal, uses=(assign_minibatches,))
-_gradient_kernel = Kernel(_shard_gradients, uses=(assign_minibatches,))
-_step_kernel = Kernel(_step_policy, uses=(assign_minibatches,))
+_deal_kernel = Kernel(_deal)
+_gradient_kernel = Kernel(_shard_gradients)
+_step_kernel = Kernel(_step_policy)
 _pack_kernel = Kernel(_pack)
 
 
@@ -275,7 +275,7 @@ class DenseLearner(RoleLearner):
         minibatches = min(plan.minibatches, total)
         fitting = SHARD_FLOATS // self.bank.model.size
         shards = shard_count(min(total // minibatches // ROWS_PER_SHARD, fitting))
-        threads = min(numba.get_num_threads(), count * shards)
+        threads = min(thread_count(), count * shards)
         dealt = Minibatches(
             np.empty((count, total, 2), np.uint32),
             np.empty((count, minibatches, 2), np.int64),

@@ -7,7 +7,6 @@ game with `independent_steps`, each thread also steps its groups, with no return
 import math
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 
 from ermas.engine.episodes import AfterStep
@@ -43,6 +42,7 @@ from ermas_envs.device import CPU, Array
 from ermas_envs.kernels import Kernel, recording, rule
 from ermas_envs.protocol import ROLES, Observation, RoleName
 from ermas_envs.streams import uniform
+from ermas_envs.threads import thread_count
 
 ENVS_PER_GROUP = 32
 """At most, so that a group's state stays in its core's cache from step to step."""
@@ -170,7 +170,7 @@ def _act(
         seats.fresh[env, seats.column] = 0
 
 
-_act_kernel = Kernel(_act, uses=(open_row,))
+_act_kernel = Kernel(_act)
 
 
 class _DenseActor:
@@ -222,7 +222,7 @@ class DenseRollout(Rollout):
     """A role without a `DenseLearner` acts through torch, as in any rollout."""
 
     def __init__(self, batch: SeatedBatch):
-        size, threads = batch.game.size, numba.get_num_threads()
+        size, threads = batch.game.size, thread_count()
         self._groups = min(size, threads * -(-size // (threads * ENVS_PER_GROUP)))
         super().__init__(batch)
         self._repeats = batch.game.independent_steps and all(

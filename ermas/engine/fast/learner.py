@@ -7,7 +7,6 @@ threads, so a policy's result is the same to the last bit whatever else is in th
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 
 from ermas.engine.advantages import compute_advantages
@@ -47,6 +46,7 @@ from ermas.models.dense import Dense
 from ermas.models.tabular import Tabular
 from ermas_envs.device import CPU, Array
 from ermas_envs.kernels import Kernel, rule
+from ermas_envs.threads import thread_count
 
 MAX_WEIGHTS = 20_000
 """Larger networks are faster in torch's matrix products."""
@@ -236,8 +236,8 @@ def _work(thread: int, threads: int, jobs: tuple[Job, Job], tasks: Array) -> Non
                 _write_tables(job, slot, columns, space.chances)
 
 
-_deal_kernel = Kernel(_deal, uses=(assign_minibatches,))
-_work_kernel = Kernel(_work, uses=(assign_minibatches,))
+_deal_kernel = Kernel(_deal)
+_work_kernel = Kernel(_work)
 
 
 def can_fuse(model: Model) -> bool:
@@ -261,7 +261,7 @@ class FusedLearner(TableLearner):
         model, states = self.bank.model, len(table.features)
         masks = np.zeros((states, 0), np.uint8) if table.masks is None else table.masks
         network = describe(model, CPU.put(table.features.T), CPU.put(masks.T))
-        self.threads = threads = numba.get_num_threads()
+        self.threads = threads = thread_count()
         stride = stride_for(states) + WIDTH
         # Memory that no thread touches is never claimed, so idle threads cost nothing.
         spaces = Workspace(

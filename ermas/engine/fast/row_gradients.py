@@ -118,7 +118,7 @@ def _row_gradients(index: int, batch: Pass, rows: Rows, masks: Array, heads: Arr
     terms[ENTROPY], terms[KL] = share * entropy, share * kl
 
 
-_kernel = Kernel(_row_gradients, uses=(softmax_weights,))
+_kernel = Kernel(_row_gradients)
 """`terms` holds the four terms of the loss, then a scratch column for each action head."""
 
 

@@ -87,7 +87,7 @@ def rollout_kernel(step: Callable[..., None], restart: Callable[..., None]) -> K
         _look_up(env, steps, agents, game.seen, records[0])
         _look_up(env, steps, planners, game.seen, records[0])
 
-    return Kernel(play, uses=(step, restart, record_step))
+    return Kernel(play)
 
 
 def _counting(game: FiniteGame, length: int) -> Any:
