@@ -8,6 +8,7 @@ import csv
 import json
 import logging
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from functools import cached_property, lru_cache
 from os import PathLike
@@ -19,6 +20,7 @@ from numpy.typing import NDArray
 
 from ermas.config import Config, changed_keys, config_from_dict
 from ermas.config.files import Files
+from ermas.config.policy import CONSTANT as CONSTANT_MODEL
 from ermas.config.policy import FUNCTION
 from ermas.config.reading import read_file
 from ermas.config.trained import is_trained, trained_runs
@@ -189,18 +191,44 @@ class BuiltInPlanner(Planner):
         return changes | super().changes(game)
 
 
-class ConstantPlanner(Planner):
-    """Always takes the same action. It is a linear network whose bias outweighs all else."""
+class GivenPlanner(Planner, ABC):
+    """Rows of numbers, as `network_outputs` takes them: one for each state, or one for all."""
+
+    as_network = False
+    """A network can be exported, but keeps only about seven digits of a continuous action."""
+
+    @abstractmethod
+    def rows(self, role: Role) -> NDArray[np.float64]:
+        """Raises `InputError` if they do not fit the role."""
+
+    def changes(self, game: GameSettings) -> dict[str, Any]:
+        role = game.spec().planner
+        first, *others = self.rows(role).tolist()
+        if role.bounds and not others and not self.as_network:
+            return {MODEL: {"custom_model": CONSTANT_MODEL, "custom_model_config": {"row": first}}}
+        return {MODEL: {"custom_model": "ppo_table" if others else "ppo_linear"}}
+
+    def arrays(self, config: Config) -> Weights:
+        outputs = self._outputs(config.env.spec().planner)
+        return _zeros_but(config, "logits/bias" if len(outputs) == 1 else "logits/table", outputs)
+
+    def _outputs(self, role: Role) -> NDArray[np.float64]:
+        return network_outputs(role, self.rows(role))
+
+
+class ConstantPlanner(GivenPlanner):
+    """Always takes the same action."""
 
     def __init__(self, source: str):
         super().__init__(source)
         self._values = _numbers(source)
 
-    def changes(self, game: GameSettings) -> dict[str, Any]:
-        return {MODEL: {"custom_model": "ppo_linear"}}
+    def _outputs(self, role: Role) -> NDArray[np.float64]:
+        outputs = super()._outputs(role)
+        outputs[:, : role.logits] += CERTAIN_LOGIT
+        return outputs
 
-    def arrays(self, config: Config) -> Weights:
-        role = config.env.spec().planner
+    def rows(self, role: Role) -> NDArray[np.float64]:
         values = self._values * role.action_size if len(self._values) == 1 else self._values
         if len(values) != role.action_size:
             raise InputError(
@@ -212,12 +240,12 @@ class ConstantPlanner(Planner):
             if choice not in range(size):
                 raise InputError(f"{choice:g} is none of the planner's actions, 0 to {size - 1}")
             row += [action == choice for action in range(size)]
-        outputs = network_outputs(role, np.array([row + values[len(role.heads) :]], float))[0]
-        outputs[: role.logits] += CERTAIN_LOGIT
-        return _zeros_but(config, "logits/bias", outputs)
+        rows = np.array([row + values[len(role.heads) :]], float)
+        network_outputs(role, rows)  # Refuses a value outside its range.
+        return rows
 
 
-class TablePlanner(Planner):
+class TablePlanner(GivenPlanner):
     """Action probabilities from a file: one row for each state, or one row for all."""
 
     def __init__(self, path: Path):
@@ -231,22 +259,19 @@ class TablePlanner(Planner):
         except OSError as error:
             raise InputError(f"{path}: cannot read: {error.strerror}.") from error
 
-    def changes(self, game: GameSettings) -> dict[str, Any]:
-        rows, states = len(self._table), game.spec().planner.states
+    def rows(self, role: Role) -> NDArray[np.float64]:
+        rows, states = len(self._table), role.states
         if rows not in (1, states):
             advice = f"Give one for each of its {states:,} states, or one for all"
             if not states:
                 advice = "The game's states are not numbered, so give one row, or a function"
             raise InputError(f"it has {rows:,} rows. {advice}")
-        return {MODEL: {"custom_model": "ppo_linear" if rows == 1 else "ppo_table"}}
-
-    def arrays(self, config: Config) -> Weights:
         try:
-            outputs = network_outputs(config.env.spec().planner, self._table)
+            network_outputs(role, self._table)
         except BadRowError as error:
             place = f"line {self._lines[error.row]}" if self._lines else f"row {error.row}"
             raise InputError(f"{place}: {error}") from error
-        return _zeros_but(config, "logits/bias" if len(outputs) == 1 else "logits/table", outputs)
+        return self._table
 
 
 class FunctionPlanner(Planner):
@@ -412,7 +437,7 @@ def _sentence(error: Exception) -> str:
 
 
 def _zeros_but(config: Config, name: str, values: NDArray[np.float64]) -> Weights:
-    """Weights that are zero except for one array. A planner without a choice has none at all."""
+    """Weights that are zero except for one array. A model without weights gets none."""
     parameters = Blueprint.of(config, "planner").build().parameters
     tensors = {key: np.zeros((1, *each.shape), np.float32) for key, each in parameters.items()}
     if tensors:

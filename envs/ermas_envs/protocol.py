@@ -90,9 +90,9 @@ class Role:
         return len(self.heads) + len(self.bounds)
 
     @property
-    def action_dtype(self) -> type[np.int32 | np.float32]:
+    def action_dtype(self) -> type[np.int32 | np.float64]:
         """Beside continuous actions, discrete ones are stored as whole floats."""
-        return np.float32 if self.bounds else np.int32
+        return np.float64 if self.bounds else np.int32
 
     @property
     def has_choice(self) -> bool:

@@ -16,7 +16,13 @@ from ermas.runs.inputs import changed_inputs, name_changes
 from ermas.runs.sources import RESOLVED_FILE
 from ermas.training.command import Changes, Source, config_source
 from ermas.trials.conditions import parse_conditions
-from ermas.trials.nominal import game_differences, load_nominal_config, switched_off, values_of
+from ermas.trials.nominal import (
+    game_differences,
+    load_nominal_config,
+    shared_nominal_config,
+    switched_off,
+    values_of,
+)
 from ermas.trials.planning import digest, fingerprint, plan_trial, starting_from
 from ermas_envs.errors import InputError
 
@@ -88,23 +94,10 @@ def find_subjects(
     source = None if config is None else config_source(None, config)
     folder = source.parent if isinstance(source, Path) else None
     planners = {name: find_planner(target, folder) for name, target in _by_name(targets).items()}
-    sources: list[tuple[str, Any, Path | None]] = [("", source, None)]
     if source is None:
-        sources = [(name, p.trained, p.run) for name, p in planners.items() if p.trained]
-    if not sources:
-        name = next(iter(planners))
-        raise InputError(f"{name}: is not a run, so its game is unknown. Pass --config.")
-    (first, (nominal, warnings)), *others = (
-        (name, load_nominal_config(given, overrides, bindings, strict=True, folder=run))
-        for name, given, run in sources
-    )
-    for name, (other, _) in others:
-        if keys := game_differences(nominal, other):
-            raise InputError(
-                f"{first} and {name} trained in different games, which differ in "
-                f"{', '.join(keys[:4])}{' and more' * (len(keys) > 4)}. Audit them one at a time, "
-                "or name one game for all with --config."
-            )
+        nominal, warnings = shared_nominal_config(planners.values(), overrides, bindings, True)
+    else:
+        nominal, warnings = load_nominal_config(source, overrides, bindings, strict=True)
     for warning in warnings:
         logger.warning("%s", warning)
     return [_subject(name, planner, nominal, accept_changes) for name, planner in planners.items()]

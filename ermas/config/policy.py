@@ -24,7 +24,7 @@ Positive = Annotated[float, Field(gt=0, le=MAX_FLOAT32)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 
 CONV_LSTM = "keras_conv_lstm"
-FUNCTION = "function"
+FUNCTION, CONSTANT = "function", "constant"
 MODEL_ALIASES = {"ppo_conv_lstm_old_style": CONV_LSTM, "keras_linear": "ppo_linear"}
 MODEL_OPTIONS: dict[str, tuple[str, ...]] = {
     "ppo_linear": (),
@@ -32,6 +32,7 @@ MODEL_OPTIONS: dict[str, tuple[str, ...]] = {
     "ppo_table": (),
     "random": (),
     FUNCTION: ("function",),
+    CONSTANT: ("row",),
     CONV_LSTM: ("num_conv", "num_fc", "fc_dim", "lstm_cell_size", "idx_emb_dim", "input_emb_vocab"),
 }
 
@@ -83,6 +84,8 @@ class ModelOptions(Section):
     """Conv-LSTM: how many indices that embedding has."""
     function: UserCode | None = None
     """`function`: your `module:name`, from an observation to action probabilities."""
+    row: tuple[float, ...] = ()
+    """`constant`: what such a function would always return."""
 
 
 class ModelSettings(Section):
@@ -95,12 +98,13 @@ class ModelSettings(Section):
         "ppo_table",
         "random",
         "function",
+        "constant",
         "keras_conv_lstm",
         "ppo_conv_lstm_old_style",
     ]
     """The architecture. `keras_linear` is Foundation's name for `ppo_linear`, `ppo_table` has free
-    logits for each state of a grid game, `random` never learns, `function` is your own planner,
-    and the last two names are the same conv-LSTM."""
+    logits for each state of a grid game, `random` never learns, `function` and `constant` are your
+    own planner, and the last two names are the same conv-LSTM."""
     max_seq_len: Count = 25
     """The length of back-propagation through time."""
     custom_model_config: ModelOptions = ModelOptions()
@@ -177,8 +181,8 @@ class AgentPolicy(PolicySettings):
 
     @model_validator(mode="after")
     def _is_a_network(self) -> Self:
-        if self.model.architecture == FUNCTION:
-            raise SettingError(("model", "custom_model"), "only the planner may be a function.")
+        if (kind := self.model.architecture) in (FUNCTION, CONSTANT):
+            raise SettingError(("model", "custom_model"), f"only the planner may be a {kind}.")
         return self
 
 

@@ -22,6 +22,7 @@ from ermas.engine.recording import record_step_kernel
 from ermas.engine.seating import Block
 from ermas.engine.trajectory import Trajectory
 from ermas.models.base import Output
+from ermas.models.given import Given
 from ermas_envs.commitment.game import CommittedGame
 from ermas_envs.device import Array
 from ermas_envs.protocol import ROLES, Observation, RoleName
@@ -73,7 +74,7 @@ class _TorchActor:
         self.deviations = learner.deviations
         self.stream_indices = self.envs * (game.spec.n_agents + 1) + self.players
         if bounds := self.model.role.bounds:
-            self.bounds = learner.bank.weights.new_tensor(bounds).T
+            self.bounds = learner.bank.weights.new_tensor(bounds, dtype=torch.float64).T
         self.choice = Choice(
             self.device.array(self.lanes),
             self.device.put(np.array(self.model.role.heads, np.int64)),
@@ -118,7 +119,7 @@ class _TorchActor:
         masks = self.no_masks if observation.mask is None else observation.mask
         sample_discrete(self.device, len(self.lanes), self.choice, logits, masks, trajectory.rows)
         if self.model.role.bounds:
-            self._act_continuously(outputs[:, self.model.role.logits :])
+            self._act_continuously(outputs[:, self.model.role.logits :], features)
         if output.values is None:
             return
         self._store(trajectory.features, features)
@@ -131,7 +132,7 @@ class _TorchActor:
         trajectory.filled += 1
         self.cursors += 1
 
-    def _act_continuously(self, outputs: Tensor) -> None:
+    def _act_continuously(self, outputs: Tensor, features: Tensor) -> None:
         """Sample the continuous actions. They go after the discrete ones, in the same row."""
         first, count, streams = len(self.model.role.heads), len(self.bounds.T), self.choice.streams
         draws = uniform_draws(self.device, streams, self.stream_indices, count)
@@ -146,7 +147,10 @@ class _TorchActor:
             shares = self.deviations.continuous_actions(shares, draws.float())
         low, high = self.bounds
         actions = self.device.tensor(self.choice.actions).flatten(0, 1)
-        actions[self.lanes, first:] = low.lerp(high, shares).clamp(low, high)
+        if isinstance(self.model, Given):
+            actions[self.lanes, first:] = self.model.continuous_actions(features)
+        else:
+            actions[self.lanes, first:] = low.lerp(high, shares.double()).clamp(low, high)
 
     def _store(self, rows: Tensor, values: Tensor) -> None:
         if self.device.is_cuda:

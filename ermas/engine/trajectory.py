@@ -74,7 +74,9 @@ class Trajectory:
         self.slots = device.put(block.policies if block else np.zeros(0, np.int64))
         self.rows = Rows(
             states=device.zeros(shape, np.int32),
-            actions=device.zeros((*shape, model.role.action_size), model.role.action_dtype),
+            actions=device.zeros(
+                (*shape, model.role.action_size), np.float32 if model.role.bounds else np.int32
+            ),
             log_probs=device.zeros(shape, np.float32),
             values=device.zeros((lanes, self.capacity + 1, heads), np.float32),
             rewards=device.zeros((*shape, heads), np.float32),

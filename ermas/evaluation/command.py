@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 from ermas.cluster.placement import placed
 from ermas.cluster.settings import Ray
@@ -34,7 +33,7 @@ from ermas.training.command import Changes, RunFailedError, Source, config_sourc
 from ermas.training.jobs import Job, Options
 from ermas.training.runner import Batches, check_job
 from ermas.trials.conditions import Against, parse_conditions
-from ermas.trials.nominal import game_differences, give_other_agents, load_nominal_config
+from ermas.trials.nominal import game_differences, load_nominal_config, shared_nominal_config
 from ermas.trials.planning import TEST_SEEDS, TRIALS, Trial, plan_trial
 from ermas_envs.device import CPU
 from ermas_envs.errors import InputError
@@ -128,10 +127,15 @@ def plan(
     everyone = [planner for own in methods.values() for planner in own]
     if given is None and _takes_trained_test(everyone):
         given = trained_test()
-    source, folder = _config_source(given, everyone)
-    nominal, warnings = load_nominal_config(
-        source, overrides, bindings, strict, folder=folder, warn_of_aids=True
-    )
+    if given is None:
+        nominal, warnings = shared_nominal_config(everyone, overrides, bindings, strict)
+        folders = sorted(planner.run for planner in everyone if planner.run)
+    else:
+        nominal, warnings = load_nominal_config(
+            given, overrides, bindings, strict, warn_of_aids=True
+        )
+        folders = [given.parent] if isinstance(given, Path) else []
+    folder = next(iter(folders), None)
     conditions = parse_conditions(against, nominal, folder)
     test_seeds = _test_seeds(seed, seeds, max(map(len, methods.values())))
     if len(methods) * len(conditions) * len(test_seeds) > MAX_POINTS:
@@ -145,8 +149,6 @@ def plan(
         for condition in conditions
         for test_seed, planner in own
     ]
-    if given is None:
-        warnings += _order_matters(methods)
     for warning in dict.fromkeys(warnings + _other_games(methods, nominal)):
         logger.warning("%s", warning)
     return nominal, trials
@@ -198,18 +200,6 @@ def _names_and_sources(planners: Named) -> Iterator[tuple[str, PlannerSource]]:
             yield name.strip(), source
 
 
-def _config_source(
-    given: Path | Mapping[str, Any] | None, planners: Sequence[Planner]
-) -> tuple[Path | Mapping[str, Any] | Config, Path | None]:
-    """The given config or else the first run's, and the folder that relative paths start from."""
-    if given is not None:
-        return given, given.parent if isinstance(given, Path) else None
-    for planner in planners:
-        if planner.trained:
-            return planner.trained, planner.run
-    raise InputError("None of the planners is a run, so the game is unknown. Pass --config.")
-
-
 def _test_seeds(seed: int | None, seeds: int | None, most_planners: int) -> range:
     if seed is not None and not 0 <= seed < TEST_SEEDS:
         raise InputError(f"--seed {seed}: must be from 0 to {TEST_SEEDS - 1}.")
@@ -227,23 +217,10 @@ def _by_seed(method: str, planners: list[Planner], seeds: range) -> list[tuple[i
         logger.warning(
             "%s has %d planners, and is tested on %d seeds.", method, len(planners), tested
         )
-    ordered = sorted(planners, key=lambda p: (p.trained and p.trained.trainer.seed) or 0)
-    return list(zip(seeds, ordered, strict=False))
-
-
-def _order_matters(methods: dict[str, list[Planner]]) -> list[str]:
-    (first, config), *others = (
-        (method, runs[0])
-        for method, own in methods.items()
-        if (runs := [planner.trained for planner in own if planner.trained])
+    ordered = sorted(
+        planners, key=lambda p: ((p.trained and p.trained.trainer.seed) or 0, p.source)
     )
-    for method, other in others:
-        if give_other_agents(config, other):
-            return [
-                f"The test agents learn as in {first}, the first run named. {method} has other "
-                "settings, so another order may give other results. Choose with --config."
-            ]
-    return []
+    return list(zip(seeds, ordered, strict=False))
 
 
 def _other_games(methods: dict[str, list[Planner]], nominal: Config) -> list[str]:

@@ -9,13 +9,12 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import expit, softmax
 
-from ermas.config.policy import FUNCTION
 from ermas.engine.distributions import CERTAIN, beta_of
 from ermas.export.in_torch import TorchNetwork
 from ermas.export.observations import OwnSpaces, Rows, read_observation
 from ermas.export.policy import Policy, find_agent_policies, find_policy
 from ermas.models.blueprint import INDEX_FIELD
-from ermas.models.given import Function
+from ermas.models.given import Given
 from ermas.planners import Location, PlannerSource
 from ermas.training.command import Changes, Source
 from ermas_envs.adapters.parallel import PLANNER
@@ -69,9 +68,8 @@ def _generator(seed: int | None) -> np.random.Generator:
 
 
 def _network_of(policy: Policy) -> Callable[..., Any]:
-    if policy.architecture == FUNCTION:
-        function = Function(policy.role, 1, policy.blueprint.options["function"])
-        return lambda features: torch.from_numpy(function.outputs(features.numpy()))
+    if isinstance(model := policy.blueprint.build(), Given):
+        return lambda features: torch.from_numpy(model.outputs(features.numpy()))
     return TorchNetwork(policy)
 
 

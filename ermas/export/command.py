@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from ermas.config.policy import FUNCTION
+from ermas.config.policy import CONSTANT, FUNCTION
 from ermas.export.description import describe
 from ermas.export.policy import Policy, find_policy
 from ermas.planners import Location, expanded
@@ -48,6 +48,8 @@ def export_planner(
     format_name = format_name or ("keras" if str(output).endswith(".keras") else "torch")
     _check_format(format_name)
     policy = find_policy(source, config, overrides)
+    if policy.architecture == CONSTANT:
+        raise InputError(f"{source}: its planner is a constant. Export it as constant:K.")
     if policy.architecture == FUNCTION:
         raise InputError(f"{source}: is Python code, so it has no network. Call it as it is.")
     description, home = describe(policy, format_name), _home(source)

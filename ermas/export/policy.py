@@ -12,6 +12,7 @@ from ermas.models.blueprint import Blueprint
 from ermas.models.published import model_section
 from ermas.planners import (
     BuiltInPlanner,
+    GivenPlanner,
     Location,
     Planner,
     PlannerSource,
@@ -69,6 +70,8 @@ def find_policy(source: PlannerSource, config: Source | None, overrides: Changes
             f"{source}: is a formula that the game itself plays, so it has no network. "
             "Give a trained planner."
         )
+    if isinstance(planner, GivenPlanner):
+        planner.as_network = True
     if (
         isinstance(planner, StoredPlanner)
         and planner.blueprint

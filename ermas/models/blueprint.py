@@ -7,10 +7,10 @@ from typing import Any, Self
 from pydantic import TypeAdapter
 
 from ermas.config import Config
-from ermas.config.policy import FUNCTION
+from ermas.config.policy import CONSTANT, FUNCTION
 from ermas.models.base import Model
 from ermas.models.dense import Dense, Random
-from ermas.models.given import Function
+from ermas.models.given import Constant, Function
 from ermas.models.tabular import Tabular
 from ermas_envs.protocol import Field, Role, RoleName
 
@@ -71,6 +71,8 @@ class Blueprint:
             return Random(self.role, self.value_heads)
         if self.architecture == FUNCTION:
             return Function(self.role, self.value_heads, self.options["function"])
+        if self.architecture == CONSTANT:
+            return Constant(self.role, self.value_heads, self.options["row"])
         if self.architecture == "ppo_table":
             return Tabular(self.role, self.value_heads)
         if self.architecture == "keras_conv_lstm":

@@ -3,7 +3,8 @@
 import inspect
 import reprlib
 import sys
-from collections.abc import Mapping
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
 from contextlib import redirect_stdout, suppress
 from typing import Any
 
@@ -31,18 +32,22 @@ class BadRowError(InputError):
         self.row = row
 
 
-class Function(Model):
-    """A model without weights. A user's function maps each observation to a row of numbers.
-
-    The function must depend on the observation alone: equal observations share one call.
-    """
+class Given(Model):
+    """A model without weights, which has a row of numbers for each observation."""
 
     activations = 0
     runs_python = True
 
-    def __init__(self, role: Role, value_heads: int, reference: str):
+    def __init__(self, role: Role, value_heads: int):
         super().__init__(role, value_heads, {})
-        self.reference = reference
+
+    @abstractmethod
+    def rows(self, features: NDArray[Any]) -> NDArray[np.float64]:
+        """For features [n, role.features], n rows that `network_outputs` accepts."""
+
+    def outputs(self, features: NDArray[Any]) -> NDArray[np.float64]:
+        """[n, role.features] → [n, role.outputs]"""
+        return network_outputs(self.role, self.rows(features))
 
     def forward(
         self,
@@ -52,31 +57,54 @@ class Function(Model):
         starts: Tensor | None = None,
         critic: bool = True,
     ) -> Output:
-        rows = features.shape[:3]
+        shape = features.shape[:3]
         outputs = self.outputs(features.flatten(0, 2).cpu().numpy())
-        values = features.new_zeros(*rows, self.value_heads) if critic else None
-        return Output(torch.from_numpy(outputs).to(features).unflatten(0, rows), values, None)
+        values = features.new_zeros(*shape, self.value_heads) if critic else None
+        return Output(torch.from_numpy(outputs).to(features).unflatten(0, shape), values, None)
 
-    def outputs(self, features: NDArray[Any]) -> NDArray[np.float64]:
-        """[rows, role.features] → [rows, role.outputs]"""
+    def continuous_actions(self, features: Tensor) -> Tensor:
+        """As they were given, in double precision. A network's outputs keep only seven digits."""
+        values = self.rows(features.cpu().numpy())[:, self.role.logits :]
+        return torch.from_numpy(values.clip(*np.transpose(self.role.bounds))).to(features.device)
+
+
+class Constant(Given):
+    """The same row, whatever it observes."""
+
+    def __init__(self, role: Role, value_heads: int, row: Sequence[float]):
+        super().__init__(role, value_heads)
+        self._row = np.array([row], float)
+        network_outputs(role, self._row)  # Refuses a row that does not fit.
+
+    def rows(self, features: NDArray[Any]) -> NDArray[np.float64]:
+        return self._row.repeat(len(features), axis=0)
+
+
+class Function(Given):
+    """A user's function. It must depend on the observation alone: equal ones share one call."""
+
+    def __init__(self, role: Role, value_heads: int, reference: str):
+        super().__init__(role, value_heads)
+        self.reference = reference
+
+    def rows(self, features: NDArray[Any]) -> NDArray[np.float64]:
+        size = self.role.logits + len(self.role.bounds)
         distinct = {row.tobytes(): row for row in features}
         function, seen = user_code.load(self.reference), list(distinct.values())
         if not seen:
-            return np.zeros((0, self.role.outputs))
+            return np.zeros((0, size))
         with redirect_stdout(sys.stderr):
             answers = [self._answer(function, row) for row in seen]
         # Rows of unequal length cannot be stacked. One of them is then wrong, and is named.
-        size = self.role.logits + len(self.role.bounds)
         wrong = [index for index, answer in enumerate(answers) if len(answer) != size]
+        rows = np.array([answers[wrong[0]]] if wrong else answers)
         try:
-            outputs = network_outputs(
-                self.role, np.array([answers[wrong[0]]] if wrong else answers)
-            )
+            network_outputs(self.role, rows)
         except BadRowError as error:
             row = seen[wrong[0] if wrong else error.row]
             raise self._refusal(function, row, str(error)) from None
         position = {key: index for index, key in enumerate(distinct)}
-        return outputs[[position[row.tobytes()] for row in features]]
+        return rows[[position[row.tobytes()] for row in features]]
 
     def _answer(self, function: Any, features: NDArray[Any]) -> NDArray[np.float64]:
         """The function's result as one flat row. It may give a part for each action."""

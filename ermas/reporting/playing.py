@@ -1,6 +1,5 @@
 """Play a run's newest checkpoint, and count what its players do."""
 
-import time
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +12,7 @@ from ermas.config import Config
 from ermas.engine.interface import Start
 from ermas.engine.native import NativeEngine
 from ermas.engine.states import below
+from ermas.models.blueprint import Blueprint
 from ermas.planners import StoredPlanner, game_values
 from ermas.runs.checkpoints import Checkpoint, Weights
 from ermas.runs.inputs import changed_inputs_notice, load_run_config
@@ -24,7 +24,8 @@ from ermas_envs.errors import InputError, SettingError
 from ermas_envs.protocol import ROLES, Game, Legend
 
 STEPS_TO_PLAY, FEWEST_EPISODES, MOST_EPISODES = 16_000, 8, 256
-SECONDS_TO_TRAIN = 10.0
+MOST_WORK, WORK_PER_ACTION, MOST_STEPS_WITHOUT_TABLES = 10**10, 1000, 100_000
+"""Nominal agents train until steps × agents × (weights + `WORK_PER_ACTION`) reaches `MOST_WORK`."""
 
 
 def play_checkpoint(run: Path) -> tuple[dict[str, Behaviour], Legend, list[str]]:
@@ -102,10 +103,16 @@ def _train_nominal_agents(run: Path, trained: Config, agents: Weights) -> Behavi
             if restored := load_start(config).agents:
                 origin, first = "the agents that the run started from", restored
     engine = NativeEngine([config], [Start(first, planner)], CPU)
-    budget = config.general.episodes * config.env.spec().episode_length
-    engine.train()  # This may compile kernels, which should not count against the time.
-    deadline = time.monotonic() + SECONDS_TO_TRAIN
-    while engine.timesteps < budget and time.monotonic() < deadline:
+    steps = _steps_to_train(config)
+    while engine.timesteps < steps:
         engine.train()
     name = f"{origin}, after {engine.timesteps:,} steps of selfish training against this planner"
     return {"name": name} | play_team(engine, 0, _episodes(config))
+
+
+def _steps_to_train(config: Config) -> int:
+    """Some seconds of work. That goes by sizes, since a clock would make the page vary."""
+    spec, weights = config.env.spec(), Blueprint.of(config, "agent").build().size
+    steps = max(MOST_WORK // (spec.n_agents * (weights + WORK_PER_ACTION)), 1)
+    steps = steps if spec.agent.states else min(steps, MOST_STEPS_WITHOUT_TABLES)
+    return min(steps, config.general.episodes * spec.episode_length)

@@ -3,7 +3,9 @@
 It is made from a training config, by switching off all that only serves training.
 """
 
-from collections.abc import Mapping
+import json
+import logging
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,7 @@ from ermas.config.files import Files
 from ermas.config.overrides import apply_overrides
 from ermas.config.resolving import for_test_agents, resolve
 from ermas.config.tree import leaves
-from ermas.planners import game_values
+from ermas.planners import Planner, game_values
 from ermas.runs.inputs import content_key
 from ermas.training.command import Changes
 from ermas_envs.errors import InputError
@@ -26,6 +28,8 @@ FIXED: dict[str, Any] = {
 """What makes a run a test. Neither `--set` nor a condition may change it."""
 TRAINING_SECTIONS = ("ermas", "method", "deviations", "planner_policy")
 """These return to their defaults."""
+
+logger = logging.getLogger("ermas")
 
 
 def values_of(config: Config) -> dict[str, Any]:
@@ -50,7 +54,7 @@ def nominal_config(config: Config, keep_agents: bool = False) -> Config:
     values = for_test_agents(values, values.get("test_agents", {}))
     values["metadata"] = {key: values["metadata"][key] for key in ("project", "entity")}
     plain = config_from_dict({key: values[key] for key in values if key not in TRAINING_SECTIONS})
-    game, present = plain.env, game_values(plain.env)
+    game, present = plain.env, {*game_values(plain.env), *plain.env.task_keys()}
     off = {**game.training_aids, **game.planner_keys}
     changes = FIXED | {f"env.{key}": value for key, value in off.items() if key in present}
     changes |= {"general.train_agents": True, "general.num_training_agents": -1}
@@ -95,6 +99,40 @@ def load_nominal_config(
     return final, files.warnings + [f"{key} {advice}" for key in aids if key in still_off]
 
 
+def shared_nominal_config(
+    planners: Iterable[Planner], overrides: Changes, bindings: Changes, strict: bool
+) -> tuple[Config, list[str]]:
+    """The nominal config of the runs among `planners`, in whatever order they come, and warnings.
+
+    The runs must have one game. If their agents learn differently, a run with a `test_agents`
+    section is preferred, and then the one whose agents train longest.
+    """
+    runs = [
+        (planner, *load_nominal_config(trained, overrides, bindings, strict, folder=planner.run))
+        for planner in planners
+        if (trained := planner.trained)
+    ]
+    if not runs:
+        raise InputError("No planner is a run, so the game is unknown. Pass --config.")
+
+    def rank(run: tuple[Planner, Config, list[str]]) -> tuple[bool, int, str]:
+        planner, nominal, _ = run
+        has_test = bool(planner.trained and planner.trained.test_agents)
+        return has_test, nominal.general.episodes, json.dumps(content_key(nominal), sort_keys=True)
+
+    chosen, nominal, warnings = max(runs, key=rank)
+    for planner, other, _ in runs:
+        if keys := game_differences(nominal, other):
+            raise InputError(
+                f"{chosen.source} and {planner.source} trained in different games, which differ "
+                f"in {', '.join(keys[:4])}{' and more' * (len(keys) > 4)}. Name one game for all "
+                "with --config."
+            )
+    if any(other.agent_policy != nominal.agent_policy for _, other, _ in runs):
+        logger.info("New agents learn as in %s. To choose otherwise, pass --config.", chosen.source)
+    return nominal, warnings
+
+
 def _from_file(
     source: Path | Mapping[str, Any], overrides: Changes, bindings: Changes
 ) -> tuple[Config, list[str]]:
@@ -128,19 +166,13 @@ def is_fixed(key: str, config: Config) -> bool:
     return key in FIXED or is_planners or key.startswith(sections)
 
 
-def give_other_agents(first: Config, second: Config) -> bool:
-    """Whether the nominal configs of two runs differ in the test agents' learner or budget."""
-    keys = changed_keys(nominal_config(first), nominal_config(second))
-    return any(key.startswith(("agent_policy.", "general.", "trainer.")) for key in keys)
-
-
 def game_differences(first: Config, second: Config) -> list[str]:
     """The `env` keys that differ, aside from the planner's own keys and the training aids.
 
     Files count by their content.
     """
     old, new = (dict(leaves(content_key(config)["env"])) for config in (first, second))
-    ignored = {*first.env.training_aids, *first.env.planner_keys}
+    ignored = {*first.env.training_aids, *second.env.training_aids, *first.env.planner_keys}
     same_game = type(first.env) is type(second.env)
     keys = old | new if same_game else old
     return [f"env.{key}" for key in keys if key not in ignored and old.get(key) != new.get(key)]

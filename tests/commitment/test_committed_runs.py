@@ -99,7 +99,7 @@ def test_a_grid_game_trains_under_commitment_and_its_regret_is_an_estimate(
     summary = train(tmp_path, changes, grid).summary
     assert not summary["final_regret_is_exact"]
     assert rows(tmp_path)[-1]["learner/planner/grad_norm"] > 0
-    monkeypatch.setattr("ermas.reporting.playing.SECONDS_TO_TRAIN", 0)
+    monkeypatch.setattr("ermas.reporting.playing.MOST_WORK", 0)
     played = play_checkpoint(tmp_path)[0]["adversarial"]
     assert played["visits"] and played["actions"][-1]["player"] == "planner"
 

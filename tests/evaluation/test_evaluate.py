@@ -101,16 +101,22 @@ def test_only_a_source_that_trained_further_is_tested_again(tmp_path):
     assert second.rows[1] == first.rows[1]
 
 
-def test_a_warning_says_when_the_order_of_runs_chooses_the_test_agents(sweep, tmp_path, caplog):
-    tables = {f"{role}_policy.model.custom_model": "ppo_table" for role in ("agent", "planner")}
-    ermas.train(tmp_path, TINY, overrides=tables, seed=0, progress=False)
-    planners = {"table": tmp_path, "network": sweep}
-    planned(tmp_path, planners, config=TINY)
-    planned(tmp_path, {"first": sweep, "second": sweep})
-    assert "first run named" not in caplog.text
-    trials = planned(tmp_path, planners)
-    assert {trial.job.config.agent_policy.model.custom_model for trial in trials} == {"ppo_table"}
-    assert "as in table, the first run named. network has other settings" in caplog.text
+def test_the_order_of_runs_does_not_choose_the_test_agents(sweep, tmp_path):
+    changes = {f"{role}_policy.model.custom_model": "ppo_table" for role in ("agent", "planner")}
+    ermas.train(tmp_path / "table", TINY, overrides=changes, seed=0, progress=False)
+    planners = [f"table={tmp_path / 'table'}", f"network={sweep}", "uniform"]
+    first, second = (planned(tmp_path, order) for order in (planners, planners[::-1]))
+    assert {trial.job.path for trial in first} == {trial.job.path for trial in second}
+    ermas.train(tmp_path / "table", overrides=changes | {"general.episodes": 60}, progress=False)
+    agents = [trial.job.config.agent_policy for trial in planned(tmp_path, planners[::-1])]
+    assert {each.model.custom_model for each in agents} == {"ppo_table"}
+
+
+def test_runs_from_different_games_need_a_game_to_be_tested_in(sweep, tmp_path):
+    ermas.train(tmp_path, TINY, overrides={"env.max_time": 9}, seed=0, progress=False)
+    with pytest.raises(ermas.InputError, match=r"differ in env\.max_time.*--config"):
+        planned(tmp_path, {"short": tmp_path, "long": sweep})
+    assert planned(tmp_path, {"short": tmp_path, "long": sweep}, overrides=["env.max_time=9"])
 
 
 def test_a_game_file_gets_separate_agents_and_new_trials_when_it_changes(tmp_path):

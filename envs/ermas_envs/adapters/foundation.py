@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from gymnasium import spaces
@@ -13,6 +13,8 @@ from ermas_envs.errors import InputError
 PACKAGE, PLANNER, COLLATED = "ai_economist", "p", "a"
 FACTORY = f"{PACKAGE}.foundation:make_env_instance"
 INSTALL = "pip install --no-deps ai-economist==1.7.1 pycryptodome GPUtil"
+ANNEALING, WARMUP = "tax_annealing_schedule", "energy_warmup_constant"
+"""A cap on tax rates that rises in training, and a cost of labour that does."""
 _COUNTERS = ("_completions", "_auto_warmup_integrator")
 """What Foundation's annealing schedules read."""
 
@@ -59,6 +61,7 @@ class FoundationEnv(ParallelEnv):  # type: ignore[misc]
 
     metadata = {"name": "foundation_v0", "render_modes": []}  # noqa: RUF012
     render_mode = None
+    training_aids: ClassVar[Mapping[str, Any]] = {ANNEALING: None, WARMUP: 0.0}
 
     def __init__(self, scenario: Any):
         self.scenario, self.episode_length = scenario, scenario.episode_length
@@ -95,6 +98,23 @@ class FoundationEnv(ParallelEnv):  # type: ignore[misc]
         """The scenario's social figures for the latest finished episode."""
         figures = self.scenario.previous_episode_metrics or {}
         return {name: value for name, value in figures.items() if name.startswith("social")}
+
+    def get_task(self) -> dict[str, Any]:
+        """The training aids that this scenario has. Nothing else can change once it is built."""
+        return {name: getattr(owner, name) for name, owner in self._owners_of_aids().items()}
+
+    def set_task(self, task: Mapping[str, Any]) -> None:
+        owners = self._owners_of_aids()
+        for name, value in task.items():
+            if name not in owners:
+                raise InputError(f"Foundation cannot change {name} in a task. Use AIEnvWrapper.")
+            setattr(owners[name], name, value)
+            if name == ANNEALING and value is not None:
+                owners[name]._annealing_warmup, owners[name]._annealing_slope = value
+
+    def _owners_of_aids(self) -> dict[str, Any]:
+        parts = [self.scenario, *self.scenario.components]
+        return {name: part for part in parts for name in self.training_aids if hasattr(part, name)}
 
     def save_state(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self.scenario).items() if name in _COUNTERS}

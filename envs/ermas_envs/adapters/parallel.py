@@ -41,7 +41,7 @@ class GameEnv(ParallelEnv):  # type: ignore[misc]
 
     def __init__(self, settings: GameSettings, planner_commits: bool = False):
         self.settings, self._commits = settings, planner_commits
-        self._task = settings
+        self._task, self.training_aids = settings, settings.training_aids
         spec = self._played().spec()
         self.episode_length = spec.episode_length + planner_commits
         self._roles: dict[str, Role] = {str(agent): spec.agent for agent in range(spec.n_agents)}

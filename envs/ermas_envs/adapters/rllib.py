@@ -30,7 +30,7 @@ class GameWrapper(MultiAgentEnv):  # type: ignore[misc]
                 f'Use {type(self).__name__}({{"env_config_dict": env_section}}).'
             )
         self.env = self._build(env_config["env_config_dict"])
-        self.episode_length = self.env.episode_length
+        self.episode_length, self.training_aids = self.env.episode_length, self.env.training_aids
         self.possible_agents = list(self.env.possible_agents)
         self.agents = list(self.possible_agents)
         self.observation_spaces = dict(self.env.observation_spaces)
@@ -58,15 +58,10 @@ class GameWrapper(MultiAgentEnv):  # type: ignore[misc]
 
     def set_task(self, task: Mapping[str, Any]) -> None:
         """From the next `reset` on, play with these changes to `env_config_dict`."""
-        self._own_game().set_task(task)
+        self.env.set_task(task)
 
     def get_task(self) -> dict[str, Any]:
-        return self._own_game().get_task()
-
-    def _own_game(self) -> GameEnv:
-        if not isinstance(self.env, GameEnv):
-            raise InputError("Foundation cannot change its task. Use AIEnvWrapper.")
-        return self.env
+        return self.env.get_task()
 
     def metrics(self) -> dict[str, float]:
         """The game's own figures for the latest finished episode."""

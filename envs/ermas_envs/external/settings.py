@@ -15,6 +15,7 @@ from pydantic import StrictInt, field_validator
 from ermas_envs import user_code
 from ermas_envs.device import Device
 from ermas_envs.external import learning, tasks
+from ermas_envs.external.aids import aid_keys
 from ermas_envs.external.episodes import Recipe
 from ermas_envs.external.factories import Factory
 from ermas_envs.external.faults import as_setting_error
@@ -90,6 +91,10 @@ class CustomSettings(GameSettings):
     @property
     def commitment_defaults(self) -> Mapping[str, Any]:  # type: ignore[override]
         return inner.commitment_defaults if (inner := self.batched()) else {}
+
+    @property
+    def training_aids(self) -> Mapping[str, Any]:  # type: ignore[override]
+        return aid_keys(self._surveyed().game, self.kwargs)
 
     def shows_planner(self) -> bool:
         return inner.shows_planner() if (inner := self.batched()) else False
