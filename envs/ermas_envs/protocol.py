@@ -114,9 +114,18 @@ class GameSpec:
     bytes_per_env: int = 0
     """Rough size of one environment's state, observations aside."""
     bytes_per_member: int = 0
+    open_ended: bool = False
+    """Whether an episode may outlast `episode_length`, which is then only a typical length."""
 
     def role(self, name: RoleName) -> Role:
         return self.agent if name == "agent" else self.planner
+
+
+class Normalisation(NamedTuple):
+    """A network takes (features − mean) / scale. Both arrays end in [seats, features]."""
+
+    mean: NDArray[np.float32]
+    scale: NDArray[np.float32]
 
 
 class PlayerLegend(NamedTuple):
@@ -202,6 +211,14 @@ class GameSettings(Section, ABC):
     def notices(self) -> list[str]:
         """What a user should be told once about how these settings are interpreted."""
         return []
+
+    def check_learnable(self) -> None:
+        """Raise `SettingError` if a new run would give wrong results. Stored runs still open."""
+
+    def normalisation(self, role: RoleName, pooled: bool) -> Normalisation | None:
+        """What brings the role's features near ±1, or None if they are. With `pooled`, all seats
+        get the same one, as a shared policy needs. A game that has one implements `normalise`."""
+        return None
 
     def shows_planner(self) -> bool:
         """Whether the agents observe the planner's action already. If not, commitment adds it."""
@@ -354,6 +371,9 @@ class Game(ABC):
 
     def follow(self, other: "Game", sources: NDArray[np.int64]) -> None:  # noqa: B027
         """Give member m what outlives episodes (counters, buffers) in `other`'s `sources[m]`."""
+
+    def normalise(self, role: RoleName, by_member: Normalisation | None) -> None:  # noqa: B027
+        """From now on, `observe` gives normalised features. `follow` takes this over."""
 
     def synchronise(self) -> None:  # noqa: B027
         """Share statistics among each member's environments. Called between PPO iterations."""

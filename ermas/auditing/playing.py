@@ -25,7 +25,7 @@ def play_team(engine: NativeEngine, team: int, episodes: int) -> Behaviour:
     settings = engine.team_settings(0)[team]
     batch = _seated(engine, team, engine.layout.agent_slots[0, team, None], episodes)
     record = _Record(batch.game, settings.legend())
-    batch.play(batch.game.spec.episode_length, record.after_step)
+    batch.play_episodes(record.after_step)
     returns, metrics = batch.returns()[0], batch.game.metrics()[0]
     return {
         "planner_return": returns[:, -1].mean(),
@@ -41,7 +41,7 @@ def mixed_team_returns(engine: NativeEngine, sources: NDArray[np.int64], episode
     """Mean returns [members, players]. Agent i of member m comes from team `sources[m, i]`."""
     slots = engine.layout.agent_slots[0, sources, np.arange(engine.layout.agents)]
     batch = _seated(engine, 0, slots, episodes)
-    batch.play(batch.game.spec.episode_length)
+    batch.play_episodes()
     return np.asarray(batch.returns().mean(axis=1))
 
 

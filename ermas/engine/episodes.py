@@ -63,6 +63,13 @@ class EpisodeBatch(ABC):
     def play(self, steps: int, after_step: AfterStep | None = None) -> None:
         """Advance every environment by `steps`, and record what the learning policies did."""
 
+    def play_episodes(self, after_step: AfterStep | None = None) -> None:
+        """After a `reset`, play until every environment has finished its first episode."""
+        spec = self.game.spec
+        self.play(spec.episode_length, after_step)
+        while spec.open_ended and not self.game.device.get(self.ledger.finished).all():
+            self.play(spec.episode_length // 4 + 1, after_step)
+
     def reset(self, seeds: NDArray[np.int64]) -> None:
         """Start afresh. Members with equal seeds [members] draw the same random numbers."""
         game, device = self.game, self.game.device
@@ -85,7 +92,7 @@ class EpisodeBatch(ABC):
         running, latest, elapsed, finished = (
             game.device.get(getattr(self.ledger, name)) for name in _RETURNS
         )
-        so_far = running * (game.spec.episode_length / np.maximum(elapsed, 1))[:, None]
+        so_far = running * np.maximum(game.spec.episode_length / np.maximum(elapsed, 1), 1)[:, None]
         return np.where(finished[:, None] > 0, latest, so_far).reshape(game.members, game.envs, -1)
 
     def state(self) -> State:

@@ -12,12 +12,14 @@ from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from ermas.config import Config
 from ermas.engine.bank import Hyper, Slots, Statistic
 from ermas.engine.episodes import EpisodeBatch
+from ermas.engine.normalising import Normaliser
 from ermas.engine.seating import Layout, Seating
 from ermas.engine.states import below, prefixed
 from ermas.models.base import Model
@@ -135,7 +137,7 @@ class Engine(ABC, Generic[Batch]):
         batch.seat(self._probe_seating([None, *agents], learning=False))
         self._follow_main(batch.game)
         batch.reset(np.repeat(derive(self._team_seeds(Stream.EVALUATION), key), members))
-        batch.play(batch.game.spec.episode_length)
+        batch.play_episodes()
         returns = batch.returns().reshape(layout.runs, layout.teams, members, batch.game.envs, -1)
         return Evaluation(returns, _mean_metrics(batch.game.metrics()[::members], layout.runs))
 
@@ -187,7 +189,9 @@ class Engine(ABC, Generic[Batch]):
     def weights(self, run: int, role: RoleName) -> Weights:
         """The run's policies, as a checkpoint stores them."""
         slots = self.layout.policy_slots[run].ravel() if role == "agent" else np.array([run])
-        named = self.models[role].named(self._read_weights(role, slots).cpu())
+        flat = self._read_weights(role, slots).cpu().numpy()
+        flat = self._normalisers[role].for_raw_features(run, flat, self._policies(role))
+        named = self.models[role].named(torch.from_numpy(flat))
         description = {
             "model": Blueprint.of(self.configs[run], role).to_json(),
             "teams": self.layout.teams if role == "agent" else 1,
@@ -284,7 +288,14 @@ class Engine(ABC, Generic[Batch]):
         self._every_step = {
             role: runs_every_step(self.models[role], role, starts) for role in ROLES
         }
-        given = [flat_weights(agent, each.agents) for each in starts if each.agents and agent.size]
+        games = self._settings[:: self.layout.teams]
+        self._normalisers = {
+            role: Normaliser.of(model, games, role, shared=self._policies(role) == 1)
+            for role, model in self.models.items()
+        }
+        self._normalise(game)
+        restored = [(run, each.agents) for run, each in enumerate(starts) if each.agents]
+        given = [self._given("agent", run, agents) for run, agents in restored if agent.size]
         self._restored = np.stack(given) if given else None
         """The agents that a team restarts from: [runs, teams, policies, size]."""
         self._shape_restored()
@@ -292,13 +303,26 @@ class Engine(ABC, Generic[Batch]):
         weights = np.stack([planner.initial_weights(int(seed)) for seed in seeds])
         for run, start in enumerate(starts):
             if start.planner is not None and planner.size:
-                weights[run] = flat_weights(planner, start.planner)[0]
+                weights[run] = self._given("planner", run, start.planner)[0]
         self.set_planner_weights(weights)
         for team in range(self.layout.teams):
             self.restart_team(team, 0)
         self.main = self._new_batch(game, learns=True)
         self._batches = {"main": self.main}
         self._begin(self._team_seeds(Stream.MAIN), self._team_seeds(Stream.PROBES))
+
+    def _policies(self, role: RoleName) -> int:
+        """How many a team has."""
+        return self.layout.policies if role == "agent" else 1
+
+    def _given(self, role: RoleName, run: int, weights: Weights) -> NDArray[np.float32]:
+        flat = flat_weights(self.models[role], weights)
+        return self._normalisers[role].for_normalised_features(run, flat, self._policies(role))
+
+    def _normalise(self, game: Game) -> None:
+        """Other games take this over when they follow the main one."""
+        for role, normaliser in self._normalisers.items():
+            game.normalise(role, normaliser.by_member(game.members))
 
     def _per_agent(self, weights: Floats) -> Floats:
         shape = [self.layout.runs, self.layout.teams, self.layout.agents]
@@ -329,11 +353,17 @@ class Engine(ABC, Generic[Batch]):
             state |= prefixed(name, batch.state())
         if self._restored is not None and self.configs[0].ermas.team_restart_iterations:
             state["restored_agents"] = self._restored
+        for role, normaliser in self._normalisers.items():
+            if normaliser.statistics is not None:
+                state[f"{role}_normalisation"] = normaliser.statistics
         return state
 
     def _load_episode_state(self, state: State) -> None:
         for name, batch in self._batches.items():
             batch.load_state(below(name, state))
+        for role, model in self.models.items():
+            self._normalisers[role] = Normaliser(model, state.get(f"{role}_normalisation"))
+        self._normalise(self.main.game)
         self._restored = state.get("restored_agents")
         self._shape_restored()
 

@@ -83,7 +83,7 @@ class NativeEngine(Engine[EnvBatch]):
             batch.seat(self.layout.exchanged(shift))
             batch.game.follow(self.main.game, first_run)
             batch.reset(seeds)
-            batch.play(batch.game.spec.episode_length)
+            batch.play_episodes()
             table[(own + shift) % runs, own] = batch.returns().mean(axis=1).reshape(runs, teams, -1)
         return table
 

@@ -73,6 +73,14 @@ class Model(ABC):
     def activations(self) -> int:
         """Roughly how many floats a training pass keeps per row, for memory estimates."""
 
+    @property
+    def input_layers(self) -> tuple[list[str], list[int]]:
+        """The dense layers that take features, and which features their kernels' last rows take.
+
+        These features can be normalised, since a change of the layers' weights undoes it.
+        """
+        return [], []
+
     def prepared(self, weights: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
         """The weights in the form that is fastest for many `forward` calls without gradients."""
         return weights

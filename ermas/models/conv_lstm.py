@@ -94,6 +94,11 @@ class ConvLstm(Model):
             images += math.prod(self._grids[0]) * self._wiring.indices
         return self.role.features + 2 * (images + dense + 14 * self._width) + self.role.outputs
 
+    @property
+    def input_layers(self) -> tuple[list[str], list[int]]:
+        features = [k for part in self._others for k in range(part.start, part.stop)]
+        return ([f"dense1_{tower}" for tower in TOWERS], features) if self._num_fc else ([], [])
+
     def initial(self, name: str, generator: np.random.Generator) -> NDArray[np.float64]:
         """Keras's defaults: small embeddings, orthogonal recurrence, forget gates biased open."""
         shape = self.parameters[name].shape

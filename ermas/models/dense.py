@@ -34,6 +34,11 @@ class Dense(Model):
     def activations(self) -> int:
         return sum(p.size for name, p in self.parameters.items() if name.endswith("/bias"))
 
+    @property
+    def input_layers(self) -> tuple[list[str], list[int]]:
+        towers = [self.trunk] if self.trunk else [[*self.actor, "logits"], [*self.critic, "values"]]
+        return [next(iter(tower)) for tower in towers], list(range(self.role.features))
+
     def forward(
         self,
         weights: Mapping[str, Tensor],

@@ -171,6 +171,9 @@ class RunBatch:
     def restore(self, checkpoints: Sequence[Checkpoint]) -> None:
         states = [each.state for each in checkpoints]
         self.iteration, self.engine.timesteps = checkpoints[0].iteration, checkpoints[0].timesteps
+        if self.engine.main.game.spec.open_ended and 0 < checkpoints[0].episodes != self.episodes:
+            # The typical length was measured again. The budget keeps the unit that it started with.
+            self._episode_length = self.engine.timesteps // checkpoints[0].episodes
         for name in self.method.state:
             self.method.state[name] = np.stack([state[name] for state in states])
         self.curriculum.restore(states[0])

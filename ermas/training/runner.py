@@ -179,7 +179,13 @@ def _checked_start(job: Job, options: Options) -> Start:
         check_deviations(job.config)
         check_memory(job.config, options.device)
         check_method(job.config)
-        return Start() if has_checkpoint(job.path) else load_start(job.config)
+        if has_checkpoint(job.path):
+            return Start()
+        try:
+            job.config.env.check_learnable()
+        except SettingError as error:
+            raise SettingError(("env", *error.key), str(error)) from error
+        return load_start(job.config)
 
 
 def _chunks(jobs: Sequence[Job], options: Options) -> list[Chunk]:

@@ -14,7 +14,7 @@ from gymnasium import spaces
 from pettingzoo import AECEnv
 from pettingzoo.test import parallel_api_test
 from pettingzoo.utils.conversions import turn_based_aec_to_parallel
-from support.own_games import LEARNER, Guess, Uneven, advance, base, started
+from support.own_games import LEARNER, Guess, advance, base, started
 from support.runs import configure, rows, values, write_config
 
 import ermas
@@ -92,19 +92,9 @@ def test_an_observation_in_an_envelope_is_seen_and_its_mask_obeyed():
     assert (seen.features.ravel().tolist(), seen.mask.ravel().tolist()) == ([0, 0, 1], [0, 1, 1])
 
 
-@pytest.mark.parametrize(
-    ("env", "length", "warning"),
-    [
-        ({"factory": Uneven}, 12, "took 2 to 6 steps, so they are cut at 12"),
-        ({"factory": Guess, "kwargs": {"steps": 10**9}}, 1000, "had not ended after 50 steps"),
-        ({"factory": Wage, "kwargs": {"style": "common"}}, 5, "rewards for 'common' are ignored"),
-    ],
-)
-def test_a_guess_about_an_environment_is_announced(env, length, warning, monkeypatch):
-    monkeypatch.setattr("ermas_envs.external.survey.ENDLESS", 50)
-    loaded = load_config({"env": env})
-    assert loaded.points[0].config.env.spec().episode_length == length
-    assert any(warning in each for each in loaded.warnings)
+def test_a_reward_for_no_player_is_announced():
+    loaded = load_config({"env": {"factory": Wage, "kwargs": {"style": "common"}}})
+    assert any("rewards for 'common' are ignored" in each for each in loaded.warnings)
 
 
 class Ultimatum(AECEnv):

@@ -140,11 +140,8 @@ def test_the_episode_length_is_given_declared_or_measured(env, length):
     assert parse_settings(env).spec().episode_length == length
 
 
-def test_cutting_episodes_warns_unless_the_config_asks_for_it(caplog):
+def test_episodes_are_cut_where_the_config_says():
     assert history(started(section("Guess", episode_length=2)), 4)[2::3] == [[0], [1], [0], [1]]
-    assert not caplog.records
-    history(started(section("Uneven") | {"kwargs": {"episode_length": 2}}))
-    assert caplog.text.count("episodes are cut after 2 steps") == 1
 
 
 def test_followers_take_over_what_outlives_episodes():
@@ -200,6 +197,8 @@ def test_what_is_not_supported_is_refused_by_name_in_one_line(env, message):
 
 
 def test_a_fault_that_comes_late_names_the_factory(monkeypatch):
-    monkeypatch.setattr("ermas_envs.external.survey.FIRST_STEPS", 1)
+    monkeypatch.setattr("ermas_envs.external.survey.LONG_EPISODE", 1)
+    monkeypatch.setattr("ermas_envs.external.trials.PAIRED_STEPS", 1)
+    game = started(section("faulty", None, 5, fault="nan reward", after=2))
     with pytest.raises(InputError, match=r"env.factory .*:faulty: the reward of b is nan"):
-        history(started(section("faulty", None, 5, fault="nan reward", after=2)))
+        history(game)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ermas_envs.device import Array, Device
 from ermas_envs.kernels import Kernel, rule
-from ermas_envs.protocol import Game, Observation, Recorder, RoleName, State
+from ermas_envs.protocol import Game, Normalisation, Observation, Recorder, RoleName, State
 
 
 class Commitments(NamedTuple):
@@ -187,6 +187,9 @@ class CommittedGame(Game):
     def follow(self, other: Game, sources: NDArray[np.int64]) -> None:
         assert isinstance(other, CommittedGame)
         self.inner.follow(other.inner, sources)
+
+    def normalise(self, role: RoleName, by_member: Normalisation | None) -> None:
+        self.inner.normalise(role, by_member)
 
     def synchronise(self) -> None:
         self.inner.synchronise()

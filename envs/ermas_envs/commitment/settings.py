@@ -6,7 +6,16 @@ from typing import Self
 
 from pydantic import SerializeAsAny
 
-from ermas_envs.protocol import Field, Game, GameSettings, GameSpec, Legend, Role
+from ermas_envs.protocol import (
+    Field,
+    Game,
+    GameSettings,
+    GameSpec,
+    Legend,
+    Normalisation,
+    Role,
+    RoleName,
+)
 
 COMMITMENT = "planner_commitment"
 """The last field of the agents' observations. Each discrete action is there as a one-hot and then
@@ -48,6 +57,10 @@ class CommittedSettings(GameSettings):
 
     def input_files(self) -> dict[str, Path]:
         return self.inner.input_files()
+
+    def normalisation(self, role: RoleName, pooled: bool) -> Normalisation | None:
+        """It covers the first features. `COMMITMENT` needs none."""
+        return self.inner.normalisation(role, pooled)
 
     def legend(self) -> Legend:
         return self.inner.legend()

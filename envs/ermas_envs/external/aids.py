@@ -23,7 +23,8 @@ def aid_keys(game: Recipe | GameSettings, kwargs: Mapping[str, Any]) -> dict[str
         declared, task = game.training_aids, task_values(game)
     else:
         declared, task = _declared(game.factory), json.loads(game.task or "{}")
-    arguments, aids = dict(leaves({"kwargs": kwargs})), {}
+    arguments = dict(leaves({"kwargs": kwargs}))
+    aids: dict[str, Any] = {}
     for aid, off in declared.items():
         name = aid.rpartition(".")[2]
         if keys := [key for key in arguments if key.rpartition(".")[2] == name]:

@@ -2,9 +2,10 @@
 
 import inspect
 import warnings
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Set
 from contextlib import suppress
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
 import gymnasium
@@ -19,6 +20,9 @@ EVERYONE = "__all__"
 KINDS = "a PettingZoo environment, an RLlib MultiAgentEnv or the settings of a game"
 SEARCH_STEPS = 1000
 """How long to play in search of the players of an environment that does not list them."""
+LONGEST = 10**6
+"""A larger limit on an episode's steps is a way to say that there is none."""
+_NOBODY: Set[Hashable] = frozenset()
 
 ByName = Mapping[Hashable, Any]
 
@@ -117,23 +121,34 @@ class Dialect:
         if not type(seen) is type(rewards) is type(ends) is type(cuts) is type(infos) is dict:
             _check_mappings("step", observations=seen, rewards=rewards, infos=infos)
             _check_mappings("step", terminations=ends, truncations=cuts)
-        finished = self._finished
-        if self._is_pettingzoo:
-            finished.clear()  # Here a player may come back.
+        # Who has finished gets a last observation. With a later one, it is back in play.
+        ending: Set[Hashable] = _NOBODY
         if any(ends.values()) or any(cuts.values()):
-            finished.update(name for each in (ends, cuts) for name in each if each[name])
-        present = self.env.agents if self._is_pettingzoo else self.players
-        if EVERYONE in finished or finished.issuperset(present):
+            ending = {name for each in (ends, cuts) for name in each if each[name]}
+        if self._is_pettingzoo:
+            present = self.env.agents
+            over = not present or (bool(ending) and ending >= set(present))
+        else:
+            present = self.players
+            self._finished = (self._finished - seen.keys()) | ending
+            over = self._finished.issuperset(present)
+        if over or EVERYONE in ending:
             return Turn({}, infos, rewards, True)
-        return Turn(self._acting(present, seen, infos), infos, rewards, False)
+        return Turn(self._acting(present, seen, infos, ending), infos, rewards, False)
 
     def close(self) -> None:
         with suppress(Exception):  # Many have no `close`, and no result depends on it.
             self.env.close()
 
-    def _acting(self, present: Any, observations: ByName, infos: ByName) -> ByName:
+    def count(self, attribute: str) -> int | None:
+        """A number of steps. A turn-based game's attribute may count rounds, and is unused."""
+        value = None if self.is_turn_based else self.attribute(attribute)
+        return int(value) if isinstance(value, Integral) and 0 < int(value) <= LONGEST else None
+
+    def _acting(
+        self, present: Any, observations: ByName, infos: ByName, excused: Set[Hashable] = _NOBODY
+    ) -> ByName:
         present = [self.env.aec_env.agent_selection] if self.is_turn_based else present
-        excused = self._finished
         for name, info in infos.items():
             if isinstance(info, dict) and "decides" in info and not info["decides"]:
                 excused = excused | {name}

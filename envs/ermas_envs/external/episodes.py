@@ -9,7 +9,7 @@ from copy import deepcopy
 from dataclasses import dataclass
 from numbers import Real
 from operator import call, itemgetter
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,15 +18,24 @@ from ermas_envs.errors import InputError
 from ermas_envs.external.dialects import Dialect, Turn
 from ermas_envs.external.factories import Factory
 from ermas_envs.external.faults import UnsupportedError
-from ermas_envs.external.generators import GlobalGenerators, Libraries, Shelter
+from ermas_envs.external.generators import (
+    GlobalGenerators,
+    Libraries,
+    Shelter,
+    held_generators,
+    reseed,
+)
 from ermas_envs.external.seats import Encoding, Player, Seat
 from ermas_envs.protocol import GameSpec
 from ermas_envs.user_code import blamed, raised
 
 RECORD_VERSION = 2
 MAX_SEED = 2**31 - 1
+ENDLESS = 10_000
+"""An episode that lasts this many steps, and ten times its usual length, is taken never to end."""
 
 Record = dict[str, Any]
+Cut = Literal["config", "own", None]
 
 
 @dataclass(frozen=True)
@@ -41,6 +50,10 @@ class Recipe:
     """Its task, as JSON. None for an environment without tasks."""
     libraries: Libraries = frozenset()
     """Those whose global generators it is known to use."""
+    keeps_generators: bool = False
+    """Whether it holds generators that `reset` does not seed. They are then seeded for it."""
+    cut: Cut = "config"
+    """Where episodes are cut: at `spec.episode_length`, at the environment's own, or nowhere."""
 
 
 class Frame(NamedTuple):
@@ -54,7 +67,7 @@ class Frame(NamedTuple):
     rewards: NDArray[np.float64]
     done: NDArray[np.uint8]
     cut: NDArray[np.uint8]
-    """1 where the episode is done only because it has reached `episode_length`."""
+    """1 where the episode is done only because it was cut."""
 
     @classmethod
     def empty(cls, spec: GameSpec, size: int) -> "Frame":
@@ -111,7 +124,7 @@ class Environment:
     """Shows itself in one row of a frame. Call its methods within a `Shelter`."""
 
     def __init__(self, recipe: Recipe, pattern: Pattern, frame: Frame, row: int):
-        self._frame, self._row, self._limit = frame, row, recipe.spec.episode_length
+        self._frame, self._row, self._recipe = frame, row, recipe
         self.dialect = pattern.new_copy()
         self.use_own_generators(recipe.libraries)
         features = [*frame.agent_features[row], frame.planner_features[row, 0]]
@@ -140,6 +153,11 @@ class Environment:
         self._first_task = pattern.first_task
         self._task = as_json(self._first_task)
         self.set_task(recipe.task)
+        self._held = held_generators(self.dialect.env) if recipe.keeps_generators else []
+        if recipe.keeps_generators and not self._held:  # It makes them in its first `reset`.
+            with Shelter(), GlobalGenerators(), blamed("reset"):
+                self.dialect.reset(1)
+            self._held = held_generators(self.dialect.env)
 
     def use_own_generators(self, libraries: Libraries) -> None:
         """Follow it with `begin` or `replay`, which seed them."""
@@ -152,6 +170,11 @@ class Environment:
             with Shelter(), GlobalGenerators(), blamed(f"set_task({task})"):
                 self.dialect.attribute("set_task")(_shaped_like(self._first_task, json.loads(task)))
             self._task = task
+        self._limit = length = self._recipe.spec.episode_length
+        if self._recipe.cut == "own":  # A task may change it.
+            self._limit = self.dialect.count("episode_length") or length
+        elif self._recipe.cut is None:
+            self._limit = max(ENDLESS, 10 * length)
 
     def begin(self, seed: int, episode: int = 0, episode_seed: int | None = None) -> None:
         self._seed, self._episode, self._actions, self._checksum = seed, episode, [], 0
@@ -164,6 +187,7 @@ class Environment:
                 self._run("load_state", self._load, json.loads(self.inherited))
             self.carried = self._run("save_state", lambda save: as_json(save()), self._save)
             self.inherited = None
+        reseed(self._held, self._episode_seed)
         self._show(self._run("reset", self.dialect.reset, self._episode_seed))
 
     def begin_next(self) -> None:
@@ -176,6 +200,8 @@ class Environment:
         turn = self._run("step", self.dialect.step, actions)
         self._show(turn)
         if turn.over or len(self._actions) >= self._limit:
+            if not turn.over and self._recipe.cut is None:
+                raise never_ending(self._limit)
             self._frame.done[self._row], self._frame.cut[self._row] = 1, not turn.over
             self._measure()
 
@@ -300,6 +326,14 @@ def _number(player: Hashable, reward: Any) -> float:
         return float(reward.item() if isinstance(reward, np.ndarray) else reward)
     except (TypeError, ValueError):
         raise bad_reward(player, reward) from None
+
+
+def never_ending(steps: int) -> UnsupportedError:
+    return UnsupportedError(
+        f"an episode had not ended after {steps:,} steps. Returns and ε are sums over an episode, "
+        "so set env.episode_length to the number of steps after which it is cut.",
+        "episode_length",
+    )
 
 
 def bad_reward(player: Hashable, reward: Any) -> UnsupportedError:

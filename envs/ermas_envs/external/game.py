@@ -15,7 +15,7 @@ from ermas_envs.device import Array, Device
 from ermas_envs.errors import InputError
 from ermas_envs.external.episodes import Frame, Recipe
 from ermas_envs.external.stepping import current_host
-from ermas_envs.protocol import Game, Observation, RoleName, State
+from ermas_envs.protocol import Game, Normalisation, Observation, RoleName, State
 
 logger = logging.getLogger("ermas.envs")
 
@@ -24,7 +24,6 @@ class Settings(Protocol):
     """What this game needs of its `env` section."""
 
     factory: str
-    episode_length: int | None
 
     def recipe(self) -> Recipe: ...
 
@@ -37,7 +36,6 @@ class PythonGame(Game):
     def __init__(self, settings: Sequence[Settings], envs: int, device: Device):
         super().__init__(settings, envs, device)
         self._factory = settings[0].factory
-        self._may_cut = settings[0].episode_length is not None
         self._host = current_host.get()(self._recipes())
         weakref.finalize(self, self._host, "close").atexit = False
         empty = Frame.empty(self.spec, self.size)
@@ -45,7 +43,9 @@ class PythonGame(Game):
             name: Observation(device.put(features), device.put(masks) if masks.size else None)
             for name, (features, masks) in _by_role(empty).items()
         }
-        self._any_done = False
+        self._normalisations: dict[RoleName, Normalisation] = {}
+        """By environment."""
+        self._frame, self._any_done = empty, False
         self._set_offsets()
 
     def reset(self, seeds: NDArray[np.int64]) -> None:
@@ -58,14 +58,6 @@ class PythonGame(Game):
         frame = self._call("step", *map(self.device.get, (agent_actions, planner_actions)))
         self._show(frame)
         self.device.write(self.rewards, frame.rewards)
-        if self._any_done and not self._may_cut and frame.cut.any():
-            self._may_cut = True
-            logger.warning(
-                "%s: episodes are cut after %d steps. If they should last longer, set "
-                "env.episode_length.",
-                self._factory,
-                self.spec.episode_length,
-            )
 
     def restart(self) -> None:
         if self._any_done:
@@ -100,6 +92,18 @@ class PythonGame(Game):
         states = other._call("carried")
         rows = sources[:, None] * other.envs + np.arange(self.envs) % other.envs
         self._call("inherit", [states[row] for row in rows.ravel()])
+        self._normalisations = {
+            role: Normalisation(mean[rows.ravel()], scale[rows.ravel()])
+            for role, (mean, scale) in other._normalisations.items()
+        }
+        self._show_observations()
+
+    def normalise(self, role: RoleName, by_member: Normalisation | None) -> None:
+        self._normalisations.pop(role, None)
+        if by_member:
+            by_env = (each.repeat(self.envs, axis=0) for each in by_member)
+            self._normalisations[role] = Normalisation(*by_env)
+        self._show_observations()
 
     def metrics(self) -> list[dict[str, float]]:
         figures = self._call("metrics")
@@ -124,14 +128,19 @@ class PythonGame(Game):
             raise InputError(f"env.factory {self._factory}: {error}") from error
 
     def _show(self, frame: Frame) -> None:
-        for name, (features, masks) in _by_role(frame).items():
+        self._frame, self._any_done = frame, bool(frame.done.any())
+        self._show_observations()
+        self.device.write(self.active, frame.active)
+        self.device.write(self.done, frame.done)
+
+    def _show_observations(self) -> None:
+        for name, (features, masks) in _by_role(self._frame).items():
             observation = self._observations[name]
+            if normalisation := self._normalisations.get(name):
+                features = (features - normalisation.mean) / normalisation.scale
             self.device.write(observation.features, features)
             if observation.mask is not None:
                 self.device.write(observation.mask, masks)
-        self.device.write(self.active, frame.active)
-        self.device.write(self.done, frame.done)
-        self._any_done = bool(frame.done.any())
 
 
 def _by_role(frame: Frame) -> dict[RoleName, tuple[NDArray[Any], NDArray[Any]]]:

@@ -1,8 +1,11 @@
 """Keep each copy of a user's environment on its own random numbers."""
 
+import gc
 import random
 import sys
-from typing import Literal
+from logging import Logger
+from types import FunctionType, ModuleType
+from typing import Any, Literal
 
 import numpy as np
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
@@ -11,6 +14,8 @@ Libraries = frozenset[Literal["numpy", "python"]]
 """Those whose global generators an environment draws from."""
 BOTH: Libraries = frozenset(("numpy", "python"))
 
+MOST_SEARCHED, LONGEST_SEARCHED = 20_000, 1000
+"""The search for generators visits so many objects, and enters no longer container."""
 _FIRST_STATE = random.Random(0).getstate()
 
 
@@ -68,3 +73,51 @@ class Shelter:
         if "python" in self.used or random.getstate() != python_state:
             self.used |= {"python"}
             random.setstate(python_state)
+
+
+def held_generators(env: Any) -> list[Any]:
+    """The generators that `env` holds, at any depth and in a repeatable order."""
+    kinds: tuple[type, ...] = (np.random.BitGenerator, np.random.RandomState, random.Random)
+    if torch := sys.modules.get("torch"):
+        kinds += (torch.Generator,)
+    found, objects, seen = [], [env], {id(env)}
+    for value in objects:  # It grows meanwhile.
+        if isinstance(value, kinds):
+            found.append(value)
+        elif len(objects) < MOST_SEARCHED:
+            new = {id(part): part for part in _parts(value) if id(part) not in seen}
+            seen.update(new)
+            objects += new.values()
+    return [each for each in found if not isinstance(each, random.SystemRandom)]
+
+
+def _parts(value: Any) -> list[Any]:
+    """Classes, modules and loggers belong to no single copy."""
+    is_long = isinstance(value, list | tuple | dict) and len(value) > LONGEST_SEARCHED
+    if is_long or isinstance(value, type | ModuleType | Logger | set | frozenset):
+        return []
+    if isinstance(value, FunctionType):
+        return list(value.__closure__ or ())
+    return gc.get_referents(value)
+
+
+def reseed(generators: list[Any], seed: int) -> None:
+    """In place, and each with numbers of its own."""
+    for index, generator in enumerate(generators):
+        if isinstance(generator, np.random.BitGenerator):
+            generator.state = type(generator)([seed, index]).state
+        elif isinstance(generator, np.random.RandomState):
+            generator.seed([seed, index])
+        elif isinstance(generator, random.Random):
+            generator.seed(f"{seed} {index}")
+        else:
+            generator.manual_seed(seed + index)
+
+
+def next_draw(generator: Any) -> float:
+    """Generators in equal states give equal draws."""
+    if isinstance(generator, np.random.BitGenerator):
+        return float(generator.random_raw())
+    if isinstance(generator, np.random.RandomState | random.Random):
+        return generator.random()
+    return float(sys.modules["torch"].rand(1, generator=generator, device=generator.device))

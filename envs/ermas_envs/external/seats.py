@@ -105,6 +105,14 @@ class Encoding:
         self.action: Callable[[Sequence[float]], Any] = itemgetter(0) if is_index else self._action
         """The player's own form of one of its role's actions."""
 
+    def bounds(self, features: int) -> NDArray[np.float64]:
+        """[(lowest, highest), features]: what the player's space declares, or else 0 and 1."""
+        bounds = np.array([np.zeros(features), np.ones(features)])
+        for leaf, place in self.places:
+            if isinstance(leaf.space, spaces.Box):
+                bounds[:, place] = leaf.space.low.ravel(), leaf.space.high.ravel()
+        return bounds
+
     def _action(self, flat: Sequence[float]) -> Any:
         heads = len(self.firsts)
         values = [

@@ -18,19 +18,21 @@ from ermas_envs.external import learning, tasks
 from ermas_envs.external.aids import aid_keys
 from ermas_envs.external.episodes import Recipe
 from ermas_envs.external.factories import Factory
-from ermas_envs.external.faults import as_setting_error
+from ermas_envs.external.faults import UnsupportedError, as_setting_error, listed
 from ermas_envs.external.game import PythonGame
-from ermas_envs.external.survey import (
-    FIRST_STEPS,
-    Survey,
-    legend_of,
-    planner_is_hidden,
-    stakes_in,
-    survey,
-)
+from ermas_envs.external.survey import Survey, idle_players, legend_of, survey, trial_of_task
+from ermas_envs.external.trials import Trial, planner_is_hidden
 from ermas_envs.grid.keys import MAX_EPISODE_LENGTH
 from ermas_envs.markov import MarkovGame
-from ermas_envs.protocol import Game, GameSettings, GameSpec, Legend, SettingError
+from ermas_envs.protocol import (
+    Game,
+    GameSettings,
+    GameSpec,
+    Legend,
+    Normalisation,
+    RoleName,
+    SettingError,
+)
 from ermas_envs.stakes import Stakes, stakes_of
 
 
@@ -46,7 +48,7 @@ class CustomSettings(GameSettings):
     planner: StrictInt | str | None = None
     """The planner's name. Null is the player called `p` or `planner`. The others are the agents."""
     episode_length: int | None = Key(None, ge=1, le=MAX_EPISODE_LENGTH)
-    """The most steps in an episode: longer ones are cut. Null takes it from the environment."""
+    """The most steps in an episode: longer ones are cut. Null lets the environment end them."""
     task: Any = {}  # noqa: RUF012
     """Changes to what the environment's `get_task` gives, which are passed to its `set_task`.
     A curriculum may change these."""
@@ -108,15 +110,20 @@ class CustomSettings(GameSettings):
     def stakes(self) -> Stakes:
         if inner := self.batched():
             return replace(stakes_of(inner), same_length=False)  # No offset is subtracted for it.
-        length = self.spec().episode_length
-        return stakes_in(self.recipe(), min(max(2 * length, 512), 2048), user_code.edits())
+        return self._trial().stakes(self.spec().episode_length)
 
     def reward_offsets(self) -> list[float]:
-        """Few games have one, so a glance comes before the longer survey."""
-        glance = stakes_in(self.recipe(), FIRST_STEPS, user_code.edits())
-        if not any(map(learning.has_large_offset, glance.mean, glance.std)):
-            return [0.0] * len(glance.mean)
         return learning.reward_offsets(self.stakes())
+
+    def normalisation(self, role: RoleName, pooled: bool) -> Normalisation | None:
+        return None if self.batched() else self._trial().moments[role].normalisation(pooled)
+
+    def check_learnable(self) -> None:
+        with as_setting_error():
+            if refusal := self._surveyed().refusal:
+                raise refusal
+            if not self.batched() and self._all_agents_are_idle():
+                raise UnsupportedError(f"has no agent to train: {_never_act(self._idle_players())}")
 
     def spec(self) -> GameSpec:
         found = self._tasked()
@@ -145,7 +152,8 @@ class CustomSettings(GameSettings):
 
     def input_files(self) -> dict[str, Path]:
         """The user's modules, the files that `kwargs` names, and those that a trial run opened."""
-        game, opened, written, _ = self._surveyed()
+        found = self._surveyed()
+        game, opened, written = found.game, found.files, found.written
         reference = self._factory().reference
         module, root = user_code.file_of(reference), user_code.root_of(reference)
         folders = [folder for folder in (module and module.parent, root, Path.cwd()) if folder]
@@ -179,8 +187,12 @@ class CustomSettings(GameSettings):
         return located
 
     def notices(self) -> list[str]:
-        own = [f"{self.factory}: {notice}" for notice in self._surveyed().notices]
-        return inner.notices() if (inner := self.batched()) else own
+        if inner := self.batched():
+            return inner.notices()
+        with as_setting_error():
+            players = [] if self._all_agents_are_idle() else self._idle_players()
+        idle = [_never_act(players)] if players else []
+        return [f"{self.factory}: {notice}" for notice in [*self._surveyed().notices, *idle]]
 
     def legend(self) -> Legend:
         return inner.legend() if (inner := self.batched()) else legend_of(self.recipe())
@@ -210,10 +222,30 @@ class CustomSettings(GameSettings):
         with as_setting_error():
             return survey(self._factory(), planner, self.episode_length)
 
+    def _trial(self) -> Trial:
+        found, recipe = self._surveyed(), self.recipe()
+        if found.trial and recipe == found.game:
+            return found.trial
+        return trial_of_task(recipe, user_code.edits())
+
+    def _idle_players(self) -> list[str]:
+        return idle_players(self.recipe(), self._trial(), self.agents_present())
+
+    def _all_agents_are_idle(self) -> bool:
+        return set(self._idle_players()) >= set(self.recipe().players[: self.agents_present()])
+
     def _tasked(self) -> Recipe | GameSettings:
         found = self._surveyed().game
         with as_setting_error():
             return found if self.task == {} else tasks.with_task(found, self.task)
+
+
+def _never_act(players: list[str]) -> str:
+    return (
+        f"{listed([*players])} never act{'s' * (len(players) == 1)} in a trial of random play. A "
+        "player acts only when reset or step gives it an observation, or the turn, before the "
+        "episode ends."
+    )
 
 
 def _texts(value: Any) -> Iterator[str]:

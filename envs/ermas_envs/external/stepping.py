@@ -37,6 +37,7 @@ class EnvironmentList:
                 Environment(recipe, patterns[recipe.factory], self._frame, row)
                 for row, recipe in enumerate(recipes)
             ]
+        self.encodings = patterns[recipes[0].factory].encodings
 
     def call(self, method: str, *arguments: Any) -> Any:
         """The way to call the methods below."""

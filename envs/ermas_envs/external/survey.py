@@ -1,53 +1,61 @@
 """Build a user's environment once, to learn its sizes and to refuse it before any training."""
 
-import dataclasses
-from collections.abc import Iterator
-from contextlib import contextmanager
+import random
+from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
-from numbers import Integral
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
+from numpy.random.mtrand import get_bit_generator
 
 from ermas_envs import user_code
 from ermas_envs.errors import InputError
+from ermas_envs.external import episodes
 from ermas_envs.external.dialects import Dialect
-from ermas_envs.external.episodes import Frame, Recipe, as_json, players_of
+from ermas_envs.external.episodes import Cut, Recipe, as_json, never_ending, players_of
 from ermas_envs.external.factories import Factory
 from ermas_envs.external.faults import UnsupportedError, listed
-from ermas_envs.external.generators import GlobalGenerators, Shelter
+from ermas_envs.external.generators import (
+    GlobalGenerators,
+    Shelter,
+    held_generators,
+    next_draw,
+    reseed,
+)
 from ermas_envs.external.seats import role_of
-from ermas_envs.external.stepping import EnvironmentList
+from ermas_envs.external.trials import (
+    LONG_EPISODE,
+    RandomPlayers,
+    Trial,
+    episodes_whatever_the_seed,
+    play_trial,
+    spare,
+)
 from ermas_envs.mechanism.definition import Mechanism
 from ermas_envs.mechanism.settings import MechanismSettings
-from ermas_envs.protocol import Game, GameSettings, GameSpec, Legend, Role
-from ermas_envs.stakes import Stakes, table_std
+from ermas_envs.protocol import Game, GameSettings, GameSpec, Legend
 from ermas_envs.user_files import files_opened
 
 USUAL_PLANNERS = ("p", "planner")
 LIMITS = ("max_cycles", "max_steps", "max_episode_steps", "max_time", "horizon")
 """Attributes that usually hold the most steps of an episode, give or take one."""
-TRIAL_EPISODES, TRIAL_STEPS, ENDLESS = 16, 1000, 10_000
-FIRST_STEPS = 100
-PAIRED_EPISODES = 8
-"""How long the trial is when the episode length is known."""
-ENDLESS_CUT = 1000
-"""Where episodes that never end are cut, as in PettingZoo's API test."""
-LONGEST = 10**6
-"""A larger limit is a way to say that there is none."""
+STORED_CUT = 1000
+"""Where a stored run cut episodes that never end. A new run must choose."""
 BYTES_PER_ENV = 2**16
 
 
 class Survey(NamedTuple):
     game: Recipe | GameSettings
     """How to play the factory's environment, or the settings of its batched game."""
-    files: frozenset[Path]
+    trial: Trial | None = None
+    refusal: UnsupportedError | None = None
+    """Why a new run would give wrong results."""
+    notices: tuple[str, ...] = ()
+    files: frozenset[Path] = frozenset()
     """The user's files that it was seen to read."""
-    written: frozenset[Path]
+    written: frozenset[Path] = frozenset()
     """The files that it was seen to write, such as a log. They are no input."""
-    notices: tuple[str, ...]
 
 
 _surveys: dict[tuple[Factory, str | None, int | None], tuple[int, Survey]] = {}
@@ -59,142 +67,126 @@ def survey(factory: Factory, planner: str | None, length: int | None) -> Survey:
     if key not in _surveys or _surveys[key][0] != user_code.edits():
         factory.function()
         with files_opened(user_code.root_of(factory.reference)) as (read, written):
-            game, notices = _game(factory, planner, length)
+            found = _survey(factory, planner, length)
         user_code.input_files(factory.reference, read)  # From now on, their edits are noticed.
-        _surveys[key] = (
-            user_code.edits(),
-            Survey(game, frozenset(read), frozenset(written), tuple(notices)),
-        )
+        found = found._replace(files=frozenset(read), written=frozenset(written))
+        _surveys[key] = user_code.edits(), found
     return _surveys[key][1]
 
 
-def _game(
-    factory: Factory, planner: str | None, length: int | None
-) -> tuple[Recipe | GameSettings, list[str]]:
+def _survey(factory: Factory, planner: str | None, length: int | None) -> Survey:
     built = factory.build()
     if isinstance(built, Mechanism):
         built = MechanismSettings(mechanism=built)
     if isinstance(built, Game | GameSettings):
         settings = built.settings[0] if isinstance(built, Game) else built
-        return _batched(settings, planner, length), []
+        return Survey(_batched(settings, planner, length))
     with Shelter(), GlobalGenerators(), user_code.blamed("reading its players and spaces"):
         dialect = Dialect(built)
         names = _planner_last([str(name) for name in dialect.players], planner)
         *agents, own = players_of(dialect, names)
-        limit = None
-        if not dialect.is_turn_based:  # There the attributes may count rounds, or turns.
-            limit = next(filter(None, (_count(dialect, name) for name in LIMITS)), None)
-            length = length or _count(dialect, "episode_length")
-        task = _first_task(dialect)
-        if callable(close := getattr(built, "close", None)):
-            close()
-    longest = length or max(ENDLESS, 2 * (limit or 0))
-    spec = GameSpec(len(agents), longest, role_of(agents), role_of([own]), BYTES_PER_ENV)
-    with _trial(Recipe(factory, names, spec)) as trial:
-        first_steps = min(longest, FIRST_STEPS)
-        episodes = (
-            [_play_at_random(trial, spec, 0, first_steps)]
-            if length
-            else _trial_episodes(trial, spec)
+        limit = next(filter(None, map(dialect.count, LIMITS)), None)
+        declared, task = dialect.count("episode_length"), _first_task(dialect)
+        saves_state = callable(dialect.attribute("save_state"))
+        with user_code.blamed("reset"):
+            keeps_generators, has_fixed_seed = _seeding(dialect)
+        dialect.close()
+    spec = GameSpec(len(agents), 1, role_of(agents), role_of([own]), BYTES_PER_ENV)
+    recipe = Recipe(factory, names, spec, task, keeps_generators=keeps_generators)
+    recipe, trial, refusal = _with_length(recipe, length, declared, limit)
+    recipe = replace(recipe, libraries=trial.libraries)
+    notices = [f"its rewards for {n!r} are ignored: it is no player." for n in sorted(trial.strays)]
+    alike = episodes_whatever_the_seed(recipe)
+    advice = "Draw from the seed that reset is given, as in np.random.default_rng(seed)."
+    if alike == 1 and has_fixed_seed:
+        refusal = UnsupportedError(
+            "reset seeds a generator with a fixed number, so every episode has the same random "
+            f"numbers. {advice} Draw what should never change in __init__."
         )
-        (strays,) = trial.call("strays")
-        (libraries,) = trial.call("libraries")
-    notices = [f"its rewards for {name!r} are ignored: it is no player." for name in sorted(strays)]
-    if episodes[0].steps != FIRST_STEPS and not any(each.planner_acted for each in episodes):
-        notices.append(
-            f"the planner, {names[-1]}, never acted in a trial of random play. A player acts only "
-            "when reset or step returns an observation for it."
+    elif alike > 1 and saves_state:
+        notices.append(f"its copies all play the same episodes. If those are random: {advice}")
+    elif alike > 1:
+        refusal = UnsupportedError(
+            "its episodes depend on their number and not on their seed, so all copies play the "
+            f"same ones, and evaluations only the first. {advice} If it follows a schedule, offer "
+            "save_state and load_state."
         )
-    if not length:
-        length, notice = _measured_length([each.steps for each in episodes], longest, limit)
-        notices += [f"{notice} To choose the most steps, set env.episode_length."] if notice else []
-    spec = dataclasses.replace(spec, episode_length=length)
-    return Recipe(factory, names, spec, task, libraries), notices
+    return Survey(recipe, trial, refusal, tuple(notices))
+
+
+def _seeding(dialect: Dialect) -> tuple[bool, bool]:
+    """Whether `reset` leaves a generator as it was, and whether it gives one a fixed seed."""
+
+    def draws_after_reset(seed: int, earlier_seed: int) -> list[float]:
+        reseed([get_bit_generator(), *held_generators(dialect.env)], earlier_seed)
+        random.seed(earlier_seed)
+        dialect.reset(seed)
+        held = map(next_draw, held_generators(dialect.env))
+        return [random.random(), next_draw(get_bit_generator()), *held]
+
+    dialect.reset(1)
+    first, same_seed, other_seed = (draws_after_reset(*s) for s in [(1, 1), (1, 2), (2, 3)])
+    is_fixed = any(a == b == c for a, b, c in zip(first, same_seed, other_seed, strict=False))
+    return first[2:] != same_seed[2:], is_fixed
+
+
+def _with_length(
+    recipe: Recipe, given: int | None, declared: int | None, limit: int | None
+) -> tuple[Recipe, Trial, UnsupportedError | None]:
+    """Episodes are cut where the config says, or the environment if it does not end them itself."""
+
+    def lasting(steps: int, cut: Cut) -> Recipe:
+        spec = replace(recipe.spec, episode_length=steps, open_ended=cut != "config")
+        return replace(recipe, spec=spec, cut=cut)
+
+    def uncut(most_steps: int) -> Trial:
+        return play_trial(lasting(most_steps, "config"), most_steps)
+
+    if given:
+        return lasting(given, "config"), play_trial(lasting(given, "config"), LONG_EPISODE), None
+    if declared:
+        trial = play_trial(lasting(declared, "own"), LONG_EPISODE)
+        if declared <= LONG_EPISODE and not trial.all_ended:
+            with suppress(InputError):  # It may be unable to go on, and count on being cut.
+                if (longer := uncut(10 * declared)).all_ended:
+                    return lasting(longer.longest, None), longer, None
+        return lasting(declared, "own"), trial, None
+    trial = uncut(endless := max(episodes.ENDLESS, 2 * (limit or 0)))
+    if trial.all_ended:
+        return lasting(max(limit or 0, trial.longest), None), trial, None
+    longest = max(each.steps for each in trial.uniform)
+    stored_cut = STORED_CUT if longest == endless else limit or 2 * longest
+    return lasting(stored_cut, "config"), trial, never_ending(endless)
+
+
+def idle_players(recipe: Recipe, trial: Trial, present: int) -> list[str]:
+    """Those of the first `present` agents and the planner who never acted in whole episodes."""
+    if not trial.all_ended and recipe.spec.episode_length > LONG_EPISODE:
+        return []
+    acted = trial.acted()
+    return [recipe.players[player] for player in [*range(present), -1] if not acted[player]]
 
 
 def legend_of(recipe: Recipe) -> Legend:
-    built = recipe.factory.build()
-    with Shelter(), GlobalGenerators(), user_code.blamed("reading its players and spaces"):
-        players = players_of(Dialect(built), recipe.players)
-        if callable(close := getattr(built, "close", None)):
-            close()
+    with spare(recipe) as copy:
+        players = [encoding.player for encoding in copy.encodings]
     return Legend([player.actions.legend(str(player.name)) for player in players])
 
 
 @lru_cache(maxsize=256)
-def stakes_in(recipe: Recipe, steps: int, edits: int) -> Stakes:
-    """From about so many steps of random play. `edits` is `user_code.edits()`, for the cache.
-
-    `stakes_of` is more precise, but too slow to ask whenever a config is read.
-    """
-    length = recipe.spec.episode_length
-    with _trial(recipe) as trial:
-        episodes, played = [], 0
-        while played < steps:
-            episodes.append(_play_at_random(trial, recipe.spec, played, min(length, steps)))
-            played += episodes[-1].steps
-    rewards = np.concatenate([each.rewards for each in episodes])
-    lengths = [each.steps for each in episodes]
-    same_length = len(set(lengths)) == 1
-    mean_length = length if lengths == [steps] else float(np.mean(lengths))
-    return Stakes(
-        tuple(rewards.mean(0).tolist()),
-        table_std(rewards),
-        mean_length,
-        same_length,
-    )
-
-
-def planner_is_hidden(recipe: Recipe) -> bool:
-    """Whether, in episodes that differ only in the planner's actions, the agents' rewards part
-    while all that they have seen is still the same."""
-    steps = min(recipe.spec.episode_length, FIRST_STEPS)
-    with _trial(recipe) as trial:
-        for seed in range(PAIRED_EPISODES):
-            first, second = (_agents_view(trial, recipe.spec, seed, k, steps) for k in range(2))
-            for (seen, paid), (other_seen, other_paid) in zip(first, second, strict=False):
-                if seen != other_seen:
-                    break
-                if paid != other_paid:
-                    return True
-    return False
-
-
-def _agents_view(
-    trial: EnvironmentList, spec: GameSpec, seed: int, planner_seed: int, steps: int
-) -> list[tuple[bytes, bytes]]:
-    """For each step of a random episode, what the agents saw and what they were then paid."""
-    agents, planner = np.random.default_rng(seed), np.random.default_rng([seed, 1 + planner_seed])
-    frame: Frame = trial.call("reset", np.array([seed]))
-    view: list[tuple[bytes, bytes]] = []
-    while len(view) < steps and not frame.done[0]:
-        seen = frame.agent_features.tobytes() + frame.agent_masks.tobytes()
-        frame = trial.call(
-            "step",
-            _random_actions(frame.agent_masks, spec.agent, agents),
-            _random_actions(frame.planner_masks, spec.planner, planner),
-        )
-        view.append((seen, frame.rewards[0, :-1].tobytes()))
-    return view
+def trial_of_task(recipe: Recipe, edits: int) -> Trial:
+    """`edits` is `user_code.edits()`, for the cache."""
+    return play_trial(recipe, LONG_EPISODE)
 
 
 @lru_cache(maxsize=256)
 def try_task(recipe: Recipe) -> None:
     """A stage of a curriculum is refused now, not when the run reaches it."""
     try:
-        with _trial(recipe) as trial:
-            _play_at_random(trial, recipe.spec, seed=0, steps=1)
+        with spare(recipe) as copy:
+            list(RandomPlayers(recipe.spec, 0, 0).frames(copy, seed=0, most_steps=1))
     except InputError as error:
         raise UnsupportedError(str(error), "task") from error
-
-
-@contextmanager
-def _trial(recipe: Recipe) -> Iterator[EnvironmentList]:
-    trial = EnvironmentList([recipe])
-    try:
-        yield trial
-    finally:
-        trial.call("close")
 
 
 def _first_task(dialect: Dialect) -> str | None:
@@ -229,69 +221,3 @@ def _planner_last(names: list[str], planner: str | None) -> tuple[str, ...]:
         problem = f"there is no player {planner}." if planner else "is missing."
         raise UnsupportedError(f"{problem} Choose from {listed([*names])}.", "planner")
     return (*(name for name in names if name != chosen), chosen)
-
-
-def _count(dialect: Dialect, attribute: str) -> int | None:
-    value = dialect.attribute(attribute)
-    return int(value) if isinstance(value, Integral) and 0 < int(value) <= LONGEST else None
-
-
-def _measured_length(lengths: list[int], endless: int, limit: int | None) -> tuple[int, str]:
-    """The most steps of an episode, and what to tell the user if that is a guess."""
-    shortest, longest = min(lengths), max(lengths)
-    if longest == endless:
-        return ENDLESS_CUT, (
-            f"an episode had not ended after {endless:,} steps, so all are cut at {ENDLESS_CUT:,}."
-        )
-    if shortest < longest and (limit is None or longest > limit + 1):
-        return 2 * longest, (
-            f"episodes of random play took {shortest} to {longest} steps, so they are cut at "
-            f"{2 * longest}."
-        )
-    return max(limit or 0, longest), ""
-
-
-class _Episode(NamedTuple):
-    rewards: NDArray[np.float64]
-    """[steps, players]"""
-    planner_acted: bool
-
-    @property
-    def steps(self) -> int:
-        return len(self.rewards)
-
-
-def _trial_episodes(trial: EnvironmentList, spec: GameSpec) -> list[_Episode]:
-    episodes: list[_Episode] = []
-    steps = 0
-    while len(episodes) < 2 or (len(episodes) < TRIAL_EPISODES and steps < TRIAL_STEPS):
-        episodes.append(_play_at_random(trial, spec, len(episodes), spec.episode_length))
-        steps += episodes[-1].steps
-        if episodes[-1].steps == spec.episode_length:
-            break
-    return episodes
-
-
-def _play_at_random(trial: EnvironmentList, spec: GameSpec, seed: int, steps: int) -> _Episode:
-    """One episode, or its first `steps`."""
-    generator = np.random.default_rng(seed)
-    frame: Frame = trial.call("reset", np.array([seed]))
-    acted, rewards = False, []
-    for _ in range(steps):
-        acted |= bool(frame.active[0, -1])
-        agents = _random_actions(frame.agent_masks, spec.agent, generator)
-        planner = _random_actions(frame.planner_masks, spec.planner, generator)
-        frame = trial.call("step", agents, planner)
-        rewards.append(frame.rewards[0].copy())
-        if frame.done[0]:
-            break
-    return _Episode(np.array(rewards), acted)
-
-
-def _random_actions(
-    masks: NDArray[np.uint8], role: Role, generator: np.random.Generator
-) -> NDArray[Any]:
-    scores = np.split(masks + generator.random(masks.shape), np.cumsum(role.heads, dtype=int), -1)
-    choices = [head.argmax(axis=-1) for head in scores[:-1]]
-    values = [generator.uniform(low, high, masks.shape[:-1]) for low, high in role.bounds]
-    return np.stack([*choices, *values], axis=-1).astype(role.action_dtype)
