@@ -4,7 +4,6 @@
 and the weights with which that planner plays a particular game.
 """
 
-import csv
 import json
 import logging
 import os
@@ -40,11 +39,11 @@ from ermas_envs.device import CPU
 from ermas_envs.errors import InputError
 from ermas_envs.protocol import GameSettings, Role
 from ermas_envs.registry import GAME_NAMES, settings_class
+from ermas_envs.tables import TEXT_SUFFIXES, TYPED_SUFFIXES
 
 UNIFORM, CONSTANT = "uniform", "constant:"
 MODEL = "planner_policy.model"
-TABLE_SUFFIXES = (".npy", ".csv")
-MAX_CSV_BYTES = 50_000_000
+TABLE_SUFFIXES = (".npy", *TEXT_SUFFIXES, *TYPED_SUFFIXES)
 
 Location = str | PathLike[str]
 PlannerSource = Location | Callable[..., Any]
@@ -252,10 +251,13 @@ class TablePlanner(GivenPlanner):
         super().__init__(str(path))
         self._lines: list[int] = []
         try:
-            if path.suffix.lower() == ".csv":
-                self._table, self._lines = _read_csv(path)
-            else:
+            if path.suffix.lower() == ".npy":
                 self._table = _read_npy(path)
+            else:
+                from ermas_envs.tables.table import TableFile
+
+                file = TableFile(path, has_header=False)
+                self._table, self._lines = file.matrix(), file.lines
         except OSError as error:
             raise InputError(f"{path}: cannot read: {error.strerror}.") from error
 
@@ -455,43 +457,3 @@ def _read_npy(path: Path) -> NDArray[np.float64]:
     if table.ndim not in (1, 2):
         raise InputError(f"{path}: has shape {table.shape}. Give an array [states, actions].")
     return np.atleast_2d(np.asarray(table, np.float64))
-
-
-def _read_csv(path: Path) -> tuple[NDArray[np.float64], list[int]]:
-    """The table, and each row's line. Lines above the first number are titles or a header."""
-    if path.stat().st_size > MAX_CSV_BYTES:
-        raise InputError(f"{path}: is over {MAX_CSV_BYTES // 10**6} MB. Save it with numpy.save.")
-    rows: dict[int, list[float]] = {}
-    try:
-        lines = path.read_text("utf-8-sig").splitlines()
-        last = next((line for line in reversed(lines) if line.strip()), "")
-        delimiter = next((each for each in ";\t" if each in last), ",")
-        records = list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
-    except (UnicodeError, csv.Error) as error:
-        raise InputError(f"{path}: cannot be read. Save it as CSV in UTF-8.") from error
-    for line, record in enumerate(records, 1):
-        cells = [cell.strip() for cell in record]
-        while cells and not cells[-1]:
-            cells.pop()
-        numbers = [_csv_number(cell, delimiter) for cell in cells]
-        if not cells or (not rows and numbers.count(None) == len(numbers)):
-            continue
-        if None in numbers:
-            cell = cells[numbers.index(None)]
-            raise InputError(f"{path}:{line}: {cell!r} is not a number. Give only probabilities.")
-        rows[line] = [number for number in numbers if number is not None]
-        if len(numbers) != (width := len(next(iter(rows.values())))):
-            raise InputError(
-                f"{path}:{line}: has {len(numbers)} values, where others have {width}."
-            )
-    if not rows:
-        raise InputError(f"{path}: holds no numbers. Give a row of probabilities for each state.")
-    return np.array(list(rows.values())), list(rows)
-
-
-def _csv_number(cell: str, delimiter: str) -> float | None:
-    """Where commas do not separate the cells, a comma is a decimal mark."""
-    try:
-        return float(cell if delimiter == "," else cell.replace(",", "."))
-    except ValueError:
-        return None

@@ -1,6 +1,5 @@
 """YAML text to a tree that knows its lines. Scalars stay text: `spelling.py` interprets them."""
 
-import json
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -13,6 +12,7 @@ from ruamel.yaml.reader import ReaderError
 from ermas.config.spelling import MAX_DEPTH, Unquoted
 from ermas.config.tree import Items, Key, KeyPath, Tree, dotted, key_in, place_of, refusal
 from ermas_envs.errors import InputError
+from ermas_envs.text_files import decode
 
 MAX_BYTES = 2**20
 MAX_NODES = 100_000
@@ -31,8 +31,7 @@ def read_file(path: Path) -> Tree:
         raise InputError(f"{path}: cannot read this config: {error.strerror}.") from None
     if len(content) > MAX_BYTES:
         raise InputError(f"{path}: a config may be at most 1 MB. Is this the right file?")
-    text = content.decode(json.detect_encoding(content), errors="replace")
-    text = _PASTED_SPACES.sub(lambda spaces: " " * len(spaces[0]), text)
+    text = _PASTED_SPACES.sub(lambda spaces: " " * len(spaces[0]), decode(content))
     tree = read_text(text, lambda line: f"{path}:{line + 1}")
     if tree and not isinstance(tree, dict):
         raise InputError(f"{path}:1: a config is a set of sections, such as `env:` and `trainer:`.")

@@ -149,6 +149,10 @@ def test_a_function_that_fails_only_later_gets_the_same_message():
         "\ufeffMy planner\r\n\r\nstay,up,down\r\n0.25, 0.75, 0,\r\n,,,\r\n",
         'down;stay;up\n"0,25";0,75;0\n',
         "2.5e-1\t0.75\t0\n",
+        "stay,up,down\n25%,75%,0%\n",
+        "0,1,2\n0.25,0.75,0.0\n",
+        ",0,1,2\n0,0.25,0.75,0.0\n",
+        "state,stay,up,down\nany,0.25,0.75,0\n",
     ],
 )
 def test_one_row_serves_every_state_however_it_was_saved(text):
@@ -163,11 +167,11 @@ def test_one_row_serves_every_state_however_it_was_saved(text):
             "a,b,c\n" + "1,0,0\n" * 8 + "1,1,0\n",
             r"line 10: the probabilities \[1, 1, 0\] do not sum",
         ),
-        ("1,0,0\n" * 8 + "nan,1,0\n", "line 9: .* not finite"),
+        ("1,0,0\n" * 8 + "nan,1,0\n", "table.csv:9: the column 1 holds 'nan'"),
         ("1,0,0\n" * 8, "has 8 rows. Give one for each of its 9 states"),
         ("1,0\n", "must be 3 probabilities, not 2"),
         ("1,0,0\n1,0\n", "table.csv:2: has 2 values"),
-        ("1,0,0\n1,,0\n", "table.csv:2: '' is not a number"),
+        ("1,0,0\n1,,0\n", "table.csv:2: the column 2 is empty"),
         ("", "holds no numbers"),
     ],
 )

@@ -1,6 +1,5 @@
 """Maps: a user's file, one of Foundation's files, or a generated map of the same kind."""
 
-import codecs
 import difflib
 import random
 import re
@@ -12,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ermas_envs.errors import InputError
+from ermas_envs.text_files import decode
 
 STONE, WOOD, LAND, WATER = range(4)
 """Kinds of terrain. A source has the number of its good."""
@@ -87,16 +87,12 @@ def _read(path: Path) -> str:
         raise InputError(f"cannot read the map {path}: {error.strerror}.") from None
     if len(content) > MAX_MAP_BYTES:
         raise InputError(f"the map {path} is larger than 1 MB. Is it the right file?")
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        return content.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        return content.decode("latin-1")
+    return decode(content)
 
 
 def _rows(text: str) -> list[str]:
     """Rows end with a semicolon or, in a file that has none, with the line."""
-    text = re.sub(r"\r\n?", "\n", text).strip("\n")
+    text = text.strip("\n")
     if ";" in text:
         text = re.sub(r";[ \t]+\n(?!;)", ";", text).replace("\n", "").replace(";", "\n")
     return text.split("\n")

@@ -1,17 +1,28 @@
-"""A distribution of wages from a CSV file. A wage is an agent's pay for a house."""
+"""A distribution of wages from a user's table. A wage is an agent's pay for a house."""
 
+import logging
+import re
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ermas_envs.csv_tables import CsvTable
 from ermas_envs.errors import InputError
+
+if TYPE_CHECKING:
+    from ermas_envs.tables.table import TableFile
 
 WAGE, WEIGHT = "wage", "weight"
 MAX_WAGE = 1e12
+_LIKE_A_WEIGHT = re.compile(
+    r"w[ei]{2}g[ht]{1,2}|wgh?t|wt\b|freq|prob|gewicht|poids|peso"
+    r"|(\b|_)(n|w|counts?|shares?)(\b|_)",
+    re.IGNORECASE,
+)
+
+logger = logging.getLogger("ermas")
 
 
 class Wages(NamedTuple):
@@ -41,7 +52,9 @@ def read_wages(path: Path, scale: float) -> Wages:
 
 @lru_cache(maxsize=8)
 def _read_once(path: Path, scale: float, version: tuple[int, ...]) -> Wages:
-    table = CsvTable(path)
+    from ermas_envs.tables.table import TableFile
+
+    table = TableFile(path)
     wages = table.numbers(WAGE)
     for row in np.flatnonzero((wages <= 0) | (wages > MAX_WAGE / scale))[:1]:
         needed = "positive" if wages[row] <= 0 else f"at most {MAX_WAGE:g} coin"
@@ -49,9 +62,27 @@ def _read_once(path: Path, scale: float, version: tuple[int, ...]) -> Wages:
             f"{table.place(row)}: the wage is {wages[row]:g}, but must be {needed}. Correct it, or "
             "remove the row."
         )
-    weights = table.numbers(WEIGHT, minimum=0) if WEIGHT in table else np.ones(len(wages))
+    weights = _weights(table)
     if not weights.any():
         raise InputError(f"{path}: every weight is 0. Give each wage its frequency.")
     levels, places = np.unique(wages, return_inverse=True)
     totals = np.bincount(places, weights / weights.max()).cumsum()
     return Wages(scale * levels, totals / totals[-1])
+
+
+def _weights(table: "TableFile") -> NDArray[np.float64]:
+    """Equal without their column, unless it seems to be there under another name."""
+    if WEIGHT in table:
+        return table.numbers(WEIGHT, minimum=0)
+    unused = table.numeric_names(besides=WAGE)
+    for name in filter(_LIKE_A_WEIGHT.search, unused):
+        raise InputError(
+            f"{table.path}: has a column {name!r}, but none called {WEIGHT}. If it holds the "
+            f"weights, call it {WEIGHT}. If not, remove it."
+        )
+    if unused:
+        logger.warning(
+            "%s: every row counts equally. If a column such as %r holds weights, call it %s.",
+            *(table.path, unused[0], WEIGHT),
+        )
+    return np.ones(len(table))

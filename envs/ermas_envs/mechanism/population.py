@@ -1,6 +1,5 @@
-"""The agents' types and their frequencies, from an array, a table or a CSV file."""
+"""The agents' types and their frequencies, from an array, a table or a file."""
 
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -11,8 +10,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ermas_envs.csv_tables import MOST_NAMES, CsvTable
 from ermas_envs.errors import InputError
+from ermas_envs.tables import MOST_NAMES
+from ermas_envs.tables.numbers import is_number
 
 UNNAMED = "type"
 """The column of types that were given as a plain array."""
@@ -21,8 +21,6 @@ MOST_WORDS = 64
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
-
-_LOOKS_LIKE_A_NUMBER = re.compile(r"\W*\d")
 
 
 class Columns(Mapping[str, NDArray[Any]]):
@@ -105,11 +103,13 @@ class _UsedColumns(dict[str, NDArray[Any]]):
 def read_population(types: Any, weights: Any, folders: Sequence[Path]) -> Population:
     """A relative path is looked up in each of `folders`."""
     if isinstance(types, str | PathLike):
+        from ermas_envs.tables.table import TableFile
+
         paths = [folder / Path(types).expanduser() for folder in folders]
         path = next(filter(Path.exists, paths), paths[0])
-        table = CsvTable(path)
+        table = TableFile(path)
         given = table.numbers(weights, minimum=0) if isinstance(weights, str) else weights
-        columns = Columns(table.names, partial(_csv_column, table))
+        columns = Columns(table.names, table.values)
         return Population(columns, _frequencies(given, len(table)), True, path.absolute())
     names = _names(types)
     if names is None:
@@ -133,14 +133,6 @@ def _names(types: Any) -> list[str] | None:
     return None if names is None else list(names)
 
 
-def _csv_column(table: CsvTable, name: str) -> NDArray[Any]:
-    """A column of words stays text. With a single number in it, it must hold only numbers."""
-    cells = table.texts(name)
-    if all(cells) and not any(map(_LOOKS_LIKE_A_NUMBER.match, cells)):
-        return np.array(cells)
-    return table.numbers(name)
-
-
 def _table_column(table: Any, names: list[str], name: str) -> NDArray[Any]:
     if name not in names:
         known = ", ".join(map(str, names[:MOST_NAMES]))
@@ -155,7 +147,7 @@ def _values(given: Any, subject: str) -> NDArray[Any]:
         raise InputError(f"{subject}: give a list of one or more values, not {str(given)[:60]}.")
     if values.dtype.kind not in "biuf":
         items = values.tolist()
-        if all(isinstance(item, str) and not _LOOKS_LIKE_A_NUMBER.match(item) for item in items):
+        if all(isinstance(item, str) and not is_number(item) for item in items):
             return np.array(items)
         for index, item in enumerate(items):
             if not isinstance(item, int | float | np.number | np.bool_):

@@ -1,6 +1,5 @@
 """Read a normal-form game from a `.nfg`, `.npy` or `.npz` file, and write `.nfg`."""
 
-import codecs
 import logging
 import math
 import zipfile
@@ -15,6 +14,7 @@ from numpy.typing import NDArray
 from ermas_envs.errors import InputError
 from ermas_envs.normal_form.nfg import format_nfg, parse_nfg
 from ermas_envs.normal_form.table import MAX_PAYOFF_ENTRIES, NormalForm
+from ermas_envs.text_files import decode
 
 GAME_SUFFIXES = (".nfg", ".npy", ".npz")
 OTHER_GAMBIT_FORMATS = {
@@ -61,7 +61,7 @@ def read_quietly(path: Path, layout: Layout | None) -> NormalForm:
             return _read_arrays(path, layout)
         if path.stat().st_size > MAX_TEXT_BYTES:
             raise InputError(f"{path}: the file is over 2 GiB. Save the payoffs as .npy.")
-        text = _decode(path.read_bytes())
+        text = decode(path.read_bytes())
         _refuse_other_formats(path, text)
         if layout is not None:
             raise InputError(f"{path}: is not a NumPy array, so it has no layout. Leave that out.")
@@ -84,19 +84,6 @@ def _refuse_other_formats(path: Path, text: str) -> None:
             f"{path}: is {OTHER_GAMBIT_FORMATS[suffix]} of Gambit's ({suffix}), and only its "
             f"strategic form (.nfg) can be read. Convert it with the package pygambit: {convert}"
         )
-
-
-def _decode(data: bytes) -> str:
-    """Only names can be outside ASCII, so taking what is not UTF-8 as Latin-1 harms no payoff."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = data.decode("utf-16", errors="replace")
-    else:
-        data = data.removeprefix(codecs.BOM_UTF8)
-        try:
-            text = data.decode("utf-8")
-        except UnicodeDecodeError:
-            text = data.decode("latin-1")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _read_arrays(path: Path, layout: Layout | None) -> NormalForm:

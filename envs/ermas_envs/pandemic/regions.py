@@ -1,4 +1,4 @@
-"""The regions of a nation: generated from a seed, or read from a user's CSV file."""
+"""The regions of a nation: generated from a seed, or read from a user's table."""
 
 from functools import lru_cache
 from pathlib import Path
@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ermas_envs.csv_tables import CsvTable
 from ermas_envs.errors import InputError
 
 MAX_REGIONS = 10_000
@@ -51,7 +50,9 @@ def read(path: Path) -> Regions:
 
 @lru_cache(maxsize=8)
 def _read_once(path: Path, version: tuple[int, ...]) -> Regions:
-    table = CsvTable(path)
+    from ermas_envs.tables.table import TableFile
+
+    table = TableFile(path)
     if len(table) > MAX_REGIONS:
         raise InputError(
             f"{table.place(MAX_REGIONS)}: a nation has at most {MAX_REGIONS:,} regions, and this "
