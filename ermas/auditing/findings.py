@@ -9,6 +9,7 @@ from typing import Any
 from ermas.display.intervals import Estimate
 from ermas.display.tables import Table
 from ermas.exact.points import AuditPoint
+from ermas_envs.mechanism.parameters import FIGURE_SUFFIXES
 
 Point = dict[str, Any]
 
@@ -92,6 +93,8 @@ def printed_point(point: Point, with_share: bool) -> Point:
     keys = ["epsilon", "worst_case", "lower_bound", "max_regret", "kind"]
     keys += ["planner", "action", "interval", "regret_interval", "without_threats", "uniform"]
     keys += ["best_attained", "upper_limit", "distance"]
+    keys += ["scenario", "feasible", "worst_case_se"]
+    keys += [key for key in point if key.endswith(FIGURE_SUFFIXES) and key not in keys]
     keys += ["share", "unit"] if with_share else []
     return {key: point[key] for key in keys if key in point}
 
@@ -126,6 +129,7 @@ def reasons(curve: Sequence[Point]) -> list[str]:
 def explanations(curve: Sequence[Point]) -> list[str]:
     """Why a point has no witness, and what the table's words mean."""
     kinds = {point["kind"] for point in curve if point["worst_case"] is not None}
+    kinds -= {"estimate"} if "worst_case_se" in curve[0] else set()  # No adversary was trained.
     lines = reasons(curve) + [text for kind, text in LEGEND.items() if kind in kinds]
     columns = {"without_threats": THREATS, "uniform": UNIFORM, "upper_limit": BEST_POSSIBLE}
     return lines + [text for key, text in columns.items() if any(key in each for each in curve)]

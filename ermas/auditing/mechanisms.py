@@ -1,8 +1,10 @@
 """The audit of a mechanism at given parameters, and what `design` shares with it."""
 
 import io
-import math
+import json
+import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -14,20 +16,22 @@ from ermas.auditing.findings import Findings, exact_point, with_shares
 from ermas.auditing.request import Request
 from ermas.config import Config, load_config
 from ermas.config.overrides import Overrides
+from ermas.exact.mechanisms.assessment import Assessor, assessed_types
 from ermas.exact.mechanisms.by_type import deviations, type_name
-from ermas.exact.mechanisms.solvers import WorstCase, solver_for
-from ermas.runs.files import write_atomically
+from ermas.exact.mechanisms.solvers import WorstCase
+from ermas.runs.files import plain, write_atomically
 from ermas_envs.errors import InputError
 from ermas_envs.external.settings import CustomSettings
 from ermas_envs.mechanism.definition import Mechanism
-from ermas_envs.mechanism.parameters import RESERVED_NAMES, written
+from ermas_envs.mechanism.parameters import FIGURE_SUFFIXES, RESERVED_NAMES, written
+from ermas_envs.mechanism.population import Floats
 from ermas_envs.mechanism.settings import MechanismSettings
 from ermas_envs.stakes import stakes_of
 
 WITNESS_FILE = "witnesses.npz"
 
 MechanismSource = Mechanism | str | PathLike[str] | Mapping[str, Any]
-GivenParameters = str | Sequence[str] | Mapping[str, float]
+GivenParameters = str | Sequence[str] | Mapping[str, Any]
 
 
 def find_mechanism(
@@ -68,35 +72,90 @@ def base_note(base: float) -> list[str]:
     return [f"An ε of 100% is {base:g}: {spread}."] if base else []
 
 
-def regret_note(regret: str, agents: int) -> str:
+def regret_note(regret: str, agents: int, concept: str) -> str:
+    note = "ε limits each type's expected regret."
     if regret == "average":
-        return "ε limits an agent's regret on average over its types."
-    if agents == 1:
-        return "ε limits everyone's regret: no type ever takes an action that costs it more."
-    return "ε limits each type's expected regret."
+        note = "ε limits an agent's regret on average over its types."
+    elif agents == 1:
+        note = "ε limits everyone's regret: no type ever takes an action that costs it more."
+    swaps = " A deviation may depend on the action that the agent was about to take."
+    return note + swaps * (concept == "correlated" and agents > 1)
+
+
+def coverage_note(mechanism: Mechanism) -> str:
+    """Which types the proofs cover."""
+    count = len(mechanism.population)
+    if mechanism.distribution:
+        return (
+            f"The proofs cover {count:,} newly drawn types, which no search saw. For the "
+            "distribution the figures are estimates."
+        )
+    if mechanism.sample:
+        return f"The proofs cover only the sample's {count:,} types, not its population."
+    return f"The proofs cover the given types ({count:,} distinct), and no others."
+
+
+def shortfall(mechanism: Mechanism, row: Mapping[str, Any]) -> str:
+    """What each constrained figure may reach, from a row of results."""
+    reached = {each.figure: row[f"{each.figure}_bound"] for each in mechanism.constraints}
+    limits = " and ".join(map(str, mechanism.constraints))
+    return " and ".join(f"{k} may be {x:.6g}" for k, x in reached.items()) + f", against {limits}"
+
+
+def assessor_for(mechanism: Mechanism, seed: int) -> Assessor:
+    """From a distribution it draws other types than a search does."""
+    return Assessor(assessed_types(mechanism, np.random.default_rng([seed, 4])))
 
 
 def audit_mechanism(
     mechanism: Mechanism, given: GivenParameters, request: Request
 ) -> tuple[Findings, dict[str, Any]]:
     """The findings, and a description of what was audited."""
-    parameters, solver = _checked_parameters(mechanism, given), solver_for(mechanism)
+    point, assessor = _given_point(mechanism, given), assessor_for(mechanism, request.seed)
     epsilons, base = epsilons_for(mechanism, request)
-    points = solver.prove(parameters, epsilons)
-    nominal, nominal_actions = solver.nominal_play(parameters)
+    design, mechanism, solver = assessor.prove(point, epsilons), assessor.mechanism, assessor.solver
+    plays = zip(design.cases, design.nominal_actions, strict=True)
     details = {
-        "nominal": nominal,
+        "nominal": design.nominal,
         "type_name": type_name(mechanism),
-        "deviations": [row for p in points for row in deviations(mechanism, p, nominal_actions)],
+        "deviations": [row for play in plays for row in deviations(mechanism, *play)],
     }
-    notes = [f"The nominal objective is {nominal:.6g}."]
-    notes += [regret_note(mechanism.regret, mechanism.agents), *solver.notes]
-    files = {WITNESS_FILE: partial(save_witnesses, mechanism, points)}
-    curve = [exact_point(point) for point in points]
+    curve = [
+        exact_point(case) | own | _interval(case, own.get("worst_case_se"))
+        for case, own in zip(design.cases, design.details, strict=True)
+    ]
+    means = {"objective": design.nominal} | design.nominal_figures
+    notes = [f"The nominal {name} is {mean:.6g}." for name, mean in means.items()]
+    notes += [note for each in curve if (note := _details_note(mechanism, each))]
+    notes += [regret_note(mechanism.regret, mechanism.agents, mechanism.concept)]
+    notes += [coverage_note(mechanism), *solver.notes]
+    files = {WITNESS_FILE: partial(save_witnesses, mechanism, design.cases)}
     findings = Findings(solver.method, "the objective", curve, notes, details, files)
     game = {"title": "a mechanism", "agents": mechanism.agents, "types": len(mechanism.population)}
-    audited = {"target": written(parameters), "parameters": parameters, "game": game}
+    parameters = mechanism.space.named(point)
+    audited = {"target": written(parameters), "parameters": plain(parameters), "game": game}
     return with_shares(findings, base, "play"), audited
+
+
+def _interval(case: WorstCase, error: float | None) -> dict[str, Any]:
+    """On drawn types the regret is exact, and the objective is an estimate."""
+    if error is None or case.worst_case is None:
+        return {}
+    ends = [case.worst_case - 1.96 * error, case.worst_case + 1.96 * error]
+    regret = {"regret_interval": [case.max_regret] * 2, "regret_kind": "exact"}
+    return {"kind": "estimate", "interval": ends, **regret}
+
+
+def _details_note(mechanism: Mechanism, point: Mapping[str, Any]) -> str:
+    parts = [f"the worst scenario is {written(point['scenario'])}"] if "scenario" in point else []
+    constrained = {each.figure for each in mechanism.constraints}
+    for name in mechanism.figures:
+        if name not in constrained and (mean := point[f"{name}_worst"]) is not None:
+            parts.append(f"{name} is {mean:.6g} in the worst case")
+    if constrained:
+        verdict = "the constraints hold" if point["feasible"] else "a constraint is not met"
+        parts.append(f"{verdict}: {shortfall(mechanism, point)}")
+    return f"At ε = {point['epsilon']:g}, {'; '.join(parts)}." if parts else ""
 
 
 def save_witnesses(mechanism: Mechanism, points: Sequence[WorstCase], path: Path) -> None:
@@ -110,30 +169,21 @@ def save_witnesses(mechanism: Mechanism, points: Sequence[WorstCase], path: Path
     write_atomically(path, content.getvalue())
 
 
-def _checked_parameters(mechanism: Mechanism, given: GivenParameters) -> dict[str, float]:
+def _given_point(mechanism: Mechanism, given: GivenParameters) -> Floats:
     """A mapping may be a row of a design, whose other entries are passed over."""
-    example = ",".join(f"{name}={low:g}" for name, (low, _) in mechanism.parameters.items())
-    values: dict[str, Any] = {}
     if isinstance(given, Mapping):
-        values = {key: value for key, value in given.items() if key not in RESERVED_NAMES}
-    else:
-        for item in ",".join([given] if isinstance(given, str) else given).split(","):
-            name, _, value = (part.strip() for part in item.rpartition("="))
-            if not name or name in values:
-                raise InputError(f"--parameters {item}: give each once, as in {example}.")
-            values[name] = value
-    if values.keys() != mechanism.parameters.keys():
-        name = sorted(values.keys() ^ mechanism.parameters.keys(), key=lambda n: n not in values)[0]
-        problem = f"there is no parameter {name}" if name in values else f"{name} is missing"
-        raise InputError(f"--parameters: {problem}. Give them all, as in {example}.")
-    parameters = {}
-    for name, (low, high) in mechanism.parameters.items():
-        try:
-            parameters[name] = float(values[name])
-        except (TypeError, ValueError):
-            parameters[name] = math.nan
-        if not low <= parameters[name] <= high:
-            raise InputError(
-                f"--parameters {name}={values[name]}: must be a number from {low:g} to {high:g}."
-            )
-    return parameters
+        others = {name + end for name in mechanism.figures for end in FIGURE_SUFFIXES}
+        values = {k: v for k, v in given.items() if k not in {*RESERVED_NAMES, *others}}
+        return mechanism.space.point(values, "--parameters")
+    text, values = ",".join([given] if isinstance(given, str) else given), {}
+    if text in mechanism.baselines:
+        return mechanism.baselines[text]
+    for item in re.split(r",(?=[^,\[\]]*=)", text):  # Only a comma before a name separates.
+        name, _, value = (part.strip() for part in item.rpartition("="))
+        if not name or name in values:
+            example = ",".join(f"{k}={ends[0]:g}" for k, ends in mechanism.parameters.items())
+            raise InputError(f"--parameters {item}: give each once, as in {example}.")
+        values[name] = value
+        with suppress(ValueError, RecursionError):
+            values[name] = json.loads(value) if value.startswith("[") else value
+    return mechanism.space.point(values, "--parameters")

@@ -7,7 +7,8 @@ from typing import Any
 
 from ermas.config import Config
 from ermas.config.schema import Metadata
-from ermas.designing.record import DESIGN_FILE, PLOT_FILE, Record
+from ermas.designing.record import DESIGN_FILE, PLOT_FILE, Record, flat
+from ermas.designing.tables import NOMINAL, by_design
 from ermas.runs.wandb_mirror import WandbMirror
 
 logger = logging.getLogger("ermas")
@@ -31,10 +32,12 @@ def log_to_wandb(folder: Path, record: Record, config: Config | None) -> None:
 
         described = _Described(config.metadata if config else Metadata(), values)
         mirror = WandbMirror(folder, described, None, axis="epsilon")
-        for row, baseline in zip(record["rows"], record["comparison"], strict=False):
-            mirror.log(row | {"nominal_design/worst_case": baseline["worst_case"]})
-        columns = list(record["comparison"][0])
-        table = wandb.Table(columns, [list(row.values()) for row in record["comparison"]])
+        others = {k: v for k, v in by_design(record).items() if not k.startswith("ε = ")}
+        others["nominal_design"] = others.pop(NOMINAL)
+        for index, row in enumerate(flat(record["rows"])):
+            mirror.log(row | {f"{k}/worst_case": v[index]["worst_case"] for k, v in others.items()})
+        rows = flat(record["comparison"])
+        table = wandb.Table(list(rows[0]), [list(row.values()) for row in rows])
         mirror.run.log({"comparison": table, "plot": wandb.Image(str(folder / PLOT_FILE))})
         mirror.summarise({"nominal_design": record["nominal_design"]})
         mirror.close(failed=False)

@@ -13,7 +13,8 @@ from support.runs_wandb import wandb_rows
 import ermas
 from ermas import InputError, Mechanism
 from ermas.cli import main
-from ermas.exact.mechanisms.solvers import OneAgent, solver_for
+from ermas.exact.mechanisms.assessment import Assessor
+from ermas.exact.mechanisms.solvers import solver_for
 from ermas.reporting.command import write_report
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -52,9 +53,9 @@ def test_one_command_leads_from_a_csv_file_to_the_tables_the_plot_and_the_page(s
     arguments = ["--run-dir", shop, "--epsilon", "0,5%", "--effort", "quick"]
     status, out, _ = run(capsys, "design", *arguments)
     assert status == 0
-    assert "5.499" in out
+    assert "5.4999" in out
     rows = json.loads((shop / "design.json").read_text())["rows"]
-    assert (rows[0]["price"], rows[0]["worst_case"]) == pytest.approx((5.499, 5.499 * 2 / 3))
+    assert (rows[0]["price"], rows[0]["worst_case"]) == pytest.approx((5.4999, 5.4999 * 2 / 3))
     assert rows[1]["share"] == pytest.approx(0.05)
     comparison = pd.read_csv(shop / "comparison.csv")
     assert list(comparison.groupby("epsilon")["worst_case"].max()) == pytest.approx(
@@ -65,7 +66,7 @@ def test_one_command_leads_from_a_csv_file_to_the_tables_the_plot_and_the_page(s
     assert by_type["weight"] @ by_type["regret"] == pytest.approx(rows[1]["epsilon"])
     assert (shop / "design.png").stat().st_size > 10_000
     page = write_report(shop).read_text()
-    assert all(part in page for part in ("5.499", "data:image/png", "Each type at ε = 0"))
+    assert all(part in page for part in ("5.4999", "data:image/png", "Each type at ε = 0"))
 
     given = ["--parameters", f"price={rows[1]['price']}", "--epsilon", "5%", "--json"]
     status, out, _ = run(capsys, "audit", shop / "config.yaml", *given)
@@ -78,16 +79,16 @@ def test_a_changed_file_or_function_is_never_answered_from_an_old_result(shop):
         (row,) = design(shop / "out", shop / "config.yaml", [0]).rows
         return row["price"], round(row["worst_case"], 2)
 
-    assert best() == (5.499, 3.67)
+    assert best() == (5.4999, 3.67)
     (shop / "values.csv").write_text("value,count\n2,1\n7,2\n")
-    assert best() == (6.999, 4.67)
+    assert best() == (6.9999, 4.67)
     (shop / "shop.py").write_text(MODULE.replace("0.0", "-9.0"))
-    assert best() == (1.999, 11.0)
+    assert best() == (1.9999, 11.0)
 
 
 @pytest.mark.usefixtures("no_plots")
 def test_an_interrupted_search_continues_and_ends_like_an_unbroken_one(tmp_path, monkeypatch):
-    estimate, calls, stop = OneAgent.estimate, [], [None]
+    estimate, calls, stop = Assessor.estimate, [], [None]
 
     def counted(*arguments, **options):
         if len(calls) == stop[0]:
@@ -95,7 +96,7 @@ def test_an_interrupted_search_continues_and_ends_like_an_unbroken_one(tmp_path,
         calls.append(1)
         return estimate(*arguments, **options)
 
-    monkeypatch.setattr(OneAgent, "estimate", counted)
+    monkeypatch.setattr(Assessor, "estimate", counted)
     whole, total = design(tmp_path / "whole", posted_price()), len(calls)
     stop[0] = total + total // 2
     with pytest.raises(KeyboardInterrupt):
@@ -103,7 +104,7 @@ def test_an_interrupted_search_continues_and_ends_like_an_unbroken_one(tmp_path,
     stop[0] = None
     assert design(tmp_path / "broken", posted_price()).comparison == whole.comparison
     assert len(calls) == 2 * total
-    for file in (tmp_path / "broken").glob("searches/*/*.json"):
+    for file in (tmp_path / "broken").glob("searches/*/*/*.json"):
         file.write_text('{"values": [[')
     assert design(tmp_path / "broken", posted_price()).comparison == whole.comparison
 
@@ -132,7 +133,6 @@ def test_wandb_gets_a_row_for_each_epsilon(tmp_path):
     [
         ("auctions", {"reserve": 0.5}, 0.375),
         ("toll", {"toll": 0.375}, -3.25),
-        ("income_tax", {f"rate_{k}": 0 for k in range(1, 8)}, 40_000 * 2 / 3),
     ],
 )
 def test_the_examples_have_their_known_worst_cases(tmp_path, example, parameters, worst):

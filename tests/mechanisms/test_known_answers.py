@@ -5,7 +5,7 @@ import pytest
 from support.mechanisms import auction, posted_price, roads
 
 import ermas
-from ermas.designing.sample import representatives
+from ermas.exact.mechanisms.search.representatives import representatives
 from ermas.exact.mechanisms.solvers import solver_for
 
 pytestmark = pytest.mark.usefixtures("no_plots")
@@ -81,7 +81,7 @@ def test_three_prices_for_three_markets_of_many_households(tmp_path, monkeypatch
         price = np.select([types["market"] == name for name in parameters], [*parameters.values()])
         return buys * (types["value"] - price), (buys * price).sum(axis=-1)
 
-    monkeypatch.setattr("ermas.designing.designs.SAMPLE_COST", 0.1)
+    monkeypatch.setattr("ermas.exact.mechanisms.search.searcher.MOST_TYPES", 1000)
     values = np.outer([1, 2, 3], np.linspace(0, 1, 2000)).ravel()
     table = {"market": np.repeat([*"abc"], 2000), "value": values}
     mechanism = ermas.Mechanism(outcome, dict.fromkeys("abc", (0, 3)), table, actions=[0, 1])

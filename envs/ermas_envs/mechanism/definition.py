@@ -98,7 +98,7 @@ class Mechanism:
         self.baselines = read_baselines(baselines, self.space)
         self.sample = bool(sample)
         self.distribution: Callable[..., Any] | None = types if callable(types) else None
-        self._measured = (0, 1.0)
+        self.measured = (0, 1.0)
         """Which of the objective and the figures `play` returns as the objective, and its sign."""
         self._given, self._given_joint = self._read_types(types, weights)
 
@@ -183,13 +183,13 @@ class Mechanism:
     def measuring(self, figure: str, sign: float) -> Self:
         """The same mechanism, with `sign` × a figure as its objective."""
         other = self.among(self.population)
-        other._measured = (1 + self.figures.index(figure), sign)
+        other.measured = (1 + self.figures.index(figure), sign)
         return other
 
     def play(self, parameters: Parameters, types: Ints, actions: Any) -> tuple[Floats, Floats]:
         """Utilities [rows, agents] and the objective [rows], for type numbers and action values."""
         utilities, values = self.play_all(parameters, types, actions)
-        place, sign = self._measured
+        place, sign = self.measured
         return utilities, sign * values[place]
 
     def play_all(self, parameters: Parameters, types: Ints, actions: Any) -> tuple[Floats, Floats]:

@@ -7,16 +7,17 @@ With average regret, one multiplier λ links the types, and duality gives
 With regret for each type, every member of the population takes an action within ε of its best.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from ermas.exact.mechanisms.witness import Witness
+from ermas.exact.mechanisms.witness import Witness, rounding
 from ermas_envs.mechanism.definition import CALL_SIZE, Mechanism, Parameters
 from ermas_envs.mechanism.population import Floats, Ints
 
 TIE = 1e-12
-"""Utilities that differ by less than this share of their size count as equal."""
+"""A step that gains less than this share of the harm at stake is the last."""
 MOST_STEPS = 200
 
 
@@ -30,28 +31,36 @@ class Tables(NamedTuple):
 
 
 def tabulate(mechanism: Mechanism, parameters: Parameters) -> Tables:
+    row, sign = mechanism.measured
+    return tabulate_each(mechanism, parameters, [row], np.array([sign]))[0]
+
+
+def tabulate_each(
+    mechanism: Mechanism, parameters: Parameters, rows: Sequence[int], signs: Floats
+) -> list[Tables]:
+    """Tables whose objectives are these rows of the outcome's values, times these signs."""
     types, count = len(mechanism.population), len(mechanism.actions)
-    utility, objective = np.empty((2, types, count))
+    utility, *objectives = np.empty((1 + len(rows), types, count))
     step = max(CALL_SIZE // count, 1)
     for start in range(0, types, step):
         own = np.arange(start, min(start + step, types))
         cells = own.repeat(count)[:, None], np.tile(mechanism.actions, len(own))[:, None]
-        results = mechanism.play(parameters, *cells)
-        utility[start : start + step] = results[0].reshape(-1, count)
-        objective[start : start + step] = results[1].reshape(-1, count)
+        utilities, values = mechanism.play_all(parameters, *cells)
+        utility[start : start + step] = utilities.reshape(-1, count)
+        for objective, row, sign in zip(objectives, rows, signs, strict=True):
+            np.multiply(values[row].reshape(-1, count), sign, out=objective[start : start + step])
     best = utility.max(axis=1, keepdims=True)
-    rounding = TIE * (np.abs(best) + mechanism.population.weights @ np.abs(best))
-    regret = np.subtract(best, utility, out=utility)
-    regret[regret <= rounding] = 0.0
-    return Tables(objective, regret, rounding)
+    regret, ties = np.subtract(best, utility, out=utility), rounding(best)
+    regret[regret <= ties] = 0.0
+    return [Tables(objective, regret, ties) for objective in objectives]
 
 
 def solve(
     tables: Tables, weights: Floats, epsilon: float, each_type: bool
 ) -> tuple[Witness, float, float]:
     """The worst play, its value, and a lower bound that meets it."""
-    objective, regret, rounding = tables
-    within = regret <= (epsilon + rounding if each_type else 0.0)
+    objective, regret, ties = tables
+    within = regret <= (epsilon + ties if each_type else 0.0)
     safe = np.where(within, objective, np.inf).argmin(axis=1)
     if each_type or epsilon == 0:
         value = _mean(objective, safe, weights)
@@ -67,6 +76,22 @@ def solve(
     bound = weights @ (objective + multiplier * regret).min(axis=1) - multiplier * epsilon
     witness = Witness(np.array([1 - share, share]), np.stack([safe, bold])[:, None])
     return witness, value, float(bound)
+
+
+def standard_error(
+    mechanism: Mechanism, parameters: Parameters, witness: Witness, regrets: Floats
+) -> float:
+    """Of the worst case, if the types are independent draws. `regrets` are the types' own.
+
+    By duality the worst case is the mean of objective + λ·regret, less a constant. λ is the rate at
+    which the witness's two policies trade one for the other.
+    """
+    types = np.arange(len(regrets))[:, None]
+    plays = [mechanism.play(parameters, types, mechanism.actions[p.T]) for p in witness.policies]
+    utilities, objectives = map(np.array, zip(*plays, strict=True))
+    cost, harm = (each[0].mean() - each[-1].mean() for each in (utilities, objectives))
+    terms = witness.probabilities @ objectives + (harm / cost if cost else 0.0) * regrets
+    return float(terms.std() / np.sqrt(len(terms)))
 
 
 def _narrow(tables: Tables, weights: Floats, epsilon: float, safe: Ints, bold: Ints) -> float:

@@ -1,0 +1,1 @@
+"""The search for the parameters with the best worst case. It proves nothing about others."""
