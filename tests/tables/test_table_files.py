@@ -99,6 +99,13 @@ def test_what_pandas_saves_is_read(tmp_path, suffix):
     assert table.numbers("third").tolist() == [1.125, 7]
 
 
+def test_a_sheet_of_notes_is_passed_over(tmp_path):
+    with pd.ExcelWriter(tmp_path / "wages.xlsx") as book:
+        pd.DataFrame({"Notes": ["Hourly wages"]}).to_excel(book, sheet_name="About", index=False)
+        pd.read_csv(io.StringIO(CLEAN)).to_excel(book, sheet_name="Data", startrow=2, startcol=1)
+    assert read(tmp_path / "wages.xlsx") == VALUES
+
+
 def test_a_format_whose_package_is_missing_gives_the_install_command(saved, monkeypatch):
     monkeypatch.setitem(sys.modules, "xlrd", None)
     with pytest.raises(InputError, match=r"run: pip install xlrd$"):

@@ -67,8 +67,10 @@ def _check_size(path: Path, size: int) -> None:
 def _read_typed(path: Path, suffix: str) -> pd.DataFrame:
     """A format that stores numbers as such. The names of its columns become line 1."""
     if suffix in WORKBOOKS:
-        frame = pd.read_excel(path, header=None, dtype=object, keep_default_na=False)
-        text = frame.map(_as_text)
+        book = pd.read_excel(path, None, header=None, dtype=object, keep_default_na=False)
+        sheets = [sheet.map(_as_text) for sheet in book.values()]
+        with_numbers = (each for each in sheets if any(map(is_number, each.to_numpy().flat)))
+        text = next(with_numbers, sheets[0])
     else:
         frame = pd.read_parquet(path) if suffix == ".parquet" else pd.read_stata(path)
         frame = frame.reset_index(drop=not any(frame.index.names))
@@ -131,7 +133,7 @@ def _parse(path: Path, text: str, separator: str, count: int | None = None) -> p
 
 
 def _tidy(rows: pd.DataFrame) -> pd.DataFrame:
-    rows = rows.map(str.strip).astype(object)
+    rows = rows.map(lambda cell: cell.strip().strip("\0")).astype(object)
     return rows[(rows != "").any(axis=1)]
 
 
