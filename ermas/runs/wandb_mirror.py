@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from wandb import Run
 
 RUN_ID_FILE = "wandb-run-id"
+CLOSED_FILE = "closed"
+"""In the folder of each offline part that was not cut short."""
+_PARTS = "wandb/offline-run-*"
 DEFAULT_PROJECT = "ermas"
 PLACEHOLDER_PROJECT = "YourProjectName"
 LONGEST_NAME = 128
@@ -59,6 +62,7 @@ class WandbMirror:
         identifier = recorded or connection.new_id()
         if recorded is None and not connection.is_disabled:
             write_atomically(run / RUN_ID_FILE, identifier + "\n")
+        has_only_open_parts = any(self._folder.glob(_PARTS)) and not self._closed_parts()
         self.run = connection.start(
             identifier,
             dir=self._folder,
@@ -66,6 +70,7 @@ class WandbMirror:
             **_names(self._folder, config, group),
         )
         self.is_new = recorded is None or not (self.run.offline or self.run.resumed)
+        self.is_new |= self.run.offline and has_only_open_parts
         # W&B drops rows whose own step goes backward, as it would after a resume.
         self.run.define_metric(axis)
         self.run.define_metric("*", step_metric=axis)
@@ -80,12 +85,16 @@ class WandbMirror:
 
     def close(self, failed: bool) -> None:
         offline = self.run.offline and not self.run.disabled
+        part = Path(self.run.dir).parent
         self.run.finish(exit_code=int(failed))
         if offline:
-            parts = sorted(str(path) for path in self._folder.glob("wandb/offline-run-*"))
-            logger.warning(
-                "W&B logged offline. To upload: %s", shlex.join(["wandb", "sync", *parts])
-            )
+            (part / CLOSED_FILE).touch()
+            command = shlex.join(["wandb", "sync", *self._closed_parts()])
+            logger.warning("W&B logged offline. To upload: %s", command)
+
+    def _closed_parts(self) -> list[str]:
+        """`wandb sync` stops at a part that a kill cut short. A later part has its rows again."""
+        return sorted(str(path.parent) for path in self._folder.glob(f"{_PARTS}/{CLOSED_FILE}"))
 
 
 class _Connection:

@@ -1,6 +1,8 @@
+import os
 import shlex
 import shutil
 import socket
+import subprocess
 import sys
 
 import pytest
@@ -108,6 +110,25 @@ def test_rows_that_a_kill_kept_from_wandb_are_sent_on_resuming(tmp_path):
         with mirror(tmp_path / "killed"):
             pass
     assert wandb_rows(tmp_path / "killed") == [sample_row(iteration) for iteration in (3, 4, 5)]
+
+
+@pytest.mark.slow
+def test_the_printed_command_uploads_every_row_after_an_early_kill(tmp_path, caplog):
+    def mirror(iterations):
+        run = train(tmp_path / "run", iterations)
+        with open_trackers(run, sample_config(), wandb=True, tensorboard=False):
+            pass
+        return shlex.split(caplog.messages[-1].partition("To upload: ")[2])
+
+    mirror(2)
+    (log,) = tmp_path.glob("run/wandb/offline-*/*.wandb")
+    (killed := log.parents[1] / f"offline-run-20000101_000000-{log.stem[4:]}").mkdir()
+    (killed / log.name).write_bytes(log.read_bytes()[:7])  # Only the header
+    command = mirror(4)
+    with wandb_server() as server:
+        logged_in = {name: value for name, value in (os.environ | server.login).items() if value}
+        subprocess.run([sys.executable, "-m", *command], env=logged_in, cwd=tmp_path, check=True)
+    assert server.iterations == {recorded_id(tmp_path / "run"): [1, 2, 3, 4]}
 
 
 @pytest.mark.slow
