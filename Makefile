@@ -22,7 +22,7 @@ FOUNDATION := ai-economist==1.7.1 pycryptodome==4.8.0 GPUtil==1.4.0
 .DELETE_ON_ERROR:
 
 run: .venv/core.stamp $(if $(filter-out 0,$(HAS_GPU)),.venv/cuda.stamp)
-	$(VENV) main.py --run-dir ./run --use-wandb $(ARGS)
+	$(VENV) main.py --run-dir ./run $(ARGS)
 
 test: .venv/test.stamp
 	$(PYTEST) $(ARGS)
