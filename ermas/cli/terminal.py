@@ -60,6 +60,9 @@ def exit_status(command: Callable[..., None]) -> Callable[..., None]:
         except (InputError, RunFailedError) as error:
             logger.error("%s", error)
             raise typer.Exit(BAD_INPUT if isinstance(error, InputError) else FAILED) from None
+        except MemoryError as error:
+            logger.error("Out of memory. %s", error)
+            raise typer.Exit(FAILED) from None
         except KeyboardInterrupt:
             logger.error("Interrupted. The same command continues from the last checkpoint.")
             raise typer.Exit(INTERRUPTED) from None

@@ -14,6 +14,9 @@ from ermas_envs.device import CPU, Array, Device
 from ermas_envs.errors import InputError
 from ermas_envs.kernels import Kernel, rule
 
+LEAST_CAPABILITY = (7, 0)
+"""Older cards take at most 4 kB of parameters, and the rollout kernel has more."""
+
 logger = logging.getLogger("ermas")
 
 
@@ -53,6 +56,10 @@ def cuda_problem() -> str | None:
     if find_spec("numba_cuda") is None:
         return 'the simulators need numba-cuda. Run in the clone: pip install ".[cuda]".'
     try:
+        if (found := torch.cuda.get_device_capability()) < LEAST_CAPABILITY:
+            return "the GPU has compute capability {}.{}, and needs {}.{}.".format(
+                *found, *LEAST_CAPABILITY
+            )
         run_trial_kernel(Device("cuda"))
     except Exception as error:  # The driver, the compiler and torch each have their own types.
         return f"a trial kernel failed ({type(error).__name__}: {_first_line(error)})."

@@ -1,5 +1,6 @@
 """How much memory a run needs, worked out before anything is allocated."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +19,7 @@ ROW_BYTES = 100
 """A trajectory's row without its observation, and its place in the shuffled order."""
 COPIES_OF_WEIGHTS = 8
 """Weights, Adam's moments, gradients and a checkpoint on its way to disk."""
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+OWN_GROUPS, ALL_GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 @dataclass(frozen=True)
@@ -51,13 +52,30 @@ def run_bytes(config: Config, device: Device) -> int:
 
 
 def device_bytes(device: Device) -> int:
-    """The memory of this machine or its container, or what other processes leave of a GPU's."""
+    """The memory that this process may use, or what other processes leave of a GPU's."""
     if isinstance(device, RemoteDevice):
         return device.memory
     if device.name == "cuda":
         return torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved()
-    limits = [int(psutil.virtual_memory().total)]
-    for path in _CONTAINER_LIMITS:
-        with suppress(OSError, ValueError):
-            limits.append(int(Path(path).read_text()))
-    return min(limits)
+    return min([int(psutil.virtual_memory().total), *_group_limits(), *_left_under_ulimit()])
+
+
+def _group_limits() -> Iterator[int]:
+    """Those of a container or a Slurm job: of our control groups, and of every group above them."""
+    groups = []
+    with suppress(OSError):
+        groups = [Path(line.split(":", 2)[2]) for line in OWN_GROUPS.read_text().splitlines()]
+    for group in {each.relative_to("/") for own in groups for each in (own, *own.parents)}:
+        for file in (group / "memory.max", "memory" / group / "memory.limit_in_bytes"):
+            with suppress(OSError, ValueError):
+                yield int((ALL_GROUPS / file).read_text())
+
+
+def _left_under_ulimit() -> Iterator[int]:
+    """`ulimit -v` and `-d` also count what is mapped already, which for torch is gigabytes."""
+    if hasattr(psutil, "RLIMIT_AS"):
+        process = psutil.Process()
+        used = process.memory_info()
+        for kind, size in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
+            if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
+                yield max(limit - size, 0)

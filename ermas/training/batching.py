@@ -63,7 +63,7 @@ def batch_key(config: Config, start: Start) -> Hashable:
 def check_memory(config: Config, device: Device, copies: int = 1) -> None:
     needed, present = copies * run_bytes(config, device), device_bytes(device)
     if needed > MEMORY_SHARE * present:
-        place = "is free on the GPU" if device.name == "cuda" else "this machine has"
+        place = "is free on the GPU" if device.name == "cuda" else "this process can have"
         raise SettingError(
             _costliest_key(config, device),
             f"with this, the run needs about {_gigabytes(needed)} of memory. It may use "

@@ -15,6 +15,7 @@ from ermas.engine.devices import choose_device
 from ermas_envs.device import CPU
 from ermas_envs.errors import InputError
 
+NEW = (7, 0)
 GPU, NO_GPU = "echo 'GPU 0: A card (UUID: GPU-0)'", "echo 'No devices were found'; exit 6"
 
 
@@ -41,20 +42,22 @@ def broken_kernel(device):
 
 
 @pytest.mark.parametrize(
-    ("built_for", "is_available", "has_extra", "reason"),
+    ("built_for", "is_available", "has_extra", "card", "reason"),
     [
-        (None, lambda: False, True, "was built without CUDA"),
-        ("13.0", old_driver, True, "sees no CUDA device (The NVIDIA driver is too old)"),
-        ("13.0", lambda: True, False, 'pip install ".[cuda]"'),
-        ("13.0", lambda: True, True, "(RuntimeError: no kernel image is available)"),
+        (None, lambda: False, True, NEW, "was built without CUDA"),
+        ("13.0", old_driver, True, NEW, "sees no CUDA device (The NVIDIA driver is too old)"),
+        ("13.0", lambda: True, False, NEW, 'pip install ".[cuda]"'),
+        ("13.0", lambda: True, True, (6, 1), "has compute capability 6.1, and needs 7.0"),
+        ("13.0", lambda: True, True, NEW, "(RuntimeError: no kernel image is available)"),
     ],
 )
 def test_an_unusable_gpu_gives_the_cpu_and_one_line_with_the_reason(
-    nvidia_smi, monkeypatch, caplog, built_for, is_available, has_extra, reason
+    nvidia_smi, monkeypatch, caplog, built_for, is_available, has_extra, card, reason
 ):
     nvidia_smi(GPU)
     monkeypatch.setattr(torch.version, "cuda", built_for)
     monkeypatch.setattr(torch.cuda, "is_available", is_available)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: card)
     monkeypatch.setattr(devices, "find_spec", lambda name: has_extra or None)
     monkeypatch.setattr(devices, "run_trial_kernel", broken_kernel)
     assert choose_device("auto") == choose_device("auto") == CPU
@@ -94,3 +97,4 @@ def test_make_run_installs_the_cuda_extra_only_beside_a_gpu(nvidia_smi, tmp_path
         shutil.copy(Path(__file__).parents[2] / name, clone)
     plan = subprocess.check_output(["make", "--dry-run", "run"], cwd=clone, text=True)
     assert ('".[cuda]"' in plan) == (script == GPU) and "main.py" in plan
+    assert "wandb" not in plan  # Nothing is uploaded unless the user asks.
