@@ -208,6 +208,10 @@ class GameSettings(Section, ABC):
         """
         return {}
 
+    def behaviour(self) -> list[float]:
+        """Numbers that change when the game does although its settings and `input_files` do not."""
+        return []
+
     def notices(self) -> list[str]:
         """What a user should be told once about how these settings are interpreted."""
         return []

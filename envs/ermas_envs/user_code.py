@@ -13,15 +13,13 @@ import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from difflib import get_close_matches
-from functools import partial
 from importlib import import_module, invalidate_caches
-from importlib.machinery import ModuleSpec, PathFinder
-from importlib.util import find_spec, module_from_spec, spec_from_file_location
-from logging import Logger
+from importlib.machinery import PathFinder
+from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import ModuleType
 from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator
@@ -31,6 +29,8 @@ from ermas_envs.errors import InputError
 
 Find = Callable[[str], Path | None]
 """From a path as it was written to the file that it means, or None."""
+Stamp = tuple[int, int] | None
+"""A file's time and size, or None if it is gone."""
 
 _REFERENCE = re.compile(r"(.+\.py|(.*[/\\])?\w+(\.\w+)*):\w+(\.\w+)*")
 Base = TypeVar("Base")
@@ -148,24 +148,26 @@ class _Loaded:
     module: ModuleType
     root: Path | None
     """The folder that it is imported from. None for an installed library."""
-    packages: dict[str, Path | None]
-    """The top-level modules that it imports, each with `root` if it lies there."""
+    imports: dict[str, Path | None]
+    """The modules that it imports, each with its file if that is the user's."""
+    stamps: dict[Path, Stamp]
+    """Of those files, and of the data that it has read."""
     files: dict[str, Path]
-    stamps: dict[Path, tuple[int, int] | None] = field(default_factory=dict)
 
 
 _loaded: dict[tuple[str, Path | None, bool], _Loaded] = {}
-_given: dict[str, Any] = {}
-"""The classes and functions that were passed in Python, by their references."""
-_given_stamps: dict[str, tuple[Path, tuple[int, int] | None]] = {}
-"""The file that each of them came from. Once that is edited, its reference means the new code."""
+"""The latest in use comes last."""
+_given: dict[str, tuple[Any, dict[Path, Stamp]]] = {}
+"""The classes and functions that were passed in Python, each with the file that it came from."""
 _replaced: list[str] = []
+_roots: list[str] = []
+"""The folders that were added to `sys.path`, the latest in use first."""
 
 
 def load(reference: str) -> Any:
     """The object that `reference` names. Any fault is an `InputError`."""
     if reference in _given:
-        return _given[reference]
+        return _given[reference][0]
     module, name = _import(reference).module, reference.rpartition(":")[2]
     with redirect_stdout(sys.stderr), blamed(f"importing {reference}"):
         found = _attribute(module, name)
@@ -198,10 +200,9 @@ def input_files(reference: str, data: Iterable[Path] = ()) -> dict[str, Path]:
     Each is named by its path from the folder that it is imported from.
     """
     loaded = _import(reference)
-    known = set(loaded.files.values())
-    files = loaded.files | _named([path for path in data if path not in known], loaded.root)
-    loaded.stamps = {path: _stamp(path) for path in files.values()} | loaded.stamps
-    return dict(sorted(files.items()))
+    files = user_files.named(loaded.files, data, loaded.root)
+    loaded.stamps = _stamps(files.values()) | loaded.stamps
+    return files
 
 
 def root_of(reference: str) -> Path | None:
@@ -220,40 +221,58 @@ def _import(reference: str) -> _Loaded:
         raise InputError(f"{reference}: write it as module:name, as in my_module:MyClass.")
     if (key := (name, file, reference in _given)) not in _loaded:
         _loaded[key] = _import_anew(reference, name, file)
-    _OwnModulesFirst.prefer(_loaded[key].packages)
+    elif key != next(reversed(_loaded)):  # Another module was used since, with other neighbours.
+        _loaded[key] = loaded = _loaded.pop(key)
+        _search_in(loaded.root if file else None)
+        _prefer(loaded.imports, loaded.root if file else None)
     return _loaded[key]
 
 
 def _import_anew(reference: str, name: str, file: Path | None) -> _Loaded:
     root = file and user_files.import_root(name, file)
-    if root and str(root) not in sys.path:
-        sys.path.append(str(root))  # At the end, where it hides no library.
-    invalidate_caches()
+    _search_in(root)
     is_namesake = bool(file and file.parent == root and _is_taken(name))
-    imported = user_files.imported_modules(name, root)
-    beside = {
-        each.partition(".")[0] for each in imported if root and user_files.file_in(root, each)
-    }
-    packages = {
-        package: root if package in beside else None
-        for package in imported
-        if "." not in package and not user_files.is_reserved(package)
-        if not (is_namesake and package == name)
-    }
-    _OwnModulesFirst.prefer(packages)
-    with user_files.files_opened(root or _import_root(name)) as (read, _):
+    modules = user_files.imported_modules(name, root)
+    imports = {key: path for key, path in modules.items() if not (is_namesake and key == name)}
+    _prefer(imports, root)
+    if own_file := modules[name]:
+        root = user_files.import_root(name, own_file)
+    with user_files.files_opened(root) as (read, _):
         if reference in _given:
             module = ModuleType(name)  # It has run already, perhaps as a script.
         else:
             module = _execute(reference, name, file, is_namesake)
-    own = {key: path for key, path in user_files.imported_modules(name, root).items() if path}
-    files = {
+    code = {
         path.relative_to(user_files.import_root(key, path)).as_posix(): path
-        for key, path in own.items()
+        for key, path in modules.items()
+        if path
     }
-    root = root or _import_root(name)
-    files |= _named(read - set(files.values()), root)
-    return _Loaded(module, root, packages, files, {path: _stamp(path) for path in files.values()})
+    files = user_files.named(code, read, root)
+    return _Loaded(module, root, imports, _stamps(files.values()), files)
+
+
+def _search_in(root: Path | None) -> None:
+    """Users' folders go at the end of `sys.path`, where they hide no library. `root` leads them."""
+    others = [folder for folder in sys.path if folder not in _roots]
+    if root and str(root) not in others:
+        _roots[:] = dict.fromkeys([str(root), *_roots])
+    sys.path[:] = [*others, *(each for each in _roots if each in sys.path or each == str(root))]
+    invalidate_caches()
+
+
+def _prefer(imports: dict[str, Path | None], root: Path | None) -> None:
+    """Make these imports give these files, and not a library or another folder's namesake."""
+    for name, file in imports.items():
+        package = name.partition(".")[0]
+        own = root and file and PathFinder.find_spec(package, [str(root)])
+        if own and own.origin != getattr(PathFinder.find_spec(package), "origin", None):
+            sys.path.insert(0, str(root))  # As for an edited copy of a library
+        present = _file_of_module(name)
+        is_users = present and any(map(present.is_relative_to, _roots))
+        is_other = present and file and present.resolve() != file.resolve()
+        if is_other or (present and is_users and not file and not user_files.is_library(present)):
+            for module in [each for each in sys.modules if each.partition(".")[0] == package]:
+                del sys.modules[module]
 
 
 def _execute(reference: str, name: str, file: Path | None, is_namesake: bool) -> ModuleType:
@@ -285,11 +304,10 @@ def _execute(reference: str, name: str, file: Path | None, is_namesake: bool) ->
 
 def _is_taken(name: str) -> bool:
     """Whether a library has this name, as `platform` does, or no module can have it."""
-    with suppress(ImportError, ValueError):
-        if name.isidentifier() and not user_files.is_reserved(name):
-            spec = find_spec(name)
-            return bool(spec and spec.origin and user_files.is_library(Path(spec.origin)))
-    return True
+    if not name.isidentifier() or user_files.is_reserved(name):
+        return True
+    spec = PathFinder.find_spec(name)
+    return bool(spec and spec.origin and user_files.is_library(Path(spec.origin)))
 
 
 def _import_under_alias(file: Path) -> ModuleType:
@@ -301,78 +319,26 @@ def _import_under_alias(file: Path) -> ModuleType:
     return module
 
 
-def _import_root(name: str) -> Path | None:
-    file = user_files.imported_modules(name, None)[name]
-    return file and user_files.import_root(name, file)
+def _file_of_module(name: str) -> Path | None:
+    """Asking a lazy module for an attribute would load it."""
+    file = inspect.getattr_static(sys.modules.get(name), "__file__", None)
+    return Path(file) if isinstance(file, str) and name != "__main__" else None
 
 
-def _named(paths: Iterable[Path], root: Path | None) -> dict[str, Path]:
-    """A file outside `root` may not move with it, so only its own name counts."""
-    named: dict[str, Path] = {}
-    for path in sorted(paths):
-        is_inside = root is not None and path.is_relative_to(root)
-        name = path.relative_to(root or "").as_posix() if is_inside else f"../{path.name}"
-        while name in named:
-            name = f"../{name}"
-        named[name] = path
-    return named
-
-
-class _OwnModulesFirst:
-    """An import finder. A module that a user's code imports from its own folder outranks an
-    installed one, such as an edited copy of a library, and one from another user's folder."""
-
-    roots: dict[str, Path] = {}  # noqa: RUF012
-
-    @classmethod
-    def find_spec(cls, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        return PathFinder.find_spec(name, [str(cls.roots[name])]) if name in cls.roots else None
-
-    @classmethod
-    def prefer(cls, packages: dict[str, Path | None]) -> None:
-        """From now on, import each package from its folder, or as usual if it has none."""
-        if cls not in sys.meta_path:
-            sys.meta_path.insert(0, cls)
-        for name, root in packages.items():
-            if cls.roots.get(name) == root:
-                continue
-            cls.roots.pop(name, None)
-            cls.roots |= {name: root} if root else {}
-            wanted = PathFinder.find_spec(name, [str(root)] if root else None)
-            present = [each for each in sys.modules if each.partition(".")[0] == name]
-            if wanted and not all(_comes_from(sys.modules[each], wanted) for each in present):
-                for module in present:
-                    del sys.modules[module]
-
-
-def _comes_from(module: ModuleType, package: ModuleSpec) -> bool:
-    """Whether a loaded module is that package, or lies in it. A bare folder has no file."""
-    file = inspect.getattr_static(module, "__file__", None)
-    places = [file] if file else inspect.getattr_static(module, "__path__", ())
-    homes = package.submodule_search_locations or [package.origin or ""]
-    return all(any(Path(place).is_relative_to(home) for home in homes) for place in places)
-
-
-def _stamp(path: Path) -> tuple[int, int] | None:
-    with suppress(OSError):
-        return path.stat().st_mtime_ns, path.stat().st_size
-    return None
+def _stamps(paths: Iterable[Path]) -> dict[Path, Stamp]:
+    return {p: (p.stat().st_mtime_ns, p.stat().st_size) if p.exists() else None for p in paths}
 
 
 def _forget_edited() -> None:
-    for reference, (file, stamp) in list(_given_stamps.items()):
-        if _stamp(file) != stamp:
-            del _given[reference], _given_stamps[reference]
+    for reference, (_, stamps) in list(_given.items()):
+        if _stamps(stamps) != stamps:
+            del _given[reference]
     for key, loaded in list(_loaded.items()):
-        edited = {path for path, stamp in loaded.stamps.items() if _stamp(path) != stamp}
-        if not edited:
-            continue
-        del _loaded[key]
-        _replaced.append(key[0])
-        beside = {path for path in loaded.stamps if loaded.root in path.parents}
-        stale = set(map(str, edited | beside))
-        for name, module in list(sys.modules.items()):
-            if name != "__main__" and inspect.getattr_static(module, "__file__", None) in stale:
+        if edited := {path for path, _ in _stamps(loaded.stamps).items() - loaded.stamps.items()}:
+            del _loaded[key]
+            _replaced.append(key[0])
+            stale = edited | {path for path in loaded.stamps if loaded.root in path.parents}
+            for name in [name for name in list(sys.modules) if _file_of_module(name) in stale]:
                 del sys.modules[name]
 
 
@@ -384,9 +350,9 @@ def reference_to(code: Any) -> Reference:
     module = sys.modules.get(getattr(code, "__module__", ""))
     name = getattr(code, "__qualname__", "")
     file = getattr(module, "__file__", None)
-    named = _attribute(module, name)
+    named, stamps = _attribute(module, name), {}
     if not (module and file and named is code and Path(file).is_file()):
-        digest = hashlib.sha256(description(code).encode()).hexdigest()[:8]
+        digest = hashlib.sha256(user_files.description(code).encode()).hexdigest()[:8]
         reference = f"{_IN_MEMORY}:{re.sub(r'[^0-9A-Za-z]', '', name.split('.')[-1])}_{digest}"
     elif module.__name__ == "__main__":
         reference = f"{Path(file).absolute()}:{name}"
@@ -394,73 +360,16 @@ def reference_to(code: Any) -> Reference:
         reference = f"{module.__name__}:{name}"
     else:
         reference = at_file(f"{module.__name__}:{name}", Path(file).absolute())
-        _given_stamps[reference] = Path(file), _stamp(Path(file))
-    if _given.get(reference) is not code:
-        _given[reference] = code
+        stamps = _stamps([Path(file)])  # After an edit, the reference means the new code.
+    if reference not in _given or _given[reference][0] is not code:
         _replaced.append(reference)
+    _given[reference] = code, stamps
     return Reference(reference)
 
 
 def was_given(reference: str) -> bool:
     """Whether it names a class or function that was passed in Python."""
     return reference in _given
-
-
-def description(code: Any) -> str:
-    """Text that changes with the code of an object that has no file, and the values it holds."""
-    waiting, words = [code], []
-    seen: dict[int, tuple[int, Any]] = {}  # It keeps each object alive, so that no id is reused.
-    while waiting:
-        value = waiting.pop()
-        if (parts := _parts_of(value)) is None:
-            words.append(_text_of(value))
-        elif id(value) in seen:
-            words.append(f"#{seen[id(value)][0]}")
-        else:
-            if not isinstance(value, tuple):  # Whether equal tuples are one object is chance.
-                seen[id(value)] = len(words), value
-            words.append(f"{type(value).__name__}({len(parts)})")
-            waiting += parts
-    return " ".join(words)
-
-
-def _parts_of(value: Any) -> list[Any] | None:
-    """What `value` is made of, or None if `_text_of` says it all."""
-    match value:
-        case partial():
-            return [value.func, value.args, value.keywords]
-        case MethodType():
-            return [value.__func__, value.__self__]
-        case FunctionType():
-            outer, code = inspect.getclosurevars(value), value.__code__
-            used = {} if user_files.is_library(Path(code.co_filename)) else outer.globals
-            return [code, value.__defaults__, value.__kwdefaults__, outer.nonlocals, used]
-        case CodeType():
-            return [value.co_code, value.co_names, value.co_consts]
-        case type() if value.__module__ == "__main__" or "<" in value.__qualname__:
-            own = [item for item in vars(value).items() if item[0] != "__firstlineno__"]
-            return [*value.__bases__, *own]
-        case type() | ModuleType() | Logger():
-            return None
-        case tuple() | list():
-            return list(value)
-        case dict():
-            return list(value.items())
-    if hasattr(type(value), "tolist"):  # An array or a tensor
-        return None
-    if hasattr(type(value), "to_numpy"):  # A data frame
-        return [list(getattr(value, "columns", ())), value.to_numpy()]
-    if "__wrapped__" in (held := getattr(value, "__dict__", {})):  # A cached or compiled function
-        return [held["__wrapped__"]]
-    return [type(value), held] if hasattr(value, "__dict__") else None
-
-
-def _text_of(value: Any) -> str:
-    """`repr` without addresses, and without leaving out the middle of a long array."""
-    if hasattr(type(value), "tolist"):
-        value = value.tolist()
-    shown = sorted(map(repr, value)) if isinstance(value, set | frozenset) else value
-    return re.sub(r" at 0x\w+", "", repr(shown), flags=re.IGNORECASE)
 
 
 # Errors

@@ -1,15 +1,21 @@
-"""Which files a user's code depends on: the modules that it imports and the data that it opens."""
+"""What a user's code depends on: the modules that it imports, the data that it opens and, if it has
+no file, the values that it holds."""
 
 import ast
+import inspect
 import os
+import re
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
+from importlib.machinery import PathFinder
 from importlib.util import find_spec, resolve_name, source_from_cache
+from logging import Logger
 from pathlib import Path
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 OUR_PACKAGES = ("ermas", "ermas_envs", "ermas_rllib")
@@ -78,7 +84,8 @@ def _own_file(module: str, root: Path | None) -> Path | None:
     if root and (file := file_in(root, module)):
         return file
     with suppress(ImportError, ValueError):
-        if spec := find_spec(module.partition(".")[0]):
+        # `find_spec` alone would prefer a loaded module, which may be another folder's.
+        if spec := PathFinder.find_spec(package := module.partition(".")[0]) or find_spec(package):
             for place in spec.submodule_search_locations or [spec.origin or ""]:
                 if (file := file_in(Path(place).absolute().parent, module)) and not is_library(
                     file
@@ -151,3 +158,72 @@ def _is_input(path: Path, root: Path | None) -> bool:
         or any(part.startswith(".") or part.endswith("-info") for part in path.parts)
         or any(map(path.is_relative_to, _SYSTEM_FOLDERS))
     )
+
+
+def named(known: dict[str, Path], more: Iterable[Path], root: Path | None) -> dict[str, Path]:
+    """With `more` files. One outside `root` may not move with it, so only its own name counts."""
+    files = dict(known)
+    for path in sorted(set(more) - set(known.values())):
+        is_inside = root is not None and path.is_relative_to(root)
+        name = path.relative_to(root or "").as_posix() if is_inside else f"../{path.name}"
+        while name in files:
+            name = f"../{name}"
+        files[name] = path
+    return dict(sorted(files.items()))
+
+
+def description(code: Any) -> str:
+    """Text that changes with the code of an object that has no file, and the values it holds."""
+    waiting, words = [code], []
+    seen: dict[int, tuple[int, Any]] = {}  # It keeps each object alive, so that no id is reused.
+    while waiting:
+        value = waiting.pop()
+        if (parts := _parts_of(value)) is None:
+            words.append(_text_of(value))
+        elif id(value) in seen:
+            words.append(f"#{seen[id(value)][0]}")
+        else:
+            if not isinstance(value, tuple):  # Whether equal tuples are one object is chance.
+                seen[id(value)] = len(words), value
+            words.append(f"{type(value).__name__}({len(parts)})")
+            waiting += parts
+    return " ".join(words)
+
+
+def _parts_of(value: Any) -> list[Any] | None:
+    """What `value` is made of, or None if `_text_of` says it all."""
+    match value:
+        case partial():
+            return [value.func, value.args, value.keywords]
+        case MethodType():
+            return [value.__func__, value.__self__]
+        case FunctionType():
+            outer, code = inspect.getclosurevars(value), value.__code__
+            used = {} if is_library(Path(code.co_filename)) else outer.globals
+            return [code, value.__defaults__, value.__kwdefaults__, outer.nonlocals, used]
+        case CodeType():
+            return [value.co_code, value.co_names, value.co_consts]
+        case type() if value.__module__ == "__main__" or "<" in value.__qualname__:
+            own = [item for item in vars(value).items() if item[0] != "__firstlineno__"]
+            return [*value.__bases__, *own]
+        case type() | ModuleType() | Logger():
+            return None
+        case tuple() | list():
+            return list(value)
+        case dict():
+            return list(value.items())
+    if hasattr(type(value), "tolist"):  # An array or a tensor
+        return None
+    if hasattr(type(value), "to_numpy"):  # A data frame
+        return [list(getattr(value, "columns", ())), value.to_numpy()]
+    if "__wrapped__" in (held := getattr(value, "__dict__", {})):  # A cached or compiled function
+        return [held["__wrapped__"]]
+    return [type(value), held] if hasattr(value, "__dict__") else None
+
+
+def _text_of(value: Any) -> str:
+    """`repr` without addresses, and without leaving out the middle of a long array."""
+    if hasattr(type(value), "tolist"):
+        value = value.tolist()
+    shown = sorted(map(repr, value)) if isinstance(value, set | frozenset) else value
+    return re.sub(r" at 0x\w+", "", repr(shown), flags=re.IGNORECASE)

@@ -118,7 +118,9 @@ def _subject(name: str, planner: Planner, nominal: Config, accept_changes: bool)
         return Subject(name, planner, nominal)
     notes = _game_notes(planner.trained, nominal)
     read = {path.resolve() for path in nominal.input_files().values()}
-    if changed := [path for path in changed_inputs(planner.run) if path.resolve() in read]:
+    plays_own_game = type(nominal.env) is type(planner.trained.env)
+    changes = changed_inputs(planner.run)
+    if changed := [c for c in changes if (c.path.resolve() in read if c.path else plays_own_game)]:
         cause = f"{name_changes(changed)} since {name} trained"
         if not accept_changes:
             raise InputError(

@@ -13,7 +13,7 @@ from ermas_envs.errors import InputError
 from ermas_envs.keys import leaves
 
 RESOLVED_FILE, INPUTS_FILE = "resolved.yaml", "inputs.json"
-INPUTS_VERSION = 2
+INPUTS_VERSION = 3
 
 Entry = dict[str, str]
 """One file's `path`, its `relative_path` from the run and, if it could be read, its `sha256`."""
@@ -29,6 +29,8 @@ class RecordedInputs:
     """The config's `input_files`, by their names."""
     accepted: list[dict[str, Any]] = field(default_factory=list)
     """Each change that the user accepted: the `file`, and the `iteration` after which it came."""
+    behaviour: list[float] = field(default_factory=list)
+    """The game's, if it has one that repeats. Version 3 added it."""
 
     @classmethod
     def of(cls, run: Path) -> "RecordedInputs":
@@ -38,7 +40,7 @@ class RecordedInputs:
             if "format_version" not in stored:
                 return cls._of_first_version(run, stored)
             paths, files = ({k: dict(v) for k, v in stored[p].items()} for p in ("paths", "files"))
-            return cls(paths, files, list(stored["accepted"]))
+            return cls(paths, files, list(stored["accepted"]), list(stored.get("behaviour", ())))
         return cls()
 
     @classmethod

@@ -80,8 +80,9 @@ class RunDirectory:
         """Let the run and its stages go on with their input files as they are now."""
         for stage, own in stage_configs(config):
             RunDirectory(self.path / STAGES / stage).accept_changes(own)
-        if self._has_results() and changed_inputs(self.path, config):
-            changed = accept_changed_inputs(self.path, config, self.latest_iteration())
+        if self._has_results() and (
+            changed := accept_changed_inputs(self.path, config, self.latest_iteration())
+        ):
             logger.warning("%s goes on although %s.", self.path, name_changes(changed))
 
     def adopt(self, config: Config) -> Config:

@@ -1,12 +1,19 @@
-"""Know the files that a config reads by their content, wherever the run or the files have moved."""
+"""Is this the same game as the one that a run trained on?
+
+It is if the files that the config reads have the same content, wherever they have moved, and if the
+game behaves as it did. The second shows what no file does, such as an edit of a database.
+"""
 
 import os
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import asdict
+from functools import lru_cache
 from hashlib import file_digest
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from ermas.config import Config, load_config, stage_configs
 from ermas.config.overrides import Overrides
@@ -23,8 +30,23 @@ from ermas.config.recorded import (
 from ermas.runs.files import write_json
 from ermas.runs.sources import find_weights
 from ermas_envs.errors import InputError
+from ermas_envs.external.settings import CustomSettings
 from ermas_envs.keys import leaves
 from ermas_envs.user_code import is_reference
+
+HASH_SEEDS = ("1", "2", "3")
+
+
+class Change(NamedTuple):
+    name: str
+    """The file's, among the inputs."""
+    path: Path | None
+    """None if it is the game's behaviour that has changed."""
+
+    def __str__(self) -> str:
+        if self.path is None:
+            return "the game's map, or what it does in a seeded trial, has changed"
+        return f"{self.path} {'has changed' if self.path.exists() else 'is gone'}"
 
 
 def input_digests(config: Config) -> dict[str, str]:
@@ -35,7 +57,7 @@ def input_digests(config: Config) -> dict[str, str]:
 def content_key(config: Config) -> dict[str, Any]:
     """What a cache should hash: the config's values, with each file's digest in place of its path.
 
-    For a config that reads no file, this is `config.to_dict()`.
+    For a game that its settings alone define, this is `config.to_dict()`.
     """
     values = config.to_dict()
     digests = {}
@@ -43,6 +65,8 @@ def content_key(config: Config) -> dict[str, Any]:
         if digest := _digest(_file_behind(key, value)):
             digests[value] = digest + _name_in(value)
     inputs = input_digests(config)
+    if behaviour := config.env.behaviour():
+        inputs["behaviour"] = " ".join(f"{number:.6g}" for number in behaviour)
     return dict(_replaced(values, digests)) | ({"inputs": inputs} if inputs else {})
 
 
@@ -54,12 +78,40 @@ def load_run_config(run: Path, overrides: Overrides = ()) -> Config:
     return load_config(run / RESOLVED_FILE, overrides=overrides, strict=False).points[0].config
 
 
-def changed_inputs(run: Path, config: Config | None = None) -> list[Path]:
-    """The files whose content is no longer what `run` trained with.
+def changed_inputs(run: Path, config: Config | None = None) -> list[Change]:
+    """What is no longer as it was when `run` trained. `config` says where its files lie now."""
+    recorded = RecordedInputs.of(run)
+    places = {} if config is None else _places(config)
+    changes = []
+    for name, entry in recorded.files.items():
+        path = places.get(name) or Path(present_path(run, entry))
+        is_unused = config is not None and name not in places and not path.exists()
+        if "sha256" in entry and not is_unused and _digest(path) != entry["sha256"]:
+            changes.append(Change(name, path))
+    if recorded.behaviour and not changes:
+        with suppress(InputError):  # The run's game cannot be built here, so is not the one played.
+            game = (config or load_run_config(run)).env
+            is_other = _differ(recorded.behaviour, game.behaviour())
+            if is_other and (not isinstance(game, CustomSettings) or _repeats_in_processes(game)):
+                changes.append(Change("behaviour", None))
+    return changes
 
-    `config` says where they lie now. Without it, no code of the user's runs.
-    """
-    return list(dict.fromkeys(path for _, path in _changes(run, RecordedInputs.of(run), config)))
+
+def _differ(old: list[float], new: list[float]) -> bool:
+    """Another processor may round differently."""
+    return bool(new) and (len(old) != len(new) or not np.allclose(old, new, rtol=1e-6, atol=0))
+
+
+@lru_cache(maxsize=8)
+def _repeats_in_processes(game: CustomSettings) -> bool:
+    """A game that loops over a set of names plays differently in each process, without any edit."""
+    import loky
+
+    with ExitStack() as stack:
+        pools = [loky.ProcessPoolExecutor(1, env={"PYTHONHASHSEED": seed}) for seed in HASH_SEEDS]
+        trials = [stack.enter_context(pool).submit(game.behaviour) for pool in pools]
+    # A class of a notebook cannot be built there.
+    return len({tuple(trial.result()) for trial in trials if not trial.exception()}) <= 1
 
 
 def changed_inputs_notice(run: Path) -> str | None:
@@ -72,8 +124,8 @@ def changed_inputs_notice(run: Path) -> str | None:
     )
 
 
-def name_changes(paths: Iterable[Path]) -> str:
-    return ", ".join(f"{path} {'has changed' if path.exists() else 'is gone'}" for path in paths)
+def name_changes(changes: Iterable[Change]) -> str:
+    return ", ".join(dict.fromkeys(map(str, changes)))
 
 
 def record_inputs(run: Path, config: Config, is_new: bool) -> None:
@@ -88,20 +140,22 @@ def record_inputs(run: Path, config: Config, is_new: bool) -> None:
         path = present_path(run, entry)
         if name not in files and path not in places and Path(path).is_file():
             files[name] = _entry(run, path, Path(path))
-    if (recorded := RecordedInputs(paths, files, earlier.accepted)) != stored:
+    if (
+        recorded := RecordedInputs(paths, files, earlier.accepted, config.env.behaviour())
+    ) != stored:
         _write(run, recorded)
 
 
-def accept_changed_inputs(run: Path, config: Config | None, iteration: int | None) -> list[Path]:
-    """Let `run` go on with its files as they are now, and note that. Returns those files."""
+def accept_changed_inputs(run: Path, config: Config, iteration: int | None) -> list[Change]:
+    """Let `run` go on with its game as it is now, and note that. Returns what has changed."""
     recorded = RecordedInputs.of(run)
-    changes = _changes(run, recorded, config)
-    for name, path in changes:
-        recorded.files[name] = _entry(run, str(path), path)
-        recorded.accepted.append({"file": str(path), "iteration": iteration})
-    if changes:
+    if changes := changed_inputs(run, config):
+        for name, path in changes:
+            recorded.files |= {name: _entry(run, str(path), path)} if path else {}
+            recorded.accepted.append({"file": path and str(path), "iteration": iteration})
+        recorded.behaviour = config.env.behaviour()
         _write(run, recorded)
-    return [path for _, path in changes]
+    return changes
 
 
 def recorded_values(run: Path, like: Config | None = None) -> dict[str, Any]:
@@ -125,17 +179,6 @@ def recorded_values(run: Path, like: Config | None = None) -> dict[str, Any]:
 def _name_in(value: str) -> str:
     """The `:name` of a user's `module:name`. Nothing for a plain path."""
     return f":{value.rpartition(':')[2]}" if is_reference(value) else ""
-
-
-def _changes(run: Path, recorded: RecordedInputs, config: Config | None) -> list[tuple[str, Path]]:
-    places = {} if config is None else _places(config)
-    changes = []
-    for name, entry in recorded.files.items():
-        path = places.get(name) or Path(present_path(run, entry))
-        is_unused = config is not None and name not in places and not path.exists()
-        if "sha256" in entry and not is_unused and _digest(path) != entry["sha256"]:
-            changes.append((name, path))
-    return changes
 
 
 def _places(config: Config) -> dict[str, Path]:

@@ -78,6 +78,13 @@ def test_two_projects_keep_their_own_neighbours(tmp_path, neighbour):
     assert [user_code.load(each)() for each in references * 2] == [1, 2, 1, 2]
 
 
+def test_a_neighbour_outranks_a_namesake_on_the_path(tmp_path):
+    project(tmp_path / "on the path", helping="value = 1")
+    sys.path.insert(0, str(tmp_path / "on the path"))
+    find = project(tmp_path / "own", helped="from helping import value", helping="value = 2")
+    assert user_code.load(user_code.locate("helped:value", find)) == 2
+
+
 def test_a_module_is_imported_once_whether_it_is_found_beside_the_code_or_on_the_path(tmp_path):
     """A second copy would have other classes, which `isinstance` and `pickle` tell apart."""
     user = "from one_folder.inner import Kind"

@@ -2,7 +2,9 @@
 
 import json
 import shutil
+import sqlite3
 import sys
+from contextlib import closing
 
 import pytest
 from support.own_games import LEARNER
@@ -10,7 +12,13 @@ from support.runs import PLAIN_PPO, rows, write_config
 
 import ermas
 from ermas.config import load_config
-from ermas.runs.inputs import changed_inputs, content_key, load_run_config
+from ermas.runs.inputs import (
+    changed_inputs,
+    content_key,
+    load_run_config,
+    name_changes,
+    record_inputs,
+)
 from ermas_envs.errors import InputError
 
 GAME = """
@@ -82,7 +90,7 @@ def test_an_edited_file_is_refused_by_name_until_it_is_accepted(tmp_path, game, 
     train(folder, 4)
     assert changed_inputs(folder / "run") == []
     edit(folder / file)
-    assert changed_inputs(folder / "run") == [folder / file]
+    assert [each.path for each in changed_inputs(folder / "run")] == [folder / file]
     with pytest.raises(InputError, match=f"{file} has changed.*--accept-changes"):
         train(folder, 8)
     assert len(rows(folder / "run")) == 1
@@ -98,6 +106,73 @@ def test_an_accepted_edit_of_a_module_is_what_runs(tmp_path):
     assert train(folder, 4).summary["evaluation/planner"] == 5 * (2 + 1)
     (folder / "tariffs.py").write_text("TARIFF = 40")
     assert train(folder, 8, accept_changes=True).summary["evaluation/planner"] == 5 * (2 + 40)
+
+
+PAYROLL = """
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+from support.own_games import Guess
+
+class Payroll(Guess):
+    def __init__(self):
+        super().__init__()
+        with closing(sqlite3.connect(Path(__file__).with_name("pay.db"))) as database:
+            (self.prize,) = database.execute("pragma user_version").fetchone()
+
+class Unordered(Guess):
+    def draw(self):
+        names = set(self.possible_agents) | set("uvwxyz")
+        self.numbers = {name: self.generator.integers(3) for name in names}
+        return {name: self.numbers[name] for name in self.possible_agents}
+"""
+
+
+def payroll(folder, factory, pay):
+    if not folder.exists():
+        write_config(folder, {"env.factory": f"payroll:{factory}"} | PLAIN_PPO, LEARNER)
+        (folder / "payroll.py").write_text(PAYROLL)
+    with closing(sqlite3.connect(folder / "pay.db")) as database:
+        database.execute(f"pragma user_version = {pay}")
+    return folder
+
+
+def test_a_change_that_no_file_shows_is_seen_in_the_seeded_trial(tmp_path):
+    folder = payroll(tmp_path / "project", "Payroll", 1000)
+    train(folder, 4)
+    key = content_key(load_config(folder).points[0].config)
+    payroll(folder, "Payroll", 1001)
+    assert content_key(load_config(folder).points[0].config) != key
+    with pytest.raises(InputError, match=r"seeded trial, has changed.*--accept-changes"):
+        train(folder, 8)
+    with pytest.raises(InputError, match="the audit would be of another game"):
+        ermas.audit(folder / "run", [1], progress=False)
+    train(folder, 8, accept_changes=True)
+    record = json.loads((folder / "run" / "inputs.json").read_text())
+    assert record["accepted"] == [{"file": None, "iteration": 1}]
+    assert train(folder, 12).summary["iteration"] == 3
+
+
+@pytest.mark.slow
+def test_a_game_that_plays_differently_in_each_process_still_resumes(tmp_path):
+    folder = payroll(tmp_path / "project", "Unordered", 1)
+    train(folder, 4)
+    record = json.loads((folder / "run" / "inputs.json").read_text())
+    record["behaviour"][1] += 1  # As another process would have recorded it.
+    (folder / "run" / "inputs.json").write_text(json.dumps(record))
+    assert train(folder, 8).summary["iteration"] == 2
+
+
+def test_another_map_under_the_same_name_is_another_game(tmp_path, monkeypatch):
+    name = "quadrant_8x8_4each_8clump.txt"
+    env = {"env_name": "aie", "env_layout_file": name, "world_size": [9, 9]}
+    monkeypatch.setattr("ermas_envs.economy.maps.foundation_file", lambda _: None)
+    config = load_config({"env": env | {"fixed_four_skill_and_loc": False}}).points[0].config
+    record_inputs(tmp_path, config, is_new=True)
+    assert changed_inputs(tmp_path, config) == []
+    (installed := tmp_path / "installed.txt").write_text(";".join(["W.......S"] * 9))
+    monkeypatch.setattr("ermas_envs.economy.maps.foundation_file", lambda _: installed)
+    assert "map" in name_changes(changed_inputs(tmp_path, config))
 
 
 def test_a_run_with_stages_refuses_and_accepts_an_edit_too(tmp_path):
@@ -132,7 +207,7 @@ def test_a_copied_project_uses_its_own_files(tmp_path):
     copy = shutil.copytree(tmp_path / "original", tmp_path / "copy")
     edit(copy / "flat.nfg")
     assert inputs_of(copy / "run") == {"game_file": copy / "flat.nfg"}
-    assert changed_inputs(copy / "run") == [copy / "flat.nfg"]
+    assert [each.path for each in changed_inputs(copy / "run")] == [copy / "flat.nfg"]
     assert changed_inputs(tmp_path / "original" / "run") == []
 
 

@@ -1,5 +1,6 @@
 """The economy as the commands see it: its defaults, planners, sizes and files."""
 
+import zlib
 from collections.abc import Callable, Hashable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -138,6 +139,10 @@ class EconomySettings(EconomyKeys):
     def input_files(self) -> dict[str, Path]:
         paths = {key: Path(name) for key, name in self._file_names().items()}
         return {key: path for key, path in paths.items() if path.is_absolute()}
+
+    def behaviour(self) -> list[float]:
+        """A map's name means Foundation's map, or a generated one where that is not installed."""
+        return [zlib.crc32(self.terrain().tobytes())]
 
     def _file_names(self) -> dict[str, str]:
         names = {"env_layout_file": self.env_layout_file, "wages_file": self.wages_file}

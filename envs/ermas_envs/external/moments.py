@@ -17,7 +17,7 @@ class Moments:
         """`bounds` [seats, (lowest, highest), features] are those of the players' spaces."""
         self._bounds = np.where(np.abs(bounds) < LARGEST_BOUND, bounds, np.nan)
         self.counts = np.zeros((len(bounds), 1))
-        self.mean, self._squares = np.zeros((2, *bounds[:, 0].shape))
+        self.mean, self.squares = np.zeros((2, *bounds[:, 0].shape))
         self._low, self._high = np.full_like(self.mean, np.inf), np.full_like(self.mean, -np.inf)
 
     def add(self, features: NDArray[np.float32], active: NDArray[np.uint8]) -> None:
@@ -25,7 +25,7 @@ class Moments:
         self.counts += acts
         deviation = (features - self.mean) * acts
         self.mean += deviation / np.maximum(self.counts, 1)
-        self._squares += deviation * (features - self.mean)
+        self.squares += deviation * (features - self.mean)
         np.minimum(self._low, features, out=self._low, where=acts)
         np.maximum(self._high, features, out=self._high, where=acts)
 
@@ -34,12 +34,12 @@ class Moments:
         if not (total := self.counts.sum()):
             return None
         all_mean = (self.counts * self.mean).sum(axis=0) / total
-        all_squares = (self._squares + self.counts * (self.mean - all_mean) ** 2).sum(axis=0)
+        all_squares = (self.squares + self.counts * (self.mean - all_mean) ** 2).sum(axis=0)
         own = (self.counts > 0) & (not pooled)
         lowest, highest = self._bounds.swapaxes(0, 1)
         mean, scale = _standardising(
             np.where(own, self.mean, all_mean),
-            np.where(own, self._squares / np.maximum(self.counts, 1), all_squares / total) ** 0.5,
+            np.where(own, self.squares / np.maximum(self.counts, 1), all_squares / total) ** 0.5,
             np.where(own, self._low, self._low.min(axis=0)),
             np.where(own, self._high, self._high.max(axis=0)),
             np.where(own, highest - lowest, (highest - lowest).max(axis=0)),

@@ -20,7 +20,14 @@ from ermas_envs.external.episodes import Recipe
 from ermas_envs.external.factories import Factory
 from ermas_envs.external.faults import UnsupportedError, as_setting_error, listed
 from ermas_envs.external.game import PythonGame
-from ermas_envs.external.survey import Survey, idle_players, legend_of, survey, trial_of_task
+from ermas_envs.external.survey import (
+    Survey,
+    idle_players,
+    legend_of,
+    present_behaviour,
+    survey,
+    trial_of_task,
+)
 from ermas_envs.external.trials import Trial, planner_is_hidden
 from ermas_envs.grid.keys import MAX_EPISODE_LENGTH
 from ermas_envs.markov import MarkovGame
@@ -166,6 +173,13 @@ class CustomSettings(GameSettings):
             data.update(path.absolute() for path in game.input_files().values())
         return user_code.input_files(reference, data - written)
 
+    def behaviour(self) -> list[float]:
+        if inner := self.batched():
+            stakes = stakes_of(inner)
+            return [*inner.behaviour(), *stakes.mean, *stakes.std]
+        with as_setting_error():
+            return present_behaviour(self.recipe(), tuple(self._trial().summary()))
+
     def game_class(self) -> type[Game]:
         return _unwrapping(inner.game_class()) if (inner := self.batched()) else PythonGame
 
@@ -184,6 +198,7 @@ class CustomSettings(GameSettings):
             }
         )
         located.spec()
+        present_behaviour.cache_clear()
         return located
 
     def notices(self) -> list[str]:

@@ -1,9 +1,10 @@
 """Build a user's environment once, to learn its sizes and to refuse it before any training."""
 
+import math
 import random
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -177,6 +178,17 @@ def legend_of(recipe: Recipe) -> Legend:
 def trial_of_task(recipe: Recipe, edits: int) -> Trial:
     """`edits` is `user_code.edits()`, for the cache."""
     return play_trial(recipe, LONG_EPISODE)
+
+
+@cache
+def present_behaviour(recipe: Recipe, earlier: tuple[float, ...]) -> list[float]:
+    """The summary of a new trial, or nothing if trials do not repeat. `earlier` is an older one's.
+
+    A database may change at any time, so reading a config clears this cache.
+    """
+    summary = play_trial(recipe, LONG_EPISODE).summary()
+    repeats = summary == list(earlier) or summary == play_trial(recipe, LONG_EPISODE).summary()
+    return summary if repeats and all(map(math.isfinite, summary)) else []
 
 
 @lru_cache(maxsize=256)

@@ -42,6 +42,8 @@ class Trial:
     """Each player kept to its first action. Like a trained policy, that reaches states which
     uniform play does not."""
     moments: dict[RoleName, Moments]
+    allowed: NDArray[np.float64]
+    """How often the masks allowed each action of each player."""
     strays: set[str]
     """The names under which rewards were paid to no player."""
     libraries: Libraries
@@ -62,6 +64,17 @@ class Trial:
         """For each agent and the planner."""
         return [bool(count) for each in self.moments.values() for count in each.counts[:, 0]]
 
+    def summary(self) -> list[float]:
+        """A few numbers that depend on every reward and observation, and on the rewards' order.
+
+        Runs store them, so whatever changes them for the same game needs a new `INPUTS_VERSION`.
+        """
+        rewards = np.concatenate([each.rewards for each in self.episodes])
+        seen = [part for each in self.moments.values() for part in (each.mean, each.squares)]
+        parts = [rewards, (rewards - rewards[0]) ** 2, *seen, self.allowed]
+        weighted = (np.linspace(1, 2, part.size) @ part.ravel() for part in parts)
+        return [len(rewards), *map(float, weighted)]
+
     def stakes(self, length: int) -> Stakes:
         """`length` stands in for that of episodes which the trial left unfinished."""
         rewards = np.concatenate([each.rewards for each in self.uniform])
@@ -80,28 +93,33 @@ def play_trial(recipe: Recipe, most_steps: int) -> Trial:
             "agent": Moments(np.array([each.bounds(spec.agent.features) for each in agents])),
             "planner": Moments(planner.bounds(spec.planner.features)[None]),
         }
-        seeds = count()
+        seeds, allowed = count(), np.zeros(spec.n_agents * spec.agent.logits + spec.planner.logits)
 
         def episodes(least_steps: int, steady: bool) -> list[Episode]:
             played: list[Episode] = []
             steps = 0
             while steps < least_steps:
                 players = RandomPlayers(spec, seed := next(seeds), seed, steady)
-                played.append(_episode(players.frames(copy, seed, most_steps), moments))
+                played.append(_episode(players.frames(copy, seed, most_steps), moments, allowed))
                 steps += played[-1].steps
             return played
 
         uniform, steady = episodes(UNIFORM_STEPS, False), episodes(STEADY_STEPS, True)
-        return Trial(uniform, steady, moments, copy.call("strays")[0], copy.call("libraries")[0])
+        (strays,), (libraries,) = copy.call("strays"), copy.call("libraries")
+    return Trial(uniform, steady, moments, allowed, strays, libraries)
 
 
-def _episode(frames: Iterator[Frame], moments: dict[RoleName, Moments]) -> Episode:
+def _episode(
+    frames: Iterator[Frame], moments: dict[RoleName, Moments], allowed: NDArray[np.float64]
+) -> Episode:
+    """What the players see is added to `moments` and `allowed`."""
     rewards = []
     for frame in frames:
         rewards.append(frame.rewards[0].copy())
         if not frame.done[0]:
             moments["agent"].add(frame.agent_features[0], frame.active[0, :-1])
             moments["planner"].add(frame.planner_features[0], frame.active[0, -1:])
+            allowed += np.append(frame.agent_masks, frame.planner_masks)
     return Episode(np.array(rewards[1:]), bool(frame.done[0] and not frame.cut[0]))
 
 

@@ -14,7 +14,7 @@ from typing import Any, Literal, Self, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from ermas_envs import user_code
+from ermas_envs import user_code, user_files
 from ermas_envs.errors import InputError
 from ermas_envs.mechanism.parameters import (
     FIGURE_SUFFIXES,
@@ -306,7 +306,7 @@ class Mechanism:
         """Changes with the declaration, the data, the functions' code and what they return."""
         population = self.population
         parts: list[Any] = [self.parameters, self.agents, self.regret, list(population.columns)]
-        parts += [user_code.description(each) for each in (self.outcome, self.intended)]
+        parts += [user_files.description(each) for each in (self.outcome, self.intended)]
         arrays = [self.actions, population.weights, *population.columns.values()]
         arrays += [] if self.joint is None else [self.joint]
         if self.constraints or self.scenarios[0] or self.concept != "coarse":
