@@ -41,7 +41,7 @@ from ermas_envs.protocol import GameSettings, Role
 from ermas_envs.registry import GAME_NAMES, settings_class
 from ermas_envs.tables import TEXT_SUFFIXES, TYPED_SUFFIXES
 
-UNIFORM, CONSTANT = "uniform", "constant:"
+UNIFORM, CONSTANT, BEST_CONSTANT = "uniform", "constant:", "best_constant"
 MODEL = "planner_policy.model"
 TABLE_SUFFIXES = (".npy", *TEXT_SUFFIXES, *TYPED_SUFFIXES)
 
@@ -244,6 +244,18 @@ class ConstantPlanner(GivenPlanner):
         return rows
 
 
+class BestConstant(Planner):
+    """The constant action with the best worst case, which `eval` and `audit` search for."""
+
+    def __init__(self, source: str):
+        super().__init__(source)
+        self.epsilon = source.partition(":")[2].strip() if ":" in source else None
+        """As typed. None leaves it to the command."""
+
+    def changes(self, game: GameSettings) -> dict[str, Any]:
+        raise InputError("only eval and audit search for it. Give the constant:K that they name")
+
+
 class TablePlanner(GivenPlanner):
     """Action probabilities from a file: one row for each state, or one row for all."""
 
@@ -347,7 +359,7 @@ def find_planner(source: PlannerSource, folder: Path | None = None) -> Planner:
 
 def built_in_names() -> list[str]:
     """As users write them. A capital letter after a colon stands for numbers."""
-    return [UNIFORM, f"{CONSTANT}K", *_declared_by_games()]
+    return [UNIFORM, f"{CONSTANT}K", BEST_CONSTANT, *_declared_by_games()]
 
 
 def expanded(path: Location) -> Path:
@@ -376,6 +388,8 @@ def _by_name(source: str) -> Planner | None:
         return Planner(source)
     if source.startswith(CONSTANT):
         return ConstantPlanner(source)
+    if source.partition(":")[0] == BEST_CONSTANT:
+        return BestConstant(source)
     for name, values in _declared_by_games().items():
         if name.partition(":")[:2] == source.partition(":")[:2]:
             return BuiltInPlanner(source, values)

@@ -246,6 +246,10 @@ class GameSettings(Section, ABC):
         """The settings of one team, for games that give each team its own random variation."""
         return self
 
+    def exact_form(self) -> Literal["markov", "normal_form", "mechanism"] | None:
+        """Which exact solver audits this game. Without one, audits train adversary teams."""
+        return None if self.markov_size() is None else "markov"
+
     def markov_size(self) -> tuple[int, int] | None:
         """The numbers of states and of joint actions with every agent present, or None."""
         return None

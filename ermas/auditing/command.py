@@ -13,6 +13,7 @@ from ermas.auditing.mechanisms import GivenParameters, audit_mechanism, find_mec
 from ermas.auditing.normal_forms import audit_game_file
 from ermas.auditing.request import Numbers, checked_request
 from ermas.cluster.settings import Ray
+from ermas.config.overrides import overridden_keys
 from ermas.training.command import Changes, Source
 from ermas_envs.errors import InputError
 from ermas_envs.mechanism.definition import Mechanism
@@ -83,10 +84,15 @@ def audit(
     from ermas.training.jobs import Options
 
     _refuse(for_files, f"{targets[0]} is not a game file")
+    chosen = {key: key in overridden_keys(overrides) for key in ("ermas.epsilon", "ermas.teams")}
+    _refuse(chosen, "an audit takes its ε from --epsilon, and its teams from --effort")
     subjects = find_subjects(targets, config, overrides, bindings, accept_changes)
-    if ray and all(is_exact(subject, request) for subject in subjects):
-        logger.warning("This audit is exact, so --ray is not used.")
-        ray = None
+    if all(is_exact(subject, request) for subject in subjects):
+        for_teams = {"--episodes": episodes, "--probe-iterations": probe_iterations}
+        _refuse(for_teams, "this audit is exact, and trains no teams")
+        if ray:
+            logger.warning("This audit is exact, so --ray is not used.")
+            ray = None
     with placed(Options(progress=progress), device, ray) as options:
         if len(subjects) > 1:
             return compare_planners(subjects, request, options, folder)

@@ -91,7 +91,15 @@ def with_shares(findings: Findings, base: float, unit: str) -> Findings:
 def printed_point(point: Point, with_share: bool) -> Point:
     """What `--json` shows. The keys after the first five appear only where they apply."""
     keys = ["epsilon", "worst_case", "lower_bound", "max_regret", "kind"]
-    keys += ["planner", "action", "interval", "regret_interval", "without_threats", "uniform"]
+    keys += [
+        "planner",
+        "action",
+        "constant",
+        "interval",
+        "regret_interval",
+        "without_threats",
+        "uniform",
+    ]
     keys += ["best_attained", "upper_limit", "distance"]
     keys += ["scenario", "feasible", "worst_case_se"]
     keys += [key for key in point if key.endswith(FIGURE_SUFFIXES) and key not in keys]
@@ -102,7 +110,7 @@ def printed_point(point: Point, with_share: bool) -> Point:
 def curve_table(curve: Sequence[Point], objective: str) -> Table:
     """A column appears if some point has a value for it."""
     filled = {key for point in curve for key, value in point.items() if value is not None}
-    names = {"planner": "planner", "action": "planner's action"}
+    names = {"planner": "planner", "action": "planner's action", "constant": "best constant"}
     unit, has_threats = curve[0].get("unit"), "without_threats" in filled
     columns = names | {
         "epsilon": f"ε per {unit}" if unit else "ε",
@@ -120,6 +128,33 @@ def curve_table(curve: Sequence[Point], objective: str) -> Table:
     rows = [[_cell(point, key) for key in columns] for point in curve]
     labels = len(names.keys() & filled)
     return Table(f"Worst case of {objective}", list(columns.values()), rows, labels)
+
+
+def answer_table(curve: Sequence[Point], objective: str) -> Table:
+    """`curve_table` in brief, for the terminal: each worst case is one cell."""
+    full = curve_table(curve, objective)
+    cells = [dict(zip(full.header, row, strict=True)) for row in full.rows]
+    names, epsilon = full.header[: full.labels], full.header[full.labels]
+    beside = ("without threats", "uniform planner", "best possible")
+    others = [name for name in beside if name in full.header]
+    rows = [
+        [
+            *(own[name] for name in names),
+            f"{own[epsilon]} ({own['ε as a share']})" if point.get("share") else own[epsilon],
+            _answer(point),
+            *(own[name] for name in others),
+        ]
+        for point, own in zip(curve, cells, strict=True)
+    ]
+    header = [*names, epsilon, "worst case", *others]
+    return Table(f"{full.title} (higher is better)", header, rows, len(names) + 1)
+
+
+def _answer(point: Point) -> str:
+    found, floor = _cell(point, "worst_case"), _cell(point, "lower_bound")
+    if point["kind"] != "bound":
+        return found if point["worst_case"] is None else f"{found} ({point['kind']})"
+    return f"at least {floor} (proven)" if found == "none" else f"{floor} to {found} (proven)"
 
 
 def reasons(curve: Sequence[Point]) -> list[str]:

@@ -15,7 +15,7 @@ from ermas.auditing.headroom import Headroom, add_limits, grid_ends, grid_max_mi
 from ermas.auditing.request import Request
 from ermas.auditing.subjects import Seated, is_recurrent
 from ermas.exact.arrays import Floats, marginal
-from ermas.exact.markov.audit import SIZE_LIMIT, audit_markov, fits_exactly, worst_of_all_play
+from ermas.exact.markov.audit import audit_markov, worst_of_all_play
 from ermas.exact.markov.limit import ignores_planner
 from ermas.exact.markov.profiles import Witness
 from ermas.exact.markov.tables import fix_planner
@@ -33,15 +33,6 @@ LOOSE_LIMIT = (
     "In this game a planner can reward or punish the agents, so at a small ε the upper end of "
     "'best possible' is loose. Its lower end is the best worst case at any regret."
 )
-
-
-def grid_obstacle(game: GameSettings) -> str | None:
-    """Why `audit_grid` cannot serve, if it cannot."""
-    if game.markov_size() is None:
-        return "This game has no table of its states"
-    if not fits_exactly(game):
-        return f"This game is past the limits for exact work ({SIZE_LIMIT})"
-    return None
 
 
 def audit_grid(seated: Seated, epsilons: list[float], request: Request) -> Findings:

@@ -1,34 +1,30 @@
 """Audit planners: exactly if their game and their network allow, and otherwise by estimate."""
 
 import logging
-from collections.abc import Callable, Sequence
-from dataclasses import asdict
-from functools import partial
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import asdict, replace
+from functools import cache, partial
 from pathlib import Path
 
-import numpy as np
-
+from ermas.auditing.constants import Action, search_constants
 from ermas.auditing.estimates import Estimation
-from ermas.auditing.findings import AuditResult, Findings, with_shares
+from ermas.auditing.findings import PLANNER_RETURN, AuditResult, Findings, with_shares
 from ermas.auditing.folder import choose_folder, run_audit
-from ermas.auditing.grids import audit_grid, grid_obstacle
+from ermas.auditing.grids import audit_grid
+from ermas.auditing.mechanisms import audit_mechanism
 from ermas.auditing.normal_forms import audit_repeated
-from ermas.auditing.request import Request
-from ermas.auditing.subjects import Seated, Subject, is_recurrent, seat
+from ermas.auditing.request import Request, checked_request
+from ermas.auditing.subjects import Seated, Subject, seat
 from ermas.config import Config
-from ermas.engine.interface import Floats
-from ermas.methods.exact_regret import probabilities
-from ermas.planners import UNIFORM, Planner
+from ermas.planners import UNIFORM, BestConstant, ConstantPlanner, Planner
 from ermas.runs.checkpoints import Weights
 from ermas.training.jobs import Options
 from ermas.trials.planning import digest, safe_name
-from ermas_envs.device import CPU
+from ermas.worst_cases.solvers import NO_TABLE, SEEN_COMMITMENT, Solver, constant_name, solver_of
 from ermas_envs.errors import InputError
-from ermas_envs.normal_form.settings import NormalFormSettings
 from ermas_envs.stakes import stakes_of
 
-COMPARISON_FOLDER, PLANNERS_FOLDER = "comparison", "planners"
-SEEN_COMMITMENT = "The agents see which action this planner commits to"
+COMPARISON_FOLDER, PLANNERS_FOLDER, SEARCH_FOLDER = "comparison", "planners", "constants"
 
 logger = logging.getLogger("ermas")
 
@@ -59,10 +55,10 @@ def compare_planners(
     folder, results = choose_folder(out, next(iter(homes), None)), {}
     for subject, audit in zip(subjects, audits, strict=True):
         own = None if out else choose_folder(None, subject.home)
-        name = f"{safe_name(Path(subject.name).name)}-{digest(subject.name)[:6]}"
+        name = _folder_name(subject.name)
         results[subject.name] = audit(own or (folder and folder / PLANNERS_FOLDER / name))
     first = results[names[0]]
-    shared = [note for note in first.notes if all(note in each.notes for each in results.values())]
+    shared = _shared_notes(results.values())
     findings = Findings(
         "each planner's own audit",
         first.objective,
@@ -76,80 +72,185 @@ def compare_planners(
 
 
 def is_exact(subject: Subject, request: Request) -> bool:
-    return _obstacle(*subject.planner.place_in(subject.config), request) is None
+    planner = subject.planner
+    if isinstance(planner, BestConstant):
+        planner = any_constant(subject.config)
+    return _obstacle(*planner.place_in(subject.config), request) is None
+
+
+def any_constant(config: Config) -> Planner:
+    """It stands in for the best one while input is checked."""
+    role = config.env.spec().planner
+    return ConstantPlanner(constant_name([0] * len(role.heads) + [low for low, _ in role.bounds]))
+
+
+def find_best_constant(
+    config: Config, epsilons: Sequence[float], request: Request, options: Options, folder: Path
+) -> dict[float, tuple[str, str]]:
+    """For each ε, the constant's name as a planner, and how it was found.
+
+    Without an exact solver, quick audits estimate the worst cases. `folder` keeps those.
+    """
+    solver = _solver(config)
+    if solver and not solver.game_obstacle() and request.method != "teams":
+        found = {each: solver.best_constant(each, request.effort) for each in epsilons}
+        return {e: (str(best.constant), solver.how_constant_is_found) for e, best in found.items()}
+    quick = replace(request, given_epsilons=epsilons, shares=(), effort="quick")
+    silent = replace(options, progress=False, plots=False)
+
+    @cache
+    def audited(action: Action) -> AuditResult:
+        name = constant_name(action)
+        if options.progress:
+            logger.info("Searching for the best constant: %s", name)
+        subject = Subject(name, ConstantPlanner(name), config)
+        return audit_planner(subject, quick, silent, folder / _folder_name(name))
+
+    def worst_case(epsilon: float, action: Action) -> float:
+        """If no team is within ε, the one with the least regret stands in."""
+        result = audited(action)
+        value = next(p["worst_case"] for p in result.curve if p["epsilon"] == epsilon)
+        nearest = min(result.teams, key=lambda team: team["max_regret"])
+        return float(nearest["planner_return"] if value is None else value)
+
+    best = {}
+    for epsilon in epsilons:
+        role = config.env.spec().planner
+        tried = search_constants(role, partial(worst_case, epsilon), request.effort)
+        how = f"an estimate, from quick audits of {len(tried)} constants"
+        best[epsilon] = constant_name(max(tried, key=tried.__getitem__)), how
+    return best
+
+
+def constant_epsilon(planner: BestConstant, config: Config) -> float | None:
+    """The ε in `best_constant:E`, if one is given."""
+    if planner.epsilon is None:
+        return None
+    try:
+        request = checked_request(planner.epsilon, "auto", "quick", None, None, 0)
+        (epsilon,) = request.epsilons(stakes_of(config.env).epsilon_base)
+    except (InputError, ValueError):
+        epsilon = -1.0
+    if epsilon < 0:
+        raise InputError(
+            f"{planner.source}: write one ε of 0 or more after the colon, as in best_constant:0.5 "
+            "or best_constant:5%."
+        )
+    return epsilon
 
 
 def _prepare(
     subject: Subject, request: Request, options: Options
 ) -> Callable[[Path | None], AuditResult]:
     """Check the input, and return what carries the audit out in a folder."""
+    if isinstance(subject.planner, BestConstant):
+        return _prepare_best_constant(subject, subject.planner, request, options)
     seated, base = seat(subject, request.seed), stakes_of(subject.config.env).epsilon_base
-    obstacle = _obstacle(seated.config, seated.planner, request)
-    solve = _choose_method(seated, request.epsilons(base), request, options, obstacle)
-    notes = [f"{obstacle}, so the figures are estimates."] if obstacle else []
-    if obstacle == SEEN_COMMITMENT:
-        notes += _exact_alternative(seated)
-    return partial(
-        run_audit,
-        lambda place: with_shares(solve(place), base, "episode"),
-        seated.description,
-        [*notes, *subject.notes],
-        identity=digest(seated.identity, asdict(request), obstacle),
-        plots=options.plots,
-    )
-
-
-def _choose_method(
-    seated: Seated, epsilons: list[float], request: Request, options: Options, obstacle: str | None
-) -> Callable[[Path], Findings]:
-    """The work, which takes a folder to train in."""
-    game = seated.config.env
-    repeated = isinstance(game, NormalFormSettings)
-    if request.method in ("program", "sampler") and (obstacle or not repeated):
+    solver, epsilons = _solver(seated.config), request.epsilons(base)
+    obstacle, notes = _obstacle(seated.config, seated.planner, request), list(subject.notes)
+    is_program = solver and not obstacle and solver.game.exact_form() == "normal_form"
+    if request.method in ("program", "sampler") and not is_program:
         raise InputError(
             f"--method {request.method}: needs a normal-form game, and a planner without memory "
             "that does not commit at random. Leave it out."
         )
+    if solver and obstacle == SEEN_COMMITMENT:
+        usual = constant_name(solver.usual_action(seated.planner)[0])
+        notes.insert(0, f"For an exact audit of its usual action, add {usual} to the targets.")
     if obstacle:
-        return Estimation(seated, epsilons, request, options).run
-    if request.episodes or request.probe_iterations:
-        logger.warning("This audit is exact, so --episodes and --probe-iterations are not used.")
-    if isinstance(game, NormalFormSettings):
-        strategy = _strategy(game, seated.planner)
-        return lambda _: audit_repeated(game, strategy, epsilons, request.method)
-    return lambda _: audit_grid(seated, epsilons, request)
+        notes.insert(0, f"{obstacle}, so the figures are estimates.")
+    estimation = Estimation(seated, epsilons, request, options) if obstacle else None
+
+    def work(folder: Path) -> Findings:
+        if estimation:
+            return with_shares(estimation.run(folder), base, "episode")
+        assert solver is not None
+        return _exact_findings(solver, seated, epsilons, request)
+
+    identity = digest(seated.identity, asdict(request), obstacle)
+    return partial(
+        run_audit, work, seated.description, notes, identity=identity, plots=options.plots
+    )
 
 
-def _strategy(game: NormalFormSettings, planner: Weights) -> Floats:
-    observation = game.game_class()([game], 1, CPU).observe("planner").features[0]
-    return np.asarray(probabilities(planner, observation)[0, 0])
+def _prepare_best_constant(
+    subject: Subject, planner: BestConstant, request: Request, options: Options
+) -> Callable[[Path | None], AuditResult]:
+    """Each ε gets its own best constant, unless the planner's name fixes one ε for all."""
+    config, stand_in = subject.config, replace(subject, planner=any_constant(subject.config))
+    _prepare(stand_in, request, options)
+    fixed = constant_epsilon(planner, config)
+    epsilons = request.epsilons(stakes_of(config.env).epsilon_base)
+    sought = {each: max(each, 0.0) if fixed is None else fixed for each in epsilons}
+
+    def work(folder: Path) -> Findings:
+        distinct = sorted(set(sought.values()))
+        best = find_best_constant(config, distinct, request, options, folder / SEARCH_FOLDER)
+        results, folders = {}, {}
+        parent = SEARCH_FOLDER if request.effort == "quick" else PLANNERS_FOLDER  # Its own teams.
+        for name in dict.fromkeys(name for name, _ in best.values()):
+            own = [each for each in epsilons if best[sought[each]][0] == name]
+            folders[name] = f"{parent}/{_folder_name(name)}"
+            results[name] = audit_planner(
+                Subject(name, ConstantPlanner(name), config),
+                replace(request, given_epsilons=own, shares=()),
+                options,
+                folder / folders[name],
+            )
+        curve = [
+            point | {"constant": name} for name, each in results.items() for point in each.curve
+        ]
+        notes = [
+            f"The best constant at ε = {e:g} is {name}: {how}." for e, (name, how) in best.items()
+        ]
+        return Findings(
+            "each constant's own audit",
+            PLANNER_RETURN,
+            sorted(curve, key=lambda point: point["epsilon"]),
+            notes + _shared_notes(results.values()),
+            {"audits": folders},
+            errors=[error for each in results.values() for error in each.errors],
+        )
+
+    described = seat(stand_in, request.seed).description
+    return partial(run_audit, work, described, subject.notes, plots=options.plots)
 
 
-def _is_one_action(config: Config, planner: Weights) -> bool:
-    """Then, in a normal-form game, it makes no difference whether the agents see it."""
-    if not isinstance(config.env, NormalFormSettings) or is_recurrent(planner):
-        return False
-    return bool(_strategy(config.env, planner).max() == 1)
+def _exact_findings(
+    solver: Solver, seated: Seated, epsilons: list[float], request: Request
+) -> Findings:
+    game, strategy = solver.game, solver.strategy(seated.planner)
+    match game.exact_form():
+        case "mechanism":
+            given = replace(request, given_epsilons=epsilons, shares=())
+            parameters = game.mechanism.space.named(strategy)
+            findings, _ = audit_mechanism(game.mechanism, parameters, given)
+            return replace(findings, objective=PLANNER_RETURN)
+        case "normal_form":
+            findings = audit_repeated(game, strategy[0], epsilons, request.method)
+        case _ if solver.commits:  # Its teams see the commitment, which the tables leave out.
+            alone = replace(request, with_uniform=False)
+            findings = audit_grid(replace(seated, teams=[]), epsilons, alone)
+        case _:
+            findings = audit_grid(seated, epsilons, request)
+    return with_shares(findings, stakes_of(game).epsilon_base, "episode")
 
 
-def _exact_alternative(seated: Seated) -> list[str]:
-    if not isinstance(game := seated.config.env, NormalFormSettings) or is_recurrent(
-        seated.planner
-    ):
-        return []
-    strategy = _strategy(game, seated.planner)
-    return [
-        f"Its likeliest action has a probability of {strategy.max():.3f}. For an exact audit of "
-        f"that action, audit constant:{strategy.argmax()} with the same game as --config."
-    ]
+def _solver(config: Config) -> Solver | None:
+    return solver_of(config.env, bool(config.general.planner_commits))
 
 
 def _obstacle(config: Config, planner: Weights, request: Request) -> str | None:
     """Why the audit cannot be exact, if it cannot."""
     if request.method == "teams":
         return "Adversary teams were asked for"
-    if config.general.planner_commits and not _is_one_action(config, planner):
-        return SEEN_COMMITMENT
-    if not isinstance(config.env, NormalFormSettings) and (found := grid_obstacle(config.env)):
-        return found
-    return "This planner has a memory" if is_recurrent(planner) else None
+    return solver.obstacle(planner) if (solver := _solver(config)) else NO_TABLE
+
+
+def _shared_notes(results: Collection[AuditResult]) -> list[str]:
+    first = next(iter(results))
+    return [note for note in first.notes if all(note in each.notes for each in results)]
+
+
+def _folder_name(planner: str) -> str:
+    return f"{safe_name(Path(planner).name)}-{digest(planner)[:6]}"

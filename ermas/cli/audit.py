@@ -1,6 +1,7 @@
 """`ermas audit`"""
 
 import json
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, cast
 
@@ -18,8 +19,8 @@ Targets = Annotated[
     Argument(
         metavar="TARGET…",
         help="A .nfg, .npy or .npz game, or planners in one game: runs, checkpoints, weight files, "
-        "tables, module:function, uniform or constant:K. Without a run, pass --config. "
-        "With --parameters, a mechanism's config.",
+        "tables, module:function, uniform, constant:K or best_constant. Without a run, pass "
+        "--config. With --parameters, a mechanism's config.",
     ),
 ]
 Epsilons = Annotated[
@@ -146,14 +147,15 @@ def _print_json(result: "AuditResult", with_shares: bool) -> None:
 
 
 def _print_text(result: "AuditResult") -> None:
-    from ermas.auditing.findings import curve_table, explanations
+    from ermas.auditing.findings import answer_table, reasons
 
-    print_tables([curve_table(result.curve, result.objective)])
-    for line in explanations(result.curve) + result.notes:
+    print_tables([answer_table(result.curve, result.objective)])
+    for line in reasons(result.curve) + result.notes:
         print(line)
+    if any(point["kind"] == "estimate" for point in result.curve):
+        print("An estimate has a 95% interval, and proves nothing: worse agents may exist.")
     if (step := result.audited.get("step")) is not None:
         print(f"Checkpoint: step {step:,}")
     if result.folder:
-        print(
-            f"Results: {result.folder / 'audit.json'}\nPlot: {result.folder / 'audit.png'} and .pdf"
-        )
+        print(f"Plot: {result.folder / 'audit.png'}")
+        print(f"Details: ermas report {shlex.quote(str(result.folder))}")

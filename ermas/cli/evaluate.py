@@ -21,8 +21,9 @@ Planners = Annotated[
         "--planner",
         metavar="NAME=SOURCE",
         help="A run, a sweep, a checkpoint, a weight file, module:function, a .npy or .csv table "
-        "of probabilities, trained:NAME, trained:all, uniform, constant:K, or in the economy "
-        "free_market, us_federal, saez or rates:R. Repeatable: the same NAME again adds seeds.",
+        "of probabilities, trained:NAME, trained:all, uniform, constant:K, best_constant, or in "
+        "the economy free_market, us_federal, saez or rates:R. Repeatable: the same NAME again "
+        "adds seeds.",
     ),
 ]
 Against = Annotated[
@@ -55,18 +56,24 @@ def evaluate(
 ) -> None:
     """Freeze each planner, train unseen agents against it under each condition, and compare."""
     from ermas.evaluation import command
+    from ermas.evaluation.tables import verdict
 
     choices: dict[str, Any] = {"planners": planners or (), "against": against or ()}
     choices |= {"config": config, "overrides": overrides or (), "bindings": bindings or ()}
     choices |= {"seed": seed, "seeds": seeds}
     if dry_run:
-        _, trials = command.plan((run_dir or Path()).expanduser(), strict=False, **choices)
+        folder = (run_dir or Path()).expanduser()
+        _, trials, searches = command.plan(folder, strict=False, **choices)
+        if searches:
+            logger.warning("A dry run does not search for best_constant, and shows another one.")
         print(json.dumps([trial.job.config.to_dict() for trial in trials], indent=2))
         return
     if run_dir is None:
         raise InputError("Say where the results go, as in: ermas eval --run-dir comparison.")
     choices["ray"] = options.ray_choice(ray, ray_cpus, ray_gpus, ray_retries)
     result = command.evaluate(run_dir, device=device, use_wandb=use_wandb, **choices)
+    if answer := verdict(result.rows):
+        print(answer, end="\n\n")
     print_tables(result.tables)
     for caveat in result.caveats:
         print(caveat)

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +15,9 @@ from ermas.config.policy import MAX_COUNT
 from ermas.config.presets import find_config, preset_path
 from ermas.config.reading import read_file
 from ermas.config.resolving import Config, resolve
-from ermas.config.schema import STAGE_SECTIONS
 from ermas.config.spelling import respell
 from ermas.config.sweep import MAX_POINTS, Choices, count_points, expand, point_names
-from ermas.config.tree import Tree, is_override, leaves, locate, merge, nested, refusal
+from ermas.config.tree import Tree, locate, merge, nested, refusal
 from ermas.config.warpdrive import check_name, translate
 from ermas_envs.errors import InputError
 
@@ -81,8 +79,7 @@ def load_config(
         config = resolve(point, origin, files)
         derived = derived_keys(config.env, point)
         runs += [(*run, derived) for run in _repeat(choices, config, seeds, point)]
-        warnings += notes + _idle_settings(config) + _shadowed_overrides(config, point)
-        warnings += _scheduled_overrides(config, point)
+        warnings += notes + _idle_settings(config)
         legacy.update(ignored)
     if legacy:
         keys = ", ".join(sorted(legacy))
@@ -144,31 +141,3 @@ def _idle_settings(config: Config) -> list[str]:
         for section, policy, who, trains in roles
         if trains and policy.model.architecture == "random" and not config.stages
     ]
-
-
-def _scheduled_overrides(config: Config, tree: Tree) -> list[str]:
-    """A schedule replaces its constant, so overriding the constant alone changes nothing."""
-    warnings = []
-    for section, key in product(("agent_policy", "planner_policy"), ("lr", "entropy_coeff")):
-        place, name, given = locate(tree, (section, key))
-        if given and is_override(place) and getattr(getattr(config, section), f"{key}_schedule"):
-            warnings.append(
-                f"{place}: has no effect, since {name}_schedule replaces {name}. Change that "
-                "schedule, or set it to null."
-            )
-    return warnings
-
-
-def _shadowed_overrides(config: Config, tree: Tree) -> list[str]:
-    """An override changes the config below the stages, so a stage's own value still wins."""
-    warnings = []
-    for stage in config.stages:
-        for key, _ in leaves({section: getattr(stage, section) for section in STAGE_SECTIONS}):
-            place, _, given = locate(tree, tuple(key.split(".")))
-            own = locate(tree, ("stages", stage.name, *key.split(".")))[0]
-            if given and is_override(place) and not is_override(own) and key != "env.components":
-                warnings.append(
-                    f"{place}: has no effect in the stage {stage.name}, which has its own value. "
-                    f"To change that, set stages.{stage.name}.{key}."
-                )
-    return warnings

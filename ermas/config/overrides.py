@@ -1,25 +1,94 @@
 """`--set section.key=value`, laid over a tree."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from ermas.config.reading import read_text
 from ermas.config.spelling import Unquoted, respell
-from ermas.config.tree import Tree, is_sweep, item_name, merge, nested, refusal
+from ermas.config.tree import (
+    SWEEP,
+    Items,
+    Tree,
+    is_override,
+    is_sweep,
+    item_name,
+    leaves,
+    merge,
+    nested,
+    place_of,
+    refusal,
+)
 from ermas_envs.protocol import SettingError
 from ermas_envs.registry import game_name, settings_class
 
 Overrides = Iterable[str] | Mapping[str, Any]
 
 
-def apply_overrides(tree: Tree, overrides: Overrides) -> Tree:
-    for key, value, place in _assignments(overrides):
-        if not all(part.strip() for part in key.split(".")):
-            raise refusal(place, "write it as section.key=value.")
-        if key.startswith("env.components."):
-            tree = _with_components(tree)
-        tree = merge(tree, respell(nested(key, value, place)))
+SCHEDULED = re.compile(r"(?!pbt\.|.*\bkwargs\.)(.*\.)?(agent|planner)_policy\.(lr|entropy_coeff)")
+"""The keys that have a `_schedule` beside them, which replaces them."""
+
+
+def apply_changes(tree: Tree, changes: Overrides) -> Tree:
+    """Change only the keys that are named. A null puts a section back to its defaults."""
+    for key, value, place in _assignments(changes):
+        tree = _assigned(tree, key, value, place)
     return tree
+
+
+def apply_overrides(tree: Tree, overrides: Overrides) -> Tree:
+    """A user's changes. Each also removes what would replace it: a schedule, or a stage's value."""
+    assignments = list(_assignments(overrides))
+    given = _by_key(assignments)
+    for key in filter(SCHEDULED.fullmatch, given):
+        schedule, place = f"{key}_schedule", given[key][1]
+        if schedule not in given:
+            assignments.append((schedule, None, place))
+        elif given[schedule][0] is not None and place.startswith("--set"):
+            raise refusal(place, f"{schedule} replaces this value. Set only one of the two.")
+    for key, value, place in assignments:
+        tree = _assigned(tree, key, value, place)
+        if isinstance(stages := tree.get("stages"), list):
+            tree = tree | {"stages": _without(stages, nested(key, value))}
+    return tree
+
+
+def overridden_keys(overrides: Overrides) -> list[str]:
+    return list(_by_key(_assignments(overrides)))
+
+
+def _by_key(assignments: Iterable[tuple[str, Any, str]]) -> dict[str, tuple[Any, str]]:
+    """Each value and its place. A mapping gives one for each of its keys."""
+    return {
+        key.removesuffix(f".{SWEEP}"): (leaf, place)
+        for name, value, place in assignments
+        for key, leaf in leaves(respell(nested(name, value)))
+    }
+
+
+def _assigned(tree: Tree, key: str, value: Any, place: str) -> Tree:
+    if not all(part.strip() for part in key.split(".")):
+        raise refusal(place, "write it as section.key=value.")
+    if key.startswith("env.components."):
+        tree = _with_components(tree)
+    changed: Tree = merge(tree, respell(nested(key, value, place)), clears=True)
+    return changed
+
+
+def _without(own: Any, override: Tree) -> Any:
+    """The stages, or a part of one, without the values that `override` sets for the whole run."""
+    if isinstance(own, list):
+        items = (_without(item, override) for item in own)
+        return Items(items, getattr(own, "places", [""] * len(own)))
+    if not isinstance(own, dict) or is_sweep(own):
+        return own
+    kept = {}
+    for key, value in own.items():
+        if isinstance(below := override.get(key), dict) and not is_sweep(below):
+            kept[key] = _without(value, below)
+        elif key not in override or key == "components" or is_override(place_of(key)):
+            kept[key] = value
+    return kept
 
 
 def _assignments(overrides: Overrides) -> Iterator[tuple[str, Any, str]]:

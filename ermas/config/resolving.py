@@ -14,7 +14,7 @@ from ermas.config.defaults import defaults_of
 from ermas.config.files import Files
 from ermas.config.legacy import without_legacy
 from ermas.config.messages import blame, explain, first_fault
-from ermas.config.overrides import apply_overrides
+from ermas.config.overrides import apply_changes
 from ermas.config.schema import STAGE_SECTIONS, Settings, Stage
 from ermas.config.spelling import for_validation, plain, respell
 from ermas.config.tree import Tree, item_name, key_in, leaves, merge, place_of
@@ -36,7 +36,7 @@ class Config(Settings):
         A relative path or a module among the changes is located as `load_config` would.
         """
         values = self.to_dict()
-        tree = apply_overrides(values, changes)
+        tree = apply_changes(values, changes)
         old = {value for _, value in leaves(values) if isinstance(value, str)}
         new = {value for _, value in leaves(tree) if isinstance(value, str)} - old
         files = Files(None, (), strict=False, source="", named=old)

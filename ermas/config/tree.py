@@ -81,16 +81,19 @@ def index_in(items: list[Any], step: str | int) -> int | None:
     return next((index for index in range(len(items)) if str(index) == str(step)), None)
 
 
-def merge(base: Any, over: Any) -> Any:
-    """`over` laid on `base`. Mappings merge, and a mapping reaches into a list's items."""
-    if over is None and isinstance(base, dict) and not is_sweep(base):
+def merge(base: Any, over: Any, clears: bool = False) -> Any:
+    """`over` laid on `base`. Mappings merge, and a mapping reaches into a list's items.
+
+    A null leaves a section as it is, like an empty section in a file, unless it `clears`.
+    """
+    if over is None and isinstance(base, dict) and not (is_sweep(base) or clears):
         return base
     if not isinstance(over, dict) or is_sweep(over):
         return over
     if is_sweep(base) and isinstance(base[SWEEP], list):
-        return {key_in(base, SWEEP): [merge(choice, over) for choice in base[SWEEP]]}
+        return {key_in(base, SWEEP): [merge(choice, over, clears) for choice in base[SWEEP]]}
     if isinstance(base, list):
-        return _merge_items(base, over)
+        return _merge_items(base, over, clears)
     if not isinstance(base, dict):
         return over
     merged = _without_superseded(base, over)
@@ -99,7 +102,7 @@ def merge(base: Any, over: Any) -> Any:
         # A section keeps its own line when one of its keys is overridden.
         kept = isinstance(below, dict | list) and isinstance(value, dict) and not is_sweep(value)
         old = key_in(base, key) if kept else key
-        merged[old if place_of(old) else key] = merge(below, value)
+        merged[old if place_of(old) else key] = merge(below, value, clears)
     return merged
 
 
@@ -113,7 +116,7 @@ def _without_superseded(base: Tree, over: Tree) -> Tree:
     return {key: value for key, value in base.items() if key not in dropped}
 
 
-def _merge_items(base: list[Any], over: Tree) -> list[Any]:
+def _merge_items(base: list[Any], over: Tree, clears: bool) -> list[Any]:
     items = list(base)
     places = list(getattr(base, "places", [""] * len(base)))
     for key, value in over.items():
@@ -127,7 +130,7 @@ def _merge_items(base: list[Any], over: Tree) -> list[Any]:
         if items[index] == key:
             items[index] = {key: None}
         by_name = _is_component(items[index]) and key in items[index]
-        items[index] = merge(items[index], {key: value} if by_name else value)
+        items[index] = merge(items[index], {key: value} if by_name else value, clears)
         if not isinstance(value, dict):
             places[index] = place_of(key)
     return Items(items, places)

@@ -4,9 +4,14 @@ import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
+from itertools import product
 from os import PathLike
 from pathlib import Path
+from typing import Any, NamedTuple
 
+from ermas.auditing.planner import SEARCH_FOLDER, any_constant, constant_epsilon, find_best_constant
+from ermas.auditing.request import Request
 from ermas.cluster.placement import placed
 from ermas.cluster.settings import Ray
 from ermas.config import Config, dump_yaml, load_config
@@ -24,7 +29,14 @@ from ermas.evaluation.measuring import measure
 from ermas.evaluation.plots import PLOT_FILE, plot_results
 from ermas.evaluation.results import RESULTS_FILE, Row, write_results
 from ermas.evaluation.tables import TABLES_FILE, caveats, comparison_tables, outcome_table
-from ermas.planners import BuiltInPlanner, Planner, PlannerSource, find_planners
+from ermas.planners import (
+    BestConstant,
+    BuiltInPlanner,
+    ConstantPlanner,
+    Planner,
+    PlannerSource,
+    find_planners,
+)
 from ermas.runs.files import locked_directory, write_atomically
 from ermas.runs.inputs import changed_inputs, name_changes
 from ermas.runs.results import check_folder, keeping_earlier_results
@@ -32,8 +44,13 @@ from ermas.runs.wandb_mirror import WandbMirror
 from ermas.training.command import Changes, RunFailedError, Source, config_source
 from ermas.training.jobs import Job, Options
 from ermas.training.runner import Batches, check_job
-from ermas.trials.conditions import Against, parse_conditions
-from ermas.trials.nominal import game_differences, load_nominal_config, shared_nominal_config
+from ermas.trials.conditions import Against, Condition, parse_conditions
+from ermas.trials.nominal import (
+    game_differences,
+    last_stage,
+    load_nominal_config,
+    shared_nominal_config,
+)
 from ermas.trials.planning import TEST_SEEDS, TRIALS, Trial, plan_trial
 from ermas_envs.device import CPU
 from ermas_envs.errors import InputError
@@ -54,6 +71,14 @@ class EvaluationResult:
     caveats: list[str]
     errors: list[str]
     """One for each trial that failed, and so has no row."""
+
+
+class Plan(NamedTuple):
+    nominal: Config
+    trials: list[Trial]
+    searches: dict[int, tuple[float, Condition]]
+    """The ε and the condition of each trial of `best_constant`, by its place in `trials`. There,
+    another constant stands in until the search has run."""
 
 
 def evaluate(
@@ -78,21 +103,20 @@ def evaluate(
     """
     run_dir = Path(run_dir).expanduser()
     _check_directory(run_dir)
-    nominal, trials = plan(run_dir, planners, against, config, overrides, bindings, seed, seeds)
+    planned = plan(run_dir, planners, against, config, overrides, bindings, seed, seeds)
     wishes = Options(use_wandb=use_wandb, progress=progress, group=run_dir.resolve().name)
     with placed(wishes, device, ray) as options:
-        _check_trials(trials, options)
-        return _compare(run_dir, nominal, trials, options)
+        _check_trials(planned.trials, options)
+        return _compare(run_dir, planned, options)
 
 
-def _compare(
-    run_dir: Path, nominal: Config, trials: Sequence[Trial], options: Options
-) -> EvaluationResult:
-    batches = Batches(options)
+def _compare(run_dir: Path, planned: Plan, options: Options) -> EvaluationResult:
+    batches, nominal = Batches(options), planned.nominal
     own_device = CPU if options.cluster else options.device
     with locked_directory(run_dir):
         if not (run_dir / RESULTS_FILE).exists():  # Otherwise it still describes those results.
             write_atomically(run_dir / NOMINAL_FILE, dump_yaml(nominal))
+        trials = _with_best_constants(run_dir, planned, options)
         if not (rows := measure(trials, batches, "Testing", own_device)):
             raise RunFailedError(f"Every trial failed. The first: {batches.errors[0]}")
         others = [TABLES_FILE, PLOT_FILE, PLOT_FILE.replace(".png", ".pdf")]
@@ -120,8 +144,8 @@ def plan(
     seed: int | None,
     seeds: int | None,
     strict: bool = True,
-) -> tuple[Config, list[Trial]]:
-    """The nominal config and the trials. Writes nothing."""
+) -> Plan:
+    """Writes nothing."""
     given = None if config is None else config_source(None, config)
     methods = _named_planners(planners, given.parent if isinstance(given, Path) else None)
     everyone = [planner for own in methods.values() for planner in own]
@@ -143,15 +167,60 @@ def plan(
             f"Planners × conditions × seeds is more than {MAX_POINTS:,} trials. Use fewer."
         )
     seats = {method: _by_seed(method, own, test_seeds) for method, own in methods.items()}
-    trials = [
-        plan_trial(run_dir, nominal, method, planner, condition, test_seed)
-        for method, own in seats.items()
-        for condition in conditions
-        for test_seed, planner in own
-    ]
+    trials: list[Trial] = []
+    searches = {}
+    training_epsilon = cache(partial(_training_epsilon, given, everyone, overrides, bindings))
+    for (method, own), condition in product(seats.items(), conditions):
+        for test_seed, planner in own:
+            if isinstance(planner, BestConstant):
+                epsilon = constant_epsilon(planner, nominal)
+                epsilon = training_epsilon() if epsilon is None else epsilon
+                searches[len(trials)] = epsilon, condition
+            seated = any_constant(nominal) if len(trials) in searches else planner
+            trials.append(plan_trial(run_dir, nominal, method, seated, condition, test_seed))
     for warning in dict.fromkeys(warnings + _other_games(methods, nominal)):
         logger.warning("%s", warning)
-    return nominal, trials
+    return Plan(nominal, trials, searches)
+
+
+def _training_epsilon(
+    given: Path | Mapping[str, Any] | None,
+    planners: Sequence[Planner],
+    overrides: Changes,
+    bindings: Changes,
+) -> float:
+    """The ε with which the config and the runs train. Those of plain PPO count only if all are."""
+    sources = [planner.trained.to_dict() for planner in planners if planner.trained]
+    loaded = [
+        load_config(source, overrides=overrides, bindings=bindings, strict=False)
+        for source in [given, *sources]
+        if source is not None
+    ]
+    configs = [last_stage(point.config) for each in loaded for point in each.points]
+    robust = [config for config in configs if config.method_name != "ppo"]
+    first, *others = sorted({config.epsilon for config in robust or configs[:1]})
+    if others or first < 0:
+        found = " and ".join(f"{each:g}" for each in [first, *others])
+        raise InputError(
+            f"best_constant: needs one ε of 0 or more, but the runs and the config have {found}. "
+            "Name it, as in best_constant:0.5."
+        )
+    return first
+
+
+def _with_best_constants(run_dir: Path, planned: Plan, options: Options) -> list[Trial]:
+    """The best constant of the nominal game meets every condition, as other planners do."""
+    nominal, trials, searches = planned
+    if not searches:
+        return trials
+    epsilons, trials = sorted({epsilon for epsilon, _ in searches.values()}), list(trials)
+    best = find_best_constant(nominal, epsilons, Request(), options, run_dir / SEARCH_FOLDER)
+    for place, (epsilon, condition) in searches.items():
+        (name, how), labels = best[epsilon], trials[place].labels
+        method, seed, planner = labels["method"], labels["seed"], ConstantPlanner(name)
+        chosen: Row = {"constant": name, "constant_epsilon": epsilon, "constant_found": how}
+        trials[place] = plan_trial(run_dir, nominal, method, planner, condition, seed, **chosen)
+    return trials
 
 
 def _takes_trained_test(planners: Sequence[Planner]) -> bool:

@@ -12,6 +12,7 @@ from ermas.runs.cache import read_cached
 from ermas.runs.files import write_json
 from ermas.training.jobs import Job, Outcome
 from ermas.training.runner import Batches
+from ermas.trials.migrations import rename_older_folders
 from ermas.trials.planning import FIGURES_FILE as FIGURES_FILE
 from ermas.trials.planning import Trial, write_copies
 from ermas_envs.device import Device
@@ -38,6 +39,7 @@ def measure(
 
 def final_figures(jobs: Sequence[Job], batches: Batches, label: str) -> list[Row | None]:
     """Each job's returns after training, or None if it failed."""
+    rename_older_folders(jobs)
     pending = [job for job in jobs if read_cached(job.path / FIGURES_FILE) is None]
     for job, outcome in batches.run(pending, label):
         write_json(job.path / FIGURES_FILE, _figures(job, outcome))

@@ -14,7 +14,7 @@ from ermas_envs.errors import InputError
 
 TABLES_FILE = "results.md"
 BASELINE = "ppo"
-WORST_CASE = "worst case"
+WORST_CASE = "worst condition"
 
 
 def read_evaluation(folder: Path) -> list[Row]:
@@ -26,6 +26,7 @@ def read_evaluation(folder: Path) -> list[Row]:
     rows = read_results(path)
     if written.is_file():
         text = written.read_text("utf-8", errors="replace")
+        text = text.replace("\n| worst case |", f"\n| {WORST_CASE} |")  # As earlier versions wrote.
         tables = comparison_tables(rows) if rows else []
         bodies = [table.markdown().partition("\n\n")[2] for table in tables]
         is_whole = bool(rows) and all(body in text for body in bodies)
@@ -51,6 +52,21 @@ def comparison_tables(results: Results) -> list[Table]:
     tables = [mean_table(results, lines), difference_table(results, lines)]
     tables += [regret_table(results), regret_table(results, is_exact=False)]
     return [table for table in tables if table]
+
+
+def verdict(results: Results) -> str | None:
+    """Which of several planners did best in its worst condition, and whether that may be chance."""
+    conditions = list(pd.DataFrame(results)["condition"].unique())
+    values = worst_cases(results, {WORST_CASE: conditions})[WORST_CASE].dropna()
+    ranked = values.groupby("method").mean().sort_values(ascending=False, kind="stable").index
+    if len(ranked) < 2 or (gains := (values[ranked[0]] - values[ranked[1]]).dropna()).empty:
+        return None
+    lead, where = estimate(gains.tolist()), " in its worst condition" * (len(conditions) > 1)
+    is_sure = lead.margin is not None and lead.mean > lead.margin
+    return (
+        f"{ranked[0]} has the highest return{where}, {mean_text(list(values[ranked[0]]))}. Its "
+        f"lead over {ranked[1]} is {lead.text()}{'' if is_sure else ', which may be chance'}."
+    )
 
 
 def mean_table(
@@ -113,7 +129,16 @@ def caveats(results: Results) -> list[str]:
                 f"{method}: a trained planner is tested more than once, so the intervals leave "
                 "out how much training varies."
             )
-    return notes + _notes_on_agents(results)
+    return _notes_on_constants(results) + notes + _notes_on_agents(results)
+
+
+def _notes_on_constants(results: Results) -> list[str]:
+    columns = ["method", "constant", "constant_epsilon", "constant_found"]
+    chosen = pd.DataFrame(results).reindex(columns=columns).dropna().drop_duplicates()
+    return [
+        f"{method} is {constant}, the best constant at ε = {epsilon:g}: {how}."
+        for method, constant, epsilon, how in chosen.itertuples(index=False)
+    ]
 
 
 def _notes_on_agents(results: Results) -> list[str]:

@@ -6,11 +6,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, ValidationError, model_validator
 
 from ermas.config.messages import explain
-from ermas.config.overrides import Overrides, apply_overrides
+from ermas.config.overrides import Overrides, apply_overrides, overridden_keys
 from ermas.config.policy import Count, NonNegative
 from ermas.config.reading import read_file
 from ermas.config.spelling import for_validation, respell
-from ermas.config.tree import merge
+from ermas.config.tree import leaves, merge
 from ermas_envs.errors import InputError
 from ermas_envs.protocol import Section, SettingError
 
@@ -286,6 +286,37 @@ def load_preset(path: Path, budget: str, overrides: Overrides) -> Preset:
     if (schema := KINDS.get(str(tree.get("kind")))) is None:
         raise InputError(f"{path}: kind must be one of {', '.join(KINDS)}.")
     try:
-        return schema.model_validate(for_validation(tree))
+        preset = schema.model_validate(for_validation(tree))
     except ValidationError as error:
         raise explain(error, schema, tree, (), str(path)) from None
+    for key in overridden_keys(overrides):
+        if cause := _why_unused(key, preset):
+            raise InputError(f"--set {key}: would have no effect, since {cause}.")
+    return preset
+
+
+def _why_unused(key: str, preset: Preset) -> str | None:
+    """A method's candidates are laid over its own config, and that over the figure's."""
+    section, _, below = key.partition(".")
+    methods, layers = preset.selected, ["config", "candidates"]
+    if section == "methods":
+        name = max((n for n in preset.methods if f"{below}.".startswith(f"{n}.")), key=len)
+        if name not in methods:
+            return f"only leaves {name} out. Add it there, or choose another --budget"
+        section, _, below = below.removeprefix(f"{name}.").partition(".")
+        methods, layers = {name: methods[name]}, ["candidates"]
+    if section != "config":
+        return None
+
+    def is_set(method: Method, key: str) -> bool:
+        own = dict(leaves(method.config)) if "config" in layers else {}
+        names = (f"{key}.", f"{key}_schedule.")
+        given = (own | dict(leaves(candidate)) for candidate in method.candidates)
+        return all(any(f"{name}.".startswith(names) for name in each) for each in given)
+
+    if below.startswith("ermas.") and "config" in layers:  # Plain PPO reads none of these.
+        methods = {name: each for name, each in methods.items() if is_set(each, "ermas")}
+    if methods and all(is_set(method, below) for method in methods.values()):
+        name = next(iter(methods))
+        return f"{name} has its own value. Set it in methods.{name}.{' or .'.join(layers)}"
+    return None

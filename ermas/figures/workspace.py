@@ -9,16 +9,13 @@ from ermas.evaluation.measuring import final_figures
 from ermas.evaluation.results import RESULTS_FILE, Row
 from ermas.figures.plan import Run
 from ermas.runs.cache import read_cached
-from ermas.runs.checkpoints import find_weights
 from ermas.runs.directory import SUMMARY_FILE
 from ermas.runs.files import write_json
 from ermas.runs.results import check_folder
 from ermas.training.jobs import Job, Options, RunFailedError
 from ermas.training.runner import Batches
 from ermas.trials.planning import (
-    FrozenCopy,
     fingerprint,
-    folder_under_an_older_name,
     safe_name,
     starting_from,
     varied,
@@ -104,10 +101,4 @@ class Workspace:
         config = varied(config, run.seed, method, None)
         folder = self.folder.absolute() / TRAINING_FOLDER / safe_name(method)
         stem = f"{safe_name(run.candidate.setting or method)}-seed={run.seed}"
-        path = folder / f"{stem}-{fingerprint(config)}"
-        if not path.exists() and config.input_files():
-            source = config.general.restore_tf_weights_planner
-            file = find_weights(source, "planner")[0] if source else None
-            weights = FrozenCopy(file, file.read_bytes()) if file else None
-            path = folder_under_an_older_name(folder, stem, config, weights) or path
-        return Job(config, path)
+        return Job(config, folder / f"{stem}-{fingerprint(config)}")

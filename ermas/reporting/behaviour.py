@@ -11,7 +11,8 @@ import numpy as np
 
 from ermas.auditing.behaviour import Behaviour
 from ermas.display.tables import Table
-from ermas.reporting.page import Bars, Block, Cards, Heatmap
+from ermas.reporting.charts import Chart, heatmap
+from ermas.reporting.page import Bars, Block, Cards
 from ermas.reporting.reading import figure
 from ermas_envs.protocol import Legend
 
@@ -114,15 +115,14 @@ def _bars(title: str, columns: list[str], entries: Mapping[str, Entry]) -> Bars:
 
 def _visits(behaviours: Mapping[str, Behaviour], axes: list[str]) -> list[Block]:
     """A row of maps for each pair of the grid's axes."""
-    rows: dict[int, list[Heatmap]] = defaultdict(list)
+    rows: dict[int, list[Chart]] = defaultdict(list)
     for column, each in behaviours.items():
         for index, visits in enumerate(each.get("visits", [])[:MOST_MAPS]):
             shares = np.array(visits["shares"])
             firsts = np.arange(0, len(shares), -(-len(shares) // MOST_CELLS))
             shares = np.add.reduceat(np.add.reduceat(shares, firsts, axis=0), firsts, axis=1)
             down, across = (axes[k] if axes else f"coordinate {k}" for k in visits["axes"])
-            note = f"Down: {down}. Across: {across}."
-            rows[index].append(Heatmap(column, shares.tolist(), list(map(str, firsts)), note))
+            rows[index].append(heatmap(column, shares, list(map(str, firsts)), down, across))
     title = "Where they go: the percentage of steps spent in each cell."
     return [title, *map(Cards, rows.values())] if rows else []
 

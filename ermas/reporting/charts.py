@@ -1,73 +1,61 @@
-"""Line charts as coordinates, which the template draws in SVG in the reader's colours."""
+"""A report's small plots. They are transparent, so that they suit a light page and a dark one."""
 
+import base64
+import io
 import math
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ermas.exact.arrays import Floats
 from ermas.runs.curves import Series
 
-LEFT, RIGHT, TOP, BOTTOM = 48, 348, 8, 172
-"""The plot's edges in a view of 360 by 196."""
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 MOST_LINES, MOST_POINTS = 8, 150
-
-
-class Line(NamedTuple):
-    colour: int
-    points: str
-    """For a `polyline`."""
-
-
-class Mark(NamedTuple):
-    position: float
-    label: str
+_GREY = "#7c8696"
+_STYLE: Any = {
+    "text.parse_math": False,
+    "text.usetex": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "ermas",  # Otherwise the picture's identifiers are random.
+    "font.size": 8,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "grid.alpha": 0.25,
+    **dict.fromkeys(["text.color", "axes.edgecolor", "xtick.color", "ytick.color"], _GREY),
+    "axes.labelcolor": _GREY,
+}
 
 
 @dataclass(frozen=True)
 class Chart:
     title: str
-    lines: list[Line]
-    legend: list[tuple[int, str]]
-    x_ticks: list[Mark]
-    y_ticks: list[Mark]
-    level: Mark | None
-    """A dashed horizontal line."""
-    dividers: list[Mark]
+    uri: str
+    legend: Sequence[str] = ()
+    """The name of each colour. The page shows them, since it can wrap a long one."""
 
 
-class _Axis:
-    def __init__(self, values: Sequence[float], start: int, end: int, margin: float):
-        low, high = min(values), max(values)
-        flat = high - low <= 1e-6 * max(abs(low), abs(high), 1e-9)
-        room = (0.1 * abs(high) or 1.0) if flat else margin * (high - low)
-        self._range, self._edges = (low - room, high + room), (start, end)
+@contextmanager
+def _axes(width: float, height: float) -> Iterator["Axes"]:
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
 
-    def __call__(self, value: float) -> float:
-        return round(float(np.interp(value, self._range, self._edges)), 1)
-
-    def ticks(self) -> list[Mark]:
-        from matplotlib.ticker import MaxNLocator
-
-        low, high = self._range
-        values = MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(low, high)
-        return [Mark(self(value), _short(value)) for value in values if low <= value <= high]
+    with rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message="Glyph .* missing from")
+        yield Figure(figsize=(width, height)).add_axes((0.16, 0.15, 0.8, 0.78))
 
 
-def _short(value: float) -> str:
-    for size, suffix in [(1e9, "G"), (1e6, "M"), (1e3, "k")]:
-        if size <= abs(value) < 1e12:
-            return f"{value / size:.4g}{suffix}"
-    return f"{value + 0.0:.4g}"
-
-
-def _thinned(series: Series) -> list[tuple[float, float]]:
-    """Means of consecutive points. A lone point is doubled, so that it is drawn as a dot."""
-    points = np.column_stack(series.points())
-    groups = np.array_split(points, min(len(points), MOST_POINTS))
-    means = [tuple(group.mean(axis=0).tolist()) for group in groups]
-    return means * (2 if len(means) == 1 else 1)
+def _uri(axes: "Axes") -> str:
+    figure, svg = axes.get_figure(root=True), io.BytesIO()
+    assert figure is not None
+    figure.savefig(svg, format="svg", transparent=True, metadata={"Date": None})
+    return f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
 
 
 def line_chart(
@@ -76,23 +64,56 @@ def line_chart(
     level: tuple[float, str] | None = None,
     dividers: Sequence[tuple[float, str]] = (),
 ) -> Chart:
-    """Each of the first `MOST_LINES` groups gets a colour. No series may be empty."""
+    """Each of the first `MOST_LINES` groups gets a colour. No series may be empty.
+
+    `level` is a dashed horizontal line with its label, and `dividers` are vertical ones.
+    """
+    from matplotlib.ticker import EngFormatter, MaxNLocator
+
     names = list(groups)[:MOST_LINES]
     if len(groups) > len(names):
         title += f" (the first {len(names)} of {len(groups):,})"
-    curves = [(colour, _thinned(s)) for colour, name in enumerate(names) for s in groups[name]]
-    steps, values = zip(*(point for _, points in curves for point in points), strict=True)
-    x = _Axis([0, *steps], LEFT, RIGHT, 0)
-    y = _Axis([*values, *(level[:1] if level else ())], BOTTOM, TOP, 0.06)
-    return Chart(
-        title,
-        [Line(c, " ".join(f"{x(s)},{y(v)}" for s, v in points)) for c, points in curves],
-        [(colour, name) for colour, name in enumerate(names) if name],
-        x.ticks(),
-        y.ticks(),
-        Mark(y(level[0]), level[1]) if level else None,
-        [Mark(x(step), label) for step, label in dividers],
-    )
+    dashed: dict[str, Any] = {"color": _GREY, "linestyle": "--", "linewidth": 0.8}
+    with _axes(3.6, 2.1) as axes:
+        for colour, name in enumerate(names):
+            for number, series in enumerate(groups[name]):
+                points = _thinned(series)
+                style = f"C{colour}{'.-' if len(points) < 3 else '-'}"
+                axes.plot(*points.T, style, linewidth=1.2, gid=f"series-{colour}-{number}")
+        if level:
+            axes.axhline(level[0], **dashed)
+            axes.text(1, *level, transform=axes.get_yaxis_transform(), ha="right", va="bottom")
+        for place, (step, label) in enumerate(dividers, 1):
+            axes.axvline(step, **dashed)
+            axes.text(step, 1 - 0.09 * place, f" {label}", transform=axes.get_xaxis_transform())
+        axes.set_xlim(left=0)
+        axes.xaxis.set(major_locator=MaxNLocator(4), major_formatter=EngFormatter(sep=""))
+        axes.yaxis.set_major_locator(MaxNLocator(4))
+        axes.ticklabel_format(axis="y", scilimits=(-3, 5))
+        axes.grid(axis="y")
+        return Chart(title, _uri(axes), names if any(names) else ())
+
+
+def heatmap(title: str, shares: Floats, ticks: Sequence[str], down: str, across: str) -> Chart:
+    """A square of cells, each with its share in per cent."""
+    with _axes(2.6, 2.6) as axes:
+        opacity = 0.6 * shares / shares.max()
+        colours = np.dstack([np.broadcast_to([0.12, 0.47, 0.71], (*shares.shape, 3)), opacity])
+        axes.imshow(colours, interpolation="none")
+        for row, column in np.argwhere(shares >= 0.005):
+            label = f"{100 * shares[row, column]:.0f}"
+            axes.text(column, row, label, ha="center", va="center", weight="bold")
+        axes.set_xticks(range(len(ticks)), ticks)
+        axes.set_yticks(range(len(ticks)), ticks)
+        axes.set(xlabel=across, ylabel=down)
+        return Chart(title, _uri(axes))
+
+
+def _thinned(series: Series) -> Floats:
+    """[points, 2]: means of consecutive steps and values."""
+    points = np.column_stack(series.points())
+    groups = np.array_split(points, min(len(points), MOST_POINTS))
+    return np.array([group.mean(axis=0) for group in groups])
 
 
 def is_number(value: object) -> bool:

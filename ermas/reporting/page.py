@@ -37,17 +37,8 @@ class Bars:
 
 
 @dataclass(frozen=True)
-class Heatmap:
-    title: str
-    shares: Sequence[Sequence[float]]
-    ticks: Sequence[str]
-    """The labels of the rows, and of the columns."""
-    note: str
-
-
-@dataclass(frozen=True)
 class Cards:
-    cards: Sequence[Bars | Heatmap]
+    cards: Sequence[Bars | Chart]
 
 
 @dataclass(frozen=True)

@@ -100,8 +100,7 @@ def _target(key: str, nominal: Config, folder: Path | None) -> tuple[str, list[s
         logger.warning(
             "--against %s means %s here. For the deviation, write deviations.%s.", key, dotted, key
         )
-    # A schedule would replace the value that it belongs to.
-    return dotted, [f"{dotted}_schedule=null"] if known.get(f"{dotted}_schedule") else []
+    return dotted, []
 
 
 def _dotted_key(key: str, known: list[str], nominal: Config) -> str:

@@ -3,25 +3,18 @@
 import json
 import re
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
-
 from ermas.config import Config
-from ermas.config.recorded import RecordedInputs
 from ermas.config.trained import is_trained, trained_runs
-from ermas.config.tree import leaves
 from ermas.models.blueprint import Blueprint
 from ermas.planners import Planner
 from ermas.runs.checkpoints import Checkpoint, Weights, find_weights
 from ermas.runs.files import write_atomically
 from ermas.runs.formats import WEIGHT_FILES, encode_checkpoint, sha256
-from ermas.runs.inputs import content_key, input_digests
-from ermas.runs.sources import RESOLVED_FILE
+from ermas.runs.inputs import content_key
 from ermas.runs.sweeps import POINTS
 from ermas.training.jobs import Job
 from ermas.training.starts import fit_weights
@@ -111,42 +104,15 @@ def _agents_of_seed(source: str | None, seed: int) -> str | None:
 
 
 def fingerprint(config: Config) -> str:
-    """A digest of all that decides a run's result. Files count by content, wherever they lie."""
-    planner = config.general.restore_tf_weights_planner
-    return digest(_contents(config, planner and Path(planner).name))
+    """A digest of all that decides a run's result. Files count by content, wherever they lie.
 
-
-def _contents(config: Config, planner: str | None) -> dict[str, Any]:
-    """`planner` stands for the planner's weights, whose frozen copy may not be written yet."""
-    values = content_key(starting_from(config, agents=None, planner=None))
-    agents = config.general.restore_tf_weights_agents
-    values["general"]["restore_tf_weights_planner"] = planner
-    values["general"]["restore_tf_weights_agents"] = agents and _agents_checksum(agents)
-    return values
-
-
-def folder_under_an_older_name(
-    folder: Path, stem: str, config: Config, copy: FrozenCopy | None
-) -> Path | None:
-    """A finished trial from when names held the paths of a game's files, if it is this very trial.
-
-    It must have recorded the present content of every file that the game reads.
+    A planner counts by its file's name, since its frozen copy may not be written yet.
     """
-    needed = set(input_digests(config).values())
-    for earlier in sorted(folder.glob(f"{stem}-*")) if needed else ():
-        recorded = {key: e.get("sha256") for key, e in RecordedInputs.of(earlier).paths.items()}
-        if (earlier / FIGURES_FILE).is_file() and needed <= set(recorded.values()):
-            now = _contents(config, sha256(copy.content) if copy else None)
-            del now["inputs"]
-            with suppress(OSError, YAMLError, LookupError, TypeError):
-                then = YAML(typ="safe").load(earlier / RESOLVED_FILE)
-                # A frozen planner's learner has no effect, and its defaults may have changed.
-                then["planner_policy"] = now["planner_policy"] | {
-                    "model": then["planner_policy"]["model"]
-                }
-                if dict(leaves(then)) | recorded == dict(leaves(now)):
-                    return earlier
-    return None
+    values, general = content_key(starting_from(config, agents=None, planner=None)), config.general
+    planner, agents = general.restore_tf_weights_planner, general.restore_tf_weights_agents
+    values["general"]["restore_tf_weights_planner"] = planner and Path(planner).name
+    values["general"]["restore_tf_weights_agents"] = agents and _agents_checksum(agents)
+    return digest(values)
 
 
 def _agents_checksum(source: str) -> str:
@@ -183,8 +149,6 @@ def plan_trial(
     parent = folder / TRIALS / f"method-{safe_name(method)}"
     stem = f"{safe_name(condition.name)}-seed={seed}"
     path = parent / f"{stem}-{digest(fingerprint(config), condition.name)}"
-    if not path.exists():
-        path = folder_under_an_older_name(parent, stem, config, copy) or path
     row = {"method": method, "condition": condition.name, "seed": seed, **labels}
     row["planner"] = digest(copy and copy.path.name, planner.identity(config.env))
     row["training_seed"] = planner.trained and planner.trained.trainer.seed

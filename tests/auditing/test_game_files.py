@@ -35,8 +35,8 @@ def test_json_is_all_that_is_printed_and_nothing_is_written(chicken, capsys):
 
 def test_the_table_says_what_is_exact_and_what_is_infeasible(chicken, capsys):
     lines = run(capsys, chicken, "--epsilon", "-1", "--epsilon", "0")[1].splitlines()
-    assert lines[2].split() == ["-1", "-35%", "infeasible", "-", "-", "exact"]
-    assert lines[3].split() == ["0", "0%", "7.2", "7.2", "0", "exact"]
+    assert lines[2].split() == ["-1", "(-35%)", "infeasible"]
+    assert lines[3].split() == ["0", "7.2", "(exact)"]
 
 
 def test_each_action_of_the_planner_gets_a_curve_and_witnesses(chicken, tmp_path):
@@ -64,7 +64,7 @@ def test_names_in_a_game_file_cannot_steer_the_terminal(tmp_path, capsys):
     name = "a\x1b[2J\nb"
     write_nfg(NormalForm(CHICKEN, (name, ""), ((name, ""), ("", ""))), tmp_path / "game.nfg")
     out = run(capsys, tmp_path / "game.nfg", "--planner", "1")[1]
-    assert "\x1b" not in out and "payoff of a [2J b\n" in out and "0 (a [2J b)" in out
+    assert "\x1b" not in out and "payoff of a [2J b (" in out and "0 (a [2J b)" in out
 
 
 def test_an_extensive_form_game_is_told_how_to_convert_it(tmp_path):
@@ -80,7 +80,7 @@ def test_shares_are_of_the_payoffs_deviation_and_are_printed_in_both_forms(chick
     )
     lines = run(capsys, chicken, "--epsilon", "1,10%")[1].splitlines()
     assert lines[1].split()[:3] == ["ε", "per", "round"]
-    assert [line.split()[:2] for line in lines[2:4]] == [["0.2861", "10%"], ["1", "35%"]]
+    assert [line.split()[:2] for line in lines[2:4]] == [["0.2861", "(10%)"], ["1", "(35%)"]]
     (point,) = json.loads(run(capsys, chicken, "--epsilon", "10%", "--json")[1])["curve"]
     assert (point["epsilon"], point["share"], point["unit"]) == (0.2861, 0.1, "round")
 

@@ -76,7 +76,7 @@ def test_an_audit_is_exact_only_if_seeing_the_commitment_tells_the_agents_nothin
     coin = ermas.audit("uniform", [0.5], config=config, overrides=LONGER, **options)
     assert "commits to, so the figures are estimates" in coin.notes[0]
     assert coin.curve[0]["worst_case"] > 10
-    assert "audit constant:0" in coin.notes[1]
+    assert "add constant:0" in coin.notes[1]
     certain = ermas.audit("constant:1", [0], config=config, **QUIET)
     assert certain.curve[0]["worst_case"] == certain.curve[0]["lower_bound"] == pytest.approx(20)
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from support.config_files import config_of, load_text, refusal_of
 
+from ermas import InputError
 from ermas.config import config_from_dict, dump_yaml, load_config, stage_configs
 
 SWEEP = """\
@@ -90,11 +91,8 @@ def test_stages_merge_over_the_config_and_share_its_budget(tmp_path):
     ("key", "stage"),
     [("ermas.use_ermas", "taxed"), ("env.components.PeriodicBracketTax.disable_taxes", "free")],
 )
-def test_an_override_that_a_stage_hides_gets_a_warning_whose_advice_works(tmp_path, key, stage):
-    (warning,) = load_text(tmp_path, STAGES, overrides=[f"{key}=false"]).warnings
-    assert f"set stages.{stage}.{key}." in warning
-    both = [f"{key}=false", f"stages.{stage}.{key}=false", "ermas.epsilon=3"]
-    loaded = load_text(tmp_path, STAGES, overrides=both)
+def test_an_override_outranks_a_stages_own_value(tmp_path, key, stage):
+    loaded = load_text(tmp_path, STAGES, overrides=[f"{key}=false"])
     config = dict(stage_configs(loaded.points[0].config))[stage]
     assert not (loaded.warnings or config.ermas.use_ermas or config.env.tax.disable_taxes)
 
@@ -221,12 +219,40 @@ def test_a_warpdrive_fault_keeps_its_own_line_and_name(tmp_path, old, new, start
 
 
 @pytest.mark.parametrize("value", ["0.1", "{SWEEP: [0.1, 0.2]}"])
-def test_an_override_that_a_schedule_replaces_gets_a_warning_whose_advice_works(value):
+def test_an_override_replaces_the_schedule_of_its_key(value):
     config = {"planner_policy": {"lr": 0.5, "lr_schedule": [[0, 0.3], [100, 0]]}}
-    assert not load_config(config).warnings
     overrides = [f"planner_policy.lr={value}"]
-    (warning,) = load_config(config, overrides=overrides).warnings
-    assert "no effect, since planner_policy.lr_schedule replaces" in warning
-    loaded = load_config(config, overrides=[*overrides, "planner_policy.lr_schedule=null"])
-    assert not loaded.warnings
-    assert loaded.points[0].config.scheduled("planner", "lr", 0) == 0.1
+    point = load_config(config, overrides=overrides).points[0]
+    assert point.config.scheduled("planner", "lr", 0) == 0.1
+    with pytest.raises(InputError, match="lr_schedule replaces this value"):
+        load_config(config, overrides=[*overrides, "planner_policy.lr_schedule=[[0, 1]]"])
+
+
+def test_an_override_holds_in_every_stage_that_is_not_named():
+    def stage(name):
+        env = {"components": [{"Build": {"payment": 3}}]}
+        return {"name": name, "share": 1, "env": env, "agent_policy": {"lr_schedule": [[0, 0.3]]}}
+
+    config = {"env": {"env_name": "aie"}, "stages": [stage("a"), stage("b")]}
+    overrides = ["stages.b.agent_policy.lr=0.2", "agent_policy.lr=0.1"]
+    overrides.append("env.components.Build.payment=7")
+    stages = stage_configs(load_config(config, overrides=overrides).points[0].config)
+    assert [own.scheduled("agent", "lr", 0) for _, own in stages] == [0.1, 0.2]
+    assert all(own.to_dict()["env"]["components"][0]["Build"]["payment"] == 7 for _, own in stages)
+
+
+@pytest.mark.parametrize(
+    ("key", "section"),
+    [
+        ("ermas", {"ermas": {"use_ermas": True, "epsilon": 3}}),
+        ("deviations", {"deviations": {"spite": 0.5}}),
+        ("test_agents", {"test_agents": {"general": {"episodes": 5}}}),
+        ("pbt", {"pbt": {"population": 2, "planner_policy": {"lr": [0.001, 0.1]}}}),
+        ("agent_policy.model", {"agent_policy": {"model": {"custom_model": "ppo_table"}}}),
+        ("env.components.Build", {"env": {"components": [{"Build": {"payment": 3}}, "Gather"]}}),
+    ],
+)
+def test_a_null_puts_a_section_back_to_its_defaults(key, section):
+    plain = {"env": {"components": ["Build", "Gather"]}} if "env" in section else {}
+    (point,) = load_config(section, overrides=[f"{key}=null"]).points
+    assert point.config == load_config(plain).points[0].config

@@ -13,7 +13,7 @@ from ermas.config import load_config
 from ermas.display.intervals import estimate
 from ermas.evaluation.command import plan
 from ermas.evaluation.results import read_results, where, write_results
-from ermas.evaluation.tables import comparison_tables
+from ermas.evaluation.tables import comparison_tables, verdict
 from ermas.exact.markov.regret import independent_regret
 from ermas.methods.exact_regret import Strategies
 from ermas.models.blueprint import Blueprint
@@ -227,7 +227,10 @@ def test_intervals_match_scipy_and_pair_by_seed(tmp_path):
     low, high = stats.ttest_1samp(returns[0, 1], 0).confidence_interval()
     assert means.rows[1][:2] == ["dr=1", f"{(low + high) / 2:.0f} ± {(high - low) / 2:.0f}"]
     low, high = stats.ttest_rel(worst[0], worst[1]).confidence_interval()
-    assert gains.rows[2] == ["worst case", f"{(low + high) / 2:+.0f} ± {(high - low) / 2:.0f}"]
+    assert gains.rows[2] == ["worst condition", f"{(low + high) / 2:+.0f} ± {(high - low) / 2:.0f}"]
+    best, lead = ["ppo", "new"][int(low + high > 0)], f"{abs(low + high) / 2:.0f} ± "
+    assert verdict(rows).startswith(f"{best} has the highest") and f"is {lead}" in verdict(rows)
+    assert ("may be chance" in verdict(rows)) == (low < 0 < high)
 
 
 def test_seeds_that_differ_only_by_rounding_show_no_spread():

@@ -12,6 +12,7 @@ import ermas
 from ermas.cli import main
 from ermas.evaluation.command import plan
 from ermas.export.command import export_planner
+from ermas.trials.migrations import rename_older_folders
 
 ECONOMY = {
     "env": {"env_name": "aie", "env_layout_file": "island.txt", "world_size": [2, 3]}
@@ -91,14 +92,25 @@ def test_a_trial_under_its_released_name_is_reused_only_for_the_files_that_it_re
     (trial / "resolved.yaml").write_text(agents + section.replace("0.01", "0.02") + planner)
     trial = trial.rename(trial.with_name("nominal-seed=0-0123456789ab"))
 
-    def planned(*overrides):
+    def is_renamed(*overrides):
         found = plan(project / "out", {"mine": project / "run"}, (), None, overrides, (), None, 1)
-        return found[1][0].job.path
+        rename_older_folders([found.trials[0].job])
+        is_there = found.trials[0].job.path.exists()
+        if is_there:
+            found.trials[0].job.path.rename(trial)
+        return is_there
 
-    assert planned() == trial
-    assert planned("agent_policy.lr=0.5") != trial
+    assert is_renamed()
+    assert not is_renamed("agent_policy.lr=0.5")
+    ermas.train(
+        project / "run", project / "config.yaml", overrides=["general.episodes=24"], progress=False
+    )
+    assert not is_renamed()
+    shutil.rmtree(project / "run")
+    ermas.train(project / "run", project / "config.yaml", device="cpu", progress=False)
+    assert is_renamed()
     save_game(project / "game.npy", 3)
-    assert planned() != trial
+    assert not is_renamed()
 
 
 @pytest.mark.parametrize("config", [None, "project/config.yaml"])

@@ -208,3 +208,15 @@ def test_bad_input_is_refused_before_any_run(tmp_path, figure, budget, overrides
     with pytest.raises(InputError, match=cause):
         reproduce(figure, tmp_path / "out", budget, overrides=overrides)
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("overrides", "cause"),
+    [
+        (["only=[ppo]", "methods.ermas.config.ermas.epsilon=5"], "only leaves ermas out"),
+        (["only=[ermas]", "config.ermas.epsilon=5"], "ermas has its own value"),
+    ],
+)
+def test_an_override_that_no_run_would_read_is_refused(overrides, cause):
+    with pytest.raises(InputError, match=cause):
+        load_figures("fig3", "quick", overrides)

@@ -1,8 +1,11 @@
 import base64
+import itertools
 import json
+import re
 import shutil
 from html.parser import HTMLParser
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -22,6 +25,12 @@ from ermas_envs.stakes import stakes_of
 NAME = '<script>alert("é")<img src=x> & {{ 1 + 1 }}'
 
 
+def drawn_lines(svg):
+    """The points [n, 2] of each series in a chart."""
+    groups = (g for g in ElementTree.fromstring(svg).iter() if g.get("id", "").startswith("series"))
+    return [np.array(re.findall(r"[ML] (\S+) (\S+)", g[0].get("d")), float) for g in groups]
+
+
 class Reader(HTMLParser):
     """Reads a directory's report, and checks that it is self-contained."""
 
@@ -38,8 +47,8 @@ class Reader(HTMLParser):
         if "src" in attributes:
             assert attributes["src"].startswith("data:image/")
             self.pictures.append(base64.b64decode(attributes["src"].partition(",")[2]))
-        if tag == "polyline":
-            self.lines.append(attributes["points"].split())
+            if attributes["src"].startswith("data:image/svg"):
+                self.lines += drawn_lines(self.pictures.pop())
 
     def handle_data(self, data):
         self.texts += [data] if data.strip() else []
@@ -81,24 +90,34 @@ def test_a_run_in_training_shows_its_whole_rows(run):
 
 
 def test_a_long_run_and_a_large_sweep_give_small_pages(run, tmp_path):
-    counters = ("iteration", "timesteps_total", "episodes_total")
-    rows = (dict.fromkeys(counters, k) | {"reward/planner": k % 7} for k in range(1, 20_001))
-    (run / "metrics.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+    def size_after(iterations):
+        counters = ("iteration", "timesteps_total", "episodes_total")
+        rows = (
+            dict.fromkeys(counters, k) | {"reward/planner": k % 7} for k in range(1, iterations)
+        )
+        (run / "metrics.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+        return len(Reader(run).html)
+
     for point in range(1000):
         (tmp_path / f"sweep/points/{point:04}-lr={point}").mkdir(parents=True)
-    assert len(Reader(run).html) < 30_000
+    assert size_after(20_000) < size_after(150) + 3000
     sweep = Reader(tmp_path / "sweep")
     assert len(sweep.html) < 100_000 and "The first 200 of 1000 rows." in sweep.texts
 
 
-def test_a_chart_puts_values_level_with_their_ticks():
+def test_a_chart_draws_each_value_at_its_step():
     series = Series()
-    for step, value in [(0, -10), (500, 0), (1000, 30)]:
+    for step, value in [(0, -10), (250, 10), (1000, 30)]:
         series.add(step, value)
-    chart = line_chart("", {"": [series]})
-    x, y = ({label: at for at, label in ticks} for ticks in (chart.x_ticks, chart.y_ticks))
-    assert chart.lines[0].points.split()[2] == f"{x['1k']},{y['30']}"
-    assert y["30"] < y["0"] < y["-10"]
+    svg = base64.b64decode(line_chart("", {"": [series]}).uri.partition(",")[2])
+    ((first, middle, last),) = drawn_lines(svg)
+    assert (middle - first) / (last - first) == pytest.approx([0.25, 0.5])
+
+
+def test_a_report_does_not_depend_on_the_clock(run, monkeypatch):
+    first, hours = Reader(run).html, itertools.count(0, 3600)
+    monkeypatch.setattr("time.monotonic", lambda: next(hours))
+    assert Reader(run).html == first
 
 
 def test_a_sweep_averages_each_setting_over_its_seeds(tmp_path):

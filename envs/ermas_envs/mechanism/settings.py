@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from pydantic import ConfigDict, field_serializer
 
@@ -53,6 +53,9 @@ class MechanismSettings(GameSettings):
                 "Use ermas design, or ermas audit with --parameters. Or leave that out."
             )
         return MechanismGame
+
+    def exact_form(self) -> Literal["mechanism"]:
+        return "mechanism"
 
     def input_files(self) -> dict[str, Path]:
         file = self.mechanism.population.file

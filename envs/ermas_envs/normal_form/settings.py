@@ -90,6 +90,9 @@ class NormalFormSettings(GameSettings):
             path, self.layout, (status.st_mtime_ns, status.st_ctime_ns, status.st_size)
         )
 
+    def exact_form(self) -> Literal["normal_form"]:
+        return "normal_form"
+
     def payoffs(self) -> NDArray[np.float64]:
         """One round's rewards after spite, [A_0, …, A_{N−1}, A_p, N + 1], with the planner last."""
         payoffs = self.normal_form().planner_last(self._planner_axis())

@@ -1,0 +1,1 @@
+"""A planner's worst case as one proven number, for training and for the audit."""
