@@ -21,7 +21,7 @@ PROJECT = Path(__file__).parents[2]
 @pytest.fixture(autouse=True)
 def _without_plots(monkeypatch):
     """They would take longer than the training."""
-    monkeypatch.setattr("ermas.evaluation.plots.save_figure", lambda *_: None)
+    monkeypatch.setattr("ermas.display.plots.save_figure", lambda *_: None)
 
 
 def finished_runs(folder):
