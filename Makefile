@@ -11,7 +11,8 @@ PINS := .venv/pins.txt
 TEST_TOOLS := build==1.6.1 hatchling==1.33.0 hypothesis==6.177.3 import-linter==2.18 \
 	mpe2==1.2.0 mypy==2.5.0 pandas-stubs==3.1.2.261202 pygame-ce==2.5.8 pytest==9.2.0 \
 	pytest-xdist==3.9.0 ruff==0.17.8 uv==0.13.15
-PYTEST := $(VENV) -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+PYTEST := $(VENV) -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile \
+	--no-loadscope-reorder
 CUDA := "numba-cuda[cu13]==0.30.4; sys_platform != 'darwin'"
 HAS_GPU := $(shell nvidia-smi -L 2>/dev/null | grep -c '^GPU')
 # Foundation, the economy's reference simulator, pins old versions of packages that it can do

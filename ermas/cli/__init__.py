@@ -1,5 +1,6 @@
 """The `ermas` command. Results go to standard output, and everything else to standard error."""
 
+import gc
 import sys
 from collections.abc import Callable, Sequence
 from typing import NoReturn
@@ -45,6 +46,8 @@ def _application() -> typer.Typer:
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """Exit with 0, 2 for bad input, 1 for a failed run, or 130 after Ctrl-C."""
+    if arguments is None:  # The process is ours. Its imports make many objects, and no garbage.
+        gc.set_threshold(50_000)
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     if not arguments or (arguments[0].startswith("-") and arguments[0] not in ("-h", "--help")):
         arguments.insert(0, "train")

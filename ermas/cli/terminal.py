@@ -53,13 +53,18 @@ def exit_status(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def guarded(**arguments: Any) -> None:
-        from ermas import RunFailedError
-
         try:
             command(**arguments)
-        except (InputError, RunFailedError) as error:
+        except InputError as error:
             logger.error("%s", error)
-            raise typer.Exit(BAD_INPUT if isinstance(error, InputError) else FAILED) from None
+            raise typer.Exit(BAD_INPUT) from None
+        except RuntimeError as error:
+            from ermas import RunFailedError  # It loads torch, which some commands do without.
+
+            if not isinstance(error, RunFailedError):
+                raise
+            logger.error("%s", error)
+            raise typer.Exit(FAILED) from None
         except MemoryError as error:
             logger.error("Out of memory. %s", error)
             raise typer.Exit(FAILED) from None

@@ -128,6 +128,7 @@ def save_figure(figure: "Figure", png_path: Path) -> None:
     with warnings.catch_warnings(), matplotlib.rc_context({"pdf.fonttype": 42}):
         warnings.filterwarnings("ignore", message="Glyph .* missing from")
         figure.savefig(png, format="png", dpi=110)
+        figure.set_layout_engine("none")  # The layout is done, and takes as long as the drawing.
         figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
     write_atomically(png_path, png.getvalue())
     write_atomically(png_path.with_suffix(".pdf"), pdf.getvalue())

@@ -33,6 +33,13 @@ def test_the_wheel_has_the_presets_and_templates_and_trains_outside_the_checkout
     weights = [root / "ermas/trained" for root in (CHECKOUT, site)]
     ours, packed = ({p.relative_to(folder) for p in folder.rglob("*")} for folder in weights)
     assert ours == packed
+    # Kernels are named by their source, so the checkout's serve only if the wheel's is the same.
+    for source in (CHECKOUT / "ermas", CHECKOUT / "envs/ermas_envs"):
+        for kernel in source.rglob("*.nb[ic]"):
+            (link := site / kernel.relative_to(source.parent)).parent.mkdir(
+                parents=True, exist_ok=True
+            )
+            link.symlink_to(kernel)
     done = subprocess.run(
         [sys.executable, "-c", RUN_THE_COMMAND, site],
         cwd=tmp_path,

@@ -8,12 +8,6 @@ from ermas.training import runner
 STAGES = {"stages": [{"name": "first", "share": 1}, {"name": "second", "share": 2}]}
 
 
-@pytest.fixture(autouse=True)
-def _without_plots(monkeypatch):
-    for module in ("session", "stages"):
-        monkeypatch.setattr(f"ermas.training.{module}.plot_curves", lambda *arguments: None)
-
-
 @pytest.mark.parametrize(("changes", "loads"), [({}, 1), (STAGES, 2)])
 def test_starting_weights_are_loaded_once(tmp_path, monkeypatch, changes, loads):
     train(tmp_path / "source")

@@ -60,11 +60,10 @@ def cluster(tmp_path_factory):
 
 
 @pytest.fixture
-def folder(cluster, request, monkeypatch):
+def folder(cluster, request):
     """On the driver's disk. A test fails if a worker has so much as looked at that."""
     for note in cluster.notes.iterdir():
         note.unlink()
-    monkeypatch.setattr("ermas.training.session.plot_curves", lambda *arguments: None)
     (path := cluster.driver / request.node.name[:40]).mkdir()
     yield path
     assert not (cluster.notes / "trespasses").exists()

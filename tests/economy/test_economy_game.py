@@ -10,7 +10,7 @@ from ermas_envs.economy.components import COMPONENT_NAMES
 from ermas_envs.economy.maps import LAND, STONE, WATER
 from ermas_envs.economy.routes import route_table
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.threads]
 SAEZ = {"tax_model": "saez", "period": 2, "tax_annealing_schedule": [-1, 0.25]}
 
 

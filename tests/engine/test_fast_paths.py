@@ -16,6 +16,8 @@ from ermas.engine.softmax import exp_below_zero
 from ermas_envs.economy.game import EconomyGame
 from ermas_envs.protocol import Field, Role
 
+pytestmark = pytest.mark.threads
+
 MODELS = {
     "linear": {"custom_model": "ppo_linear"},
     "fc": {"custom_model": "ppo_fc"},

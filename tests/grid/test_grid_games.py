@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 from ermas_envs.device import CPU
 from ermas_envs.registry import parse_settings
 
+pytestmark = pytest.mark.threads
+
 SEEDED = settings(derandomize=True, deadline=None, database=None, max_examples=40)
 MOVE = (0, 1, -1)
 GAMES = pytest.mark.parametrize("name", ["toy", "cooptoy3"])

@@ -10,6 +10,8 @@ from ermas.models.conv_lstm_cell import fused_lstm, plain_lstm
 from ermas_envs.errors import InputError
 from ermas_envs.protocol import Field, Role
 
+pytestmark = pytest.mark.threads
+
 INDICES = 6
 WIDTH = 20
 SIZES = {

@@ -8,6 +8,8 @@ from support.pandemic_play import PLANNER, equilibrium, new_game, play_plans, se
 from ermas_envs import parallel_env
 from ermas_envs.device import CPU
 
+pytestmark = pytest.mark.threads
+
 SHARES = ("susceptible", "infected", "recovered", "vaccinated", "dead")
 UNUSUAL = {
     "n_agents": 7,

@@ -141,8 +141,7 @@ def test_exported_model_agrees_with_the_loaded_planner(project):
 
 
 @pytest.mark.slow
-def test_run_of_a_released_preset_goes_on_with_the_same_command(tmp_path, monkeypatch):
-    monkeypatch.setattr("ermas.training.session.plot_curves", lambda *_: None)
+def test_run_of_a_released_preset_goes_on_with_the_same_command(tmp_path):
     small = {"env.episode_length": 10, "general.episodes": 10, "trainer.num_workers": 1}
     small |= {"trainer.train_batch_size": 40, "trainer.sgd_minibatch_size": 40}
     released = Path(__file__).with_name("aie_ermas.yaml")

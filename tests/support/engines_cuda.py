@@ -3,9 +3,12 @@
 python -m support.engines_cuda simulate|compile_for_gpu CASE FOLDER
 """
 
+import hashlib
+import os
 import sys
 import types
 import warnings
+from importlib import metadata
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +16,9 @@ import torch
 from support.engines import run_batch
 from support.runs import ECONOMY, TINY, normal_form
 
+from ermas.runs.files import write_atomically
 from ermas_envs.device import CPU, Device
+from ermas_envs.kernel_cache import code_name, layout
 from ermas_envs.kernels import Kernel, rule
 
 SMALLEST = {
@@ -141,7 +146,13 @@ def _ptx(kernel, arguments):
 
     dispatcher.get_current_device = lambda: types.SimpleNamespace(compute_capability=(9, 0))
     signature = (typeof(1), typeof(arguments))
-    return cuda.compile_ptx(kernel.on_cuda.py_func, signature, cc=(9, 0))[0]
+    launch = kernel.on_cuda.py_func
+    # Like the CPU's kernels, it is compiled again only when its code or the compiler has changed.
+    versions = [metadata.version(name) for name in ("numba", "numba-cuda")]
+    name = hashlib.sha256(f"{code_name(launch)}{layout(signature)}{versions}".encode()).hexdigest()
+    if not (kept := Path(os.environ["KEPT_PTX"], f"{name}.ptx")).exists():
+        write_atomically(kept, cuda.compile_ptx(launch, signature, cc=(9, 0))[0])
+    return kept.read_text()
 
 
 @rule

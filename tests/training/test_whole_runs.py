@@ -18,20 +18,13 @@ from support.runs import (
 import ermas
 from ermas_envs.errors import InputError
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.threads]
 
 FROZEN = {"general.train_agents": False, "general.train_planner": False}
 BUSY = {"ermas.teams": 2, "ermas.team_restart_iterations": 2, "ermas.max_probes": 2}
 BUSY |= {"ermas.use_meta": True, "ermas.use_me_weight_sync": False, "agent_policy.kl_coeff": 0.2}
 BUSY |= {"env.dr": 0.2, "env.table_noise": 0.1, "general.episodes": 120}
 BUSY |= {"agent_policy.lr_schedule": [[0, 0.01], [1000, 0.001]]}
-
-
-@pytest.fixture(autouse=True)
-def _without_plots(monkeypatch):
-    """Plots take longer than these runs, and have their own tests."""
-    for module in ("session", "stages"):
-        monkeypatch.setattr(f"ermas.training.{module}.plot_curves", lambda *arguments: None)
 
 
 def restoring(source):
