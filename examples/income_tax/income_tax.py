@@ -22,10 +22,10 @@ def outcome(policy, people, effort):
     earnings, effort = people["earnings"], effort * people["offset"]
     power = 1 + 1 / policy["elasticity"]
     cost = people["net_wage"] * effort**power / power + people["fixed_cost"] * (effort > 0)
-    revenue = tax(policy["rate"], earnings * effort) - policy["transfer"]
-    utility = earnings * effort - revenue - cost
-    welfare = 25_000 * np.arcsinh(utility / 5_000) + revenue
-    return utility / np.maximum(earnings, 1), welfare[..., 0], {"revenue": revenue[..., 0]}
+    paid = tax(policy["rate"], earnings * effort)
+    gain, revenue = earnings * effort - paid - cost, paid - policy["transfer"]
+    welfare = 25_000 * np.arcsinh((gain + policy["transfer"]) / 5_000) + revenue
+    return gain / np.maximum(earnings, 1), welfare[..., 0], {"revenue": revenue[..., 0]}
 
 
 def schedule(policy):

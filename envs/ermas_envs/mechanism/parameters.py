@@ -40,6 +40,8 @@ class Space:
         self.owners = np.arange(len(sizes)).repeat(sizes)
         """For each number, the place of its parameter's name."""
         self.low, self.high = np.array([each[:2] for each in self.ranges.values()])[self.owners].T
+        self.origin = np.clip(0.0, self.low, self.high)
+        """The point nearest to 0, from which sizes are measured."""
         self._ends = np.cumsum(sizes).tolist()
 
     def __len__(self) -> int:
@@ -52,6 +54,10 @@ class Space:
             else point.item(end - 1)
             for (name, shape), end in zip(self.shapes.items(), self._ends, strict=True)
         }
+
+    def largest(self, values: Floats) -> Floats:
+        """For each number, the largest of `values` among those of its parameter."""
+        return np.asarray(np.maximum.reduceat(values, [0, *self._ends[:-1]])[self.owners])
 
     def labels(self) -> list[str]:
         """A name for each number, such as price[2]."""

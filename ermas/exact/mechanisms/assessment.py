@@ -17,7 +17,7 @@ from ermas_envs.mechanism.definition import Mechanism, Parameters
 from ermas_envs.mechanism.parameters import Constraint
 from ermas_envs.mechanism.population import Floats
 
-MOST_DRAWS, DRAWN_CELLS = 500_000, 10_000_000
+MOST_DRAWS, DRAWN_CELLS = 250_000, 10_000_000
 """A distribution is assessed on so many types, or on fewer that make so many types × actions."""
 STANDARD_ERRORS = 4.0
 """The slack that a design keeps on drawn types, so that its constraints also hold on others."""

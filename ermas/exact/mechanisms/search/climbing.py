@@ -17,9 +17,10 @@ from ermas_envs.mechanism.definition import Mechanism
 from ermas_envs.mechanism.population import Floats, Ints
 
 BATCH_CELLS, FEWEST_TYPES = 30_000, 512
-FIRST_HEAT, LAST_HEAT, COLD = 0.03, 0.007, 0.0005
-"""The temperature, as a share of a typical regret. A climb ends cold if it sees all types at each
-step, and no evolution follows it."""
+HOT, WARM, COOL, COLD = 0.15, 0.03, 0.007, 0.0005
+"""Temperatures, as shares of a typical regret. A climb starts hot, but on a menu only warm, since
+heat draws its items together. It ends cool, or cold if it sees all types and no evolution follows.
+"""
 LEARNING_RATE = 0.02
 """The first step, as a share of each number's scale."""
 RENEWAL_STEPS, RENEWING = 25, 0.6
@@ -39,7 +40,8 @@ class Climber:
         self._differences = Differences(mechanism, generator)
         size = max(BATCH_CELLS // len(mechanism.actions), FEWEST_TYPES)
         self._batch_size = types if types <= 2 * size else size
-        self._last_heat = COLD if pool and self._batch_size == types else LAST_HEAT
+        self._first_heat = WARM if self._differences.has_own_numbers else HOT
+        self._last_heat = COLD if pool and self._batch_size == types else COOL
         self._cumulative = np.cumsum(mechanism.population.weights)[:-1]
         cells = self._batch_size * len(mechanism.actions)
         differences = self._differences.calls * (1e-4 + 4e-8 * min(cells, CELLS))
@@ -57,9 +59,13 @@ class Climber:
         on_step: Callable[[], None],
     ) -> Floats:
         """`scale` says how far each number may have to move. An ε of None is nominal play."""
-        space, point = self._mechanism.space, start
-        self._begin(start, generator)
-        heats = np.geomspace(FIRST_HEAT, self._last_heat, steps)
+        space, point, widest = self._mechanism.space, start, scale
+        self._regret_unit, *value_units = self._units(start, generator)
+        ratios = np.array(value_units) / self._regret_unit
+        self._first_multipliers = np.tile(ratios, (len(self._mechanism.scenarios), 1))
+        self._multipliers = self._first_multipliers.copy()
+        renewals = range(RENEWAL_STEPS, int(RENEWING * steps), RENEWAL_STEPS)
+        heats = np.geomspace(self._first_heat, self._last_heat, steps)
         lagrangian = _Lagrangian()
         momentum, square = np.zeros((2, len(point)))
         for step, heat in enumerate(heats):
@@ -67,53 +73,53 @@ class Climber:
             if epsilon is None:
                 values, gradients = values.mean(0, keepdims=True), gradients.mean(0, keepdims=True)
             is_free = (space.low < point) & (point < space.high)
-            rate = LEARNING_RATE * (1 - step / steps) * (heat / FIRST_HEAT) ** 0.5
+            rate = LEARNING_RATE * (1 - step / steps) * (heat / heats[0]) ** 0.5
             gradient = lagrangian.gradient(values, gradients * scale, is_free, rate)
             momentum += (gradient - momentum) / min(step + 1, 10)
             square += (gradient**2 - square) / min(step + 1, 100)
             move = rate * scale * momentum / (np.sqrt(square) + 1e-30)
             point = np.clip(point + move, space.low, space.high)
-            if step % RENEWAL_STEPS == RENEWAL_STEPS - 1 and step < RENEWING * steps:
-                renewed = self._renewed(point, scale, generator)
+            if step in renewals and self._differences.has_own_numbers:
+                renewed, reach = self._renewed(point, generator)
+                # Ranges that are far too wide made the first measures too large.
+                scale = np.minimum(widest, 2 * reach)
+                self._regret_unit = min(self._regret_unit, 4 * self._units(renewed, generator)[0])
                 momentum[renewed != point], square[renewed != point] = 0.0, 0.0
                 point = renewed
             on_step()
         return point
 
-    def _begin(self, point: Floats, generator: np.random.Generator) -> None:
-        """Measure typical differences between actions, which penalties on some do not move."""
+    def _units(self, point: Floats, generator: np.random.Generator) -> list[float]:
+        """Typical differences between actions, in utility and in each value."""
         utility, values = self._tabulate(point, 0, self._batch(generator)[0])
         best = utility.argmax(axis=0)[None]
-        tables = (utility, *values)
-        typical = [_typical(each - np.take_along_axis(each, best, 0)) for each in tables]
-        self._regret_unit, self._value_units = typical[0], np.array(typical[1:])
-        shape = (len(self._mechanism.scenarios), len(values))
-        self._log_multipliers = np.zeros(shape)
+        return [_typical(each - np.take_along_axis(each, best, 0)) for each in (utility, *values)]
 
-    def _renewed(self, point: Floats, scale: Floats, generator: np.random.Generator) -> Floats:
+    def _renewed(self, point: Floats, generator: np.random.Generator) -> tuple[Floats, Floats]:
         """Draw new numbers for actions that nobody would miss, such as a menu's idle items.
 
-        Without this, they end as copies of the most popular one, in a poor local optimum. The
-        draws favour the ranges' ends. One that many types would take is drawn again, since it would
-        upset the rest.
+        Without this, they end as copies of the most popular one, in a poor local optimum. Also
+        returns how far from the origin the draws reach: a little beyond the numbers in use.
         """
         space, (types, weights) = self._mechanism.space, self._batch(generator)
-        if not self._differences.has_own_numbers:
-            return point
         utility = self._tabulate(point, 0, types)[0]
         second, first = np.partition(utility, -2, axis=0)[-2:]
         missed = np.bincount(utility.argmax(axis=0), weights * (first - second), len(utility))
         idle = generator.permutation(np.flatnonzero(missed < IDLE * missed.mean()))
-        idle = idle[: len(idle) // 3]
+        sizes = np.abs(point - space.origin)
+        sizes[self._differences.numbers_of(np.flatnonzero(missed == 0))] = 0.0
+        reach = 1.5 * space.largest(sizes)
+        reach = np.where(reach > 0, reach, space.high - space.low)
+        low, high = np.clip([space.origin - reach, space.origin + reach], space.low, space.high)
+        point, idle = point.copy(), idle[: len(idle) // 3]
+        # Draws favour the ends. One that many types would take upsets the rest, so it is redone.
         for _ in range(4):
             numbers, trial = self._differences.numbers_of(idle), point.copy()
-            low, high = np.maximum(space.low, point - scale), np.minimum(space.high, point + scale)
             trial[numbers] = (low + (high - low) * generator.beta(0.3, 0.3, len(point)))[numbers]
             is_popular = (self._tabulate(trial, 0, types)[0][idle] > first) @ weights > 0.02
             kept = self._differences.numbers_of(idle[~is_popular])
-            point, idle = point.copy(), idle[is_popular]
-            point[kept] = trial[kept]
-        return point
+            point[kept], idle = trial[kept], idle[is_popular]
+        return point, reach
 
     def _batch(self, generator: np.random.Generator) -> tuple[Ints, Floats]:
         size, population = self._batch_size, self._mechanism.population
@@ -170,19 +176,19 @@ class Climber:
         epsilon: float | None,
         place: tuple[int, int],
     ) -> Smoothed:
-        temperature, unit = heat * self._regret_unit, self._value_units[place[1]]
+        temperature = heat * self._regret_unit
         has_own_limits = self._mechanism.regret == "each_type"
         if not epsilon or (has_own_limits and epsilon < temperature / 2):
             return smoothing.rational(utility, value, weights, temperature)
         if has_own_limits:
             width = min(epsilon, 20 * temperature)
             return smoothing.regret_of_each_type(utility, value, weights, width, epsilon)
-        multiplier = np.exp(self._log_multipliers[place]) * unit / self._regret_unit
+        multiplier, first = self._multipliers[place], self._first_multipliers[place]
         smoothed, regret = smoothing.average_regret(
             utility, value, weights, temperature, epsilon, multiplier
         )
-        change = 0.1 * np.clip(regret / epsilon - 1, -1, 3)
-        self._log_multipliers[place] = np.clip(self._log_multipliers[place] + change, -15, 15)
+        multiplier *= np.exp(0.1 * np.clip(regret / epsilon - 1, -1, 3))
+        self._multipliers[place] = np.clip(multiplier, 1e-6 * first, 1e6 * first)
         return smoothed
 
 
@@ -205,5 +211,6 @@ class _Lagrangian:
 
 
 def _typical(differences: Floats) -> float:
+    """A low quantile, which penalties on some actions do not move."""
     sizes = np.abs(differences[differences != 0])
     return float(np.quantile(sizes, 0.25)) if len(sizes) else 1.0

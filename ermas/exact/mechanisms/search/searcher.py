@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.optimize import differential_evolution
+from scipy.optimize import differential_evolution, minimize
 
 from ermas.exact.mechanisms.assessment import MOST_DRAWS, Assessor, assessed_types
 from ermas.exact.mechanisms.search.climbing import Climber
@@ -26,7 +26,7 @@ from ermas_envs.mechanism.population import Floats
 EFFORTS = {"quick": 0.25, "standard": 1.0, "thorough": 5.0}
 """Multiples of the standard search's work."""
 FEW = 30
-TRIALS_COST, CLIMBS_COST = 10.0, 8.0
+TRIALS_COST, CLIMBS_COST = 8.0, 8.0
 """Of one search, in the units of `Solver.cost`."""
 FEWEST_TYPES, MOST_TYPES = 700, 8000
 """Of the representatives that stand in for a larger population."""
@@ -34,7 +34,7 @@ TOLERANCE = 1e-3
 """A design is as good as the best within this share of its value."""
 PRECISION = 0.05
 """Refinement ends, and rounding may cost, this share of the tolerance."""
-DECADES = 8
+DECADES = 12
 """The scan looks at sizes down to this many powers of ten below a range's own."""
 MOST_SLICES = 4
 
@@ -63,11 +63,11 @@ class Searcher:
             )
         self._everyone = Assessor(assessed_types(mechanism, generator))
         pool = mechanism.drawn(generator, MOST_DRAWS) if mechanism.distribution else mechanism
-        wanted = 700 + 400 * size if self._has_few else 300
+        wanted = 1200 * size if self._has_few else 300
         self.assessor = self._standing_in(pool, math.sqrt(effort) * TRIALS_COST / wanted)
         trials = effort * min(wanted, max(TRIALS_COST / self.assessor.cost, 100 * min(size, FEW)))
         self._climbs = self._steps = 0
-        if mechanism.agents == 1 and size > 2:
+        if mechanism.agents == 1 and size > 1:
             self._climber = Climber(self.assessor, None if self._has_few else pool, generator)
             steps = effort * CLIMBS_COST / self._climber.cost / (2 if self._has_few else 1)
             self._climbs = int(np.clip(steps // 600, 1, 2 + 2 * effort))
@@ -102,12 +102,15 @@ class Searcher:
         line = max(size for size in (21, 51, 101, 201) if size == 21 or 5 * size <= trials)
         self._line = line if len(self._space) == 1 else min(line, 51)
         return {
-            "scan": 3 * line + 2 * DECADES if len(self._space) == 1 else max(trials // 8, 30),
+            "scan": line + 4 * DECADES if len(self._space) == 1 else max(trials // 8, 30),
+            "growth": 30 + 4 * len(self._space.ranges),
+            "grid": 2 * line * (len(self._space) == 1),
             "climbs": self._climbs * (self._steps + 1 + (2 * directions + 6) * has_constraints),
             "evolution": share if relies_on_climbs else 2 * share,
             "restart": 0 if relies_on_climbs else share,
             "levers": 2 * directions * has_constraints,
             "nearby": (3 if relies_on_climbs else 2) * share * (len(self._space) > 1),
+            "simplex": 2 * share * (1 < len(self._space) <= 5),
             "shake": share,
             "refine": 30 * moves * refines,
             "peaks": share * (len(self._space) <= 2),
@@ -149,6 +152,9 @@ class Searcher:
         with trials.stage(stages["nearby"]):
             cloud = generator.normal(0, 0.02, (size, len(space))) * (high - low)
             _evolve(local.restored, space, trials.best().point + cloud, generator)
+        with trials.stage(stages["simplex"]):
+            for _ in range(stages["simplex"]):
+                _follow_ridge(local.restored, trials.best().point, high - low, generator)
         with trials.stage(stages["shake"]):
             local.shake(generator)
         tolerance = _tolerance(trials.best(), scanned)
@@ -184,32 +190,36 @@ class Searcher:
 
         That is the whole ranges, unless only a small part of one holds anything of worth.
         """
-        space, count = self._space, self._stages["scan"]
-        origin = np.clip(0.0, space.low, space.high)
+        space, origin, count = self._space, self._space.origin, self._stages["scan"]
         if len(space) == 1:
             even = np.linspace(space.low, space.high, self._line)
             sizes = np.geomspace(10.0**-DECADES, 0.03, 2 * DECADES)[:, None]
-            ends = np.where(space.high > origin, space.high, space.low)
-            small = origin + sizes * (ends - origin)
+            small = origin + np.vstack([sizes * (end - origin) for end in (space.low, space.high)])
         else:
             even, small = np.split(generator.random((count, len(space))), [count // 2])
             if self._has_few:
                 even[:5] = np.linspace(0, 1, 5)[:, None]
             even, small = (space.low + each * (space.high - space.low) for each in (even, small))
-            sizes = 10 ** -np.linspace(0, DECADES, len(small))[:, None]
+            sizes = 10 ** (-DECADES * np.linspace(0, 1, len(small))[:, None] ** 2)
             shrinks = generator.random((len(small), len(space.ranges)))[:, space.owners] < 0.7
             small = origin + np.where(shrinks, sizes, 1.0) * (small - origin)
-        low, high = space.low, space.high
         with trials.stage(len(starts) + count):
-            usual = sorted(map(trials, even), key=lambda trial: trial.rank)[len(even) // 2]
-            good = [t.point for t in map(trials, [*starts, *even, *small]) if t.rank > usual.rank]
-            reach = 4 * np.abs(np.array(good or [origin]) - origin).max(axis=0)
-            reach = np.array([reach[space.owners == own].max() for own in space.owners])
-            reach = np.where((reach > 0) & (reach < (high - low) / 4), reach, np.inf)
-            low, high = np.maximum(low, origin - reach), np.minimum(high, origin + reach)
-            # Jumps often lie at round numbers, so a single number is tried on both their sides.
-            grid = np.linspace(low, high, self._line) if len(space) == 1 else ()
-            for point in grid:
+            for point in [*starts, *even, *small]:
+                trials(point)
+        usual = sorted(map(trials, even), key=lambda trial: trial.rank)[len(even) // 2]
+        with trials.stage(self._stages["growth"]):
+            for grows in [True, *(space.owners == np.unique(space.owners)[:, None])]:
+                trial, before = trials.best(), None
+                while trial.rank > usual.rank and trial is not before:
+                    larger = origin + np.where(grows, 3, 1) * (trial.point - origin)
+                    trial, before = trials(larger), trial
+        good = [trial.point for trial in trials.seen.values() if trial.rank > usual.rank]
+        reach = 4 * space.largest(np.abs(np.array(good or [origin]) - origin).max(axis=0))
+        reach = np.where((reach > 0) & (reach < (space.high - space.low) / 4), reach, np.inf)
+        low, high = np.maximum(space.low, origin - reach), np.minimum(space.high, origin + reach)
+        # Jumps often lie at round numbers, so a single number is tried on both their sides.
+        with trials.stage(self._stages["grid"]):
+            for point in np.linspace(low, high, self._line):
                 trials(point - 1e-6 * (high - low))
                 trials(point + 1e-6 * (high - low))
         return low, high
@@ -217,12 +227,10 @@ class Searcher:
     def _climb(self, trials: Trials, epsilon: float | None, widths: Floats) -> list[Trial]:
         """From the best points so far. An array's own size tells how far it may have to move."""
         space, ends = self._space, []
-        origin = np.clip(0.0, space.low, space.high)
         for number, start in enumerate(trial.point for trial in trials.ranked()[: self._climbs]):
             scale = widths
             if not self._has_few:
-                sizes = np.abs(start - origin)
-                largest = np.array([sizes[space.owners == own].max() for own in space.owners])
+                largest = space.largest(np.abs(start - space.origin))
                 is_array = np.bincount(space.owners)[space.owners] > 1
                 scale = np.where(is_array & (largest > 0), np.minimum(2 * largest, widths), widths)
             generator = np.random.default_rng([self._seed, 2, number])
@@ -256,15 +264,30 @@ def _evolve(
     attempt: Callable[[Floats], Trial], space: Space, points: Any, generator: np.random.Generator
 ) -> None:
     """Differential evolution from these points, until they agree or the stage ends."""
-
-    def loss(point: Floats) -> float:
-        trial = attempt(point)
-        return 1e50 * min(trial.violation, 1e50) if trial.violation else -trial.value
-
     bounds = list(zip(space.low, space.high, strict=True))
     population = np.resize(points, (max(len(points), 5), len(space)))
     options = {"recombination": 0.9, "tol": 0, "polish": False, "rng": generator}
-    differential_evolution(loss, bounds, init=population, **options)
+    differential_evolution(partial(_loss, attempt), bounds, init=population, **options)
+
+
+def _follow_ridge(
+    attempt: Callable[[Floats], Trial],
+    start: Floats,
+    widths: Floats,
+    generator: np.random.Generator,
+) -> None:
+    """Nelder-Mead from a random simplex, which stretches along the edge of a cliff.
+
+    The best design often lies on one, where some type is just willing to take part.
+    """
+    offsets = generator.normal(0, 10 ** generator.uniform(-2.5, -1), (len(start), len(start)))
+    options = {"initial_simplex": [start, *(start + offsets * widths)], "maxfev": 50 * len(start)}
+    minimize(partial(_loss, attempt), start, method="Nelder-Mead", options=options | {"xatol": 0})
+
+
+def _loss(attempt: Callable[[Floats], Trial], point: Floats) -> float:
+    trial = attempt(point)
+    return 1e50 * min(trial.violation, 1e50) if trial.violation else -trial.value
 
 
 def _peaks(ranked: list[Trial], widths: Floats) -> Iterable[Trial]:

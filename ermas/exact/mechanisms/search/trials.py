@@ -38,7 +38,7 @@ class Trial(NamedTuple):
         return -self.violation, self.value
 
     def is_within(self, tolerance: float, best: "Trial") -> bool:
-        return self.violation <= best.violation and self.value >= best.value - tolerance
+        return self.rank >= (-best.violation, best.value - tolerance)
 
 
 class Journal:
