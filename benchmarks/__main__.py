@@ -19,6 +19,7 @@ import numpy as np
 from benchmarks import gpu_check
 from benchmarks.isolated import MeasurementError, isolated
 from benchmarks.pandemic import pandemic
+from benchmarks.python_games import python_games
 from benchmarks.tables import rounded, table
 from benchmarks.training import COMPACT_ECONOMY, PUBLISHED_ECONOMY, PUBLISHED_PROBING
 
@@ -118,6 +119,7 @@ def python(baseline: Path | None) -> None:
     ]
     header = ["Work", "Steps/s", "Peak GB", "× one seed", "Steps/s of the whole command"]
     table("A Python environment", header, rows)
+    python_games()
 
 
 def _reached(curve: list[dict[str, Any]], level: float) -> str:

@@ -18,7 +18,7 @@ from ermas.cluster.resources import ClusterNodes, Needs, Waiting, batch_needs
 from ermas.cluster.worker import Entry, train_payload
 from ermas.runs.files import write_atomically
 from ermas.runs.trackers import Trackers, open_trackers
-from ermas.training.jobs import Chunk, Options, Outcome, RunFailedError
+from ermas.training.jobs import Chunk, LostWorkerError, Options, Outcome, RunFailedError
 from ermas.training.session import open_chunk
 from ermas.training.total_progress import TotalProgress
 
@@ -205,7 +205,7 @@ class _Dispatcher:
             outcomes = attempt.outcomes(result(self._ray, attempt.task))
         except exceptions.RayError as error:
             cause = error.cause if isinstance(error, exceptions.RayTaskError) else error
-            if isinstance(cause, exceptions.RayError):
+            if isinstance(cause, (exceptions.RayError, LostWorkerError)):
                 yield from self._retry(attempt, type(cause).__name__)
                 return
             logger.error("%s failed on its worker.\n%s", attempt.name, error.traceback_str)

@@ -32,7 +32,7 @@ class Needs:
     gpus: float = 0.0
     memory: int = 0
     threads: int = 1
-    """For torch and Numba. Environments that step in actors may use more of the CPUs."""
+    """For torch and Numba. Slow Python environments may use more of the CPUs."""
 
     def __str__(self) -> str:
         cpus = "1 CPU" if self.cpus == 1 else f"{self.cpus} CPUs"

@@ -10,12 +10,12 @@ from typing import Any, Literal, NamedTuple
 import numba
 import torch
 
-from ermas.cluster.environments import environments_in_actors
 from ermas.cluster.payload import PackedRun, Payload, unpacked, worker_config
 from ermas.runs.checkpoints import Checkpoint
 from ermas.runs.directory import RunDirectory
 from ermas.runs.files import plain
 from ermas.runs.metrics import METRICS_FILE, Row
+from ermas.training.processes import environments_shared_out
 from ermas.training.session import OpenRun, Session
 
 SECONDS_BETWEEN_MESSAGES = 0.5
@@ -88,7 +88,6 @@ def train_payload(payload: Payload, mailbox: Any) -> dict[Path, str]:
     with (
         tempfile.TemporaryDirectory(prefix="ermas-batch-") as scratch,
         unpacked(payload.inputs, Path(scratch, "inputs")) as copies,
-        environments_in_actors(payload.needs.cpus),
     ):
         for number, group in enumerate(payload.groups):
             runs = [
@@ -100,7 +99,9 @@ def train_payload(payload: Payload, mailbox: Any) -> dict[Path, str]:
                 )
                 for index, run in enumerate(group)
             ]
-            for run, outcome in zip(group, Session(runs, payload.options).run(), strict=True):
+            with environments_shared_out(runs[0], payload.needs.cpus):
+                outcomes = Session(runs, payload.options).run()
+            for run, outcome in zip(group, outcomes, strict=True):
                 if outcome.error:
                     errors[run.path] = outcome.error.replace(str(outcome.path), str(run.path))
     outbox.send()

@@ -14,6 +14,10 @@ class RunFailedError(RuntimeError):
     """Training started, but could not reach its budget."""
 
 
+class LostWorkerError(RunFailedError):
+    """A process that helped a run was killed or crashed. The run can go on from its checkpoint."""
+
+
 @dataclass(frozen=True)
 class Job:
     config: Config

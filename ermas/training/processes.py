@@ -1,7 +1,7 @@
-"""Train runs of a user's Python environment side by side, in a process for each core.
+"""Use every core for a user's Python environment, which no number of threads speeds up.
 
-Such an environment steps on one core, however many threads there are. A worker locks and writes its
-run directories just as this process would, so where a run trains changes nothing in it.
+Several runs train side by side, in a process for each core. A single run shares out its
+environments. Neither changes anything in a run.
 """
 
 import logging
@@ -15,10 +15,10 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from importlib.util import find_spec
 from logging.handlers import QueueHandler
 from typing import Any
 
+import loky
 import numba
 import torch
 
@@ -27,16 +27,20 @@ from ermas.engine.footprint import device_bytes, run_bytes
 from ermas.engine.seating import Layout
 from ermas.runs.metrics import METRICS_FILE, MetricsFile
 from ermas.training.batching import MEMORY_SHARE, steps_in_python
-from ermas.training.jobs import Chunk, Job, Options, Outcome
+from ermas.training.jobs import Chunk, Job, LostWorkerError, Options, Outcome
+from ermas.training.session import OpenRun
 from ermas.training.total_progress import TotalProgress
 from ermas_envs import user_code
+from ermas_envs.device import CPU
 from ermas_envs.external.episodes import Recipe
 from ermas_envs.external.settings import CustomSettings
-from ermas_envs.external.stepping import current_host, in_this_process, trial
+from ermas_envs.external.stepping import current_host, hosted_by, in_this_process
+from ermas_envs.external.trials import glance
+from ermas_envs.external.workers import Workers
 from ermas_envs.threads import thread_count
 
 LEAST_SECONDS_SAVED = 8.0
-"""A worker takes about half of this to start."""
+"""A worker that trains takes about half of this to start, and one that only steps a quarter."""
 PROCESS_BYTES = 500 * 10**6
 SECONDS_PER_POLL = 0.25
 
@@ -61,23 +65,65 @@ def train_in_processes(
     yield from (train(chunk, options, False) for chunk in chunks)
 
 
+@contextmanager
+def environments_shared_out(run: OpenRun, cores: int | None = None) -> Iterator[None]:
+    """The games that are built inside this block step on several cores, if that pays.
+
+    By default, those that Numba may use, and only if the run is long enough to start workers for.
+    """
+    workers = _environment_workers(run, cores)
+    if workers is None:
+        yield
+        return
+    threads = min(thread_count(), numba.config.NUMBA_NUM_THREADS)
+    try:
+        is_alike = workers.play_alike(_recipe(run.config))
+        # Between kernels, Numba's other threads would spin on the workers' cores.
+        numba.set_num_threads(1 if is_alike else threads)
+        with hosted_by(workers.host if is_alike else in_this_process):
+            yield
+    except ChildProcessError as error:
+        problem = f"{run.directory.path}: {error}. The same command continues from a checkpoint."
+        raise LostWorkerError(problem) from error
+    finally:
+        workers.close()
+        numba.set_num_threads(threads)
+
+
+def _environment_workers(run: OpenRun, cores: int | None) -> Workers | None:
+    config, least_seconds = run.config, 0.0 if cores else LEAST_SECONDS_SAVED / 2
+    cores = min(cores or thread_count(), int(MEMORY_SHARE * device_bytes(CPU)) // PROCESS_BYTES)
+    if cores < 2 or not _may_have_children() or not _can_move(config):
+        return None
+    first, second = glance(_recipe(config)), glance(_recipe(config))
+    # Copies that do not repeat may share something, such as a module's generator.
+    if first.checksum != second.checksum or math.isinf(second.seconds_per_step):
+        return None
+    workers = Workers(cores, second.seconds_per_step)
+    layout = Layout(config, 1)
+    count = workers.processes_for(config.trainer.envs * layout.teams * (1 + layout.probed))
+    steps = _steps_left(config, run.checkpoint.episodes if run.checkpoint else 0)
+    saved = steps * second.seconds_per_step * (1 - 1 / count)
+    return workers if count > 1 and saved >= least_seconds else None
+
+
+def _may_have_children() -> bool:
+    return current_host.get() is in_this_process and not multiprocessing.current_process().daemon
+
+
 def _workers_worth_starting(chunks: Sequence[Chunk], options: Options) -> int:
     jobs = [job for chunk in chunks for job, _ in chunk]
     is_plain = options.engine == "native" and not options.device.is_cuda
-    is_plain &= current_host.get() is in_this_process
-    is_plain &= not multiprocessing.current_process().daemon  # It may have no children.
+    is_plain &= _may_have_children()
     if len(chunks) < 2 or not is_plain or not all(_can_move(job.config) for job in jobs):
         return 1
-    steps = [_steps_left(job) for job in jobs]
+    steps = [_steps_left(job.config, _latest_row(job).get("episodes_total", 0)) for job in jobs]
     needed = PROCESS_BYTES + max(run_bytes(job.config, options.device) for job in jobs)
     fitting = int(MEMORY_SHARE * device_bytes(options.device)) // needed
     if (count := min(len(steps) - steps.count(0), thread_count(), fitting)) < 2:
         return 1
-    seconds = sum(steps) * trial(_recipe(jobs[0].config)).seconds_per_step
+    seconds = sum(steps) * glance(_recipe(jobs[0].config)).seconds_per_step
     if not LEAST_SECONDS_SAVED <= seconds * (1 - 1 / count) < math.inf:
-        return 1
-    if find_spec("loky") is None:  # The clone has been updated, but not its installation.
-        logger.warning("To train these runs on several cores, run: pip install loky")
         return 1
     return count
 
@@ -99,10 +145,9 @@ def _latest_row(job: Job) -> dict[str, Any]:
     return MetricsFile(job.path / METRICS_FILE).latest()
 
 
-def _steps_left(job: Job) -> int:
+def _steps_left(config: Config, episodes_done: int) -> int:
     """Roughly, with those of the probes."""
-    config = job.config
-    episodes = max(config.general.episodes - _latest_row(job).get("episodes_total", 0), 0)
+    episodes = max(config.general.episodes - episodes_done, 0)
     probing = config.ermas.inner_me_iterations / config.ermas.inner_main_iterations
     factor = 1 + Layout(config, 1).probed * probing
     return math.ceil(episodes * config.env.spec().episode_length * factor)
@@ -114,8 +159,6 @@ def _workers(count: int) -> Iterator[tuple[Any, Any]]:
 
     Unlike those of `multiprocessing`, loky's workers do not run the user's script again.
     """
-    import loky
-
     context = loky.backend.get_context("loky")
     messages, (lifeline, held_end) = context.Queue(), context.Pipe(duplex=False)
     executor = loky.ProcessPoolExecutor(
@@ -147,8 +190,8 @@ def _start_worker(lifeline: Any, messages: Any, torch_threads: int) -> None:
 def _play_alike(executor: Any, recipes: set[Recipe]) -> bool:
     """Whether a worker builds the same environments. A program may have changed their modules."""
     for recipe in recipes:
-        there, here = executor.submit(trial, recipe), trial(recipe).checksum
-        is_repeatable = trial(recipe).checksum == here
+        there, here = executor.submit(glance, recipe), glance(recipe).checksum
+        is_repeatable = glance(recipe).checksum == here
         if there.exception() or (is_repeatable and there.result().checksum != here):
             return False
     return True

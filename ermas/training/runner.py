@@ -19,7 +19,7 @@ from ermas.runs.trackers import require_tensorboard
 from ermas.training.batching import batch_key, batch_size, check_memory
 from ermas.training.engines import check_engine
 from ermas.training.jobs import Chunk, Job, Options, Outcome
-from ermas.training.processes import train_in_processes
+from ermas.training.processes import environments_shared_out, train_in_processes
 from ermas.training.session import Session, open_chunk
 from ermas.training.stages import StagedRun, stage_jobs
 from ermas.training.starts import RESTORE_KEYS, load_start
@@ -212,7 +212,8 @@ def _run_chunk(chunk: Chunk, options: Options, alone: bool) -> list[Outcome]:
         outcomes, groups = open_chunk(chunk, stack, alone)
         for runs in groups:
             try:
-                outcomes += Session(runs, options).run()
+                with environments_shared_out(runs[0]):
+                    outcomes += Session(runs, options).run()
             except Exception as error:
                 if alone or isinstance(error, InputError):
                     raise

@@ -255,7 +255,7 @@ class Slow(Marketplace):
 """
 
 
-def test_a_users_modules_and_data_travel_and_their_slow_environments_step_in_actors(
+def test_a_users_modules_and_data_travel_and_their_slow_environments_are_shared_out(
     cluster, folder, one_thread, monkeypatch
 ):
     monkeypatch.setattr(sys, "path", sys.path.copy())
@@ -280,8 +280,8 @@ def test_a_users_modules_and_data_travel_and_their_slow_environments_step_in_act
     for name, ray in {"plain": None, "ray": RaySettings(cpus=2)}.items():
         ermas.train(folder / name, config, device="cpu", progress=False, ray=ray)
     assert_same_run(folder / "plain", folder / "ray")
-    # This process, the task as it timed one environment, and two actors.
-    assert len(list(cluster.notes.glob("stepped-*"))) == 4
+    # This process, the task, and the task's one worker.
+    assert len(list(cluster.notes.glob("stepped-*"))) == 3
 
 
 def test_a_batch_that_has_no_retry_left_fails_and_keeps_its_checkpoint(cluster, folder):

@@ -11,14 +11,24 @@ import pytest
 from support.runs import assert_same_run, wait_for_rows
 from support.worker_runs import train, train_until_killed
 
+import ermas
+
 MARKETPLACE = Path(__file__).parents[2] / "examples" / "marketplace" / "marketplace.py"
 TRACED = """
-import os, pathlib
+import itertools, os, pathlib
+
+STEPS = itertools.count()
 
 class Traced(Marketplace):
     def reset(self, seed=None, options=None):
         pathlib.Path(os.environ["VISITORS"], str(os.getpid())).touch()
         return super().reset(seed)
+
+class Fragile(Traced):
+    def step(self, actions):
+        if os.environ["PARENT"] != str(os.getpid()) and next(STEPS) == 40:
+            os._exit(1) if os.environ["FAULT"] == "crash" else 1 / 0
+        return super().step(actions)
 """
 
 
@@ -85,6 +95,36 @@ def test_an_environment_that_the_program_has_changed_stays_here(tmp_path, config
     runs = train(tmp_path / "b", config, spread=True)
     assert "behaves differently in a new process" in caplog.text
     assert [run.summary["evaluation/planner"] for run in runs] == [0, 0, 0]
+
+
+@pytest.mark.slow
+def test_one_run_shares_out_its_environments_and_ends_with_the_same_results(tmp_path, config):
+    config["general"]["episodes"] = 6
+    train(tmp_path / "a", config, spread=False, seeds=None)
+    assert not workers_seen(tmp_path)
+    for episodes in (3, 6):
+        config["general"]["episodes"] = episodes
+        train(tmp_path / "b", config, spread=True, seeds=None)
+    assert len(workers_seen(tmp_path)) == 2
+    assert not any(map(is_running, workers_seen(tmp_path)))
+    assert_same_run(tmp_path / "a", tmp_path / "b")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("fault", "error", "message"),
+    [
+        ("crash", ermas.RunFailedError, "stepped environments has ended. The same command"),
+        ("exception", ermas.InputError, r"step raised ZeroDivisionError at .*traced_market.py"),
+    ],
+)
+def test_a_workers_fault_is_reported(tmp_path, config, monkeypatch, fault, error, message):
+    monkeypatch.setenv("PARENT", str(os.getpid()))
+    monkeypatch.setenv("FAULT", fault)
+    config["env"]["factory"] = config["env"]["factory"].replace(":Traced", ":Fragile")
+    with pytest.raises(error, match=message):
+        train(tmp_path / "run", config, spread=True, seeds=None)
+    assert not any(map(is_running, workers_seen(tmp_path)))
 
 
 def test_a_class_that_was_passed_in_python_stays_here(tmp_path, config):

@@ -5,23 +5,17 @@ and can be pickled. So a list may be cut into several: slice the arguments, and 
 """
 
 import math
-import time
-import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ermas_envs.errors import InputError
 from ermas_envs.external.episodes import Environment, Frame, Pattern, Recipe, Record, bad_reward
 from ermas_envs.external.faults import UnsupportedError
 from ermas_envs.external.generators import Libraries, Shelter
-from ermas_envs.protocol import Role
-
-TRIAL_STEPS = 8
 
 
 class EnvironmentList:
@@ -123,41 +117,6 @@ class EnvironmentList:
         for environment in self._all:
             environment.dialect.close()
         return [None] * len(self._all)
-
-
-class Trial(NamedTuple):
-    seconds_per_step: float
-    """Infinite if the environment failed."""
-    checksum: int
-    """Of what the environment showed and paid."""
-
-
-def trial(recipe: Recipe) -> Trial:
-    """A few steps of a spare environment, in which each player takes its first allowed action."""
-    spare, checksum = EnvironmentList([recipe]), 0
-    try:
-        frame, seconds = spare.call("reset", np.zeros(1, np.int64)), 0.0
-        for _ in range(TRIAL_STEPS):
-            agents = _first_actions(recipe.spec.agent, frame.agent_masks)
-            planner = _first_actions(recipe.spec.planner, frame.planner_masks)
-            started = time.perf_counter()
-            spare.call("step", agents, planner)
-            checksum = zlib.crc32(b"".join(array.tobytes() for array in frame), checksum)
-            spare.call("restart")
-            seconds += time.perf_counter() - started
-        return Trial(seconds / TRIAL_STEPS, checksum)
-    except InputError:  # Training reports it, if it happens there too.
-        return Trial(math.inf, checksum)
-    finally:
-        spare.call("close")
-
-
-def _first_actions(role: Role, masks: NDArray[np.uint8]) -> NDArray[Any]:
-    actions = np.zeros((*masks.shape[:2], role.action_size), role.action_dtype)
-    for head, mask in enumerate(np.split(masks, np.cumsum(role.heads, dtype=int), axis=2)[:-1]):
-        actions[..., head] = mask.argmax(axis=2)
-    actions[..., len(role.heads) :] = [low for low, _ in role.bounds]
-    return actions
 
 
 def joined(results: Sequence[Any]) -> Any:
