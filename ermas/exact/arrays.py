@@ -6,6 +6,8 @@ from numpy.typing import ArrayLike, NDArray
 from ermas_envs.errors import InputError
 
 Floats = NDArray[np.float64]
+Bools = NDArray[np.bool_]
+Ints = NDArray[np.int64]
 
 NEGLIGIBLE = 1e-30
 """Smaller probabilities count as 0. No sum feels them, and their products are slow denormals."""

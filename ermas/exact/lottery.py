@@ -3,13 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
-from scipy.optimize import linprog
 
 from ermas.exact.arrays import Floats
-
-_TOLERANCES = {"primal_feasibility_tolerance": 1e-9, "dual_feasibility_tolerance": 1e-9}
-_INFEASIBLE = 2
+from ermas.exact.highs import solve_program
 
 
 class Lottery(NamedTuple):
@@ -19,7 +15,7 @@ class Lottery(NamedTuple):
 
 
 def cheapest_lottery(
-    costs: Floats, loads: Floats | sparse.sparray, limits: Floats, penalty: float | None = None
+    costs: Floats, loads: Floats, limits: Floats, penalty: float | None = None
 ) -> Lottery | None:
     """Minimise costs·w subject to loads·w ≤ limits over distributions w, or None if none is found.
 
@@ -27,24 +23,18 @@ def cheapest_lottery(
     [limits, options], [limits]. Each row is scaled for HiGHS, whose tolerances are absolute. An
     outlier can still mislead it, so neither a lottery nor None is a proof.
     """
-    rows = sparse.csr_array(loads)
-    row_scale = np.ravel(abs(rows).max(axis=1).toarray())
+    row_scale = np.abs(loads).max(axis=1)
     row_scale[row_scale == 0] = 1.0
     cost_scale = float(np.ptp(costs)) or 1.0
-    rows, objective = sparse.diags_array(1 / row_scale) @ rows, (costs - costs.min()) / cost_scale
+    rows, objective = loads / row_scale[:, None], (costs - costs.min()) / cost_scale
     if penalty is not None:
-        rows = sparse.hstack([rows, -sparse.eye_array(len(limits))])
+        rows = np.hstack([rows, -np.eye(len(limits))])
         objective = np.concatenate([objective, penalty * row_scale / cost_scale])
     is_weight = (np.arange(len(objective)) < len(costs))[None].astype(np.float64)
     scaled_limits = np.clip(limits / row_scale, -1e6, 2.0)
-    for method, options in [("highs", _TOLERANCES), ("highs-ipm", {})]:
-        result = linprog(
-            objective, rows, scaled_limits, is_weight, [1.0], method=method, options=options
-        )
-        if result.status == _INFEASIBLE:
-            return None
-        if result.success:
-            weights = np.maximum(result.x[: len(costs)], 0.0)
-            multipliers = np.maximum(-result.ineqlin.marginals, 0.0) * cost_scale / row_scale
-            return Lottery(weights / weights.sum(), multipliers)
-    return None
+    result = solve_program(objective, rows, scaled_limits, is_weight, [1.0])
+    if not result.success:
+        return None
+    weights = np.maximum(result.x[: len(costs)], 0.0)
+    multipliers = np.maximum(-result.ineqlin.marginals, 0.0) * cost_scale / row_scale
+    return Lottery(weights / weights.sum(), multipliers)

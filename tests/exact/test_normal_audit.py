@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 from scipy.optimize import linprog
+from support.brute_force import gain_rows as whole_deviations
 
 from ermas.exact.normal_audit import audit_normal_form, audit_planner_actions
-from ermas.exact.normal_form import solver
+from ermas.exact.normal_form import sampling, solver
 from ermas.exact.normal_form.deviations import joint_regret, strategy_regret
 from ermas.exact.normal_form.no_regret import sample_decoupled, sample_per_deviation
 from ermas_envs.errors import InputError
@@ -39,6 +40,53 @@ def test_program_equals_one_written_out_by_loops(shape):
         regrets = [(each @ point.witness.ravel()).max() for each in rows]
         np.testing.assert_allclose(joint_regret(payoffs, point.witness)[1], regrets, atol=1e-12)
         assert point.max_regret <= point.epsilon + 1e-9
+
+
+@pytest.mark.parametrize("fractions", [True, False])
+@pytest.mark.parametrize("concept", ["coarse", "correlated"])
+@pytest.mark.parametrize("shape", [(4, 4), (2, 3, 3), (5, 2)])
+def test_adding_rows_and_columns_as_needed_meets_the_whole_program(
+    monkeypatch, shape, concept, fractions
+):
+    monkeypatch.setattr(solver, "FEW_PROFILES", 0)
+    monkeypatch.setattr("ermas.exact.program.FEW_DEVIATIONS", 0)
+    monkeypatch.setattr("ermas.exact.program.NEW_PLAYS", 2)
+    if not fractions:
+        monkeypatch.setattr(solver, "solve_exactly", lambda *_: None)
+    for payoffs in random_games(4, shape):
+        matrix, costs = whole_deviations(payoffs, concept == "correlated"), payoffs.sum(-1).ravel()
+        for point in audit_normal_form(payoffs, [-0.02, 0, 0.05], concept=concept):
+            whole = linprog(costs, matrix, [point.epsilon] * len(matrix), [costs * 0 + 1], [1])
+            assert point.kind == "exact" and point.worst_case == pytest.approx(whole.fun)
+            if whole.success:
+                assert point.max_regret == pytest.approx(max(matrix @ point.witness.ravel()))
+
+
+def test_in_a_first_price_auction_the_concept_decides_the_revenue():
+    """Both bidders value the good at 1. Coarse play can keep the revenue near 1 − 2/e."""
+    bids = np.stack(np.meshgrid(*[np.arange(21) / 20] * 2, indexing="ij"), axis=-1)
+    price = bids.max(axis=-1, keepdims=True)
+    shares = (bids == price) / (bids == price).sum(axis=-1, keepdims=True)
+    game = np.concatenate([shares * (1 - price), price], axis=-1)[:, :, None]
+    coarse, correlated = (
+        audit_normal_form(game, [0], planner=2, strategy=[1], concept=concept)[0]
+        for concept in ("coarse", "correlated")
+    )
+    assert coarse.worst_case == pytest.approx(1 - 2 / np.e, abs=0.04) and coarse.kind == "exact"
+    assert correlated.worst_case == pytest.approx(0.9) and correlated.kind == "exact"
+
+
+@pytest.mark.parametrize(
+    ("shape", "options", "message"),
+    [
+        ((2, 2), {"concept": "nash"}, "choose coarse or correlated"),
+        ((2, 2), {"concept": "correlated", "method": "sampler"}, "only coarse"),
+        ((2, 9000), {"concept": "correlated"}, "81,000,004, and the limit is 2,000,000"),
+    ],
+)
+def test_a_concept_that_cannot_be_solved_is_refused(shape, options, message):
+    with pytest.raises(InputError, match=message):
+        audit_normal_form(np.zeros((*shape, 2)), [0], **options)
 
 
 def test_the_worked_example_of_the_docs():
@@ -102,9 +150,11 @@ def test_a_game_too_large_for_the_program_is_enclosed_by_sampling(monkeypatch):
     (payoffs,) = random_games(1, (13, 13))
     exact = audit_normal_form(payoffs, [0, 0.1])
     monkeypatch.setattr(solver, "MAX_PROGRAM_ENTRIES", 0)
-    monkeypatch.setattr(solver, "REPAIR_ENTRIES", 26 * 5)
+    monkeypatch.setattr(solver, "BRIEF", solver.BRIEF._replace(rounds=0))
+    monkeypatch.setattr(solver, "solve_exactly", lambda *_: None)
+    monkeypatch.setattr(sampling, "REPAIR_ENTRIES", 26 * 5)
     impossible, *sampled = audit_normal_form(payoffs, [-0.9, 0, 0.1])
-    assert impossible.infeasible
+    assert impossible.infeasible and sampled[0].method == sampling.SAMPLER
     for truth, point in zip(exact, sampled, strict=True):
         assert point.lower_bound - 1e-9 <= truth.worst_case <= point.worst_case + 1e-9
         assert point.worst_case - point.lower_bound < 0.05
@@ -112,8 +162,8 @@ def test_a_game_too_large_for_the_program_is_enclosed_by_sampling(monkeypatch):
 
 
 def test_a_sample_that_misses_epsilon_is_reported_at_its_own_regret(monkeypatch):
-    monkeypatch.setattr(solver, "REPAIR_ENTRIES", 0)
-    monkeypatch.setattr(solver, "SAMPLING_BUDGET", 0)
+    monkeypatch.setattr(sampling, "REPAIR_ENTRIES", 0)
+    monkeypatch.setattr(sampling, "SAMPLING_BUDGET", 0)
     pennies = np.array([[[2, -2], [-1, 1]], [[-1, 1], [1, -1]]])
     (point,) = audit_normal_form(pennies, [0], method="sampler")
     assert point.worst_case is None and not point.infeasible
@@ -137,8 +187,8 @@ def test_an_agent_that_the_planner_leaves_indifferent_may_do_the_most_harm(metho
 
 
 def test_one_agents_large_payoffs_do_not_excuse_anothers_regret(monkeypatch):
-    monkeypatch.setattr(solver, "REPAIR_ENTRIES", 0)
-    monkeypatch.setattr(solver, "SAMPLING_BUDGET", 0)
+    monkeypatch.setattr(sampling, "REPAIR_ENTRIES", 0)
+    monkeypatch.setattr(sampling, "SAMPLING_BUDGET", 0)
     payoffs = np.array([[[1e7, 1], [0, 0]]])  # Only the second agent has a choice.
     (point,) = audit_normal_form(payoffs, [0], method="sampler")
     assert (point.worst_case, point.max_regret) == (1e7 + 1, 0)

@@ -5,45 +5,18 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+from support.brute_force import assert_encloses, cheapest_lottery, exactly, gain_rows
 from support.tiny_markov import random_game
 
 from ermas.exact.markov.audit import audit_markov
 from ermas.exact.markov.regret import independent_regret
 from ermas.exact.normal_audit import audit_normal_form
 from ermas.exact.normal_form import rational
-from ermas_envs.errors import InputError
 from ermas_envs.markov import MarkovGame
 
-exactly = np.vectorize(Fraction, otypes=[object])
 
-
-def gain_rows(payoffs):
-    """[deviations, profiles], for the players who have an axis."""
-    return np.array(
-        [
-            (payoffs[..., agent].take([action], agent) - payoffs[..., agent]).ravel()
-            for agent, actions in enumerate(payoffs.shape[:-1])
-            for action in range(actions)
-        ]
-    )
-
-
-def true_worst_case(payoffs, costs, epsilon):
-    """The textbook simplex on the dual, with Bland's rule: maximise v − ε·Σy subject to
-    v ≤ c + Aᵀ·y. It is unbounded, and the result None, where ε is infeasible."""
-    gains, costs = gain_rows(payoffs) - Fraction(epsilon), costs.ravel()
-    size = len(costs)
-    rows = np.column_stack([[1] * size, -gains.T, np.eye(size, dtype=int), costs - min(costs)])
-    tableau = exactly(np.vstack([rows, [-1] + [0] * (rows.shape[1] - 1)]))
-    basic = list(range(1 + len(gains), 1 + len(gains) + size))
-    while (column := next((k for k, v in enumerate(tableau[-1, :-1]) if v < 0), None)) is not None:
-        if not (limiting := [row for row in range(size) if tableau[row, column] > 0]):
-            return None
-        row = min(limiting, key=lambda r: (tableau[r, -1] / tableau[r, column], basic[r]))
-        pivot, basic[row] = tableau[row] / tableau[row, column], column
-        tableau -= np.outer(tableau[:, column], pivot)
-        tableau[row] = pivot
-    return tableau[-1, -1] + min(costs)
+def true_worst_case(payoffs, costs, epsilon, correlated=False):
+    return cheapest_lottery(costs.ravel(), gain_rows(payoffs, correlated), epsilon)
 
 
 def game_with_outliers(seed, shapes=((2, 3), (3, 3), (4, 2), (2, 2, 2))):
@@ -55,23 +28,15 @@ def game_with_outliers(seed, shapes=((2, 3), (3, 3), (4, 2), (2, 2, 2))):
     return payoffs
 
 
-def assert_encloses(point, truth):
-    """Only the rounding of the result itself is excused, and a millionth of an ordinary payoff."""
-    if truth is None:
-        assert point.worst_case is None
-        return
-    margin = 1e-6 + 1e-12 * abs(truth)
-    assert point.lower_bound <= truth + margin
-    assert point.worst_case is None or truth - margin <= point.worst_case
-    assert point.kind == "bound" or abs(point.worst_case - truth) <= 10 * margin
-
-
-@pytest.mark.parametrize("seed", range(40))
-def test_a_game_with_outliers_gets_its_true_worst_case(seed):
+@pytest.mark.parametrize(
+    ("seed", "concept"),
+    [*((seed, "coarse") for seed in range(40)), *((s, "correlated") for s in range(1, 40, 4))],
+)
+def test_a_game_with_outliers_gets_its_true_worst_case(seed, concept):
     payoffs = game_with_outliers(seed)
     table = exactly(payoffs)
-    for point in audit_normal_form(payoffs, [-0.25, 0, 0.5]):
-        truth = true_worst_case(table, table.sum(axis=-1), point.epsilon)
+    for point in audit_normal_form(payoffs, [-0.25, 0, 0.5], concept=concept):
+        truth = true_worst_case(table, table.sum(axis=-1), point.epsilon, concept == "correlated")
         assert point.kind == "exact"
         assert point.worst_case == (None if truth is None else float(truth))
 
@@ -87,7 +52,7 @@ def test_a_planners_worst_case_is_true_despite_outliers(seed):
 @pytest.mark.parametrize(("method", "seeds"), [("program", 40), ("sampler", 8)])
 def test_floating_point_alone_never_proves_a_false_interval(monkeypatch, method, seeds):
     monkeypatch.setattr(rational, "WORK_LIMIT", -1)
-    monkeypatch.setattr("ermas.exact.normal_form.solver.SAMPLING_BUDGET", 50_000)
+    monkeypatch.setattr("ermas.exact.normal_form.sampling.SAMPLING_BUDGET", 50_000)
     witnesses = 0
     for payoffs in map(game_with_outliers, range(seeds)):
         table = exactly(payoffs)
@@ -104,7 +69,7 @@ def test_floating_point_alone_never_proves_a_false_interval(monkeypatch, method,
 @pytest.mark.parametrize("method", ["program", "sampler"])
 @pytest.mark.parametrize("seed", range(6))
 def test_a_constant_in_a_players_payoffs_only_shifts_the_worst_case(monkeypatch, seed, method):
-    monkeypatch.setattr("ermas.exact.normal_form.solver.SAMPLING_BUDGET", 50_000)
+    monkeypatch.setattr("ermas.exact.normal_form.sampling.SAMPLING_BUDGET", 50_000)
     rng = np.random.default_rng(seed)
     payoffs = rng.integers(80, size=(3, 3, 2, 3)) / 8
     offsets = np.append(rng.choice([-1e13, 1e8, 1e11], 2), 1e9)
@@ -130,9 +95,11 @@ def test_a_game_with_one_very_long_side_is_solved_exactly(zero_sum):
         assert (own @ others).max() <= (payoffs[..., agent] * point.witness).sum() + 1e-12
 
 
-def test_the_program_is_refused_before_it_would_fill_the_memory():
-    with pytest.raises(InputError, match=r"490,000 profiles × 1,400 deviations.*30,000,000"):
-        audit_normal_form(np.zeros((700, 700, 2)), [0], method="program")
+def test_a_large_game_with_a_small_witness_needs_few_rows_and_columns():
+    """Every step up from 0 costs a player 0.001, so regret is only spent, never forced."""
+    steps = np.stack(np.meshgrid(*[np.arange(700)] * 2, indexing="ij"), axis=-1)
+    (point,) = audit_normal_form(-steps / 1000, [0.25], method="program")
+    assert point.worst_case == pytest.approx(-0.5) and point.kind == "exact"
 
 
 def one_step_game(payoffs):

@@ -5,7 +5,7 @@ import pytest
 from support.mechanisms import auction, brute_force, posted_price, random_mechanism, roads
 
 from ermas import InputError, Mechanism
-from ermas.exact.mechanisms import columns, relaxation
+from ermas.exact.mechanisms import as_normal_form, columns, relaxation
 from ermas.exact.mechanisms.solvers import solver_for
 
 EPSILONS = [0.0, 0.03, 0.2]
@@ -36,6 +36,7 @@ def test_with_regret_for_each_type_everyone_within_epsilon_of_the_price_walks_aw
 def test_the_floor_and_the_witness_enclose_brute_force(monkeypatch, shape, identical, regret):
     mechanism = random_mechanism(sum(shape) + identical, *shape, regret, identical)
     assert solver_for(mechanism).counted == identical
+    monkeypatch.setattr(as_normal_form, "MOST_PAYOFFS", 0)
     truths = [brute_force(mechanism, {}, epsilon) for epsilon in EPSILONS]
     for point, truth in zip(points(mechanism), truths, strict=True):
         assert (point.worst_case, point.lower_bound) == pytest.approx((truth, truth), abs=1e-6)
@@ -46,6 +47,56 @@ def test_the_floor_and_the_witness_enclose_brute_force(monkeypatch, shape, ident
         for point, truth in zip(points(mechanism), truths, strict=True):
             assert point.lower_bound - 1e-7 <= truth <= point.worst_case + 1e-7
             assert point.max_regret <= point.epsilon + 1e-7
+
+
+@pytest.mark.parametrize("regret", ["average", "each_type"])
+@pytest.mark.parametrize("identical", [False, True])
+@pytest.mark.parametrize(
+    ("shape", "joint", "concept"),
+    [
+        ((2, 2, 3), True, "coarse"),
+        ((3, 2, 2), True, "coarse"),
+        ((2, 2, 3), False, "correlated"),
+        ((3, 1, 3), False, "correlated"),
+        ((2, 3, 2), True, "correlated"),
+    ],
+)
+def test_correlated_types_and_equilibria_meet_brute_force(
+    monkeypatch, shape, joint, concept, identical, regret
+):
+    mechanism = random_mechanism(sum(shape), *shape, regret, identical, joint, concept=concept)
+    assert solver_for(mechanism).counted == identical
+    monkeypatch.setattr(as_normal_form, "MOST_PAYOFFS", 0)
+    truths = [brute_force(mechanism, {}, epsilon) for epsilon in EPSILONS]
+    for point, truth in zip(points(mechanism), truths, strict=True):
+        assert (point.worst_case, point.lower_bound) == pytest.approx((truth, truth), abs=1e-6)
+    monkeypatch.setattr(columns, "LISTING_WORK", 1e-9)
+    for point, truth in zip(points(mechanism), truths, strict=True):
+        assert point.lower_bound - 1e-7 <= truth <= point.worst_case + 1e-7
+        assert point.max_regret <= point.epsilon + 1e-7
+
+
+def test_a_buyer_and_a_seller_have_types_of_their_own():
+    """The seller has type 0. The buyer's value is 1 or 2, and each of them may refuse the trade."""
+
+    def outcome(parameters, values, accepts):
+        trade, sign = accepts.all(axis=-1, keepdims=True), np.array([-1, 1])
+        return trade * sign * (values - parameters["x"]), 1.0 * trade[..., 0]
+
+    joint = [[0, 1, 3], [0, 0, 0], [0, 0, 0]]
+    options = {"agents": 2, "intended": lambda p, values: (values == 0) | (values > p["x"])}
+    trade = Mechanism(outcome, {"x": (0, 2)}, [0, 1, 2], joint, [0, 1], **options)
+    value, actions = solver_for(trade).nominal_play({"x": 1.5})
+    assert value == pytest.approx(0.75) and actions.tolist() == [[1, 0, 0], [0, 0, 1]]
+    assert points(trade, [0.0], x=1.5)[0].worst_case == 0  # Both refuse.
+
+
+def test_bidders_who_know_the_value_pay_more_in_a_correlated_equilibrium():
+    options = {"types": [1.0], "actions": np.arange(21) / 20}
+    (coarse,) = points(auction("first", **options), [0.0], reserve=0.0)
+    (correlated,) = points(auction("first", concept="correlated", **options), [0.0], reserve=0.0)
+    assert coarse.worst_case == pytest.approx(1 - 2 / np.e, abs=0.04) and coarse.kind == "exact"
+    assert correlated.worst_case == pytest.approx(0.9) and correlated.kind == "exact"
 
 
 @pytest.mark.parametrize(

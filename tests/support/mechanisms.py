@@ -1,5 +1,6 @@
 """Textbook mechanisms, and a brute-force worst case that shares no code with the solvers."""
 
+from functools import reduce
 from itertools import product
 
 import numpy as np
@@ -51,8 +52,8 @@ def roads(drivers=4):
     return Mechanism(outcome, {"toll": (0, 1)}, actions=[0, 1], agents=drivers)
 
 
-def random_mechanism(seed, agents, types, actions, regret, identical=False):
-    """Small whole payoffs, so that there are many ties."""
+def random_mechanism(seed, agents, types, actions, regret, identical=False, joint=False, **options):
+    """Small whole payoffs, so that there are many ties. Some `joint` types never occur."""
     random, cells = np.random.default_rng(seed), types * actions
     utility = random.integers(0, 5, (agents, *[cells] * agents)) / 4
     objective = random.normal(size=[cells] * agents)
@@ -65,27 +66,53 @@ def random_mechanism(seed, agents, types, actions, regret, identical=False):
         return np.stack([utility[0][each] for each in seen], -1), objective[tuple(np.sort(rows).T)]
 
     weights = random.random(types) + 0.1
-    return Mechanism(outcome, {"x": (0, 1)}, range(types), weights, range(actions), agents, regret)
+    if joint:
+        weights = random.integers(3, size=[types] * agents)
+        weights[(np.arange(types),) * agents] += 1
+        weights = weights[*np.sort(np.indices(weights.shape), axis=0)] if identical else weights
+    arguments = range(types), weights, range(actions), agents, regret
+    return Mechanism(outcome, {"x": (0, 1)}, *arguments, **options)
+
+
+def written_out(mechanism, parameters, number=np.asarray):
+    """The objective of each joint policy, and its gains under every deviation of a whole policy.
+
+    `number` converts arrays of floats, for example to fractions.
+    """
+    agents, weights, count = mechanism.agents, mechanism.population.weights, len(mechanism.actions)
+    kinds = len(weights)
+    chances = reduce(np.multiply.outer, [number(weights)] * agents)
+    chances = chances if mechanism.joint is None else number(mechanism.joint)
+    maps = np.array(list(product(range(count), repeat=kinds)))
+    joint = maps[np.array(list(product(range(len(maps)), repeat=agents)))]
+    objective = number(np.zeros(len(joint)))
+    gains = number(np.zeros((agents, kinds, count, len(joint))))
+    for types in product(range(kinds), repeat=agents):
+        actions = mechanism.actions[joint[:, range(agents), types]]
+        values = np.broadcast_to(mechanism.population.take(np.array(types)), actions.shape)
+        utilities, outcome = map(number, mechanism.outcome(parameters, values, actions)[:2])
+        objective += chances[types] * outcome
+        for agent, action in product(range(agents), range(count)):
+            other = np.where(np.arange(agents) == agent, mechanism.actions[action], actions)
+            gain = number(mechanism.outcome(parameters, values, other)[0]) - utilities
+            gains[agent, types[agent], action] += chances[types] * gain[:, agent]
+    swaps = np.arange(count)[:, None].repeat(count, axis=1)
+    if mechanism.concept == "correlated":
+        swaps = np.array(list(product(range(count), repeat=count)))
+    rows = []
+    for agent in range(agents):
+        by_type = [
+            gains[agent, own, swaps[:, joint[:, agent, own]], range(len(joint))]
+            for own in range(kinds)
+        ]
+        if mechanism.regret == "average":
+            rows += map(sum, product(*by_type))
+        else:
+            shares = np.moveaxis(chances, agent, 0).reshape(kinds, -1).sum(axis=1)
+            rows += [row / p for own, p in zip(by_type, shares, strict=True) for row in own if p]
+    return objective, np.array(rows)
 
 
 def brute_force(mechanism, parameters, epsilon):
-    """One variable for each joint policy, and one row for each map that an agent could play."""
-    agents, weights = mechanism.agents, mechanism.population.weights
-    maps = np.array(list(product(mechanism.actions, repeat=len(weights))))
-    joint = np.array(list(product(range(len(maps)), repeat=agents)))
-    objective, by_type = np.zeros(len(joint)), np.zeros((agents, len(weights), len(joint)))
-    for types in map(np.array, product(range(len(weights)), repeat=agents)):
-        actions = maps[joint, types]
-        values = np.broadcast_to(mechanism.population.take(types), actions.shape)
-        utilities, outcome = mechanism.outcome(parameters, values, actions)
-        objective += weights[types].prod() * outcome
-        by_type[range(agents), types] += weights[types].prod() * utilities.T
-    rows, limits = [], []
-    for agent, other_map in product(range(agents), range(len(maps))):
-        deviated = np.where(np.arange(agents) == agent, other_map, joint)
-        gains = by_type[agent][:, np.ravel_multi_index(deviated.T, [len(maps)] * agents)]
-        gains = gains - by_type[agent]
-        each = mechanism.regret == "each_type"
-        rows += list(gains / weights[:, None]) if each else [gains.sum(axis=0)]
-    limits = np.full(len(rows), epsilon)
-    return linprog(objective, rows, limits, np.ones((1, len(joint))), [1]).fun
+    objective, gains = written_out(mechanism, parameters)
+    return linprog(objective, gains, np.full(len(gains), epsilon), [objective * 0 + 1], [1]).fun

@@ -401,9 +401,10 @@ class Mechanism:
 
 
 def agree(first: Floats, second: Floats) -> bool:
-    """Equal but for rounding."""
+    """Equal but for rounding. A large penalty among the values excuses no more than 10⁻⁶."""
     typical = float(np.median(np.abs(first[first != 0]))) if first.any() else 1.0
-    return bool(np.allclose(first, second, rtol=1e-11, atol=1e-11 * typical))
+    cancelled = np.minimum(1e-11 * (np.abs(second) + typical), 1e-6)
+    return bool(np.allclose(first, second, rtol=2e-15, atol=cancelled))
 
 
 def _copied(parameters: Parameters) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Compiled loops over joint pure policies [agents, types]: their gains, and the cheapest ones."""
+"""Compiled loops over joint pure policies [agents, types]: their utilities, and the cheapest."""
 
 from typing import NamedTuple
 
@@ -83,7 +83,7 @@ def descend(work: Work, costs: Floats, policies: Ints, totals: Floats) -> None:
             before = totals[index]
             for agent in range(policies.shape[1]):
                 totals[index] = _respond(work, costs, policies[index], agent)
-            if sweep and totals[index] > before - IMPROVEMENT:
+            if sweep and totals[index] >= before - IMPROVEMENT * abs(before):
                 break
 
 
@@ -96,24 +96,22 @@ def complete(work: Work, costs: Floats, policies: Ints, totals: Floats) -> None:
 
 @compiled
 def measure(
-    work: Work, objective: Floats, utility: Floats, policies: Ints, values: Floats, gains: Floats
+    work: Work, objective: Floats, utility: Floats, policies: Ints, values: Floats, means: Floats
 ) -> None:
-    """Add each joint policy's objective to `values`, and to `gains` [policies, roles, types,
-    actions] what a type would gain by taking each action instead."""
+    """Add each joint policy's objective to `values`, and to `means` [policies, agents, types,
+    actions] the utility that a type would expect from each action."""
     roles, _, types, actions = utility.shape
-    agents = policies.shape[1]
     for index in range(len(policies)):
-        for agent in range(agents):
+        for agent in range(policies.shape[1]):
             _fill_others(work, policies[index], agent)
             others, role = work.others, agent % roles
             for row in range(len(others)):
                 if others[row] == 0.0:
                     continue
                 for own in range(types):
-                    played = policies[index, agent, own]
                     if agent == 0:
-                        profile = work.joined[0, row, own * actions + played]
+                        profile = work.joined[0, row, own * actions + policies[index, 0, own]]
                         values[index] += others[row] * work.weights[own] * objective[profile]
                     for action in range(actions):
-                        gain = utility[role, row, own, action] - utility[role, row, own, played]
-                        gains[index, role, own, action] += others[row] * gain * roles / agents
+                        mean = others[row] * utility[role, row, own, action]
+                        means[index, agent, own, action] += mean

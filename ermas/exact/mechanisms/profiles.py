@@ -11,10 +11,10 @@ from functools import cached_property
 
 import numpy as np
 
+from ermas.exact.mechanisms.witness import likelihood, marginals, rounding
+from ermas.exact.regrets import ROUNDING, Regrets
 from ermas_envs.mechanism.definition import Mechanism, Parameters, agree
 from ermas_envs.mechanism.population import Floats, Ints
-
-TIE = 1e-12
 
 
 def count_profiles(cells: int, agents: int, counted: bool) -> int:
@@ -87,32 +87,39 @@ class Profiles:
 
 @dataclass(frozen=True, eq=False)
 class Tables:
-    """In units of typical differences, which keep a linear program's tolerances meaningful."""
+    """The solvers draw types independently. Where they are correlated, each entry is multiplied by
+    how much likelier its joint type really is, which gives every mean its true value."""
 
     profiles: Profiles
     objective: Floats
-    """[profiles]"""
+    """[profiles], without `offset`."""
+    offset: float
+    objective_range: float
     utility: Floats
     """[roles, others, types, actions], less that of the best action."""
-    utility_unit: float
-    objective_unit: float
-    objective_offset: float
+    rounding: float
+    """The largest difference in utility that was taken for a tie."""
+    regrets: Regrets
+    """Its deviations are [roles, types, advice, actions]. A coarse equilibrium has one advice."""
+    shares: Floats
+    """[roles, types]: how much a type's gain counts in its regret."""
 
-    def in_own_units(self, value: float) -> float:
-        return self.objective_offset + self.objective_unit * value
+    def per_type(self, multipliers: Floats) -> Floats:
+        """The program's multipliers as [roles, types, advice, actions], per unit of probability."""
+        roles, _, types, actions = self.utility.shape
+        factors = (self.shares / self.profiles.weights)[..., None, None]
+        return np.asarray(multipliers.reshape(roles, types, -1, actions) * factors)
 
     def deviating(self, multipliers: Floats) -> Floats:
-        """[roles, others, types]: each action's utility times its multiplier, added up."""
-        return np.asarray(np.einsum("rmta,rta->rmt", self.utility, multipliers))
+        """[roles, others, types, advice]: each action's utility times its multiplier, added up."""
+        by_type = self.utility.swapaxes(1, 2) @ self.per_type(multipliers).swapaxes(2, 3)
+        return np.asarray(by_type.swapaxes(1, 2))
 
     def penalised(self, multipliers: Floats) -> Floats:
-        """For each profile, the objective plus each deviation's gain times its multiplier.
-
-        `multipliers` [roles, types, actions] are per unit of a type's probability.
-        """
-        deviating = self.deviating(multipliers)[..., None]
-        playing = self.utility * multipliers.sum(axis=-1)[:, None, :, None]
-        return self.objective + self.profiles.gathered(deviating - playing)
+        """For each profile, the objective plus gains·multipliers, less any error of rounding."""
+        totals = (1 - ROUNDING) * self.per_type(multipliers).sum(axis=-1)[:, None]
+        gains = (1 + ROUNDING) * self.deviating(multipliers) - totals * self.utility
+        return self.objective - ROUNDING * np.abs(self.objective) + self.profiles.gathered(gains)
 
 
 def tabulate(
@@ -123,12 +130,28 @@ def tabulate(
     shape = (profiles.roles, -1, profiles.types, profiles.actions)
     utility = utilities[profiles.joined, profiles.seat].reshape(shape)
     best = utility.max(axis=-1, keepdims=True)
+    ties = np.stack([rounding(own) for own in best])
     utility -= best
-    utility[utility >= -TIE * (np.abs(best) + np.abs(best).mean())] = 0.0
-    offset = float(np.median(sign * objective[:: len(objective) // 10_000 + 1]))
+    utility[utility >= -ties] = 0.0
+    offset = sign * float(objective[np.abs(objective).argmin()])
     objective = sign * objective - offset
-    units = _typical(utility), _typical(objective, TIE * abs(offset))
-    return Tables(profiles, objective / units[1], utility / units[0], *units, offset)
+    objective_range = _ordinary(objective, min(1e-12 * np.abs(objective).max(), 1e-9))
+    ranges = np.array([_ordinary(own) for own in utility])
+    if mechanism.joint is not None:
+        factors = likelihood(mechanism, profiles.cells // profiles.actions)
+        objective, utility = objective * factors, utility * factors[profiles.joined].reshape(shape)
+
+    owners, shares = np.indices((profiles.roles, profiles.types))[0], profiles.weights
+    if mechanism.regret == "each_type":
+        own = marginals(mechanism)[: profiles.roles]
+        owners, ranges = np.arange(owners.size), ranges.repeat(profiles.types)
+        shares = np.divide(shares, own, out=np.zeros_like(own), where=own > 0)
+    actions, correlated = np.full(owners.size, profiles.actions), mechanism.concept == "correlated"
+    regrets = Regrets(actions, owners.ravel(), ranges, correlated)
+    shares = np.broadcast_to(shares, (profiles.roles, profiles.types))
+    return Tables(
+        profiles, objective, offset, objective_range, utility, ties.max(), regrets, shares
+    )
 
 
 def is_symmetric(mechanism: Mechanism, parameters: Parameters) -> bool:
@@ -149,7 +172,8 @@ def _outcomes(mechanism: Mechanism, parameters: Parameters, cells: Ints) -> tupl
     return mechanism.play(parameters, types, mechanism.actions[actions])
 
 
-def _typical(values: Floats, negligible: float = 0.0) -> float:
-    """A median, which a large penalty on a few actions does not move."""
+def _ordinary(values: Floats, negligible: float = 0.0) -> float:
+    """A first guess of an ordinary size, which only a penalty on most entries can inflate."""
     sizes = np.abs(values[np.abs(values) > negligible])
-    return float(np.median(sizes[:: len(sizes) // 10_000 + 1])) if len(sizes) else 1.0
+    sample = sizes[:: len(sizes) // 10_000 + 1]
+    return float(np.quantile(sample, 0.25, method="lower")) if len(sizes) else 1.0

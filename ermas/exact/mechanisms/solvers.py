@@ -6,14 +6,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
+from typing import Any
 
 import numpy as np
 
 from ermas.exact.mechanisms import one_agent, profiles
-from ermas.exact.mechanisms.columns import FEASIBLE, ColumnGeneration, Effort
+from ermas.exact.mechanisms.as_normal_form import solve_tiny
+from ermas.exact.mechanisms.columns import JointPolicies
 from ermas.exact.mechanisms.relaxation import lower_bound
-from ermas.exact.mechanisms.witness import Distribution, Witness, joint_distribution, recheck
+from ermas.exact.mechanisms.witness import (
+    Distribution,
+    Witness,
+    joint_distribution,
+    marginals,
+    replay,
+)
 from ermas.exact.points import GAP_TOLERANCE, AuditPoint, none_found
+from ermas.exact.program import Effort, Mix, Program
+from ermas.exact.regrets import TOLERANCE, check_deviations
 from ermas_envs.errors import InputError
 from ermas_envs.mechanism.definition import Mechanism, Parameters
 from ermas_envs.mechanism.population import Floats, Ints
@@ -24,7 +34,9 @@ MAX_ENTRIES = 12_000_000
 """With several: the profiles of all agents but one, × types × actions × roles × agents."""
 MAX_STEPS = 1_500_000
 """And the profiles of 0, 1, … agents − 1 agents, × agents."""
-SEARCHING, PROVING = Effort(48, 100, 1e-5), Effort(1000, 300, 1e-8)
+SEARCHING, PROVING = Effort(rounds=100, gap=1e-5), Effort(rounds=300)
+STARTS = {SEARCHING: 48, PROVING: 1000}
+"""Of the best responses, in each round."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,12 +96,13 @@ class Solver(ABC):
         sums = [np.bincount(own, chances * levels[:, k]) for k, own in enumerate(types.T)]
         sums = [np.pad(each, (0, len(self._weights) - len(each))) for each in sums]
         means = np.mean(sums, axis=0, keepdims=True) if self.counted else np.array(sums)
-        return self.nominal(parameters), means / self._weights
+        own = marginals(mechanism)[: len(means)]
+        return self.nominal(parameters), np.divide(means, own, out=0 * own, where=own > 0)
 
     @cached_property
     def _joint_types(self) -> tuple[Ints, Floats]:
         idle = np.zeros((self.mechanism.agents, len(self._weights)), np.int64)
-        return joint_distribution(self._weights, idle, 1, self.counted)
+        return joint_distribution(self.mechanism, idle, 1, self.counted)
 
     def _rechecked(
         self,
@@ -99,10 +112,14 @@ class Solver(ABC):
         bound: float,
         tolerances: tuple[float, float],
     ) -> WorstCase:
-        """`tolerances` are those of the regret and of the objective."""
+        """The figures come from the outcome function again, which guards against a faulty table.
+
+        `tolerances` are those of the regret and of the objective.
+        """
         if witness is not None:
-            value, by_type = recheck(self.mechanism, parameters, witness)
-            regrets = by_type.max(axis=1) if self._each_type else by_type @ self._weights
+            value, by_type = replay(self.mechanism, parameters, witness)
+            means = (by_type * marginals(self.mechanism)[: len(by_type)]).sum(axis=1)
+            regrets = by_type.max(axis=1) if self._each_type else means
             if regrets.max() <= epsilon * (1 + 1e-9) + tolerances[0]:
                 point = WorstCase(epsilon, value, min(bound, value), regrets, witness)
                 return replace(point, tolerance=tolerances[1], type_regrets=by_type)
@@ -168,6 +185,8 @@ class SeveralAgents(Solver):
             kind = "identical agents" if counted else "agents who differ"
             limit = f"with {agents} {kind}, types × actions may be at most {most:,}"
             raise _too_large(self.mechanism, limit)
+        actions = [len(self.mechanism.actions)] * len(self._weights) * (1 if counted else agents)
+        check_deviations(actions, self.mechanism.concept == "correlated")
 
     def _new_profiles(self, counted: bool) -> profiles.Profiles:
         self._check_size(counted)
@@ -180,8 +199,7 @@ class SeveralAgents(Solver):
 
     def estimate(self, parameters: Parameters, epsilon: float) -> float:
         tables = profiles.tabulate(self.mechanism, parameters, self._profiles)
-        found = ColumnGeneration(tables, epsilon, self._each_type).run(SEARCHING)
-        return tables.in_own_units(found.value if found.witness else tables.objective.min())
+        return _search(tables, epsilon, SEARCHING, otherwise=tables.objective.min())[0]
 
     def prove(self, parameters: Parameters, epsilons: Sequence[float]) -> list[WorstCase]:
         numbering = self._profiles
@@ -189,17 +207,14 @@ class SeveralAgents(Solver):
         if checks and not profiles.is_symmetric(self.mechanism, parameters):
             numbering = self._new_profiles(counted=False)
         tables = profiles.tabulate(self.mechanism, parameters, numbering)
-        tolerances = 10 * FEASIBLE * tables.utility_unit, GAP_TOLERANCE * tables.objective_unit
         points, start = [], None
         for epsilon in epsilons:
-            found = ColumnGeneration(tables, epsilon, self._each_type).run(PROVING, start)
-            start = found.witness.policies if found.witness else start
-            bound, target = found.bound, found.value - GAP_TOLERANCE / 2
-            if bound < target:
-                relaxed = lower_bound(tables, epsilon, self._each_type, found.multipliers, target)
-                bound = max(bound, relaxed, tables.objective.min())
-            bound = float(tables.in_own_units(bound))
-            points.append(self._rechecked(parameters, epsilon, found.witness, bound, tolerances))
+            program = Program(JointPolicies(tables, STARTS[PROVING]), epsilon, PROVING, start)
+            start = program.witness.plays if program.witness else start
+            point = self._point(parameters, epsilon, tables, program)
+            if point.kind != "exact" and (tiny := solve_tiny(self.mechanism, parameters, epsilon)):
+                point = self._from_fractions(parameters, point, *tiny)
+            points.append(point)
         floor = -math.inf  # A floor also holds for every smaller ε.
         for index, point in reversed(list(enumerate(points))):
             floor = max(floor, point.lower_bound or 0.0)
@@ -207,11 +222,49 @@ class SeveralAgents(Solver):
             points[index] = replace(point, lower_bound=min(floor, ceiling))
         return points
 
+    def _point(
+        self, parameters: Parameters, epsilon: float, tables: profiles.Tables, program: Program
+    ) -> WorstCase:
+        bound, mix = max(program.floor, tables.objective.min()), program.witness
+        if not program.is_exact and (start := mix or program.last):
+            bound = max(bound, lower_bound(tables, epsilon, program, start))
+        tolerances = 0.0, 0.0
+        if mix is not None:
+            sizes = tables.regrets.total(mix.gains.sizes[tables.regrets.best(mix.gains.means)])
+            tolerances = 2 * (TOLERANCE * sizes.max() + tables.rounding), mix.tolerance
+        witness, bound = _witness(tables, mix), float(tables.offset + bound)
+        return self._rechecked(parameters, epsilon, witness, bound, tolerances)
+
+    def _from_fractions(
+        self, parameters: Parameters, point: WorstCase, exact: AuditPoint[Any], witness: Witness
+    ) -> WorstCase:
+        """A worse witness in floating point stands, as it rests on ties that fractions miss."""
+        assert exact.worst_case is not None
+        if point.worst_case is not None and point.worst_case < exact.worst_case - point.tolerance:
+            return point
+        by_type = replay(self.mechanism, parameters, witness)[1]
+        found = WorstCase(
+            exact.epsilon, exact.worst_case, exact.lower_bound, exact.regrets, witness
+        )
+        return replace(found, tolerance=exact.tolerance, type_regrets=by_type)
+
     def _best_case(self, parameters: Parameters, effort: Effort) -> tuple[float, Witness | None]:
         tables = profiles.tabulate(self.mechanism, parameters, self._profiles, sign=-1.0)
-        found = ColumnGeneration(tables, 0.0, self._each_type).run(effort)
-        value = found.value if found.witness else tables.objective.max()
-        return 0.0 - tables.in_own_units(value), found.witness
+        value, witness = _search(tables, 0.0, effort, otherwise=tables.objective.max())
+        return 0.0 - value, witness
+
+
+def _search(
+    tables: profiles.Tables, epsilon: float, effort: Effort, otherwise: float
+) -> tuple[float, Witness | None]:
+    """The worst witness found and its value, or `otherwise`."""
+    program = Program(JointPolicies(tables, STARTS[effort]), epsilon, effort)
+    value = otherwise if program.witness is None else program.witness.cost
+    return float(tables.offset + value), _witness(tables, program.witness)
+
+
+def _witness(tables: profiles.Tables, mix: Mix | None) -> Witness | None:
+    return None if mix is None else Witness(mix.weights, mix.plays, tables.profiles.counted)
 
 
 def _size(cells: int, agents: int, counted: bool) -> tuple[int, int]:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ermas.exact.arrays import marginal
 from ermas_envs.mechanism.definition import Mechanism, Parameters
 from ermas_envs.mechanism.population import Floats, Ints
 
@@ -48,42 +49,59 @@ class Witness:
         return types, mechanism.actions[actions], chance
 
 
-def recheck(mechanism: Mechanism, parameters: Parameters, witness: Witness) -> tuple[float, Floats]:
+def replay(mechanism: Mechanism, parameters: Parameters, witness: Witness) -> tuple[float, Floats]:
     """The objective, and each type's regret [roles, types]. It shares no table with the solvers."""
-    population, count = mechanism.population, len(mechanism.actions)
+    count, kinds = len(mechanism.actions), len(mechanism.population)
     cells, chance = _cells(mechanism, witness)
     types, actions = cells // count, mechanism.actions[cells % count]
     utilities, objective = mechanism.play(parameters, types, actions)
-    gains = np.zeros((mechanism.agents, count, len(population)))
+    # With one agent, knowing the action that it was about to take is of no use.
+    knows_action = mechanism.concept == "correlated" and mechanism.agents > 1
+    decisions, size = (cells, kinds * count) if knows_action else (types, kinds)
+    roles = 1 if witness.shuffled else mechanism.agents
+    gains = np.zeros((roles, count, size))
     for agent in range(mechanism.agents):
         deviation = actions.copy()
         for number, action in enumerate(mechanism.actions):
             deviation[:, agent] = action
             gain = mechanism.play(parameters, types, deviation)[0][:, agent] - utilities[:, agent]
-            gains[agent, number] = np.bincount(types[:, agent], chance * gain, len(population))
-    gains = gains.mean(axis=0, keepdims=True) if witness.shuffled else gains
-    return float(chance @ objective), gains.max(axis=1) / population.weights
+            gains[agent % roles, number] += np.bincount(decisions[:, agent], chance * gain, size)
+    regrets = gains.max(axis=1).reshape(roles, kinds, -1).sum(axis=-1) * roles / mechanism.agents
+    own = marginals(mechanism)[:roles]
+    return float(chance @ objective), np.divide(regrets, own, out=0 * own, where=own > 0)
+
+
+def marginals(mechanism: Mechanism) -> Floats:
+    """[agents, types]: how often each agent has each type."""
+    if mechanism.joint is None:
+        return np.tile(mechanism.population.weights, (mechanism.agents, 1))
+    return np.array([marginal(mechanism.joint, agent) for agent in range(mechanism.agents)])
+
+
+def likelihood(mechanism: Mechanism, types: Ints) -> Floats:
+    """How much likelier each row of `types` is than if the agents drew theirs independently."""
+    if mechanism.joint is None:
+        return np.ones(len(types))
+    return np.asarray(mechanism.joint[*types.T] / mechanism.population.weights[types].prod(axis=1))
 
 
 def joint_distribution(
-    weights: Floats, policy: Ints, actions: int, unordered: bool
+    mechanism: Mechanism, policy: Ints, actions: int, unordered: bool
 ) -> tuple[Ints, Floats]:
     """The agents' cells, type × `actions` + action, as rows, and the probability of each row."""
-    rows, chance = np.zeros((1, 0), np.int64), np.ones(1)
+    rows, chance, weights = np.zeros((1, 0), np.int64), np.ones(1), mechanism.population.weights
     for own in policy:
         cells = np.arange(len(weights)) * actions + own
         rows = np.column_stack([rows.repeat(len(cells), axis=0), np.tile(cells, len(rows))])
         chance = np.outer(chance, weights).ravel()
         if unordered:
             rows, chance = _merged(np.sort(rows, axis=1), chance)
-    return rows, chance
+    return rows, chance * likelihood(mechanism, rows // actions)
 
 
 def _cells(mechanism: Mechanism, witness: Witness) -> tuple[Ints, Floats]:
-    weights, count = mechanism.population.weights, len(mechanism.actions)
-    draws = [
-        joint_distribution(weights, each, count, witness.shuffled) for each in witness.policies
-    ]
+    count, unordered = len(mechanism.actions), witness.shuffled
+    draws = [joint_distribution(mechanism, each, count, unordered) for each in witness.policies]
     chances = [draw[1] * share for draw, share in zip(draws, witness.probabilities, strict=True)]
     return _merged(np.concatenate([draw[0] for draw in draws]), np.concatenate(chances))
 

@@ -1,15 +1,15 @@
-"""The ε-CCE constraints of normal-form games, A·x ≤ ε, with one row for each agent and action.
+"""What the players of normal-form games gain by deviating, as products with a matrix A.
 
-Row (i, a) of A holds, for each strategy profile, what agent i gains there by playing a instead.
+Row (i, b) of A holds, for each strategy profile, what agent i gains there by playing b instead. In
+a correlated equilibrium the rows are (i, a, b), and cover only the profiles where i is advised a.
 """
 
 import math
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
-from scipy import sparse
+from numpy.typing import ArrayLike
 
-from ermas.exact.arrays import Floats, distributions
+from ermas.exact.arrays import Floats, Ints, distributions
 from ermas_envs.errors import InputError
 from ermas_envs.normal_form.table import NormalForm
 
@@ -21,11 +21,11 @@ class Deviations:
     `absolute`, a gain is the sum of its two payoffs, not their difference, which bounds rounding.
     """
 
-    def __init__(self, payoffs: Floats, absolute: bool = False):
+    def __init__(self, payoffs: Floats, absolute: bool = False, correlated: bool = False):
         self.shape: tuple[int, ...] = payoffs.shape[1:-1]
-        self.first_rows = np.cumsum([0, *self.shape[:-1]])
-        self.rows = sum(self.shape)
-        self._sign = 1.0 if absolute else -1.0
+        heights = [actions ** (1 + correlated) for actions in self.shape]
+        self.first_rows, self.rows = np.cumsum([0, *heights[:-1]]), sum(heights)
+        self._sign, self._correlated = 1.0 if absolute else -1.0, correlated
         self._own = [
             np.ascontiguousarray(payoffs[..., agent]).reshape(
                 len(payoffs), math.prod(self.shape[:agent]), actions, -1
@@ -38,32 +38,38 @@ class Deviations:
         blocks = []
         for own in self._own:
             split = x.reshape(*x.shape[:2], *own.shape[1:])
-            deviating = np.einsum("gpaq,gspq->gsa", own, split.sum(axis=3))
-            earned = np.einsum("gpaq,gspaq->gs", own, split)
-            blocks.append(deviating + self._sign * earned[..., None])
+            earned = np.einsum("gpaq,gspaq->gsa", own, split)
+            if not self._correlated:
+                split, earned = split.sum(axis=3, keepdims=True), earned.sum(axis=2, keepdims=True)
+            deviating = np.einsum("gpbq,gspaq->gsab", own, split)
+            blocks.append((deviating + self._sign * earned[..., None]).reshape(*x.shape[:2], -1))
         return np.concatenate(blocks, axis=-1)
 
     def regrets(self, x: Floats) -> Floats:
-        """[games, samples, agents]"""
+        """[games, samples, agents], in a coarse equilibrium."""
         return np.maximum.reduceat(self.gains(x), self.first_rows, axis=-1)
 
     def priced(self, y: Floats) -> Floats:
         """Aᵀ·y: [games, samples, profiles]."""
         total = np.zeros((*y.shape[:2], math.prod(self.shape)))
         for own, prices in zip(self._own, np.split(y, self.first_rows[1:], axis=-1), strict=True):
+            by_advice = prices.reshape(*y.shape[:2], -1, own.shape[2])
             split = total.reshape(*y.shape[:2], *own.shape[1:])
-            split += np.einsum("gpaq,gsa->gspq", own, prices)[:, :, :, None]
-            split += own[:, None] * (self._sign * prices.sum(axis=-1))[..., None, None, None]
+            split += np.einsum("gpbq,gsab->gspaq", own, by_advice)
+            split += own[:, None] * (self._sign * by_advice.sum(axis=-1))[:, :, None, :, None]
         return total
 
-    def columns(self, profiles: NDArray[np.intp]) -> sparse.csr_array:
-        """Those columns of the first game's A."""
-        blocks = []
-        for own in self._own:
+    def columns(self, profiles: Ints) -> tuple[Ints, Floats]:
+        """The rows and the values of the first game's entries in those columns, [profiles, ΣA]."""
+        gains, rows = [], []
+        for own, first_row in zip(self._own, self.first_rows, strict=True):
             before, action, after = np.unravel_index(profiles, own.shape[1:])
-            gains = own[0, before, :, after] - own[0, before, action, after][:, None]
-            blocks.append(sparse.csr_array(gains.T))
-        return sparse.vstack(blocks, format="csr")
+            block = own[0, before, :, after] + self._sign * own[0, before, action, after][:, None]
+            block[np.arange(len(profiles)), action] = 0.0
+            gains.append(block)
+            advice = action * own.shape[2] * self._correlated
+            rows.append(first_row + advice[:, None] + np.arange(own.shape[2]))
+        return np.hstack(rows), np.hstack(gains)
 
 
 def least_payoffs(payoffs: Floats) -> Floats:

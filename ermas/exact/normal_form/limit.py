@@ -13,8 +13,9 @@ from scipy.optimize import linprog, nnls
 from ermas.exact.arrays import Floats, typical_range
 from ermas.exact.lottery import cheapest_lottery
 from ermas.exact.normal_form.deviations import Deviations, least_payoffs
-from ermas.exact.normal_form.problem import ROUNDING, TOLERANCE
-from ermas.exact.normal_form.solver import Solver, problem_of
+from ermas.exact.normal_form.problem import Problem
+from ermas.exact.normal_form.solver import solve
+from ermas.exact.regrets import ROUNDING, TOLERANCE
 
 MOST_ENTRIES = 500_000
 """The planner's actions cubed × profiles × deviations: the size of one cell's program."""
@@ -35,7 +36,7 @@ def best_normal_form(payoffs: Floats, epsilon: float, rounds: int = 1) -> tuple[
     """
     search = _Search(payoffs, epsilon / rounds)
     limit, planner = rounds * search.limit(), payoffs.ndim - 2
-    point = Solver(problem_of(payoffs, planner, search.best), rounds).curve([epsilon], "auto")
+    point = solve(Problem(payoffs, planner, search.best, rounds), [epsilon])
     attained = point[0].lower_bound
     assert attained is not None  # For ε ≥ 0 some play is feasible.
     return attained, max(limit, attained)
@@ -46,6 +47,12 @@ def safest_strategy(payoffs: Floats, epsilon: float) -> Floats:
     search = _Search(payoffs, epsilon)
     search.limit()
     return search.best
+
+
+def _is_mixture(columns: Floats, target: Floats) -> bool:
+    """The residual is computed here, since the one that `nnls` reports can be wrong."""
+    weights = nnls(columns, target)[0].clip(0)
+    return bool(np.linalg.norm(columns @ weights - target) <= TOLERANCE / 1000)
 
 
 class _Search:
@@ -61,7 +68,7 @@ class _Search:
         self._costs = scaled[..., -1].reshape(len(scaled), -1)
         profiles = np.arange(self._costs.shape[1])
         self._gains = np.array(
-            [Deviations(own[None, ..., :-1]).columns(profiles).toarray() for own in scaled]
+            [Deviations(own[None, ..., :-1]).columns(profiles)[1].T for own in scaled]
         )
         """[A_p, deviations, profiles]"""
         self._terms = np.hstack([self._costs, self._gains.reshape(len(scaled), -1)])
@@ -93,7 +100,7 @@ class _Search:
         columns, kept = np.vstack([self._terms.T, np.ones(actions)]), list(range(actions))
         for action in range(actions):
             others = [other for other in kept if other != action]
-            if others and nnls(columns[:, others], columns[:, action])[1] <= TOLERANCE / 1000:
+            if others and _is_mixture(columns[:, others], columns[:, action]):
                 kept = others
         return np.eye(actions)[kept]
 
