@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ermas.config import Config, changed_keys, config_from_dict
+from ermas.config import Config, config_from_dict
 from ermas.config.files import Files
 from ermas.config.policy import CONSTANT as CONSTANT_MODEL
 from ermas.config.policy import FUNCTION
@@ -341,10 +341,7 @@ def find_planners(source: PlannerSource, folder: Path | None = None) -> list[Pla
     if path.suffix.lower() in TABLE_SUFFIXES and path.is_file():
         return [TablePlanner(path)]
     points = sorted(point for point in path.glob(f"{POINTS}/*") if point.is_dir())
-    planners: list[Planner] = [StoredPlanner(each) for each in points or [path]]
-    if points:
-        _warn_if_not_only_seeds(source, planners)
-    return planners
+    return [StoredPlanner(each) for each in points or [path]]
 
 
 def find_planner(source: PlannerSource, folder: Path | None = None) -> Planner:
@@ -413,20 +410,8 @@ def _check_path(path: Path) -> None:
         raise InputError(f"{path}: is not a planner. {choices}")
 
 
-def _warn_if_not_only_seeds(source: Location, planners: list[Planner]) -> None:
-    configs = [planner.trained for planner in planners if planner.trained]
-    swept = {key for other in configs for key in changed_keys(configs[0], other)}
-    if swept := {key for key in swept - {"trainer.seed"} if "restore_tf_weights" not in key}:
-        logger.warning(
-            "%s: its points count as seeds, but differ in %s.", source, ", ".join(sorted(swept))
-        )
-
-
 def _game_changes(values: Mapping[str, Any], game: GameSettings) -> dict[str, Any]:
-    present = set(game_values(game))
-    # A dump leaves out some keys while they are not set. Their section shows that they exist.
-    sections = {key.rpartition(".")[0] for key in present}
-    present |= {key for key in game.planner_keys if key.rpartition(".")[0] in sections}
+    present = game_values(game)
     if missing := [key for key in values if key not in present]:
         raise InputError(f"it needs env.{missing[0]}, which this game does not have")
     return {f"env.{key}": value for key, value in values.items()}

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from ermas_envs.adapters.parallel import parallel_env as parallel_env
-    from ermas_envs.adapters.rllib import AIEEnvWrapper as AIEEnvWrapper
     from ermas_envs.adapters.rllib import AIEnvWrapper as AIEnvWrapper
     from ermas_envs.adapters.rllib import BimatrixEnvWrapper as BimatrixEnvWrapper
     from ermas_envs.adapters.rllib import CoopBimatrixEnvWrapper3 as CoopBimatrixEnvWrapper3
@@ -18,7 +17,6 @@ if TYPE_CHECKING:
 __all__ = ["parallel_env"]
 
 _RLLIB_CLASSES = (
-    "AIEEnvWrapper",
     "AIEnvWrapper",
     "BimatrixEnvWrapper",
     "CoopBimatrixEnvWrapper3",

@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
+from ermas_envs import economy
 from ermas_envs.errors import InputError
 
 PREFIX = "trained:"
-FOLDER = Path(__file__).resolve().parents[1] / "trained"
-"""The `trained` folder that `ermas reproduce fig4` writes, and agents from a free market."""
+FOLDER = Path(economy.__file__).resolve().with_name("trained")
+"""The `trained` folder that `ermas reproduce fig4` writes."""
 PHASE_ONE, TEST_AGENTS, EVERY_PLANNER = "phase_one", "test_agents", "all"
 TAXPAYERS, TEST_TAXPAYERS = "taxpayers", "test_taxpayers"
 AGENTS_ALONE = (PHASE_ONE, TEST_AGENTS, TAXPAYERS, TEST_TAXPAYERS)

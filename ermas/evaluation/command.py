@@ -14,7 +14,7 @@ from ermas.auditing.planner import SEARCH_FOLDER, any_constant, constant_epsilon
 from ermas.auditing.request import Request
 from ermas.cluster.placement import placed
 from ermas.cluster.settings import Ray
-from ermas.config import Config, dump_yaml, load_config
+from ermas.config import Config, changed_keys, dump_yaml, load_config
 from ermas.config.sweep import MAX_POINTS
 from ermas.config.trained import (
     AGENTS_ALONE,
@@ -50,6 +50,7 @@ from ermas.trials.nominal import (
     last_stage,
     load_nominal_config,
     shared_nominal_config,
+    values_of,
 )
 from ermas.trials.planning import TEST_SEEDS, TRIALS, Trial, plan_trial
 from ermas_envs.device import CPU
@@ -236,12 +237,27 @@ def _named_planners(planners: Named, folder: Path | None) -> dict[str, list[Plan
     methods: dict[str, list[Planner]] = {}
     for name, source in _names_and_sources(planners):
         try:
-            methods.setdefault(name, []).extend(find_planners(source, folder))
+            for setting, own in _by_setting(find_planners(source, folder)).items():
+                methods.setdefault(f"{name} ({setting})" if setting else name, []).extend(own)
         except InputError as error:
             raise InputError(f"--planner {name}: {error}") from error
     if not methods:
         raise InputError("Name a planner, as in: --planner mine=run --planner uniform=uniform.")
     return methods
+
+
+def _by_setting(points: list[Planner]) -> dict[str, list[Planner]]:
+    """Only those points of a sweep that differ in nothing but the seed belong to one method."""
+    configs = [point.trained for point in points if point.trained]
+    if len(configs) < max(len(points), 2):
+        return {"": points}
+    swept = {key for other in configs for key in changed_keys(configs[0], other)}
+    swept = {key for key in swept - {"trainer.seed"} if "restore_tf_weights" not in key}
+    groups: dict[str, list[Planner]] = {}
+    for point, values in zip(points, map(values_of, configs), strict=True):
+        setting = ", ".join(f"{key}={values.get(key)}" for key in sorted(swept))
+        groups.setdefault(setting, []).append(point)
+    return groups
 
 
 def _names_and_sources(planners: Named) -> Iterator[tuple[str, PlannerSource]]:

@@ -14,14 +14,16 @@ from ermas.config.presets import figure_presets
 from ermas.config.spelling import respell
 from ermas.config.writing import dump_values
 from ermas.display.tables import Table
+from ermas.evaluation.results import RESULTS_FILE
 from ermas.figures.comparison import Comparison
 from ermas.figures.curves import Curves
+from ermas.figures.economy.figure import TaxComparison
 from ermas.figures.method import write_method
 from ermas.figures.preset import load_preset
 from ermas.figures.tables import work_table
-from ermas.figures.taxes import TaxComparison
 from ermas.figures.workspace import Workspace
 from ermas.runs.files import locked_directory, plain, write_atomically
+from ermas.runs.results import keeping_earlier_results
 from ermas.training.command import Changes
 from ermas.training.jobs import Job, Options
 from ermas.training.runner import check_job
@@ -29,6 +31,7 @@ from ermas_envs.errors import InputError
 
 ALL = "all"
 PRESET_FILE = "preset.yaml"
+PUBLISHED_SUFFIXES = (".csv", ".md", ".png", ".pdf")
 
 Figure = Comparison | Curves
 FIGURE_OF_KIND: dict[str, Callable[[Any], Figure]] = {
@@ -79,7 +82,10 @@ def reproduce(
 
 def _make(figure: Figure, workspace: Workspace) -> FigureResult:
     preset = figure.preset
-    with locked_directory(workspace.folder):
+    folder = workspace.folder
+    published = [path.name for path in folder.glob("*") if path.suffix in PUBLISHED_SUFFIXES]
+    keeping = keeping_earlier_results(folder, [RESULTS_FILE, PRESET_FILE], published)
+    with locked_directory(folder), keeping:
         workspace.save()
         findings = figure.make(workspace)
         values = respell(preset.model_dump(mode="json")) | {"budgets": {workspace.budget: {}}}

@@ -22,13 +22,6 @@ from ermas.figures.cost import Work, duration, planner_steps, probe_steps
 from ermas.figures.plan import SHARED, Candidate, Winners
 from ermas.trials.conditions import NOMINAL
 
-WELFARE, TAX_RATE, IN_TRAINING = "equality_x_productivity", "tax_rate/", "training/"
-TAX_MEASURES = {
-    WELFARE: "equality × productivity",
-    "equality": "equality",
-    "productivity": "productivity",
-}
-
 Scores = dict[tuple[str, str], float]
 """Validation scores, by method and setting."""
 
@@ -58,12 +51,6 @@ def each_condition(rows: Sequence[Row]) -> Lines:
 
 def worst_case_lines(groups: Lines) -> Lines:
     return {NOMINAL: [NOMINAL]} | {f"worst: {group}": names for group, names in groups.items()}
-
-
-def rate_columns(rows: Sequence[Row]) -> dict[str, str]:
-    """The column of each tax bracket's rate, by the bracket's lowest income."""
-    columns = [column for column in rows[0] if column.startswith(TAX_RATE)]
-    return {f"{float(column.removeprefix(TAX_RATE)):g}": column for column in columns}
 
 
 def comparison_tables(rows: Sequence[Row], groups: Lines) -> tuple[list[Table], list[Table]]:

@@ -78,7 +78,7 @@ def _engine_at(checkpoint: Checkpoint, config: Config) -> NativeEngine:
 
 def _has_nominal_agents(config: Config) -> bool:
     values, aids = game_values(config.env), config.env.training_aids
-    has_aids = any(values.get(key, off) != off for key, off in aids.items())
+    has_aids = any(values.get(key) not in (off, None) for key, off in aids.items())
     return config.method_name == "ppo" and not (config.deviations or has_aids)
 
 

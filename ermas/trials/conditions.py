@@ -93,8 +93,6 @@ def _target(key: str, nominal: Config, folder: Path | None) -> tuple[str, list[s
         return f"{section}.strength", [f"{section}.code={code}"]
     known = dict.fromkeys(f"deviations.{name}" for name in deviations.BUILT_IN)
     known |= dict.fromkeys(f"env.{name}" for name in nominal.env.task_keys()) | values_of(nominal)
-    unset = type(nominal.env).model_fields.keys() - nominal.env.model_dump().keys()
-    known |= dict.fromkeys(f"env.{name}" for name in sorted(unset))
     dotted = _dotted_key(key, list(known), nominal)
     if key in deviations.BUILT_IN and not dotted.startswith("deviations."):
         logger.warning(

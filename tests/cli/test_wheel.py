@@ -30,7 +30,7 @@ def test_the_wheel_has_the_presets_and_templates_and_trains_outside_the_checkout
     templates = [root / "ermas/reporting/templates" for root in (CHECKOUT, site)]
     ours, packed = ({path.name for path in folder.iterdir()} for folder in templates)
     assert ours == packed != set()
-    weights = [root / "ermas/trained" for root in (CHECKOUT, site)]
+    weights = [root / "ermas_envs/economy/trained" for root in (CHECKOUT / "envs", site)]
     ours, packed = ({p.relative_to(folder) for p in folder.rglob("*")} for folder in weights)
     assert ours == packed
     # Kernels are named by their source, so the checkout's serve only if the wheel's is the same.

@@ -119,6 +119,14 @@ def test_runs_from_different_games_need_a_game_to_be_tested_in(sweep, tmp_path):
     assert planned(tmp_path, {"short": tmp_path, "long": sweep}, overrides=["env.max_time=9"])
 
 
+def test_each_setting_of_a_sweep_is_a_method_of_its_own(tmp_path):
+    rates = {"planner_policy.lr": {"SWEEP": [0.1, 0.2]}}
+    ermas.train(tmp_path, TINY, overrides=rates, seeds=2, progress=False)
+    assert [(t.labels["method"], t.labels["seed"]) for t in planned(tmp_path, {"a": tmp_path})] == [
+        (f"a (planner_policy.lr={rate})", seed) for rate in (0.1, 0.2) for seed in (0, 1)
+    ]
+
+
 def test_a_game_file_gets_separate_agents_and_new_trials_when_it_changes(tmp_path):
     config = {"env": {"env_name": "normal_form", "game_file": str(tmp_path / "game.npy")}}
     trials = []

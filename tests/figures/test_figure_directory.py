@@ -35,11 +35,16 @@ def test_released_figure_resumes_without_training_until_its_map_changes(tmp_path
         archive.extractall(tmp_path, filter="data")
     monkeypatch.chdir(tmp_path / "project")
     figure = Path("figure")
-    runs, results = finished_runs(figure), (figure / "results.csv").read_bytes()
+
+    def results():
+        """Without the planners' checksums, which cover settings that later versions add."""
+        return [row | {"planner": None} for row in read_results(figure / "results.csv")]
+
+    runs, stored = finished_runs(figure), results()
     (figure / "results.csv").unlink()
     reproduce("tiny.yaml", figure, "quick", device="cpu", progress=False)
-    assert len(runs) == 7 and finished_runs(figure) == runs
-    assert (figure / "results.csv").read_bytes() == results
+    assert len(runs) == 7 and sorted(finished_runs(figure).values()) == sorted(runs.values())
+    assert results() == stored
 
     Path("map.txt").write_text("W....\n.....\n....W\n")
     reproduce("tiny.yaml", figure, "quick", device="cpu", progress=False)

@@ -19,17 +19,20 @@ from ermas.config import load_config, stage_configs, trained
 from ermas.engine.interface import SCHEDULED, Start
 from ermas.evaluation.command import plan
 from ermas.evaluation.results import distinct, read_results, where
-from ermas.figures import plots, schedule_checks, soundness, tax_tables
+from ermas.figures import plots
 from ermas.figures.command import list_work, load_figures, reproduce
 from ermas.figures.cost import planner_steps
+from ermas.figures.economy import plot, schedule_checks, soundness
+from ermas.figures.economy import tables as tax_tables
+from ermas.models.blueprint import Blueprint
 from ermas.reporting.command import write_report
 from ermas.reporting.runs import final_summary
-from ermas.runs.checkpoints import find_weights, read_checkpoint
+from ermas.runs.checkpoints import Weights, find_weights, read_checkpoint
 from ermas.training.batching import batch_key
 from ermas.training.command import RunFailedError
 from ermas.training.jobs import Job, Options
 from ermas.training.runner import Batches
-from ermas.training.starts import load_start, load_weights
+from ermas.training.starts import fit_weights, load_start, load_weights
 from ermas_envs.economy import saez
 
 ONE_ITERATION = {"inner_main_iterations": 1, "inner_me_iterations": 1}
@@ -216,7 +219,7 @@ def test_only_trials_that_are_not_sound_adapt_for_longer(fig4, tmp_path, monkeyp
             trial, config=trial.config.updated({"agent_policy.lr_schedule": [[0, 1e30]]})
         )
 
-    monkeypatch.setattr("ermas.figures.taxes._adapting_longer", diverging)
+    monkeypatch.setattr("ermas.figures.economy.figure._adapting_longer", diverging)
     (result,) = reproduce(
         "fig4", folder, "quick", overrides=overrides, device="cpu", progress=False
     )
@@ -303,19 +306,19 @@ def test_shipped_taxpayers_judge_a_schedule_without_a_config_and_respond_to_it(t
     assert "productivity, in coin" in result.tables[-1].header
 
 
-def test_released_agents_start_a_run_that_shows_them_more():
-    restore = {"general.restore_tf_weights_agents": "trained:phase_one/2"}
-    old, new = (
-        load_start(load_config(name, overrides=restore).points[0].config).agents.tensors
-        for name in ("aie/phase1", "aie/taxpayers")
-    )
+def test_agents_of_a_free_market_start_a_run_that_shows_them_more():
+    first, later = (load_config(name).points[0].config for name in ("aie/phase1", "aie/taxpayers"))
+    blueprint = Blueprint.of(first, "agent")
+    old = {k: np.ones((1, *p.shape), np.float32) for k, p in blueprint.build().parameters.items()}
+    weights = Weights(old, {"teams": 1, "every_step": False, "model": blueprint.to_json()})
+    new = fit_weights(weights, later, "agent").tensors
     seen, kernel = old["shared0/kernel"].shape[1], new["shared0/kernel"]
     assert np.array_equal(kernel[:, :seen], old["shared0/kernel"])
     assert kernel.shape[1] == seen + 4 and not kernel[:, seen:].any()
 
 
 def test_no_shipped_run_is_reported_as_unfinished(tmp_path):
-    write_report(trained.FOLDER / "phase_one", tmp_path / "page.html")
+    write_report(trained.FOLDER / "taxpayers", tmp_path / "page.html")
     assert "unfinished" not in (tmp_path / "page.html").read_text("utf-8")
     for name in trained.trained_names():
         assert all(map(final_summary, trained.trained_runs(f"trained:{name}")))
@@ -348,8 +351,8 @@ reproduce("fig4", sys.argv[1], "quick", overrides=json.loads(sys.argv[2]), devic
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
 def test_moved_and_killed_figure_resumes_to_the_same_results(fig4, tmp_path, monkeypatch):
-    for name in ("plot_taxes", "plot_audit"):
-        monkeypatch.setattr(plots, name, lambda *arguments: None)
+    monkeypatch.setattr(plot, "plot_taxes", lambda *arguments: None)
+    monkeypatch.setattr(plots, "plot_audit", lambda *arguments: None)
     moved = shutil.copytree(fig4, tmp_path / "moved")
     for name in ("training/ppo", "trials/method-ppo", "audits/ppo-seed=0"):
         shutil.rmtree(moved / name)
@@ -430,11 +433,9 @@ def test_weights_in_the_package_are_small_and_fit_their_test(tmp_path):
         "ermas",
         "ermas_paper",
         "ermas_randomised",
-        "phase_one",
         "ppo",
         "randomisation",
         "taxpayers",
-        "test_agents",
         "test_taxpayers",
     ]
     files = [path for path in trained.FOLDER.rglob("*") if path.is_file()]
@@ -444,7 +445,7 @@ def test_weights_in_the_package_are_small_and_fit_their_test(tmp_path):
             (checkpoint,) = run.glob("ckpts/*")
             assert read_checkpoint(checkpoint).agents.tensors
             assert json.loads((run / "origin.json").read_text("utf-8"))["command"]
-    _, trials = plan(tmp_path, ["trained:all"], (), None, (), (), None, None)
+    trials = plan(tmp_path, ["trained:all"], (), None, (), (), None, None).trials
     for trial in trials:
         if trial.copy:
             trial.copy.write()

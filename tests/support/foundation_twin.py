@@ -12,7 +12,9 @@ def foundation_env(settings):
     np.int = int
     from ai_economist import foundation
 
-    config = settings.model_dump(mode="json", exclude={"env_name", "observations"})
+    own = {"env_name", "observations", "wage_scale", "eta_together"}
+    own |= {"observe_incentives", "accrual_rewards"}
+    config = settings.model_dump(mode="json", exclude=own, exclude_none=True)
     config["scenario_name"] = "layout_from_file/simple_wood_and_stone"
     return foundation.make_env_instance(**config)
 

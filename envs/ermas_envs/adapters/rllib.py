@@ -86,9 +86,6 @@ class AIEnvWrapper(GameWrapper):
     game = "aie"
 
 
-AIEEnvWrapper = AIEnvWrapper
-
-
 class RLlibEnvWrapper(GameWrapper):
     """Foundation itself. `env_config_dict` holds the arguments of its `make_env_instance`."""
 

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field as Key
 from pydantic import SerializerFunctionWrapHandler, model_serializer, model_validator
 
-from ermas_envs.protocol import Section, SettingError, is_unset
+from ermas_envs.protocol import Section, SettingError
 
 MAX_STEPS = 1_000_000
 MAX_BRACKETS = 100
@@ -105,10 +105,10 @@ class TaxSettings(Section):
     """Where the top bracket begins, for `linear` and `log` spacing."""
     fixed_bracket_rates: tuple[Rate, ...] | None = None
     """One rate per bracket, for `fixed-bracket-rates`."""
-    rule_knots: int | None = Key(None, ge=1, le=MAX_BRACKETS, exclude_if=is_unset)
+    rule_knots: int | None = Key(None, ge=1, le=MAX_BRACKETS)
     """For `rule`: the planner picks so many base rates, spread evenly from the lowest bracket to
     the highest, with straight lines between them. Null is one for each bracket."""
-    rule_growth: float | None = Key(None, ge=0, le=1e6, exclude_if=is_unset)
+    rule_growth: float | None = Key(None, ge=0, le=1e6)
     """For `rule`: the coin that an agent is expected to gain in a step. The slope then cannot be
     negative. Null lets the planner pick it."""
     pareto_weight_type: Literal["inverse_income", "uniform"] = "inverse_income"

@@ -22,7 +22,7 @@ from ermas_envs.economy.components import (
 )
 from ermas_envs.economy.wages import Wages, read_wages
 from ermas_envs.errors import InputError
-from ermas_envs.protocol import GameSettings, SettingError, is_unset
+from ermas_envs.protocol import GameSettings, SettingError
 from ermas_envs.tasks import check_active_agents
 
 MAX_COMPACT_CELLS = 64 * 64
@@ -48,7 +48,7 @@ class EconomyKeys(GameSettings):
     """The rules in force, in the order in which they run in each step."""
     n_agents: int = Key(4, ge=2, le=1000)
     """The number of agents."""
-    active_agents: int | None = Key(None, ge=2, exclude_if=is_unset)
+    active_agents: int | None = Key(None, ge=2)
     """Only the first so many agents take part, in the economy of that many. Null is all."""
     world_size: tuple[Side, Side] = (25, 25)
     """The map's rows and columns."""
@@ -64,10 +64,10 @@ class EconomyKeys(GameSettings):
     """Fix each rank's building pay and starting corner. False with `scenario_name`."""
     starting_agent_coin: float = Key(0, ge=0)
     """Each agent's coin at the start of an episode."""
-    wages_file: str | None = Key(None, min_length=1, exclude_if=is_unset)
+    wages_file: str | None = Key(None, min_length=1)
     """A CSV file with a column `wage`, and perhaps `weight`. Pay for a house follows that
     distribution, in place of `Build`'s."""
-    wage_scale: float = Key(1.0, gt=0, exclude_if=lambda scale: scale == 1)
+    wage_scale: float = Key(1.0, gt=0)
     """Coin for each unit of that file's wages."""
 
     observations: Literal["full", "compact"] = "full"
@@ -97,16 +97,16 @@ class EconomyKeys(GameSettings):
 
     isoelastic_eta: float = Key(0.23, ge=0, le=1)
     """Risk aversion η: coin C is worth (C^(1−η) − 1)/(1 − η), and ln max(C, 1) at η = 1."""
-    eta_spread: float | None = Key(None, ge=0, exclude_if=is_unset)
+    eta_spread: float | None = Key(None, ge=0)
     """Each episode draws η uniformly from within this distance of `isoelastic_eta`. Unless this is
     null, agents observe η."""
-    eta_together: bool = Key(False, exclude_if=lambda is_on: not is_on)
+    eta_together: bool = False
     """All of a team's environments draw the same η, so that a planner that commits can tell the
     effect of its choice from that of η."""
-    observe_incentives: bool = Key(False, exclude_if=lambda is_on: not is_on)
+    observe_incentives: bool = False
     """Agents also observe what coin and a house are now worth to them, after tax. Compact
     observations then count open orders up to 5, whatever the limit."""
-    accrual_rewards: bool = Key(False, exclude_if=lambda is_on: not is_on)
+    accrual_rewards: bool = False
     """Agents' rewards count taxes and transfers as they fall due. An episode's sum is the same."""
     energy_cost: float = Key(0.21, ge=0)
     """The utility lost per unit of labour."""

@@ -19,7 +19,6 @@ from ermas_envs.protocol import (
     PlayerLegend,
     Role,
     SettingError,
-    is_unset,
 )
 from ermas_envs.tasks import check_active_agents
 
@@ -121,7 +120,7 @@ class NMatrixSettings(GridSettings):
     """The number of agents N."""
     num_players: int = Key(3, ge=1)
     """Another name for `n_agents`. Give either, or the same value for both."""
-    active_agents: int | None = Key(None, ge=1, exclude_if=is_unset)
+    active_agents: int | None = Key(None, ge=1)
     """Only the first so many agents take part, in the game of that many. Null is all."""
 
     @model_validator(mode="before")

@@ -23,7 +23,6 @@ from ermas_envs.protocol import (
     PlayerLegend,
     Role,
     SettingError,
-    is_unset,
 )
 
 
@@ -68,7 +67,7 @@ class NormalFormSettings(GameSettings):
     env_name: Literal["normal_form"] = "normal_form"
     game_file: str = Key(min_length=1)
     """A Gambit `.nfg` file, or a NumPy `.npy` or `.npz` array [A_1, …, A_n, n] of payoffs."""
-    layout: Layout | None = Key(None, exclude_if=is_unset)
+    layout: Layout | None = None
     """Which axis of an array holds the players. Null goes by its shape, and is `players_last`
     where both fit."""
     planner: StrictInt | str | None = None

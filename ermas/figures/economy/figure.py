@@ -9,9 +9,10 @@ from ermas.config import Config, stage_configs
 from ermas.config.trained import AGENTS_ALONE, EVERY_PLANNER, PHASE_ONE, PREFIX
 from ermas.config.tree import leaves, merge
 from ermas.evaluation.results import Row, read_results
-from ermas.figures import plots, schedule_checks, soundness, tables, tax_tables
 from ermas.figures.comparison import VALIDATION_FILE, Comparison, Tested
 from ermas.figures.cost import Work, iteration_steps, planner_steps
+from ermas.figures.economy import plot, schedule_checks, soundness, tables
+from ermas.figures.economy.shipping import ship
 from ermas.figures.method import Findings, listed
 from ermas.figures.plan import (
     Candidate,
@@ -24,7 +25,6 @@ from ermas.figures.plan import (
     single_config,
 )
 from ermas.figures.preset import Sections, TaxPreset
-from ermas.figures.shipping import ship
 from ermas.figures.workspace import Workspace
 from ermas.methods.regret import most_checked
 from ermas.models.blueprint import Blueprint
@@ -207,12 +207,10 @@ class TaxComparison(Comparison):
         names = AGENTS_ALONE[2:] if self.plan.is_varied else AGENTS_ALONE[:2]
         test = starting_from(self.shipped_test, agents=PREFIX + names[1])
         ship(self._shipped_runs(winners, *names), test, workspace)
-        plots.plot_taxes(rows, self.preset.title, workspace)
+        plot.plot_taxes(rows, self.preset.title, workspace)
         groups = self.plan.worst_case_groups(self.plan.test_conditions)
-        headline, details = tax_tables.tax_tables(rows, groups)
-        details.append(
-            tax_tables.candidates_table(read_results(workspace.folder / VALIDATION_FILE))
-        )
+        headline, details = tables.tax_tables(rows, groups)
+        details.append(tables.candidates_table(read_results(workspace.folder / VALIDATION_FILE)))
         return Findings(headline, details, self._describe_stages(winners))
 
     def _shipped_runs(self, winners: Winners, seen: str, unseen: str) -> dict[tuple[str, int], Run]:

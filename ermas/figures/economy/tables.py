@@ -11,10 +11,15 @@ from ermas.evaluation.intervals import differences, worst_by_seed, worst_cases
 from ermas.evaluation.results import Row, distinct, where
 from ermas.evaluation.tables import BASELINE, WORST_CASE, Lines, mean_table, mean_text
 from ermas.figures import tables
-from ermas.figures.soundness import MOST_REGRET
-from ermas.figures.tables import IN_TRAINING, TAX_MEASURES, WELFARE
+from ermas.figures.economy.soundness import MOST_REGRET
 from ermas.trials.conditions import NOMINAL
 
+WELFARE, TAX_RATE, IN_TRAINING = "equality_x_productivity", "tax_rate/", "training/"
+TAX_MEASURES = {
+    WELFARE: "equality × productivity",
+    "equality": "equality",
+    "productivity": "productivity",
+}
 SHARE = "share_of_best"
 
 
@@ -44,10 +49,16 @@ def tax_tables(rows: Sequence[Row], groups: Lines) -> tuple[list[Table], list[Ta
         *(mean_table(rows, each, key, title).transposed("method") for key, title in titles.items()),
         _gains(competing, "free_market", {NOMINAL: [NOMINAL]}, TAX_MEASURES),
         tables.column_means("With the agents that each policy trained with", nominal, in_training),
-        tables.column_means(rates_title, nominal, tables.rate_columns(rows)),
+        tables.column_means(rates_title, nominal, rate_columns(rows)),
         _gains(competing, BASELINE, worst, [WELFARE]),
     ]
     return [table for table in headline if table.rows], details
+
+
+def rate_columns(rows: Sequence[Row]) -> dict[str, str]:
+    """The column of each tax bracket's rate, by the bracket's lowest income."""
+    columns = [column for column in rows[0] if column.startswith(TAX_RATE)]
+    return {f"{float(column.removeprefix(TAX_RATE)):g}": column for column in columns}
 
 
 def with_shares(rows: Sequence[Row]) -> list[Row]:
