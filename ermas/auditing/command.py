@@ -16,7 +16,7 @@ from ermas.cluster.settings import Ray
 from ermas.config.overrides import overridden_keys
 from ermas.training.command import Changes, Source
 from ermas_envs.errors import InputError
-from ermas_envs.mechanism.definition import Mechanism
+from ermas_envs.mechanism.definition import Concept, Mechanism
 from ermas_envs.normal_form.files import GAME_SUFFIXES, OTHER_GAMBIT_FORMATS, Layout
 
 Target = str | PathLike[str] | Callable[..., Any]
@@ -45,12 +45,13 @@ def audit(
     ray: Ray = None,
     layout: Layout | None = None,
     accept_changes: bool = False,
+    concept: Concept | None = None,
 ) -> AuditResult:
     """The worst case of a planner at each ε, as `ermas audit` gives it.
 
     `target` is a planner, a list of planners, a game file, or a mechanism or its config. `planner`,
-    `strategy` and `layout` belong to game files, and `parameters` to mechanisms. Bad input raises
-    `InputError` before anything is written.
+    `strategy`, `layout` and `concept` belong to game files, and `parameters` to mechanisms. Bad
+    input raises `InputError` before anything is written.
     """
     request = checked_request(epsilon, method, effort, episodes, probe_iterations, seed)
     is_list = isinstance(target, Sequence) and not isinstance(target, str)
@@ -59,8 +60,9 @@ def audit(
     for_runs: dict[str, object] = {"--bind": bindings, "--episodes": episodes, "--ray": ray}
     for_runs |= {"--probe-iterations": probe_iterations, "--accept-changes": accept_changes}
     for_files = {"--planner": planner is not None, "--strategy": strategy is not None}
-    for_files |= {"--layout": layout is not None}
+    for_files |= {"--layout": layout is not None, "--concept": concept is not None}
     if parameters is not None or isinstance(target, Mechanism):
+        _refuse({"--concept": concept}, "a mechanism states its own, as Mechanism(concept=…)")
         _refuse(for_runs | for_files | {"--method": method != "auto"}, "this is a mechanism")
         sources = targets + [config] * (config is not None)
         if len(sources) != 1:
@@ -75,7 +77,9 @@ def audit(
         given |= {"--method teams": method == "teams"}
         _refuse(given | for_runs, f"{targets[0]} is a game file")
         folder = choose_folder(folder, None)
-        findings, audited = audit_game_file(game_file, request, planner, strategy, layout)
+        findings, audited = audit_game_file(
+            game_file, request, planner, strategy, layout, concept or "coarse"
+        )
         return run_audit(lambda _: findings, audited, [], folder)
     # Imported here, so that a game file is audited without loading torch.
     from ermas.auditing.planner import audit_planner, compare_planners, is_exact

@@ -19,12 +19,14 @@ from ermas.exact.normal_form.solver import Curve, Method
 from ermas.exact.selfish import selfish_play
 from ermas.runs.files import write_atomically
 from ermas_envs.errors import InputError
-from ermas_envs.normal_form.files import Layout, layout_notice, read_quietly
+from ermas_envs.mechanism.definition import Concept
+from ermas_envs.normal_form.files import Layout, read_game
 from ermas_envs.normal_form.settings import NormalFormSettings
 from ermas_envs.normal_form.table import NormalForm
 from ermas_envs.stakes import Stakes
 
 JOINT_FILE = "witnesses.npz"
+CORRELATED = "Correlated equilibrium: a deviation may depend on the action that it replaces."
 NO_LIMIT = "This game is too large to search for the best worst case that a planner could have."
 
 
@@ -34,9 +36,10 @@ def audit_game_file(
     planner: int | str | None,
     strategy: Numbers | None,
     layout: Layout | None,
+    concept: Concept,
 ) -> tuple[Findings, dict[str, Any]]:
     """The findings, and a description of what was audited."""
-    game = read_quietly(path, layout)
+    game = read_game(path, layout, "--layout {}")
     try:
         axis = None if planner is None else game.player_index(planner)
     except InputError as error:
@@ -47,11 +50,9 @@ def audit_game_file(
     # A base needs a planner in the last place. Without one, a copy of the last player stands in.
     agents = [player for player in range(len(game.players)) if player != axis] or [0]
     base = Stakes.of_rewards(game.payoffs[..., [*agents, -1]], [1]).epsilon_base
-    findings = _audit(game, request.epsilons(base), request.method, axis, mixed)
-    notes = [layout_notice(path, game, "--layout {}")] if game.ambiguous else []
+    findings = _audit(game, request.epsilons(base), request.method, axis, mixed, concept=concept)
     table = {"title": game.title, "players": list(game.players), "shape": list(game.shape)}
-    findings = with_shares(replace(findings, notes=notes + findings.notes), base, "round")
-    return findings, {"target": str(path), "game": table}
+    return with_shares(findings, base, "round"), {"target": str(path), "game": table}
 
 
 def audit_repeated(
@@ -71,6 +72,7 @@ def _audit(
     planner: int | None,
     strategy: Floats | None,
     rounds: int = 1,
+    concept: Concept = "coarse",
 ) -> Findings:
     """With a planner but no strategy, there is a curve for each of its actions."""
     axes = range(len(game.players))
@@ -79,7 +81,7 @@ def _audit(
     agents = [names[a] for a in axes if a != planner], [labels[a] for a in axes if a != planner]
 
     def solve(payoffs: Floats, mixed: Any) -> Curve:
-        options = {"planner": planner, "strategy": mixed, "rounds": rounds}
+        options = {"planner": planner, "strategy": mixed, "rounds": rounds, "concept": concept}
         return audit_normal_form(payoffs, epsilons, method=cast(Method, method), **options)
 
     curves: dict[str | None, Curve]
@@ -110,6 +112,8 @@ def _audit(
     details["behaviour"] = {"nominal": nominal, "worst_case": worst}
     objective = "the total payoff" if planner is None else f"the payoff of {names[planner]}"
     findings = _findings(objective, curves, details)
+    if concept == "correlated":  # The limits of other planners are proven for coarse play only.
+        return replace(findings, notes=[CORRELATED], details=details | {"concept": concept})
     if planner is None:
         return findings
     seated = game.planner_last(planner)

@@ -56,6 +56,14 @@ Layout = Annotated[
         help="Which axis of a NumPy game holds the players, where both would fit.",
     ),
 ]
+Concept = Annotated[
+    str | None,
+    Option(
+        "--concept",
+        metavar="coarse|correlated",
+        help="In a game file: correlated lets a deviation depend on the action that it replaces.",
+    ),
+]
 AcceptChanges = Annotated[
     bool, Option("--accept-changes", help="Audit a run although its game's files were edited.")
 ]
@@ -92,6 +100,7 @@ def audit(
     strategy: Strategy = None,
     parameters: Parameters = None,
     layout: Layout = None,
+    concept: Concept = None,
     accept_changes: AcceptChanges = False,
     method: Method = "auto",
     effort: Effort = "standard",
@@ -128,6 +137,7 @@ def audit(
         device=device,
         ray=options.ray_choice(ray, ray_cpus, ray_gpus, ray_retries),
         layout=cast("Any", layout),
+        concept=cast("Any", concept),
         accept_changes=accept_changes,
     )
     if as_json:

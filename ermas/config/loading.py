@@ -10,10 +10,12 @@ from ermas.config.defaults import derived_keys
 from ermas.config.files import Bindings, Files
 from ermas.config.legacy import without_legacy
 from ermas.config.messages import blame
+from ermas.config.migrations import state_layout
 from ermas.config.overrides import Overrides, apply_overrides
 from ermas.config.policy import MAX_COUNT
 from ermas.config.presets import find_config, preset_path
 from ermas.config.reading import read_file
+from ermas.config.recorded import RESOLVED_FILE
 from ermas.config.resolving import Config, resolve
 from ermas.config.spelling import respell
 from ermas.config.sweep import MAX_POINTS, Choices, count_points, expand, point_names
@@ -66,11 +68,13 @@ def load_config(
     tree, path = _read(source)
     origin = str(path or "")
     warnings = [f"{path} is empty, so it gives every key its default."] if path and not tree else []
+    files = Files(path.parent if path else None, bindings, strict, origin)
+    if path and path.name == RESOLVED_FILE:
+        state_layout(tree, files.find)
     tree = apply_overrides(tree, overrides)
     if seed is not None:
         tree = merge(tree, nested("trainer.seed", seed, f"--seed {seed}"))
     _check_size(tree, seeds, origin)
-    files = Files(path.parent if path else None, bindings, strict, origin)
     runs: list[tuple[Choices, Config, tuple[str, ...]]] = []
     legacy: set[str] = set()
     for written, choices, _ in expand(tree):

@@ -49,7 +49,7 @@ class Columns(NamedTuple):
         used = weights > 0
         places, shares = self.deviations[used].ravel(), weights[used, None]
         entries = ((shares * each[used]).ravel() for each in (self.gains, self.sizes))
-        return Gains(*(np.bincount(places, each, deviations) for each in entries))
+        return Gains._make(np.bincount(places, each, deviations) for each in entries)
 
     def prices(self, multipliers: Floats) -> Floats:
         return np.asarray(self.costs + np.vecdot(self.gains, multipliers[self.deviations]))
@@ -59,7 +59,8 @@ class Columns(NamedTuple):
         rows, plays = np.cumsum(is_wanted) - 1, len(self.costs)
         entries = np.nonzero(is_wanted[self.deviations])
         places = rows[self.deviations[entries]] * plays + entries[0]
-        return np.bincount(places, self.gains[entries], (rows[-1] + 1) * plays).reshape(-1, plays)
+        sums = np.bincount(places, self.gains[entries], (rows[-1] + 1) * plays)
+        return np.asarray(sums, np.float64).reshape(-1, plays)
 
 
 class Multipliers(NamedTuple):

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ermas.config import Config, load_config, stage_configs
+from ermas.config.migrations import state_layout
 from ermas.config.overrides import Overrides
 from ermas.config.reading import read_file
 from ermas.config.recorded import (
@@ -173,7 +174,9 @@ def recorded_values(run: Path, like: Config | None = None) -> dict[str, Any]:
         is_same_name = _name_in(old.get("path", "")) == _name_in(entry["path"])
         if is_same_name and entry.items() & old.items():
             places[old["path"]] = entry["path"]
-    return dict(_replaced(values, {old: new for old, new in places.items() if old != new}))
+    values = dict(_replaced(values, {old: new for old, new in places.items() if old != new}))
+    state_layout(values, Path)
+    return values
 
 
 def _name_in(value: str) -> str:

@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pytest
+from support.brute_force import cheapest_lottery, exactly, gain_rows
 
 import ermas
 from ermas.cli import main
@@ -51,7 +52,9 @@ def test_each_action_of_the_planner_gets_a_curve_and_witnesses(chicken, tmp_path
 
 def test_a_strategy_fixes_the_planner(tmp_path):
     np.save(tmp_path / "game.npy", CHICKEN)
-    (point,) = ermas.audit(tmp_path / "game.npy", 0, planner=2, strategy="0.5,0.5").curve
+    (point,) = ermas.audit(
+        tmp_path / "game.npy", 0, planner=2, strategy="0.5,0.5", layout="players_last"
+    ).curve
     assert point["worst_case"] == pytest.approx(6.5)  # Swerving pays Row 4, and daring 3.5.
 
 
@@ -86,7 +89,7 @@ def test_shares_are_of_the_payoffs_deviation_and_are_printed_in_both_forms(chick
 
 
 def test_a_share_of_nothing_is_refused(tmp_path):
-    np.save(tmp_path / "flat.npy", np.full((2, 3, 2), 0.1))
+    np.save(tmp_path / "flat.npy", np.full((3, 3, 2), 0.1))
     with pytest.raises(ermas.InputError, match="do not vary"):
         ermas.audit(tmp_path / "flat.npy", "5%")
     assert [point["epsilon"] for point in ermas.audit(tmp_path / "flat.npy").curve] == [0]
@@ -97,19 +100,37 @@ def test_a_list_that_could_be_one_number_says_how_it_was_read(chicken, caplog):
     assert "For one, write 1500" in caplog.text
 
 
-def test_the_layout_of_an_array_is_said_and_can_be_chosen(tmp_path, capsys):
+def test_the_layout_of_an_array_is_asked_for_where_it_matters(tmp_path, capsys):
     row = np.array([[4, 0], [6, 2]])
     np.save(path := tmp_path / "dilemma.npy", [row, row.T])
-    assert "--layout players_first" in run(capsys, path)[1]
+    status, out, err = run(capsys, path)
+    assert (status, out) == (2, "") and "--layout players_first" in " ".join(err.split())
     _, out, err = run(capsys, path, "--layout", "players_first", "--epsilon", "0", "--json")
     assert json.loads(out)["curve"][0]["worst_case"] == 4 and "layout" not in err
+
+
+def test_the_correlated_concept_rules_out_a_dominated_action(tmp_path, capsys):
+    """Rock, paper, scissors with a worse copy of rock. Coarse play may use the copy, which no
+    agent would once it may deviate from that action alone."""
+    row = np.array([[0, 0, 3, 0], [3, 0, 0, 3], [0, 3, 0, 0], [-1, -1, 2, -1]])
+    uses_copy = np.indices((4, 4)).max(axis=0) == 3
+    np.save(path := tmp_path / "game.npy", np.stack([row, row.T, -1 * uses_copy], -1)[:, :, None])
+    agents = exactly(np.stack([row, row.T], -1).astype(float))
+    coarse = cheapest_lottery(exactly(-1.0 * uses_copy.ravel()), gain_rows(agents), 0)
+    options = "--planner", "3", "--strategy", "1", "--epsilon", "0", "--json"
+    assert json.loads(run(capsys, path, *options)[1])["curve"][0]["worst_case"] == coarse < 0
+    out = tmp_path / "out"
+    printed = run(capsys, path, *options, "--concept", "correlated", "--out", out)[1]
+    (point,) = json.loads(printed)["curve"]
+    assert (point["worst_case"], point["kind"]) == (0, "exact") and "upper_limit" not in point
+    assert json.loads((out / "audit.json").read_text())["concept"] == "correlated"
 
 
 def test_a_forbidden_cell_does_not_hide_the_only_equilibrium(tmp_path):
     """Row's second action is dominant, and Column's best reply to it pays 6 and 5."""
     payoffs = np.array([[[1, 3], [0, 1], [2, 2]], [[4, -1e12], [3, 2], [6, 5]]])
     np.save(tmp_path / "game.npy", payoffs)
-    (point,) = ermas.audit(tmp_path / "game.npy", 0).curve
+    (point,) = ermas.audit(tmp_path / "game.npy", 0, layout="players_last").curve
     assert (point["worst_case"], point["lower_bound"], point["max_regret"]) == (11, 11, 0)
 
 

@@ -6,7 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
+from support.runs import PLAIN_PPO, normal_form, train
 
+import ermas
+from ermas.config import load_config
 from ermas_envs.errors import InputError
 from ermas_envs.normal_form.files import read_game, write_nfg
 from ermas_envs.normal_form.nfg import format_nfg, parse_nfg
@@ -122,17 +125,17 @@ def test_a_mutated_file_gives_a_game_or_a_located_message(tmp_path, name, origin
 
 
 @pytest.mark.parametrize(
-    "data",
+    ("data", "layout"),
     [
-        saved(np.save, np.asfortranarray(PAYOFFS).astype(">f4")),
-        saved(np.savez, notes=[1], payoffs=PAYOFFS),
-        saved(np.savez_compressed, np.moveaxis(PAYOFFS, -1, 0)),
+        (saved(np.save, np.asfortranarray(PAYOFFS).astype(">f4")), "players_last"),
+        (saved(np.savez, notes=[1], payoffs=PAYOFFS), "players_last"),
+        (saved(np.savez_compressed, np.moveaxis(PAYOFFS, -1, 0)), None),
     ],
     ids=["big-endian", "named", "players first"],
 )
-def test_arrays_give_the_same_game(tmp_path, data):
+def test_arrays_give_the_same_game(tmp_path, data, layout):
     (tmp_path / "g.NPZ").write_bytes(data)
-    assert read_game(tmp_path / "g.NPZ").payoffs.tolist() == PAYOFFS
+    assert read_game(tmp_path / "g.NPZ", layout).payoffs.tolist() == PAYOFFS
 
 
 @pytest.mark.parametrize(
@@ -152,17 +155,33 @@ def test_arrays_that_are_not_games_are_refused(tmp_path, data, message):
         read_game(tmp_path / "g.npy")
 
 
-def test_an_array_that_fits_two_layouts_says_how_it_was_read(tmp_path, caplog):
+def test_an_array_that_is_two_different_games_needs_its_layout(tmp_path):
     row, path = np.array([[4, 1], [6, 2]]), tmp_path / "g.npy"
     np.save(path, [row, row.T])
     assert read_game(path, "players_first").payoffs[..., 0].tolist() == row.tolist()
-    assert read_game(path, "players_last").payoffs[0].tolist() == row.tolist() and not caplog.text
-    assert read_game(path).payoffs[0].tolist() == row.tolist()
-    assert "last axis" in caplog.text and 'layout="players_first"' in caplog.text
+    assert read_game(path, "players_last").payoffs[0].tolist() == row.tolist()
+    with pytest.raises(InputError, match='layout="players_first"'):
+        read_game(path)
     section = {"env_name": "normal_form", "game_file": str(path)}
-    assert "env.layout: players_first" in parse_settings(section).notices()[0]
+    with pytest.raises(InputError, match=r"env\.layout: players_first"):
+        load_config({"env": section})
     chosen = parse_settings(section | {"layout": "players_first"})
-    assert not chosen.notices() and chosen.payoffs()[..., 0].tolist() == row.tolist()
+    assert chosen.payoffs()[..., 0].tolist() == row.tolist()
+    np.save(path, np.ones((2, 2, 2)))
+    assert read_game(path).shape == (2, 2)
+
+
+def test_a_run_that_never_stated_its_layout_keeps_the_players_last(tmp_path):
+    payoffs = np.stack([np.eye(2), [[1, 2], [3, 4]]], axis=-1)
+    base, run = normal_form(tmp_path, payoffs) | PLAIN_PPO, tmp_path / "run"
+    train(run, {"general.episodes": 12}, base)
+    before = ermas.audit(run, 0, out=tmp_path / "before").curve
+    lines = (run / "resolved.yaml").read_text().splitlines(keepends=True)
+    (run / "resolved.yaml").write_text("".join(line for line in lines if "layout:" not in line))
+    assert ermas.audit(run, 0, out=tmp_path / "after").curve == before
+    with pytest.raises(InputError, match='was "players_last", now "players_first"'):
+        train(run, {"general.episodes": 24, "env.layout": "players_first"}, base)
+    assert train(run, {"general.episodes": 48}, base).summary["episodes_total"] >= 48
 
 
 @pytest.mark.parametrize(

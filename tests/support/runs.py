@@ -79,6 +79,7 @@ def normal_form(folder, payoffs):
     """The base of a run on payoffs [A_1, …, A_n, n], whose last player is the planner."""
     np.save(folder / "game.npy", np.asarray(payoffs, float))
     game = {"env_name": "normal_form", "game_file": str(folder / "game.npy"), "episode_length": 10}
+    game["layout"] = "players_last"
     base = {key: value for key, value in TINY.items() if not key.startswith("env.")}
     return base | {f"env.{key}": value for key, value in game.items()}
 

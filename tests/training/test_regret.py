@@ -151,6 +151,7 @@ def test_regret_does_not_overshoot_when_an_agent_leaves_a_sure_action(tmp_path):
     game = {
         "env_name": "normal_form",
         "game_file": str(tmp_path / "game.npy"),
+        "layout": "players_last",
         "episode_length": 10,
     }
     base = {f"env.{key}": value for key, value in game.items()}

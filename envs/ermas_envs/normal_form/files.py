@@ -1,9 +1,7 @@
 """Read a normal-form game from a `.nfg`, `.npy` or `.npz` file, and write `.nfg`."""
 
-import logging
 import math
 import zipfile
-from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any, Literal, get_args
 
@@ -28,37 +26,25 @@ MAX_TEXT_BYTES = 2**31
 
 Layout = Literal["players_last", "players_first"]
 
-logger = logging.getLogger("ermas")
+
+class TwoLayoutsError(InputError):
+    """An array is one game with its players first, and another with its players last."""
 
 
-def read_game(path: str | Path, layout: Layout | None = None) -> NormalForm:
+def read_game(
+    path: str | Path, layout: Layout | None = None, option: str = 'layout="{}"'
+) -> NormalForm:
     """An array is [A_0, …, A_{n−1}, n] (`players_last`) or [n, A_0, …] (`players_first`).
 
-    Without `layout` its shape decides. Where both fit, the players are last, with a warning.
+    Without `layout` its shape decides. Where that leaves two different games, the error asks for
+    `option`, with {} in place of the layout.
     """
-    game = read_quietly(Path(path), layout)
-    if game.ambiguous:
-        logger.warning("%s", layout_notice(path, game, 'layout="{}"'))
-    return game
-
-
-def layout_notice(path: str | Path, game: NormalForm, option: str) -> str:
-    """For an `ambiguous` game. `option` shows how to choose, with {} in place of the layout."""
-    return (
-        f"{path}: an array of shape {game.payoffs.shape} fits two layouts, and was read with the "
-        f"players on the last axis. If you saved np.array([A, B]), give "
-        f"{option.format('players_first')}. To confirm this reading, give "
-        f"{option.format('players_last')}."
-    )
-
-
-def read_quietly(path: Path, layout: Layout | None) -> NormalForm:
-    """`read_game`, for callers who tell the user about an ambiguous layout themselves."""
+    path = Path(path)
     if layout not in (None, *get_args(Layout)):
         raise InputError(f"there is no layout {layout!r}. Choose players_last or players_first.")
     try:
         if path.suffix.lower() in (".npy", ".npz"):
-            return _read_arrays(path, layout)
+            return _read_arrays(path, layout, option)
         if path.stat().st_size > MAX_TEXT_BYTES:
             raise InputError(f"{path}: the file is over 2 GiB. Save the payoffs as .npy.")
         text = decode(path.read_bytes())
@@ -86,14 +72,15 @@ def _refuse_other_formats(path: Path, text: str) -> None:
         )
 
 
-def _read_arrays(path: Path, layout: Layout | None) -> NormalForm:
+def _read_arrays(path: Path, layout: Layout | None, option: str) -> NormalForm:
     with path.open("rb") as file:
         try:
             is_archive = file.read(2) == b"PK"
             file.seek(0)
-            return _in_layout(_read_archive(file) if is_archive else _read_array(file), layout)
+            payoffs = _read_archive(file) if is_archive else _read_array(file)
+            return _in_layout(payoffs, layout, option)
         except InputError as error:
-            raise InputError(f"{path}: {error}") from error
+            raise type(error)(f"{path}: {error}") from error
         except Exception as error:  # NumPy, zipfile and zlib raise a dozen kinds for damaged files.
             raise InputError(
                 f"{path}: this is not a complete NumPy file. Save it again with numpy.save."
@@ -123,7 +110,7 @@ def _read_array(file: IO[bytes]) -> NDArray[Any]:
     return npy.read_array(file, allow_pickle=False)
 
 
-def _in_layout(payoffs: NDArray[Any], layout: Layout | None) -> NormalForm:
+def _in_layout(payoffs: NDArray[Any], layout: Layout | None, option: str) -> NormalForm:
     players = payoffs.ndim - 1
     first_fits = players > 0 and payoffs.shape[0] == players
     if layout == "players_first" and not first_fits:
@@ -134,7 +121,10 @@ def _in_layout(payoffs: NDArray[Any], layout: Layout | None) -> NormalForm:
     if first_fits and (layout == "players_first" or (not layout and payoffs.shape[-1] != players)):
         return NormalForm.from_payoffs(np.moveaxis(payoffs, 0, -1))
     game = NormalForm.from_payoffs(payoffs)
-    both_fit = first_fits and not layout
-    return replace(
-        game, ambiguous=both_fit and not np.array_equal(payoffs, np.moveaxis(payoffs, 0, -1))
-    )
+    if first_fits and not layout and not np.array_equal(payoffs, np.moveaxis(payoffs, 0, -1)):
+        raise TwoLayoutsError(
+            f"an array of shape {payoffs.shape} can be read as two different games. If you saved "
+            f"np.array([A, B]), give {option.format('players_first')}. If its last axis holds the "
+            f"players, give {option.format('players_last')}."
+        )
+    return game

@@ -12,7 +12,7 @@ from pydantic import StrictInt
 
 from ermas_envs.errors import InputError
 from ermas_envs.grid.keys import MAX_EPISODE_LENGTH, OFF
-from ermas_envs.normal_form.files import Layout, layout_notice, read_quietly
+from ermas_envs.normal_form.files import Layout, read_game
 from ermas_envs.normal_form.table import NormalForm
 from ermas_envs.protocol import (
     Field,
@@ -28,7 +28,7 @@ from ermas_envs.protocol import (
 
 @lru_cache(maxsize=4)
 def _read_once(path: Path, layout: Layout | None, version: tuple[int, ...]) -> NormalForm:
-    return read_quietly(path, layout)
+    return read_game(path, layout, "env.layout: {}")
 
 
 class NormalFormSettings(GameSettings):
@@ -68,8 +68,8 @@ class NormalFormSettings(GameSettings):
     game_file: str = Key(min_length=1)
     """A Gambit `.nfg` file, or a NumPy `.npy` or `.npz` array [A_1, …, A_n, n] of payoffs."""
     layout: Layout | None = None
-    """Which axis of an array holds the players. Null goes by its shape, and is `players_last`
-    where both fit."""
+    """Which axis of an array holds the players. Null goes by its shape. Where that leaves two
+    different games, you are asked to choose."""
     planner: StrictInt | str | None = None
     """The planner's number, counting from 1, or name. Null is the last player. The other players
     are the agents, in order."""
@@ -164,11 +164,6 @@ class NormalFormSettings(GameSettings):
 
     def input_files(self) -> dict[str, Path]:
         return {"game_file": Path(self.game_file)}
-
-    def notices(self) -> list[str]:
-        if not Path(self.game_file).is_file() or not self.normal_form().ambiguous:
-            return []
-        return [layout_notice(self.game_file, self.normal_form(), "env.layout: {}")]
 
     def _planner_axis(self) -> int:
         game = self.normal_form()

@@ -34,8 +34,6 @@ class NormalForm:
     """Each player's strategy labels, if the file has any. They may be empty or repeated."""
     title: str = ""
     comment: str = ""
-    ambiguous: bool = False
-    """Whether it comes from an array that would be another game with its players first."""
 
     @classmethod
     def from_payoffs(cls, payoffs: ArrayLike) -> Self:
