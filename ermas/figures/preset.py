@@ -305,7 +305,9 @@ def _why_unused(key: str, preset: Preset) -> str | None:
             return f"only leaves {name} out. Add it there, or choose another --budget"
         section, _, below = below.removeprefix(f"{name}.").partition(".")
         methods, layers = {name: methods[name]}, ["candidates"]
-    if section != "config":
+    # The figure's config also serves the test agents, and the earlier stages of a tax figure.
+    only_for_methods = ("ermas.",) if preset.kind == "taxes" else ("ermas.", "planner_policy.")
+    if section != "config" or ("config" in layers and not below.startswith(only_for_methods)):
         return None
 
     def is_set(method: Method, key: str) -> bool:

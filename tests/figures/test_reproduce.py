@@ -21,7 +21,7 @@ TINY = {
     "config.ermas": {"inner_main_iterations": 1, "inner_me_iterations": 1},
     "config.trainer": {"num_workers": 1, "train_batch_size": 400, "sgd_minibatch_size": 200},
 }
-FIG3 = TINY | {
+FIG3 = {key: value for key, value in TINY.items() if key != "config.ermas"} | {
     "only": ["ppo", "ermas", "oracle"],
     "config.agent_policy.lr": 0.05,
     "config.planner_policy.lr": 0.05,
@@ -101,7 +101,10 @@ def test_candidate_that_diverges_is_reported_and_loses_the_validation(tmp_path, 
     changes = {"only": ["ppo"], "test.seeds": 1, "test.tables": [0], "shared_agents": False}
     changes["methods.ppo.candidates"] = [{"agent_policy": {"lr": {"SWEEP": [1e38, 0.05]}}}]
     changes["audit.shares"] = []
-    (result,) = reproduce("fig3", tmp_path, "quick", overrides=FIG3 | changes, progress=False)
+    without_ermas = {k: v for k, v in FIG3.items() if not k.startswith("methods.ermas.")}
+    (result,) = reproduce(
+        "fig3", tmp_path, "quick", overrides=without_ermas | changes, progress=False
+    )
     assert len(result.errors) == 1
     assert distinct(read_results(tmp_path / "results.csv"), "setting") == ["lr=0.05"]
     assert "| ppo | lr=1e+38 |  | failed |" in (tmp_path / "method.md").read_text("utf-8")
