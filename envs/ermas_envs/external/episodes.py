@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Callable, Hashable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass
+from itertools import accumulate, chain, pairwise
 from numbers import Real
 from operator import call, itemgetter
 from typing import Any, Literal, NamedTuple
@@ -35,6 +36,8 @@ ENDLESS = 10_000
 """An episode that lasts this many steps, and ten times its usual length, is taken never to end."""
 
 Record = dict[str, Any]
+Row = tuple[float, ...]
+"""All players' flat actions, end to end. Unlike lists, stored tuples cost no garbage collection."""
 Cut = Literal["config", "own", None]
 
 
@@ -136,9 +139,14 @@ class Environment:
         self._write_rewards = struct.Struct(f"{len(self._seats)}d").pack_into
         self._checked = [self._rewards.data, frame.agent_features[row].data, features[-1].data]
         self._acting_names: list[Hashable] = []
-        self._acting: list[tuple[int, Seat]] = []
+        self._acting: list[tuple[Hashable, Seat, Callable[[Row], Any]]] = []
+        sizes = [recipe.spec.agent.action_size] * recipe.spec.n_agents
+        self._firsts = [0, *accumulate(sizes)]
+        """Where each player's action begins in a row."""
+        readers = map(Encoding.reader, pattern.encodings, self._firsts)
+        self._players = list(zip(self._columns, self._seats, readers, strict=True))
         self._seed = self._episode = self._episode_seed = self._checksum = 0
-        self._actions: list[list[list[float]]] = []
+        self._actions: list[Row] = []
         self._save, self._load, self._ask_metrics = (
             method if callable(method := self.dialect.attribute(name)) else None
             for name in ("save_state", "load_state", "metrics")
@@ -193,10 +201,9 @@ class Environment:
     def begin_next(self) -> None:
         self.begin(self._seed, self._episode + 1)
 
-    def step(self, choices: list[list[float]]) -> None:
-        """`choices` holds each player's flat action."""
-        self._actions.append(choices)
-        actions = {seat.name: seat.action(choices[column]) for column, seat in self._acting}
+    def step(self, row: Row) -> None:
+        self._actions.append(row)
+        actions = {name: read(row) for name, _, read in self._acting}
         turn = self._run("step", self.dialect.step, actions)
         self._show(turn)
         if turn.over or len(self._actions) >= self._limit:
@@ -207,12 +214,13 @@ class Environment:
 
     def record(self) -> Record:
         """Plain JSON values."""
+        players = [slice(*pair) for pair in pairwise([*self._firsts, None])]
         return {
             "version": RECORD_VERSION,
             "seed": self._seed,
             "episode": self._episode,
             "episode_seed": self._episode_seed,
-            "actions": list(self._actions),
+            "actions": [[list(row[player]) for player in players] for row in self._actions],
             "carried": self.carried,
             "inherited": self.inherited,
             "metrics": self.metrics,
@@ -242,7 +250,7 @@ class Environment:
             if self._frame.done[self._row]:
                 return False
             try:
-                self.step(choices)
+                self.step(tuple(chain.from_iterable(choices)))
             except InputError:  # An episode that went another way may forbid these actions.
                 self._frame.done[self._row] = 1
                 return False
@@ -265,8 +273,8 @@ class Environment:
         observations, infos = turn.observations, turn.infos
         if list(observations) != self._acting_names:
             self._change_players(list(observations))
-        for _, seat in self._acting:
-            seat.see(observations[seat.name], infos.get(seat.name))
+        for name, seat, _ in self._acting:
+            seat.see(observations[name], infos.get(name))
         for shown in self._checked:
             self._checksum = zlib.crc32(shown, self._checksum)
 
@@ -277,14 +285,14 @@ class Environment:
                 self.dialect.check_is_no_player(name)
         columns = {self._columns[name] for name in names if name in self._columns}
         active = self._frame.active[self._row]
-        for column, seat in self._acting:
-            if column not in columns:
+        for name, seat, _ in self._acting:
+            if self._columns[name] not in columns:
                 seat.rest()
-                active[column] = 0
+                active[self._columns[name]] = 0
         for column in columns:
             active[column] = 1
         self._acting_names = names
-        self._acting = [(column, self._seats[column]) for column in sorted(columns)]
+        self._acting = [self._players[column] for column in sorted(columns)]
 
     def _pay(self, rewards: Mapping[Hashable, Any]) -> None:
         if len(rewards) == len(self._seats) and type(rewards) is dict:

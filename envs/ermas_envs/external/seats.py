@@ -100,10 +100,15 @@ class Encoding:
         self.free_mask[self.own] = 1
         self._bounds = list(zip(role.bounds, player.actions.bounds, strict=False))
         """The role's bounds and the player's, for each of its continuous actions."""
-        space = player.actions.space
-        is_index = isinstance(space, spaces.Discrete) and space.start == 0 and not role.bounds
-        self.action: Callable[[Sequence[float]], Any] = itemgetter(0) if is_index else self._action
-        """The player's own form of one of its role's actions."""
+        self._action_size = role.action_size
+
+    def reader(self, first: int) -> Callable[[Sequence[float]], Any]:
+        """It takes a row of all players' flat actions, in which this one's begins at `first`."""
+        space, end = self.player.actions.space, first + self._action_size
+        are_integers = self._action_size == len(self.firsts)
+        if isinstance(space, spaces.Discrete) and space.start == 0 and are_integers:
+            return itemgetter(first)
+        return lambda row: self.action(row[first:end])
 
     def bounds(self, features: int) -> NDArray[np.float64]:
         """[(lowest, highest), features]: what the player's space declares, or else 0 and 1."""
@@ -113,7 +118,8 @@ class Encoding:
                 bounds[:, place] = leaf.space.low.ravel(), leaf.space.high.ravel()
         return bounds
 
-    def _action(self, flat: Sequence[float]) -> Any:
+    def action(self, flat: Sequence[float]) -> Any:
+        """The player's own form of one of its role's actions."""
         heads = len(self.firsts)
         values = [
             value if shared == own else np.interp(value, shared, own)

@@ -74,13 +74,13 @@ class EnvironmentList:
                 raise UnsupportedError(f"the observation of {player} holds NaN or infinity.")
 
     def step(self, agent_actions: NDArray[Any], planner_actions: NDArray[Any]) -> Frame:
-        choices = zip(agent_actions.tolist(), planner_actions.tolist(), strict=True)
-        for environment, (agents, planner) in zip(self._all, choices, strict=True):
-            environment.step(agents + planner)
+        by_role = (a.reshape(len(a), -1).tolist() for a in (agent_actions, planner_actions))
+        for environment, agents, planner in zip(self._all, *by_role, strict=True):
+            environment.step((*agents, *planner))
         return self.observe()
 
     def restart(self) -> Frame:
-        for row in np.flatnonzero(self._frame.done):
+        for row in np.flatnonzero(self._frame.done).tolist():
             self._all[row].begin_next()
         return self.observe()
 
