@@ -32,10 +32,9 @@ from ermas.training.session import OpenRun
 from ermas.training.total_progress import TotalProgress
 from ermas_envs import user_code
 from ermas_envs.device import CPU
-from ermas_envs.external.episodes import Recipe
 from ermas_envs.external.settings import CustomSettings
 from ermas_envs.external.stepping import current_host, hosted_by, in_this_process
-from ermas_envs.external.trials import glance
+from ermas_envs.external.trials import summary_of
 from ermas_envs.external.workers import Workers
 from ermas_envs.threads import thread_count
 
@@ -55,7 +54,7 @@ def train_in_processes(
     """The outcomes of each chunk, as it ends. Where workers would not pay, it trains here."""
     if (count := _workers_worth_starting(chunks, options)) > 1:
         with _workers(count) as (executor, messages):
-            if _play_alike(executor, {_recipe(chunk[0][0].config) for chunk in chunks}):
+            if _play_alike(executor, {_game(chunk[0][0].config) for chunk in chunks}):
                 yield from _spread(executor, messages, train, chunks, options)
                 return
         logger.warning(
@@ -77,7 +76,8 @@ def environments_shared_out(run: OpenRun, cores: int | None = None) -> Iterator[
         return
     threads = min(thread_count(), numba.config.NUMBA_NUM_THREADS)
     try:
-        is_alike = workers.play_alike(_recipe(run.config))
+        # Copies that do not repeat may share something, such as a module's generator.
+        is_alike = workers.play_alike(_game(run.config).recipe())
         # Between kernels, Numba's other threads would spin on the workers' cores.
         numba.set_num_threads(1 if is_alike else threads)
         with hosted_by(workers.host if is_alike else in_this_process):
@@ -95,15 +95,12 @@ def _environment_workers(run: OpenRun, cores: int | None) -> Workers | None:
     cores = min(cores or thread_count(), int(MEMORY_SHARE * device_bytes(CPU)) // PROCESS_BYTES)
     if cores < 2 or not _may_have_children() or not _can_move(config):
         return None
-    first, second = glance(_recipe(config)), glance(_recipe(config))
-    # Copies that do not repeat may share something, such as a module's generator.
-    if first.checksum != second.checksum or math.isinf(second.seconds_per_step):
-        return None
-    workers = Workers(cores, second.seconds_per_step)
+    seconds_per_step = _game(config).trial().seconds_per_step
+    workers = Workers(cores, seconds_per_step)
     layout = Layout(config, 1)
     count = workers.processes_for(config.trainer.envs * layout.teams * (1 + layout.probed))
     steps = _steps_left(config, run.checkpoint.episodes if run.checkpoint else 0)
-    saved = steps * second.seconds_per_step * (1 - 1 / count)
+    saved = steps * seconds_per_step * (1 - 1 / count)
     return workers if count > 1 and saved >= least_seconds else None
 
 
@@ -122,23 +119,21 @@ def _workers_worth_starting(chunks: Sequence[Chunk], options: Options) -> int:
     fitting = int(MEMORY_SHARE * device_bytes(options.device)) // needed
     if (count := min(len(steps) - steps.count(0), thread_count(), fitting)) < 2:
         return 1
-    seconds = sum(steps) * glance(_recipe(jobs[0].config)).seconds_per_step
-    if not LEAST_SECONDS_SAVED <= seconds * (1 - 1 / count) < math.inf:
-        return 1
-    return count
+    seconds = sum(steps) * _game(jobs[0].config).trial().seconds_per_step
+    return count if seconds * (1 - 1 / count) >= LEAST_SECONDS_SAVED else 1
 
 
 def _can_move(config: Config) -> bool:
     """A class or function that was passed in Python exists only in this process."""
     if not steps_in_python(config):
         return False
-    references = [_recipe(config).factory.reference, *user_code.references_in(config)]
+    references = [_game(config).recipe().factory.reference, *user_code.references_in(config)]
     return not any(map(user_code.was_given, references))
 
 
-def _recipe(config: Config) -> Recipe:
+def _game(config: Config) -> CustomSettings:
     assert isinstance(config.env, CustomSettings)
-    return config.env.recipe()
+    return config.env
 
 
 def _latest_row(job: Job) -> dict[str, Any]:
@@ -187,12 +182,12 @@ def _start_worker(lifeline: Any, messages: Any, torch_threads: int) -> None:
     torch.set_num_threads(torch_threads)  # Its sums depend on the number.
 
 
-def _play_alike(executor: Any, recipes: set[Recipe]) -> bool:
+def _play_alike(executor: Any, games: set[CustomSettings]) -> bool:
     """Whether a worker builds the same environments. A program may have changed their modules."""
-    for recipe in recipes:
-        there, here = executor.submit(glance, recipe), glance(recipe).checksum
-        is_repeatable = glance(recipe).checksum == here
-        if there.exception() or (is_repeatable and there.result().checksum != here):
+    for game in games:
+        there, here = executor.submit(summary_of, game.recipe()), summary_of(game.recipe())
+        is_repeatable = here == game.trial().summary() or here == summary_of(game.recipe())
+        if there.exception() or (is_repeatable and there.result() != here):
             return False
     return True
 

@@ -308,6 +308,17 @@ def test_one_player_who_never_acts_is_named(name):
     assert any(f"{name} never acts" in each for each in loaded.warnings)
 
 
+class Misspelling(Guess):
+    def step(self, actions):
+        seen, rewards, *rest = super().step(actions)
+        return seen, {"P" if name == "p" else name: paid for name, paid in rewards.items()}, *rest
+
+
+def test_rewards_that_miss_their_player_are_refused(tmp_path):
+    with pytest.raises(InputError, match="pays rewards to P and none to p"):
+        train_tiny(tmp_path, Misspelling)
+
+
 class Seasonal:
     """In RLlib's manner. `a` finishes after the first step, and is back for the last of three."""
 

@@ -26,7 +26,7 @@ class Traced(Marketplace):
 
 class Fragile(Traced):
     def step(self, actions):
-        if os.environ["PARENT"] != str(os.getpid()) and next(STEPS) == 40:
+        if os.environ["PARENT"] != str(os.getpid()) and next(STEPS) == 800:  # After the trial
             os._exit(1) if os.environ["FAULT"] == "crash" else 1 / 0
         return super().step(actions)
 """

@@ -117,13 +117,13 @@ class CustomSettings(GameSettings):
     def stakes(self) -> Stakes:
         if inner := self.batched():
             return replace(stakes_of(inner), same_length=False)  # No offset is subtracted for it.
-        return self._trial().stakes(self.spec().episode_length)
+        return self.trial().stakes(self.spec().episode_length)
 
     def reward_offsets(self) -> list[float]:
         return learning.reward_offsets(self.stakes())
 
     def normalisation(self, role: RoleName, pooled: bool) -> Normalisation | None:
-        return None if self.batched() else self._trial().moments[role].normalisation(pooled)
+        return None if self.batched() else self.trial().moments[role].normalisation(pooled)
 
     def check_learnable(self) -> None:
         with as_setting_error():
@@ -140,6 +140,12 @@ class CustomSettings(GameSettings):
         found = self._tasked()
         assert not isinstance(found, GameSettings)
         return found
+
+    def trial(self) -> Trial:
+        found, recipe = self._surveyed(), self.recipe()
+        if found.trial and recipe == found.game:
+            return found.trial
+        return trial_of_task(recipe, user_code.edits())
 
     def batched(self) -> GameSettings | None:
         """The settings that the factory returned, if it builds a batched game."""
@@ -178,7 +184,7 @@ class CustomSettings(GameSettings):
             stakes = stakes_of(inner)
             return [*inner.behaviour(), *stakes.mean, *stakes.std]
         with as_setting_error():
-            return present_behaviour(self.recipe(), tuple(self._trial().summary()))
+            return present_behaviour(self.recipe(), tuple(self.trial().summary()))
 
     def game_class(self) -> type[Game]:
         return _unwrapping(inner.game_class()) if (inner := self.batched()) else PythonGame
@@ -237,14 +243,8 @@ class CustomSettings(GameSettings):
         with as_setting_error():
             return survey(self._factory(), planner, self.episode_length)
 
-    def _trial(self) -> Trial:
-        found, recipe = self._surveyed(), self.recipe()
-        if found.trial and recipe == found.game:
-            return found.trial
-        return trial_of_task(recipe, user_code.edits())
-
     def _idle_players(self) -> list[str]:
-        return idle_players(self.recipe(), self._trial(), self.agents_present())
+        return idle_players(self.recipe(), self.trial(), self.agents_present())
 
     def _all_agents_are_idle(self) -> bool:
         return set(self._idle_players()) >= set(self.recipe().players[: self.agents_present()])

@@ -5,6 +5,7 @@ and can be pickled. So a list may be cut into several: slice the arguments, and 
 """
 
 import math
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -32,11 +33,15 @@ class EnvironmentList:
                 for row, recipe in enumerate(recipes)
             ]
         self.encodings = patterns[recipes[0].factory].encodings
+        self.seconds = 0.0
+        """Spent in calls so far."""
 
     def call(self, method: str, *arguments: Any) -> Any:
         """The way to call the methods below."""
         with self._shelter:
+            started = time.perf_counter()
             result = getattr(self, method)(*arguments)
+            self.seconds += time.perf_counter() - started
         if self._shelter.used <= self._libraries or method == "close":
             return result
         # For the first time, an environment has drawn from a global generator. Play the episodes

@@ -8,6 +8,7 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 from numpy.random.mtrand import get_bit_generator
 
 from ermas_envs import user_code
@@ -32,6 +33,7 @@ from ermas_envs.external.trials import (
     episodes_whatever_the_seed,
     play_trial,
     spare,
+    summary_of,
 )
 from ermas_envs.mechanism.definition import Mechanism
 from ermas_envs.mechanism.settings import MechanismSettings
@@ -39,6 +41,7 @@ from ermas_envs.protocol import Game, GameSettings, GameSpec, Legend
 from ermas_envs.user_files import files_opened
 
 USUAL_PLANNERS = ("p", "planner")
+NAMES_FOR_ALL = {"common", "__common__", "__all__"}
 LIMITS = ("max_cycles", "max_steps", "max_episode_steps", "max_time", "horizon")
 """Attributes that usually hold the most steps of an episode, give or take one."""
 STORED_CUT = 1000
@@ -112,7 +115,19 @@ def _survey(factory: Factory, planner: str | None, length: int | None) -> Survey
             f"same ones, and evaluations only the first. {advice} If it follows a schedule, offer "
             "save_state and load_state."
         )
-    return Survey(recipe, trial, refusal, tuple(notices))
+    return Survey(recipe, trial, _misdirected_rewards(recipe, trial) or refusal, tuple(notices))
+
+
+def _misdirected_rewards(recipe: Recipe, trial: Trial) -> UnsupportedError | None:
+    """Rewards under a name that is no player's, while a player gets none, are probably its own."""
+    is_paid = np.concatenate([each.rewards for each in trial.episodes]).any(axis=0)
+    unpaid = [name for name, paid in zip(recipe.players, is_paid, strict=True) if not paid]
+    if not unpaid or not (strays := sorted(trial.strays - NAMES_FOR_ALL)):
+        return None
+    return UnsupportedError(
+        f"it pays rewards to {listed([*strays])} and none to {listed([*unpaid])}. Use the very "
+        "names in possible_agents, also in their type."
+    )
 
 
 def _seeding(dialect: Dialect) -> tuple[bool, bool]:
@@ -186,8 +201,8 @@ def present_behaviour(recipe: Recipe, earlier: tuple[float, ...]) -> list[float]
 
     A database may change at any time, so reading a config clears this cache.
     """
-    summary = play_trial(recipe, LONG_EPISODE).summary()
-    repeats = summary == list(earlier) or summary == play_trial(recipe, LONG_EPISODE).summary()
+    summary = summary_of(recipe)
+    repeats = summary == list(earlier) or summary == summary_of(recipe)
     return summary if repeats and all(map(math.isfinite, summary)) else []
 
 

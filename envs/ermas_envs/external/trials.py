@@ -1,11 +1,7 @@
 """Seeded random play of a user's environment, and what it shows."""
 
-import math
-import statistics
-import time
-import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import accumulate, count, pairwise
 from typing import Any, NamedTuple
@@ -13,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ermas_envs.errors import InputError
 from ermas_envs.external.episodes import Frame, Recipe
 from ermas_envs.external.generators import Libraries
 from ermas_envs.external.moments import Moments
@@ -26,7 +21,6 @@ UNIFORM_STEPS, STEADY_STEPS = 512, 256
 LONG_EPISODE = 2048
 """A trial plays no more of an episode whose length is known."""
 PAIRED_EPISODES, PAIRED_STEPS = 8, 100
-GLANCE_STEPS = 16
 
 
 class Episode(NamedTuple):
@@ -53,6 +47,7 @@ class Trial:
     strays: set[str]
     """The names under which rewards were paid to no player."""
     libraries: Libraries
+    seconds_per_step: float
 
     @property
     def episodes(self) -> list[Episode]:
@@ -110,9 +105,12 @@ def play_trial(recipe: Recipe, most_steps: int) -> Trial:
                 steps += played[-1].steps
             return played
 
-        uniform, steady = episodes(UNIFORM_STEPS, False), episodes(STEADY_STEPS, True)
+        uniform, earlier_seconds = episodes(UNIFORM_STEPS, False), copy.seconds
+        steady = episodes(STEADY_STEPS, True)
+        # The first steps may load data, or compile.
+        seconds = (copy.seconds - earlier_seconds) / sum(each.steps for each in steady)
         (strays,), (libraries,) = copy.call("strays"), copy.call("libraries")
-    return Trial(uniform, steady, moments, allowed, strays, libraries)
+    return Trial(uniform, steady, moments, allowed, strays, libraries, seconds)
 
 
 def _episode(
@@ -129,27 +127,9 @@ def _episode(
     return Episode(np.array(rewards[1:]), bool(frame.done[0] and not frame.cut[0]))
 
 
-class Glance(NamedTuple):
-    seconds_per_step: float
-    """Infinite if the environment failed."""
-    checksum: int
-    """Of what the environment showed and paid."""
-
-
-def glance(recipe: Recipe) -> Glance:
-    """A few steps, to time an environment and to compare it between processes."""
-    players, checksum = RandomPlayers(recipe.spec, 0, 0), 0
-    seconds: list[float] = []
-    with spare(recipe) as copy, suppress(InputError):  # Training reports it, if it happens there.
-        while len(seconds) < GLANCE_STEPS:
-            started = time.perf_counter()
-            for frame in players.frames(copy, len(seconds), GLANCE_STEPS):
-                seconds.append(time.perf_counter() - started)
-                checksum = zlib.crc32(b"".join(array.tobytes() for array in frame), checksum)
-                started = time.perf_counter()
-        # The first reset may load data, or compile.
-        return Glance(statistics.fmean(seconds[1:]), checksum)
-    return Glance(math.inf, checksum)
+def summary_of(recipe: Recipe) -> list[float]:
+    """What a new trial shows. It tells whether two copies, or two processes, have the same game."""
+    return play_trial(recipe, LONG_EPISODE).summary()
 
 
 def planner_is_hidden(recipe: Recipe) -> bool:

@@ -17,7 +17,7 @@ import loky
 from ermas_envs.errors import InputError
 from ermas_envs.external.episodes import Recipe
 from ermas_envs.external.stepping import Call, EnvironmentList, in_this_process, joined
-from ermas_envs.external.trials import Glance, glance
+from ermas_envs.external.trials import summary_of
 
 LEAST_SHARE_SECONDS = 0.0015
 """A share that steps in less than this is not worth a call to another process."""
@@ -30,8 +30,8 @@ class _Shares:
     def __init__(self) -> None:
         self._lists: dict[int, EnvironmentList] = {}
 
-    def glance(self, recipe: Recipe) -> Glance:
-        return glance(recipe)
+    def summary(self, recipe: Recipe) -> list[float]:
+        return summary_of(recipe)
 
     def build(self, game: int, recipes: Sequence[Recipe]) -> None:
         self._lists[game] = EnvironmentList(recipes)
@@ -78,8 +78,8 @@ class Workers:
         """Whether a worker plays as this process does. A program may have changed the module."""
         self._start(2)
         with suppress(InputError):
-            here, there = self._ask([("glance", recipe)] * 2)
-            return bool(here.checksum == there.checksum)
+            here, there = self._ask([("summary", recipe)] * 2)
+            return bool(here == there)
         return False
 
     def host(self, recipes: Sequence[Recipe]) -> Call:
