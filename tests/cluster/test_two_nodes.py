@@ -69,16 +69,6 @@ def folder(cluster, request):
     assert not (cluster.notes / "trespasses").exists()
 
 
-@pytest.fixture
-def one_thread():
-    import torch
-
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
-
-
 def rows_trained(cluster):
     """The run, number and node of each row that a worker set out to log."""
     return [line.split() for line in (cluster.notes / "rows").read_text().splitlines()]
@@ -125,7 +115,7 @@ def test_a_game_file_and_the_weights_of_earlier_stages_travel(cluster, folder):
         assert right.summary["episodes_total"] == 36
 
 
-def test_a_map_travels_and_the_economys_pictures_come_back(cluster, folder, one_thread):
+def test_a_map_travels_and_the_economys_pictures_come_back(cluster, folder):
     (folder / "my map.txt").write_text(";".join(["        ", " W    S "] * 4))
     changes = {"env.env_layout_file": str(folder / "my map.txt"), "env.world_size": [8, 8]}
     changes |= {"env.fixed_four_skill_and_loc": False, "env.dense_log_frequency": 1}
@@ -256,7 +246,7 @@ class Slow(Marketplace):
 
 
 def test_a_users_modules_and_data_travel_and_their_slow_environments_are_shared_out(
-    cluster, folder, one_thread, monkeypatch
+    cluster, folder, monkeypatch
 ):
     monkeypatch.setattr(sys, "path", sys.path.copy())
     (package := folder / "slow_market").mkdir()

@@ -27,8 +27,9 @@ def test_the_cuda_kernels_agree_with_the_cpu_in_the_simulator(case, tmp_path):
 
 
 def test_every_launched_kernel_compiles_for_a_gpu_and_one_that_allocates_does_not(
-    case, tmp_path, cache, monkeypatch
+    case, tmp_path, pytestconfig, monkeypatch
 ):
     pytest.importorskip("numba_cuda")
-    monkeypatch.setenv("KEPT_PTX", str(cache.mkdir("ptx")))
+    cache = getattr(pytestconfig, "cache", None)
+    monkeypatch.setenv("KEPT_PTX", str(cache.mkdir("ptx") if cache else tmp_path))
     check("compile_for_gpu", case, tmp_path, simulator="0")

@@ -132,6 +132,7 @@ def test_the_limit_holds_for_what_a_compressed_file_holds(saved, monkeypatch):
         ("wage\n12,5\n1.200\n", [12.5, 1200]),
         ('wage\n"1,200"\n"12,500.50"\n', [1200, 12500.5]),
         ('wage\n"1,20,000"\n-$3\n1E+03\n7.1%\n', [120000, -3, 1000, 0.071]),
+        ('wage\n"$1,200"\n$800\n', [1200, 800]),
         ("wage;weight\n1.200;0.5\n", [1.2]),
         ("name,wage\nA,2\nB,1\nC,1\n", [2, 1, 1]),
         ("name,wage\nAll others,50\nTotal Energies,30\nSumter,20\n", [50, 30, 20]),

@@ -31,6 +31,8 @@ def readings(cell: str) -> dict[str, float]:
         if pattern.fullmatch(match["digits"]):
             digits = re.sub(rf"[^\d{mark}]", "", match["digits"]).replace(mark, POINT)
             values[mark] = float(f"{sign}{digits}e{exponent}")
+    if len(values) > 1 and COMMA in match["digits"] and re.search("[$£¥₹₩]", match["before"]):
+        del values[COMMA]  # Nobody writes these currencies with three decimals after a comma.
     return values
 
 
