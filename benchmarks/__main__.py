@@ -18,13 +18,14 @@ import numpy as np
 
 from benchmarks import gpu_check
 from benchmarks.isolated import MeasurementError, isolated
+from benchmarks.optima.table import optima
 from benchmarks.pandemic import pandemic
 from benchmarks.python_games import python_games
 from benchmarks.tables import rounded, table
 from benchmarks.training import COMPACT_ECONOMY, PUBLISHED_ECONOMY, PUBLISHED_PROBING
 
-ERMAS = {"ermas.use_ermas": True, **PUBLISHED_PROBING}
-PUBLISHED_MULTIPLIERS = {"ermas.use_ermas": True, "ermas.regret": "probe", "ermas.alpha_lr": 0.005}
+ERMAS = {"method": "ermas_paper", **PUBLISHED_PROBING}
+PUBLISHED_MULTIPLIERS = {"method": "ermas_paper", "ermas.regret": "probe", "ermas.alpha_lr": 0.005}
 """So that a baseline with other defaults does the same work."""
 RETURN_LEVEL = 75
 PEER_ITERATIONS = 200
@@ -252,13 +253,14 @@ def main() -> None:
         sys.exit(gpu_check.main(sys.argv[2:]))
     parser = argparse.ArgumentParser(description=__doc__)
     usual = ["training", "python", "peers", "economy", "pandemic", "scaling", "cuda"]
-    parser.add_argument("parts", nargs="*", metavar="|".join([*usual, "design"]))
+    parser.add_argument("parts", nargs="*", metavar="|".join([*usual, "design", "optima"]))
     explanation = "another checkout of ermas, to measure on the same work"
     parser.add_argument("--baseline", type=lambda path: Path(path).resolve(), help=explanation)
     options, started = parser.parse_args(), time.monotonic()
     if options.baseline and not (options.baseline / "ermas" / "__init__.py").is_file():
         parser.error(f"--baseline: {options.baseline} is no checkout of ermas")
     parts = {part.__name__: part for part in (peers, economy, pandemic, scaling, design, cuda)}
+    parts["optima"] = optima
     parts |= {part.__name__: partial(part, options.baseline) for part in (training, python)}
     if unknown := set(options.parts) - set(parts):
         parser.error(f"there is no part called {unknown.pop()}")

@@ -36,6 +36,7 @@ SMALL_BATCH = {"trainer.num_workers": 8, "trainer.train_batch_size": 8000}
 GAMES: dict[str, tuple[Any, int, dict[str, Any]]] = {
     "N-matrix, PPO": ("coop_bimatrix_3/ppo", 4500, {}),
     "Bimatrix, ERMAS": ("bimatrix/ermas", 1500, {}),
+    "N-matrix, the default": ("coop_bimatrix_3/default", 4500, {}),
     "Normal form": (NORMAL_FORM, 10_000, {"agent_policy.lr": 0.01}),
     "Economy": (COMPACT_ECONOMY, 128, SMALL_BATCH),
     "PettingZoo": ("examples/marketplace", 800, {"ermas.use_ermas": False}),

@@ -13,7 +13,8 @@ import ermas
 from ermas.config import load_config
 from ermas.engine.interface import Start
 from ermas.engine.native import NativeEngine
-from ermas.methods.regret import Effort, measure_regret, paired_gain
+from ermas.regret.measure import paired_gains
+from ermas.regret.pool import Effort, measure_regret
 from ermas.runs.checkpoints import find_weights, read_weights
 from ermas_envs.device import CPU
 from ermas_envs.protocol import ROLES
@@ -31,7 +32,7 @@ def regrets(run: Path) -> dict[str, np.ndarray]:
     engine, agents = NativeEngine([config], [start], CPU), range(config.env.spec().n_agents)
     engine.probe(agents, PUBLISHED_PROBE_ITERATIONS)
     returns = engine.evaluate(agents, 0, efforts["standard"].episodes).returns
-    found["published probes"] = paired_gain(returns, agents)[0][0]
+    found["published probes"] = paired_gains(returns, agents).mean(axis=-1)[0]
     for name, effort in efforts.items():
         regret = measure_regret([config], [start], CPU, effort, exact=False)
         found[f"pool, {name}"] = regret.value[0]

@@ -167,6 +167,9 @@ class GameSettings(Section, ABC):
     """This game's defaults for the other sections, by dotted key, such as `agent_policy.lr`."""
     commitment_defaults: ClassVar[Mapping[str, Any]] = {}
     """Those that differ when the planner commits."""
+    keeps_its_learner: ClassVar[bool] = False
+    """Whether its `config_defaults` for the learner also hold under the method `ermas`, which
+    otherwise chooses its own from the game's sizes."""
     training_aids: ClassVar[Mapping[str, Any]] = {}
     """The keys of this section that help in training or make agents imperfect, each with the value
     that switches it off. Evaluations and audits start from these values."""
@@ -184,6 +187,10 @@ class GameSettings(Section, ABC):
     @abstractmethod
     def game_class(self) -> type["Game"]:
         """Imported on demand, so that reading a config does not load Numba."""
+
+    def ermas_defaults(self, commits: bool) -> Mapping[str, Any]:
+        """This game's defaults that differ from those which the method `ermas` chooses."""
+        return {}
 
     def batch_key(self) -> Hashable:
         """Settings with equal keys may be members of one game. By default they must be equal."""

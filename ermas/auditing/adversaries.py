@@ -18,9 +18,9 @@ from ermas.auditing.subjects import Seated
 from ermas.config import Config
 from ermas.engine.native import NativeEngine
 from ermas.methods import Method, Metrics
-from ermas.methods.ermas import objective_weights
-from ermas.methods.regret import SOFTENED, Effort, most_checked, scaled_policy, search_episodes
+from ermas.methods.ermas_paper import objective_weights
 from ermas.models.blueprint import Blueprint
+from ermas.regret.pool import SOFTENED, Effort, most_checked, scaled_policy, search_episodes
 from ermas.runs.checkpoints import Checkpoint, Weights
 from ermas.runs.formats import WEIGHT_FILES, encode_checkpoint, sha256
 from ermas.training.jobs import Job

@@ -48,7 +48,7 @@ class Estimation:
                 "network and a learning rate with --set agent_policy.…"
             )
         self._agents, teams = fitting_agents(seated, config), len(adversaries.rungs) + 1
-        checking = {"ermas.use_ermas": True, "ermas.teams": teams}
+        checking = {"method": "ermas_paper", "ermas.teams": teams}
         checking["trainer.evaluation_num_episodes"] = adversaries.effort(teams).episodes
         try:
             check_memory(config.updated(checking), own_device(options))

@@ -21,7 +21,7 @@ from ermas.exact.markov.profiles import Witness
 from ermas.exact.markov.tables import fix_planner
 from ermas.exact.markov.witness_file import save_witnesses
 from ermas.exact.selfish import SELFISH_ITERATIONS, selfish_policies
-from ermas.methods.exact_regret import Strategies
+from ermas.regret.exact import Strategies
 from ermas.runs.files import write_atomically
 from ermas_envs.grid.keys import GridSettings
 from ermas_envs.markov import MarkovGame

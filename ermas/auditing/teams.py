@@ -17,14 +17,14 @@ from ermas.engine.interface import Floats, Start, flat_weights
 from ermas.engine.native import NativeEngine
 from ermas.engine.states import below, prefixed
 from ermas.exact.lottery import cheapest_lottery
-from ermas.methods.regret import (
+from ermas.models.blueprint import Blueprint
+from ermas.regret.pool import (
     DO_NOTHING,
     checked_agents,
     constant_actions,
     constant_policy,
     measure_regret,
 )
-from ermas.models.blueprint import Blueprint
 from ermas.runs.checkpoints import Checkpoint, Weights
 from ermas_envs.device import CPU, Device
 from ermas_envs.protocol import State

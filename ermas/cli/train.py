@@ -1,7 +1,8 @@
 """`ermas train`"""
 
 import json
-from collections.abc import Mapping
+import shlex
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,6 +11,16 @@ import typer
 from ermas.cli import options
 from ermas.cli.terminal import FAILED, logger, number, print_table
 from ermas_envs.errors import InputError
+
+PLANNERS = {
+    "planner": "this planner",
+    "uniform": "the uniform planner",
+    "best_constant": "the best constant",
+    "best_possible": "the best possible",
+}
+KINDS = {"exact": "exact", "bound": "guaranteed", "estimate": "estimate"}
+LEVEL = 0.02
+"""Two planners are level if they differ by at most this share of the range of those shown."""
 
 DryRun = Annotated[
     bool, typer.Option("--dry-run", help="Print the resolved configs as JSON, and write nothing.")
@@ -41,6 +52,7 @@ def train(
     choices |= {"seed": seed, "seeds": seeds}
     if dry_run:
         source = training.config_source(run_dir and run_dir.expanduser(), config)
+        choices |= {"run_dir": run_dir and run_dir.expanduser(), "published": engine == "rllib"}
         loaded = training.load_and_warn(source, strict=False, **choices)
         print(json.dumps([point.config.to_dict() for point in loaded.points], indent=2))
         return
@@ -51,14 +63,58 @@ def train(
     result = training.train(
         run_dir, config, engine=engine, accept_changes=accept_changes, **choices
     )
-    (_print_sweep if "points" in result.summary else _print_run)(result.run_dir, result.summary)
+    if "points" in result.summary:
+        _print_sweep(result.run_dir, result.summary)
+    else:
+        _print_standing(result.run_dir, result.summary)
+        _print_run(result.run_dir, result.summary, result.remarks)
     if errors := [run.error for run in result.runs if run.error]:
         for error in errors:
             logger.error("%s", error)
         raise typer.Exit(FAILED)
 
 
-def _print_run(run_dir: Path, summary: Mapping[str, Any]) -> None:
+def _print_standing(run_dir: Path, summary: Mapping[str, Any]) -> None:
+    """The planner's worst case beside those of planners that need no training."""
+    if (epsilon := summary.get("epsilon")) is None:
+        return
+    agents = f"against agents whose regret is at most ε = {epsilon:g}"
+    if not (standing := summary.get("standing")):
+        if "worst_case" in summary:
+            estimate = number(summary["worst_case"])
+            print(f"The planner's worst case {agents} is about {estimate}, going by its teams.")
+        audit = [
+            "ermas",
+            "audit",
+            str(run_dir),
+            "uniform",
+            "best_constant",
+            f"--epsilon={epsilon:g}",
+        ]
+        print(f"To set it beside a uniform and a constant planner, run: {shlex.join(audit)}\n")
+        return
+    print(f"The planner's worst return {agents}. Higher is better.")
+    rows = [
+        [
+            name,
+            number(own["value"]),
+            KINDS[own["kind"]] + f", at {own['constant']}" * bool(own["constant"]),
+        ]
+        for key, name in PLANNERS.items()
+        if (own := standing.get(key))
+    ]
+    print_table(["planner", "worst case", ""], rows)
+    values = {key: own["value"] for key, own in standing.items()}
+    margin = LEVEL * (max(values.values()) - min(values.values()))
+    verdicts = []
+    for key in ("uniform", "best_constant"):
+        lead = values["planner"] - values[key]
+        verdict = "beats" if lead > margin else "LOST to" if lead < -margin else "is level with"
+        verdicts.append(f"{verdict} {PLANNERS[key]}")
+    print(f"This planner {verdicts[0]}, and {verdicts[1]}.\n")
+
+
+def _print_run(run_dir: Path, summary: Mapping[str, Any], remarks: Sequence[str]) -> None:
     columns = {"evaluation": "return", "evaluation_se": "± s.e."}
     if (is_exact := summary.get("final_regret_is_exact")) is None:
         columns |= {"regret": "regret (at least)", "exact_regret": "regret (exact)"}
@@ -84,11 +140,8 @@ def _print_run(run_dir: Path, summary: Mapping[str, Any]) -> None:
     if (epsilon := summary.get("epsilon")) is not None:
         share = f", which is {summary['epsilon_share']}" if "epsilon_share" in summary else ""
         print(f"Returns and regrets are sums over an episode. ε is {epsilon:g} per episode{share}.")
-    if "guarantee" in summary:
-        print(
-            "These agents are the selfish teams. Against any agents within ε, the planner's return "
-            f"is proven to be at least {number(summary['guarantee'])}."
-        )
+    for remark in remarks:
+        print(remark)
     print(f"{_effort(summary)}. Seed {summary['seed']}.")
     last = run_dir / "stages" / summary["stages"][-1] if "stages" in summary else run_dir
     if (best := summary.get("pbt/best_member")) is not None:

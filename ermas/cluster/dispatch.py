@@ -17,7 +17,7 @@ from ermas.cluster.payload import pack
 from ermas.cluster.resources import ClusterNodes, Needs, Waiting, batch_needs
 from ermas.cluster.worker import Entry, train_payload
 from ermas.runs.files import write_atomically
-from ermas.runs.trackers import Trackers, open_trackers
+from ermas.runs.trackers import Trackers
 from ermas.training.jobs import Chunk, LostWorkerError, Options, Outcome, RunFailedError
 from ermas.training.session import open_chunk
 from ermas.training.total_progress import TotalProgress
@@ -118,9 +118,7 @@ class Attempt:
 
     def _trackers_of(self, path: Path) -> Trackers:
         if path not in self._trackers:
-            run, options = self._runs[path], self._options
-            mirrors = {"wandb": options.use_wandb, "tensorboard": options.use_tensorboard}
-            opened = open_trackers(run.directory, run.config, **mirrors, group=options.group)
+            opened = self._runs[path].trackers(self._options)
             self._trackers[path] = self._stack.enter_context(opened)
         return self._trackers[path]
 

@@ -1,7 +1,8 @@
 """From a file, a preset or a mapping to the configs of its points."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,13 @@ from ermas.config.files import Bindings, Files
 from ermas.config.legacy import without_legacy
 from ermas.config.messages import blame
 from ermas.config.migrations import state_layout
+from ermas.config.naming import (
+    check_keys_are_read,
+    check_one_name,
+    is_published,
+    uses_ermas,
+    with_named_method,
+)
 from ermas.config.overrides import Overrides, apply_overrides
 from ermas.config.policy import MAX_COUNT
 from ermas.config.presets import find_config, preset_path
@@ -59,14 +67,22 @@ def load_config(
     seed: int | None = None,
     seeds: int | None = None,
     strict: bool = True,
+    published: bool = False,
+    run_dir: Path | None = None,
 ) -> Loaded:
     """Read, override, expand and validate. Raises `InputError` at the first fault.
 
     `seeds` repeats each point with that many seeds, counting up from the point's own or from 0.
     Without `strict`, unbound placeholders and missing weights are only warnings.
+    With `published`, `ermas.use_ermas` switches on the published method, as in the paper's files.
+    So it does for a run of that method, in `run_dir` or in the folder whose config this is.
     """
     tree, path = _read(source)
     origin = str(path or "")
+    check_one_name(tree, origin)
+    own_folder = path.parent if path and path.stem == "config" else None
+    records = [*_records(run_dir), *_records(own_folder)]
+    published = published or any(is_published(each) and uses_ermas(each) for each in records)
     warnings = [f"{path} is empty, so it gives every key its default."] if path and not tree else []
     files = Files(path.parent if path else None, bindings, strict, origin)
     if path and path.name == RESOLVED_FILE:
@@ -79,12 +95,14 @@ def load_config(
     legacy: set[str] = set()
     for written, choices, _ in expand(tree):
         point, notes = translate(written, origin)
-        point, ignored = without_legacy(point)
+        point, ignored = without_legacy(with_named_method(point, published or is_published(point)))
         config = resolve(point, origin, files)
         derived = derived_keys(config.env, point)
         runs += [(*run, derived) for run in _repeat(choices, config, seeds, point)]
         warnings += notes + _idle_settings(config)
         legacy.update(ignored)
+    if not records:  # A run that exists goes on with the keys that it was started with.
+        check_keys_are_read(tree, [config for _, config, _ in runs], origin)
     if legacy:
         keys = ", ".join(sorted(legacy))
         warnings.insert(0, f"These published keys have no effect here: {keys}.")
@@ -95,6 +113,14 @@ def load_config(
     is_sweep = len(points) > 1 or seeds is not None
     places = point if point.keys() != written.keys() else tree
     return Loaded(points, list(dict.fromkeys(warnings)), is_sweep, places, origin)
+
+
+def _records(folder: Path | None) -> Iterator[Tree]:
+    """The settings of the run in `folder`, or of the first point of its sweep."""
+    for run in [folder, *sorted(folder.glob("points/*"))[:1]] if folder else ():
+        with suppress(InputError):  # Checking that run reports it.
+            if os.path.exists(run / RESOLVED_FILE):  # noqa: PTH110
+                yield respell(read_file(run / RESOLVED_FILE))
 
 
 def _read(source: Path | str | Mapping[str, Any]) -> tuple[Tree, Path | None]:

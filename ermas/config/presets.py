@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ermas_envs.errors import InputError
 
-DEFAULT_PRESET = "coop_bimatrix_3/ermas_teams"
+DEFAULT_PRESET = "coop_bimatrix_3/default"
 _EARLIER_VERSIONS = {
     "aie/ermas": ["e49cbaa76c959d43213eebc5e737864525bba5b40b792cfa4821b84fdd092f4e"],
 }

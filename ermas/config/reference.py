@@ -16,6 +16,7 @@ from ermas.config.curriculum import CurriculumStage
 from ermas.config.defaults import GENERAL_DEFAULTS
 from ermas.config.legacy import LEGACY_KEYS
 from ermas.config.messages import keys_of, sections_in
+from ermas.config.naming import READERS
 from ermas.config.policy import AgentPolicy, PlannerPolicy, PolicySettings
 from ermas.config.population import PopulationSettings
 from ermas.config.schema import (
@@ -71,17 +72,23 @@ def _defaults_by_game() -> str:
     rows = [[f"`{key}`", *(_code(game[key]) for game in games)] for key in GENERAL_DEFAULTS]
     table = _table(["Key", *map(_code, fixed), "`custom`"], rows)
     note = "A user's game [derives some of these](your-own-game.md#the-learners-defaults) instead."
+    note += " The method `ermas` has [its own](method.md#defaults)."
     return f"{table}\n\n{note}"
 
 
 def _keys(section: type[BaseModel], name: str, without: type[BaseModel] | None = None) -> str:
     skipped = keys_of(without) if without else []
     rows = [
-        [f"`{key}`", _default(field, f"{name}.{key}"), _meaning(field)]
+        [f"`{key}`", _default(field, f"{name}.{key}"), _meaning(field) + _readers(name, key)]
         for key, field in _fields(section)
         if key.split(".")[0] not in skipped and _meaning(field)
     ]
     return _table(_HEADER, rows)
+
+
+def _readers(section: str, key: str) -> str:
+    methods = READERS.get(key) if section == "ermas" else None
+    return f" Only in {', '.join(map(_code, methods))}." if methods else ""
 
 
 def _fields(section: type[BaseModel]) -> Iterator[tuple[str, FieldInfo]]:

@@ -14,6 +14,7 @@ from ermas.config.defaults import defaults_of
 from ermas.config.files import Files
 from ermas.config.legacy import without_legacy
 from ermas.config.messages import blame, explain, first_fault
+from ermas.config.naming import is_built_in, is_published, with_named_method
 from ermas.config.overrides import apply_changes
 from ermas.config.schema import STAGE_SECTIONS, Settings, Stage
 from ermas.config.spelling import for_validation, plain, respell
@@ -24,6 +25,7 @@ from ermas_envs.registry import game_name, parse_settings, settings_class
 from ermas_envs.tasks import task_of
 from ermas_envs.user_code import is_reference, with_located_code
 
+_STAGE_KEYS = (*STAGE_SECTIONS, "method")
 _BUDGETS = ("episodes", "schedule_episodes")
 
 
@@ -59,7 +61,8 @@ class Config(Settings):
 
 def config_from_dict(mapping: Mapping[str, Any]) -> Config:
     """The config of one point. Paths stay as given: `load_config` binds and locates them."""
-    return resolve(translate(respell(mapping), "")[0])
+    tree = translate(respell(mapping), "")[0]
+    return resolve(with_named_method(tree, is_published(tree)))
 
 
 def stage_configs(config: Config) -> list[tuple[str, Config]]:
@@ -79,7 +82,12 @@ def resolve(
     With `files`, paths become absolute and are checked. In a stage whose planner has no choice,
     such as a free market before the taxes, nobody commits.
     """
-    tree = _tidy(tree)
+    tree = with_named_method(_tidy(tree))
+    if is_built_in(method := tree.get("method") or "ppo") and isinstance(
+        tree.get("ermas", {}), dict
+    ):
+        is_valid = isinstance(tree.get("ermas", {}).get("use_ermas", False), int)
+        tree = merge(tree, {"ermas": {"use_ermas": method != "ppo"}}) if is_valid else tree
     env = _game_settings(tree, source)
     env = files.game(env, tree) if files else env
     defaults = _game_defaults(env, tree, source)
@@ -128,7 +136,7 @@ def stage_trees(config: Config, tree: Tree) -> list[Tree]:
     budgets = {key: _split(total, shares) for key, total in totals.items()}
     trees = []
     for index, stage in enumerate(tree["stages"]):
-        changes = {key: value for key, value in _tidy(stage).items() if key in STAGE_SECTIONS}
+        changes = {key: value for key, value in _tidy(stage).items() if key in _STAGE_KEYS}
         budget = {"general": {key: parts[index] for key, parts in budgets.items()}}
         trees.append(merge(merge(base, _components_by_name(changes)), budget))
     return trees

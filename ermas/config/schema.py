@@ -12,8 +12,10 @@ from pydantic import (
     BeforeValidator,
     Field,
     SerializeAsAny,
+    SerializerFunctionWrapHandler,
     TypeAdapter,
     ValidationError,
+    model_serializer,
     model_validator,
 )
 
@@ -42,7 +44,8 @@ from ermas_envs.tasks import task_of
 from ermas_envs.user_code import UserCode
 
 STAGE_SECTIONS = ("env", "general", "ermas", "agent_policy", "planner_policy", "trainer")
-FIRST_COMMITMENT_BONUS, FALLING_SHARE, LEAST_BONUS = 1.0, 0.8, 1e-3
+BUILT_IN_METHODS = ("ermas", "ermas_paper", "exact", "ppo")
+FIRST_COMMITMENT_BONUS, FIRST_ERMAS_BONUS, FALLING_SHARE, LEAST_BONUS = 1.0, 0.1, 0.8, 1e-3
 
 WeightsPath = Annotated[str | None, AfterValidator(lambda path: (path or "").strip() or None)]
 
@@ -66,7 +69,7 @@ class GeneralSettings(Section):
     """False freezes the planner."""
     planner_commits: bool | None = Field(None, exclude_if=is_unset)
     """The planner draws one action for a whole episode, the agents see it, and it is credited with
-    the whole return. Null is false, with a warning if the planner learns unseen."""
+    the whole return. Null is false, with a warning if a planner that cannot deter learns unseen."""
     train_agents: bool = True
     """False freezes the agents."""
     num_training_agents: int = -1
@@ -95,31 +98,49 @@ def _number_or_share(value: Any) -> float | str:
 
 
 class ErmasSettings(Section):
-    """The outer loop."""
+    """The keys of the built-in methods."""
 
     use_ermas: bool = False
-    """False is plain multi-agent PPO."""
+    """The published switch. True chooses the `method` `ermas`, and false `ppo`."""
     epsilon: Annotated[float | str, BeforeValidator(_number_or_share)]
     """The regret ε that each agent may have, as an undiscounted episode sum. It may be negative.
     `5%` is that share of the episode length × the standard deviation of an agent's reward."""
-    gradients: Literal["sampled", "exact"] = Field("sampled", exclude_if=lambda g: g == "sampled")
-    """`exact` is the exact method, for games with tables: it takes expectations over all states in
-    place of samples. It uses `epsilon`, `robustness` and `teams`, and no probes or λ."""
-    episodes_per_sweep: Count | None = Field(None, exclude_if=is_unset)
-    """In the exact method, how much of `general.episodes` one update uses up. Null is 25."""
+    teams: Count
+    """How many teams of agents face the one planner."""
+    epsilon_fractions: tuple[Fraction, ...] = Field((), exclude_if=is_unset)
+    """Each team's ε, as a fraction of `epsilon`. A team at 0 is selfish. The list repeats if there
+    are more teams. Empty gives every team the whole ε."""
     robustness: float | None = Field(None, ge=0, le=1, exclude_if=is_unset)
     """The share of the planner's weight that is on hostile agents: 0 aims at the best return with
     selfish agents, and 1 at the best worst case. Null weighs all teams alike, and in the exact
     method is 0.5."""
+    team_restart_iterations: Count | None
+    """Every so many outer iterations one team gets new agents. Null is never."""
+    inner_main_iterations: Count
+    """PPO iterations of the teams and the planner in one outer iteration."""
     initial_lambda: NonNegative
-    """Each multiplier's first value. Agent i maximises (λ·Uᵢ − Uₚ)/(1 + λ)."""
+    """Each multiplier's first value. In `ermas` its unit is the standard deviation of the planner's
+    rewards over that of the agents'."""
+    freeze_alpha: bool = False
+    """Keep the multipliers fixed."""
+    max_probes: Count
+    """With more agents than this, they take turns to be probed."""
+    max_checked_agents: Count | None = Field(None, exclude_if=is_unset)
+    """After training, and in `eval` and `audit`, the pool of deviations measures the regret of at
+    most so many evenly spaced agents. Null is all, at a cost in the square of their number."""
+    log_exact_regret: bool = False
+    """Also log the exact regret, where the game allows."""
+    exploration: NonNegative | None = Field(None, exclude_if=is_unset)
+    """The share of ε that agents and probes give up to keep trying every action."""
+    temperature: Positive | None = Field(None, exclude_if=is_unset)
+    """How evenly the planner weighs its teams: one whose L is higher by this share of the planner's
+    stakes counts e times less."""
     alpha_lr: NonNegative | None
     """The published rule's step size: λ ← clip(λ + `alpha_lr`·(regret − ε), 0, 100). Null takes a
     rule that needs no step size, and works at any scale of the rewards."""
-    freeze_alpha: bool = False
-    """Keep the multipliers fixed."""
-    inner_main_iterations: Count
-    """PPO iterations of the main member in one outer iteration."""
+    regret: Literal["probe", "pool", "exact"]
+    """What drives the multipliers: the published probes, a pool of deviations that is exact where
+    the game has tables, or only the exact regret."""
     inner_me_iterations: Count
     """PPO iterations of each probe in one outer iteration."""
     use_me_trainers: bool = True
@@ -132,23 +153,8 @@ class ErmasSettings(Section):
     """The size of that step is min(`metascale`·λ, 2)."""
     mix: Literal["standardised", "raw"] = "standardised"
     """Whether the two advantages are standardised before mixing. Raw gives λ reward units."""
-    teams: Count = 1
-    """How many teams of agents, each with its own multipliers, face the one planner."""
-    epsilon_fractions: tuple[Fraction, ...] = Field((), exclude_if=is_unset)
-    """Each team's ε, as a fraction of `epsilon`. A team at 0 is selfish. The list repeats if there
-    are more teams. Empty gives every team the whole ε."""
-    team_restart_iterations: Count | None = None
-    """Every so many outer iterations the oldest team restarts. Null is never."""
-    max_probes: Count = 8
-    """With more agents than this, a rotating subset is probed."""
-    max_checked_agents: Count | None = Field(None, exclude_if=is_unset)
-    """After training, and in `eval` and `audit`, the pool of deviations measures the regret of at
-    most so many evenly spaced agents. Null is all, at a cost in the square of their number."""
-    regret: Literal["probe", "pool", "exact"]
-    """What drives the multipliers: the published probes, a pool of deviations that is exact where
-    the game has tables, or only the exact regret."""
-    log_exact_regret: bool = False
-    """Also log the exact regret, where the game allows."""
+    episodes_per_sweep: Count | None = Field(None, exclude_if=is_unset)
+    """How much of `general.episodes` one update uses up. Null is 25."""
 
 
 class TrainerSettings(Section):
@@ -216,12 +222,34 @@ class TrainerSettings(Section):
 
 
 class MethodSettings(Section):
-    """A training method of your own, in place of plain PPO or ERMAS."""
+    """The training method. Write just its name, or `code` and `settings` for one of your own."""
 
-    code: UserCode
+    built_in: Literal["ermas", "ermas_paper", "exact", "ppo"] | None = None
+    code: UserCode | None = None
     """`module:Class`, a subclass of `ermas.methods.Method`."""
     settings: dict[str, Any] = {}  # noqa: RUF012
     """Values for the fields of that class's `Settings`."""
+
+    @property
+    def name(self) -> str:
+        return self.code or self.built_in or "ppo"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_a_name(cls, given: Any) -> Any:
+        if isinstance(given, Mapping) and ("code" not in given or "built_in" in given):
+            raise SettingError(
+                "code", "is missing. To choose a built-in method, write method: NAME."
+            )
+        if isinstance(given, str) and ":" not in given and given not in BUILT_IN_METHODS:
+            raise SettingError(
+                (), f"is {given}, but must be {', '.join(BUILT_IN_METHODS)} or your module:Class."
+            )
+        return {"code" if ":" in given else "built_in": given} if isinstance(given, str) else given
+
+    @model_serializer(mode="wrap")
+    def _as_written(self, dump: SerializerFunctionWrapHandler) -> Any:
+        return self.built_in or {k: v for k, v in dump(self).items() if k != "built_in"}
 
 
 class OwnDeviation(Section):
@@ -288,6 +316,8 @@ class Stage(Section):
     """Unique, and safe as a folder name."""
     share: Positive
     """Its part of `general.episodes` and `general.schedule_episodes`. Shares are normalised."""
+    method: MethodSettings | None = Field(None, exclude_if=is_unset)
+    """Its own method, if it differs."""
     env: dict[str, Any] = {}  # noqa: RUF012
     general: dict[str, Any] = {}  # noqa: RUF012
     ermas: dict[str, Any] = {}  # noqa: RUF012
@@ -307,6 +337,10 @@ class UnseenAgents(Section):
     """Their batches."""
 
 
+def _is_ppo(method: MethodSettings) -> bool:
+    return method.name == "ppo"
+
+
 class Settings(Section):
     """Every value in force for one run. `Config` adds the means to change them."""
 
@@ -321,7 +355,7 @@ class Settings(Section):
     curriculum: tuple[CurriculumStage, ...] = Field((), exclude_if=is_unset)
     pbt: PopulationSettings | None = Field(None, exclude_if=is_unset)
     test_agents: UnseenAgents | None = Field(None, exclude_if=is_unset)
-    method: MethodSettings | None = Field(None, exclude_if=is_unset)
+    method: MethodSettings = Field(MethodSettings.model_validate("ppo"), exclude_if=_is_ppo)
     deviations: Annotated[dict[str, float | OwnDeviation], BeforeValidator(_check_deviations)] = (
         Field({}, exclude_if=lambda section: not section)
     )
@@ -339,12 +373,8 @@ class Settings(Section):
 
     @property
     def method_name(self) -> str:
-        """`ppo`, `ermas`, `exact`, or the `module:Class` of a user's method."""
-        if self.method:
-            return self.method.code
-        if not self.ermas.use_ermas:
-            return "ppo"
-        return "exact" if self.ermas.gradients == "exact" else "ermas"
+        """One of `BUILT_IN_METHODS`, or the `module:Class` of a user's method."""
+        return self.method.name
 
     @property
     def epsilon(self) -> float:
@@ -362,13 +392,9 @@ class Settings(Section):
         return np.resize(np.array(self.ermas.epsilon_fractions or (1.0,)), self.ermas.teams)
 
     @property
-    def target_regret(self) -> float | None:
-        """ε, if the run is ERMAS or a user's method that builds on its settings."""
-        return self.epsilon if self.ermas.use_ermas else None
-
-    @property
     def uses_probes(self) -> bool:
-        return self.method_name not in ("ppo", "exact") and self.ermas.use_me_trainers
+        may_probe = self.method_name not in ("ppo", "exact") and self.ermas.use_me_trainers
+        return may_probe or self.method_name == "ermas"
 
     def policy(self, role: RoleName) -> PolicySettings:
         return self.agent_policy if role == "agent" else self.planner_policy
@@ -383,20 +409,27 @@ class Settings(Section):
         return float(np.interp(timesteps / self.schedule_stretch, steps, values))
 
     def has_schedule(self, role: RoleName, name: str) -> bool:
-        falls = self.general.planner_commits and (role, name) == ("planner", "entropy_coeff")
+        falls = (role, name) == ("planner", "entropy_coeff") and self._first_bonus
         return bool(falls or getattr(self.policy(role), f"{name}_schedule"))
 
-    def _falling(self, last: float, timesteps: int) -> float:
-        """The entropy bonus of a planner that commits. It falls geometrically to `last`.
+    @property
+    def _first_bonus(self) -> float:
+        if self.general.planner_commits:
+            return FIRST_COMMITMENT_BONUS
+        is_mutated = self.pbt and "entropy_coeff" in self.pbt.planner_policy
+        return FIRST_ERMAS_BONUS if self.method_name == "ermas" and not is_mutated else 0.0
 
-        Agents learn to answer only the commitments that they meet, and the planner must not settle
+    def _falling(self, last: float, timesteps: int) -> float:
+        """The planner's entropy bonus under commitment or `ermas`: a geometric fall to `last`.
+
+        Agents learn to answer only the actions that they meet, and the planner must not settle
         before they have.
         """
         budget = self.general.episodes * self.env.spec().episode_length
         progress = timesteps / (FALLING_SHARE * budget)
-        if progress >= 1 or last >= FIRST_COMMITMENT_BONUS:
+        if progress >= 1 or last >= self._first_bonus:
             return last
-        return float(FIRST_COMMITMENT_BONUS ** (1 - progress) * max(last, LEAST_BONUS) ** progress)
+        return float(self._first_bonus ** (1 - progress) * max(last, LEAST_BONUS) ** progress)
 
     @property
     def schedule_stretch(self) -> float:
@@ -482,14 +515,14 @@ class Settings(Section):
         if self.agent_policy.model.architecture == "random":
             raise ConflictError(
                 "agent_policy.model.custom_model",
-                "ermas.use_ermas",
-                "random agents cannot learn, which ermas.use_ermas needs. Choose another model.",
+                "method",
+                "random agents cannot learn, which ERMAS needs. Choose another model.",
             )
         for needed, present in [
             ("ermas.use_me_trainers", self.ermas.use_me_trainers),
             ("general.train_agents", self.general.train_agents),
         ]:
-            if self.ermas.use_meta and not present:
+            if self.method_name != "ermas" and self.ermas.use_meta and not present:
                 raise ConflictError(
                     "ermas.use_meta",
                     needed,

@@ -16,6 +16,8 @@ from ermas_envs.keys import leaves as leaves
 Tree = dict[str, Any]
 
 SWEEP = "SWEEP"
+_METHOD_SWITCHES = ("use_ermas", "gradients")
+"""A later `method` replaces these keys of the `ermas` section."""
 _SAME_SETTING = {"n_agents": "num_players", "num_players": "n_agents"}
 
 
@@ -97,6 +99,8 @@ def merge(base: Any, over: Any, clears: bool = False) -> Any:
     if not isinstance(base, dict):
         return over
     merged = _without_superseded(base, over)
+    if over.get("method") and isinstance(switches := merged.get("ermas"), dict):
+        merged["ermas"] = {k: v for k, v in switches.items() if k not in _METHOD_SWITCHES}
     for key, value in over.items():
         below = merged.pop(key, None)
         # A section keeps its own line when one of its keys is overridden.

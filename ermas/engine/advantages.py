@@ -100,14 +100,20 @@ _pool = Kernel(_pool_policy)
 _mix = Kernel(_mix_lane)
 
 
+def estimate_advantages(trajectory: Trajectory) -> None:
+    """Fill the value targets and each head's advantages of the complete rows."""
+    device, rows, count = trajectory.bank.device, trajectory.rows, trajectory.complete
+    _estimate(device, len(trajectory.lanes), rows, count, trajectory.lane_moments)
+
+
 def compute_advantages(trajectory: Trajectory) -> None:
     """Fill the value targets and the objective of the complete rows.
 
     Each advantage is standardised over its policy's rows, then the two are mixed by the lane's
     weights. With `raw_mix` they are mixed in reward units, and the mix is standardised.
     """
-    device, rows, count = trajectory.bank.device, trajectory.rows, trajectory.complete
-    lanes, slots = rows.policy.shape[0], trajectory.slots
-    _estimate(device, lanes, rows, count, trajectory.lane_moments)
-    _pool(device, slots.shape[0], slots, trajectory.lane_moments, trajectory.policy_moments)
-    _mix(device, lanes, rows, count, trajectory.policy_moments)
+    estimate_advantages(trajectory)
+    device, moments = trajectory.bank.device, trajectory.policy_moments
+    for part in trajectory.parts():
+        _pool(device, part.slots.shape[0], part.slots, part.lane_moments, moments)
+    _mix(device, len(trajectory.lanes), trajectory.rows, trajectory.complete, moments)

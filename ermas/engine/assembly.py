@@ -28,6 +28,8 @@ def hyperparameters(config: Config, role: RoleName) -> list[float]:
         "grad_clip": policy.grad_clip or math.inf,
         "gae_lambda": policy.gae_lambda if policy.use_gae else 1.0,
         "raw_mix": float(config.ermas.mix == "raw"),
+        "barrier_coeff": 0.0,
+        "objective_size": 0.0,
     }
     if role == "planner" and config.general.planner_commits:
         derived["gamma"] = 1.0

@@ -17,7 +17,7 @@ Slots = NDArray[np.int64]
 
 
 class Hyper(IntEnum):
-    """The columns of `Bank.hyper`, named after the config's keys."""
+    """The columns of `Bank.hyper`, named after the config's keys. `pairs.py` sets the last two."""
 
     lr = 0
     entropy_coeff = 1
@@ -31,6 +31,8 @@ class Hyper(IntEnum):
     gae_lambda = 9
     reward_scale = 10
     raw_mix = 11
+    barrier_coeff = 12
+    objective_size = 13
 
 
 class Statistic(IntEnum):
@@ -103,6 +105,7 @@ class Bank:
         return {name: getattr(self, name).cpu().numpy().copy() for name in _STATE}
 
     def load_state(self, state: Mapping[str, NDArray[Any]]) -> None:
-        for name in _STATE:
-            getattr(self, name).copy_(torch.tensor(state[name]))
+        for name in _STATE:  # An older checkpoint lacks the last columns of `hyper`.
+            stored = torch.tensor(state[name])
+            getattr(self, name)[..., : stored.shape[-1]].copy_(stored)
         self.changed[:] = True

@@ -66,6 +66,19 @@ def log_prob_and_entropy(
     return log_prob, entropy
 
 
+def log_barrier(outputs: Tensor, masks: Tensor | None, role: Role) -> Tensor:
+    """−mean ln π over each head's allowed choices, summed over the heads. […, outputs] → […].
+
+    From Agarwal, Kakade, Lee and Mahajan (2021). Its gradient does not vanish with π.
+    """
+    logits, total = masked(outputs[..., : role.logits], masks), outputs.new_zeros(())
+    for part in logits.split(list(role.heads), dim=-1):
+        log_probs = part.log_softmax(-1)
+        is_allowed = log_probs > -MASKED / 2
+        total = total - log_probs.where(is_allowed, 0.0).sum(-1) / is_allowed.sum(-1)
+    return total
+
+
 def constant_outputs(role: Role, actions: tuple[float, ...]) -> Tensor:
     """The outputs [role.outputs] of a policy that always takes these actions, where allowed.
 

@@ -48,27 +48,31 @@ class EnvBatch(SeatedBatch):
         self.policy = game.device.zeros((game.size, game.spec.n_agents + 1), np.int64)
         self.seating: Seating | None = None
         self.blocks, self.trajectories = {}, {}
+        self.probe_slots = np.zeros(0, np.int64)
+        """The probes among its policies. They always learn from the game's own rewards."""
         self._reward_functions: dict[int, Callable[[Rewards], Tensor]] = {}
 
-    def seat(self, seating: Seating) -> None:
+    def seat(self, seating: Seating, keeps_planner: bool = False) -> None:
+        """With `keeps_planner` only agents change, and the planner's open decisions stay."""
         if seating is self.seating:
             return
         self.seating, game = seating, self.game
         lanes = []
         for role in ROLES:
-            self.blocks[role] = seating.blocks(role, game.envs)
-            block = next((block for block in self.blocks[role] if block.learns), None)
-            learner = self.learners[role]
-            self.trajectories[role] = Trajectory(
-                learner.bank,
-                block,
-                self._decisions(role),
-                learner.plan.max_seq_len,
-                self._has_tables,
+            if role == "agent" or not keeps_planner:
+                self.blocks[role], learner = seating.blocks(role, game.envs), self.learners[role]
+                self.trajectories[role] = Trajectory(
+                    learner.bank,
+                    [block for block in self.blocks[role] if block.learns],
+                    self._decisions(role),
+                    learner.plan.max_seq_len,
+                    self._has_tables,
+                )
+            lane, learning = (
+                np.full(game.size * self.seats[role], -1),
+                self.trajectories[role].lanes,
             )
-            lane = np.full(game.size * self.seats[role], -1)
-            if block is not None:
-                lane[block.lanes.ravel()] = np.arange(block.lanes.size)
+            lane[learning] = np.arange(len(learning))
             lanes.append(lane.reshape(game.size, -1))
         game.device.write(self.ledger.lane, np.concatenate(lanes, axis=1))
         game.device.write(self.policy, np.repeat(seating.policy, game.envs, axis=0))
@@ -87,16 +91,41 @@ class EnvBatch(SeatedBatch):
             DenseRollout(self).play(steps, after_step)
         else:
             Rollout(self).play(steps, after_step)
-        if self._reward_functions and self.trajectories["agent"].block is not None:
+        if self._reward_functions and self.trajectories["agent"].blocks:
             self._rewrite_rewards(steps)
+
+    def carry_decisions(self, role: RoleName) -> None:
+        """After a rollout, keep back the decisions whose players have yet to decide again."""
+        trajectory, game = self.trajectories[role], self.game
+        if self.learners[role].every_step and trajectory.blocks and not self._has_tables:
+            active = game.device.tensor(game.active)
+            own = active[:, :-1] if role == "agent" else active[:, -1:]
+            trajectory.carry_decisions(own.flatten()[trajectory.bank.index(trajectory.lanes)] == 0)
+
+    def reset(self, seeds: NDArray[np.int64]) -> None:
+        super().reset(seeds)
+        for trajectory in self.trajectories.values():
+            trajectory.drop_decisions()
 
     def set_objective(self, role: RoleName, weights: NDArray[np.float64]) -> None:
         """Each player's weights on its own and on the target's advantage: [members, seats, 2]."""
         trajectory = self.trajectories[role]
-        if trajectory.block is not None:
+        if trajectory.blocks:
             by_lane = np.repeat(weights, self.game.envs, axis=0).reshape(-1, 2)
-            values = by_lane[trajectory.block.lanes.ravel()].astype(np.float32)
+            values = by_lane[trajectory.lanes].astype(np.float32)
             self.game.device.write(trajectory.rows.objective_weights, values)
+
+    def mix_rewards(self, target: NDArray[np.float64], planner: NDArray[np.float64]) -> None:
+        """Make the agents' target and the planner's reward these mixes of the players' rewards.
+
+        Both are [members, players]. Without this call, both are the planner's own reward.
+        """
+        mixes = np.stack([target, planner], axis=1).repeat(self.game.envs, axis=0)
+        if self.ledger.mixes.shape != mixes.shape:
+            self.ledger = self.ledger._replace(
+                mixes=self.game.device.zeros(mixes.shape, np.float64)
+            )
+        self.game.device.write(self.ledger.mixes, mixes)
 
     def replace_rewards(self, head: int, function: Callable[[Rewards], Tensor]) -> None:
         """From now on, the agents' own rewards (head 0) or their target's (1) are what it gives."""
@@ -109,20 +138,21 @@ class EnvBatch(SeatedBatch):
     def _rewrite_rewards(self, steps: int) -> None:
         """Agents decide on every step, so their rows are the steps of the rollout."""
         device, trajectory = self.game.device, self.trajectories["agent"]
-        assert trajectory.block is not None
-        rows, lanes = trajectory.tensors, trajectory.bank.index(trajectory.block.lanes.ravel())
+        rows, lanes = trajectory.tensors, trajectory.bank.index(trajectory.lanes)
         env, seat = lanes // self.seats["agent"], lanes % self.seats["agent"]
         history = device.tensor(self.ledger.history)[:, :steps]
         log_probs = torch.zeros_like(history[..., :-1])
         log_probs[env, :, seat] = (rows.log_probs * rows.active)[:, :steps].double()
         offsets = device.tensor(self.ledger.offsets)[:, None]
         scale = rows.hyper[rows.policy, Hyper.reward_scale, None]
+        is_probe = torch.isin(rows.policy, trajectory.bank.index(self.probe_slots))[:, None]
         for head, function in self._reward_functions.items():
             new = function(Rewards(history[..., :-1], history[..., -1:], log_probs))
             if offsets.any():
                 no_entropy = torch.zeros_like(offsets[..., :-1])
                 new = new - function(Rewards(offsets[..., :-1], offsets[..., -1:], no_entropy))
-            rows.rewards[:, :steps, head] = scale * new.expand_as(log_probs)[env, :, seat]
+            new = scale * new.expand_as(log_probs)[env, :, seat]
+            rows.rewards[:, :steps, head] = rows.rewards[:, :steps, head].where(is_probe, new)
 
     def forget(self, role: RoleName, runs: NDArray[np.bool_]) -> None:
         """Drop what the role's former policies left in these runs: memory and open decisions."""
@@ -134,6 +164,9 @@ class EnvBatch(SeatedBatch):
         for tensor in (*recorded, *memories):
             for run in np.flatnonzero(runs):
                 tensor.tensor_split(len(runs))[run].zero_()
+        size = len(trajectory.lanes) // len(runs)
+        for run in np.flatnonzero(runs):
+            trajectory.drop_decisions(slice(run * size, (run + 1) * size))
 
     def state(self) -> State:
         state = super().state() | {"fresh": self.game.device.get(self.ledger.fresh)}

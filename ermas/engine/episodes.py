@@ -50,6 +50,7 @@ class EpisodeBatch(ABC):
             lane=device.zeros((size, players), np.int64),
             offsets=device.zeros((size, players), np.float64),
             history=device.zeros((size, 0, players), np.float64),
+            mixes=device.zeros((0, 2, players), np.float64),
             rewards=game.rewards,
             done=game.done,
             first_only=first_only,

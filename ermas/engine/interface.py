@@ -66,9 +66,9 @@ class Engine(ABC, Generic[Batch]):
     A subclass builds its learner, and then calls `_start`.
     """
 
-    def __init__(self, configs: Sequence[Config], device: Device):
+    def __init__(self, configs: Sequence[Config], device: Device, paired: bool = False):
         self.configs, self.device = configs, device
-        self.layout = Layout(configs[0], len(configs))
+        self.layout = Layout(configs[0], len(configs), paired)
         self.models = {role: Blueprint.of(configs[0], role).build() for role in ROLES}
         self.timesteps = 0
         """The environment steps that each run's teams have trained on."""
@@ -143,7 +143,7 @@ class Engine(ABC, Generic[Batch]):
 
     def returns(self) -> Floats:
         """[runs, teams, players]: the mean return of the latest training episodes."""
-        means: Floats = self.main.returns().mean(axis=1)
+        means: Floats = self.main.returns()[:: self.layout.members].mean(axis=1)
         return means.reshape(self.layout.runs, self.layout.teams, -1)
 
     def agent_weights(self, agents: Sequence[int]) -> Tensor:
@@ -167,20 +167,26 @@ class Engine(ABC, Generic[Batch]):
         """[runs, teams, agents, size]"""
         self._write_weights(self.layout.probe_slots[..., agents].ravel(), weights.flatten(0, 2))
 
-    def restart_team(self, team: int, key: int) -> None:
-        """Give this team of each run new agents: from the seeds of `key`, or the restored ones."""
-        layout, model = self.layout, self.models["agent"]
-        team_seeds = derive(self._team_seeds(Stream.AGENTS)[:, team, None], key)
+    def restart_team(self, team: int | Slots, key: int) -> None:
+        """Give a team of each run new agents: from the seeds of `key`, or the restored ones.
+
+        `team` is one for all runs, or an array [runs].
+        """
+        layout, model, runs = self.layout, self.models["agent"], np.arange(self.layout.runs)
+        team_seeds = derive(self._team_seeds(Stream.AGENTS)[runs, team, None], key)
         seeds = derive(team_seeds, np.arange(layout.per_team))
         if self._restored is None:
             own = seeds[:, : layout.policies]
             weights = np.array([[model.initial_weights(int(seed)) for seed in run] for run in own])
         else:
-            weights = self._restored[:, team]
-        # Probes, which follow the policies, start as copies of their agents.
-        weights = weights[:, np.arange(layout.per_team) % layout.policies]
-        slots = layout.slots[:, team].ravel()
-        self._new_policies("agent", slots, seeds.ravel(), weights.reshape(len(slots), model.size))
+            weights = self._restored[runs, team]
+        # Probes, which follow the policies, start as copies of their agents. Paired ones serve
+        # several teams, and so never start again.
+        count = layout.policies if layout.paired and key else layout.per_team
+        weights = weights[:, np.arange(count) % layout.policies]
+        slots = layout.slots[runs, team, :count].ravel()
+        weights = weights.reshape(len(slots), model.size)
+        self._new_policies("agent", slots, seeds[:, :count].ravel(), weights)
 
     def team_settings(self, run: int) -> Sequence[GameSettings]:
         """The game that each of the run's teams plays."""
@@ -207,7 +213,7 @@ class Engine(ABC, Generic[Batch]):
         All runs have the same agents present. The task is not saved: set it before `restore`.
         """
         self._settings, self.layout.present = self._for_teams(tasks), tasks[0].agents_present()
-        self.main.game.set_task(self._settings)
+        self.main.game.set_task(self._repeated_settings(self.layout.members))
         self._eval_envs.clear()
         self._begin(*(derive(self._team_seeds(s), key) for s in (Stream.MAIN, Stream.PROBES)))
 
@@ -225,7 +231,7 @@ class Engine(ABC, Generic[Batch]):
                 means = table.reshape(len(rows), -1, len(names)).mean(axis=1)
                 for row, values in zip(rows, means.tolist(), strict=True):
                     row.update(zip(names, values, strict=True))
-        games = _mean_metrics(self.main.game.metrics(), len(rows))
+        games = _mean_metrics(self.main.game.metrics()[:: self.layout.members], len(rows))
         return [row | game for row, game in zip(rows, games, strict=True)]
 
     @abstractmethod
@@ -239,7 +245,7 @@ class Engine(ABC, Generic[Batch]):
         batch = self._new_batch(game, learns=False)
         policy = self.layout.with_probes([None], learning=False).policy[member, None]
         batch.seat(Seating(policy, np.zeros(policy.shape, bool)))
-        game.follow(self.main.game, np.array([member]))
+        game.follow(self.main.game, np.array([member * self.layout.members]))
         batch.reset(self._team_seeds(Stream.RECORDING)[run, :1])
         if (recorder := game.recorder()) is not None:
             batch.play(game.spec.episode_length, recorder.after_step)
@@ -283,7 +289,7 @@ class Engine(ABC, Generic[Batch]):
     # What a subclass uses.
 
     def _start(self, starts: Sequence[Start], game: Game) -> None:
-        """Make the first policies, and begin the first episodes. `game` is `_game(1, envs)`."""
+        """Make the first policies, and begin the first episodes. `game` is the main batch's."""
         agent, planner = self.models.values()
         self._every_step = {
             role: runs_every_step(self.models[role], role, starts) for role in ROLES
@@ -308,7 +314,7 @@ class Engine(ABC, Generic[Batch]):
         for team in range(self.layout.teams):
             self.restart_team(team, 0)
         self.main = self._new_batch(game, learns=True)
-        self._batches = {"main": self.main}
+        self._batches = {"paired" if self.layout.paired else "main": self.main}
         self._begin(self._team_seeds(Stream.MAIN), self._team_seeds(Stream.PROBES))
 
     def _policies(self, role: RoleName) -> int:
@@ -336,7 +342,8 @@ class Engine(ABC, Generic[Batch]):
         """The main batch, ready for one more PPO iteration, whose steps are counted here."""
         self._apply_schedules()
         if self.configs[0].trainer.short_episodes:
-            self.main.reset(derive(self._team_seeds(Stream.MAIN), self.timesteps).ravel())
+            seeds = derive(self._team_seeds(Stream.MAIN), self.timesteps)
+            self.main.reset(seeds.repeat(self.layout.members))
         self.timesteps += self._team_steps
         return self.main
 
@@ -351,6 +358,11 @@ class Engine(ABC, Generic[Batch]):
         state: State = {}
         for name, batch in self._batches.items():
             state |= prefixed(name, batch.state())
+        # Audits and reports read the teams' own games from `main/game`, whatever the layout.
+        members = len(self._settings), self.layout.members
+        for name, array in below("paired/game", state).items():
+            teams = array.reshape(*members, len(array) // math.prod(members), *array.shape[1:])
+            state[f"main/game/{name}"] = np.concatenate(teams[:, 0])
         if self._restored is not None and self.configs[0].ermas.team_restart_iterations:
             state["restored_agents"] = self._restored
         for role, normaliser in self._normalisers.items():
@@ -387,9 +399,13 @@ class Engine(ABC, Generic[Batch]):
 
     def _begin(self, main_seeds: Slots, probe_seeds: Slots) -> None:
         """Seat the agents who are present and their probes, and start everyone's episodes."""
-        self.main.seat(self.layout.main(*(model.size > 0 for model in self.models.values())))
-        self.main.reset(main_seeds.ravel())
-        if count := self.layout.probing:
+        layout, can_learn = self.layout, [model.size > 0 for model in self.models.values()]
+        self._paired_agents = list(range(layout.probing))
+        """In a paired layout, the agents whose probes are seated."""
+        in_pairs = layout.paired and layout.in_pairs(self._paired_agents, can_learn[1])
+        self.main.seat(in_pairs or layout.main(*can_learn))
+        self.main.reset(main_seeds.repeat(layout.members))
+        if (count := layout.probing) and not layout.paired:
             probes = self._new_batch(self._game(count, self.main.game.envs), learns=True)
             probes.seat(self._probe_seating(range(count), self.models["agent"].size > 0))
             probes.reset(derive(probe_seeds[..., None], np.arange(count)).ravel())
@@ -406,12 +422,15 @@ class Engine(ABC, Generic[Batch]):
         return derive(derive(self._seeds, stream)[:, None], np.arange(self.layout.teams))
 
     def _game(self, members_per_team: int, envs: int) -> Game:
-        settings = [each for each in self._settings for _ in range(members_per_team)]
+        settings = self._repeated_settings(members_per_team)
         return settings[0].game_class()(settings, envs, self.device)
 
+    def _repeated_settings(self, members_per_team: int) -> list[GameSettings]:
+        return [each for each in self._settings for _ in range(members_per_team)]
+
     def _follow_main(self, game: Game) -> None:
-        teams = self.main.game.members
-        game.follow(self.main.game, np.repeat(np.arange(teams), game.members // teams))
+        teams = np.arange(0, self.main.game.members, self.layout.members)
+        game.follow(self.main.game, teams.repeat(game.members // len(teams)))
 
     def _probe_seating(self, agents: Sequence[int | None], learning: bool) -> Seating:
         """The same object as last time if nothing has changed, which spares the batch work."""

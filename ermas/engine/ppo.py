@@ -20,10 +20,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ermas.engine.advantages import compute_advantages
 from ermas.engine.bank import Bank, Hyper, Statistic
 from ermas.engine.deviating import Deviations
-from ermas.engine.distributions import log_prob_and_entropy
+from ermas.engine.distributions import log_barrier, log_prob_and_entropy
 from ermas.engine.shuffling import shuffled
 from ermas.engine.trajectory import Trajectory
 from ermas_envs.protocol import Role
@@ -57,8 +56,9 @@ def ppo_loss(
 ) -> tuple[Tensor, Tensor]:
     """Each policy's loss [policies], and its terms [policies, (policy, value, entropy, KL)].
 
-    loss = −min(ρ·A, clip(ρ)·A) + c_v·max((V − R)², (clip(V) − R)²) − c_e·H + c_k·KL, where clip(V)
-    limits the change in value, and KL is estimated from the sampled action as ρ − 1 − ln ρ.
+    loss = −min(ρ·A, clip(ρ)·A) + c_v·max((V − R)², (clip(V) − R)²) − c_e·H + c_k·KL + c_b·B, where
+    clip(V) limits the change in value, KL is estimated from the sampled action as ρ − 1 − ln ρ, and
+    B is the log barrier.
     """
     setting = hyper[:, None, :].unbind(-1)
     log_prob, entropy = log_prob_and_entropy(outputs, batch.actions, batch.masks, role)
@@ -72,11 +72,13 @@ def ppo_loss(
     errors = torch.maximum((values - batch.targets) ** 2, (limited - batch.targets) ** 2)
     terms = torch.stack([policy_loss, errors.sum(-1), entropy, ratio - 1 - log_ratio], dim=1)
     means = (terms * batch.weights[:, None]).sum(-1)
+    barrier = log_barrier(outputs, batch.masks, role)
     loss = (
         means[:, 0]
         + hyper[:, Hyper.vf_loss_coeff] * means[:, 1]
         - hyper[:, Hyper.entropy_coeff] * means[:, 2]
         + hyper[:, Hyper.kl_coeff] * means[:, 3]
+        + hyper[:, Hyper.barrier_coeff] * (barrier * batch.weights).sum(-1)
     )
     return loss, means.detach()
 
@@ -139,14 +141,13 @@ class RoleLearner:
         """Whether the network runs on every step, not only when the player decides."""
 
     def learn(self, trajectory: Trajectory) -> None:
-        """One PPO update of the policies that recorded `trajectory`, which must hold rows."""
+        """One PPO update of one block's policies, from rows whose advantages are computed."""
         if self.uses_graphs:
             trajectory.updates.run(trajectory.complete, lambda: self._update(trajectory))
         else:
             self._update(trajectory)
 
     def _update(self, trajectory: Trajectory) -> None:
-        compute_advantages(trajectory)
         bank, sequences = self.bank, _Sequences(trajectory)
         slots = bank.device.tensor(trajectory.slots)
         minibatches = min(self.plan.minibatches, sequences.count)

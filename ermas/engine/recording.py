@@ -29,6 +29,9 @@ class Ledger(NamedTuple):
     """[environments, players]: subtracted from the rewards that policies learn from."""
     history: Array
     """[environments, steps, players]: this rollout's rewards. It has no steps unless asked for."""
+    mixes: Array
+    """[environments, 2, players]: the weights of the players' rewards in the agents' target, and in
+    the planner's reward. Without environments, both are the planner's own reward."""
     rewards: Array
     done: Array
     first_only: bool
@@ -82,12 +85,18 @@ def record_step(env: int, planner: int, ledger: Ledger, trajectories: Any, opens
     """
     agents, agent_row, planners, planner_row = trajectories
     done = ledger.done[env]
-    planner_reward = ledger.rewards[env, planner] - ledger.offsets[env, planner]
+    target = planner_reward = ledger.rewards[env, planner] - ledger.offsets[env, planner]
+    if ledger.mixes.shape[0]:
+        target = planner_reward = 0.0
+        for player in range(planner + 1):
+            reward = ledger.rewards[env, player] - ledger.offsets[env, player]
+            target += ledger.mixes[env, 0, player] * reward
+            planner_reward += ledger.mixes[env, 1, player] * reward
     for agent in range(planner):
         lane = ledger.lane[env, agent]
         if lane >= 0:
             reward = ledger.rewards[env, agent] - ledger.offsets[env, agent]
-            credit(agents, lane, agent_row, (reward, planner_reward, done), opens)
+            credit(agents, lane, agent_row, (reward, target, done), opens)
     lane = ledger.lane[env, planner]
     if lane >= 0:
         credit(planners, lane, planner_row, (planner_reward, 0.0, done), opens)

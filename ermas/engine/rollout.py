@@ -58,7 +58,10 @@ class _TorchActor:
         game, learner = batch.game, batch.learners[role]
         self.device, self.model, self.block = game.device, learner.bank.model, block
         self.learns = block.learns
-        self.trajectory, self.memory = batch.trajectories[role], batch.memory[role]
+        self.whole, self.memory = batch.trajectories[role], batch.memory[role]
+        own = (part for part in self.whole.parts() if part.blocks[0] is block)
+        self.trajectory = next(own, self.whole)
+        """The block's part of the role's `whole` trajectory, which counts the rows for all."""
         weights = self.model.named(learner.bank.weights[learner.bank.index(block.policies)])
         self.weights = self.model.prepared(weights)
         seats, column = batch.seats[role], ROLES.index(role)
@@ -129,8 +132,9 @@ class _TorchActor:
         if memory is not None:
             self._store(trajectory.starts, self.fresh[self.envs] != 0)
             self._store_memory(memory)
-        trajectory.filled += 1
-        self.cursors += 1
+        if self.block is self.whole.blocks[-1]:
+            self.whole.filled += 1
+            self.cursors += 1
 
     def _act_continuously(self, outputs: Tensor, features: Tensor) -> None:
         """Sample the continuous actions. They go after the discrete ones, in the same row."""
@@ -156,7 +160,7 @@ class _TorchActor:
         if self.device.is_cuda:
             rows.index_copy_(1, self.cursor, values[:, None])
         else:
-            rows[:, self.trajectory.filled] = values
+            rows[:, self.whole.filled] = values
 
     def _store_memory(self, memory: Tensor) -> None:
         """Keep it if a sequence starts here. A GPU decides that itself, as a graph must."""
@@ -166,15 +170,15 @@ class _TorchActor:
             sequence, starts = self.cursor // length, self.cursor % length == 0
             kept = trajectory.memories.index_select(1, sequence)
             trajectory.memories.index_copy_(1, sequence, memory[:, None].where(starts, kept))
-        elif trajectory.filled % length == 0:
-            trajectory.memories[:, trajectory.filled // length] = memory
+        elif self.whole.filled % length == 0:
+            trajectory.memories[:, self.whole.filled // length] = memory
 
     def bootstrap(self, observation: Observation) -> None:
-        values, trajectory = self._forward(observation)[2].values, self.trajectory
+        values = self._forward(observation)[2].values
         assert values is not None
         takes_part = self.active[self.envs, self.players, None]
-        trajectory.tensors.values[:, trajectory.filled] = values.flatten(0, 2) * takes_part
-        trajectory.complete = trajectory.filled
+        self.trajectory.tensors.values[:, self.whole.filled] = values.flatten(0, 2) * takes_part
+        self.whole.complete = self.whole.filled
 
 
 def _decides(batch: SeatedBatch, role: RoleName) -> bool:
@@ -257,7 +261,7 @@ class Rollout:
     def replayed(self, steps: int) -> None:
         """Take note of steady steps that were taken without a call of `step`."""
         for role, trajectory in zip(ROLES, self.trajectories, strict=True):
-            if trajectory.block is not None and self.batch.learners[role].every_step:
+            if trajectory.blocks and self.batch.learners[role].every_step:
                 trajectory.filled += steps
         self.game.replayed(steps)
 

@@ -49,8 +49,6 @@ class Seating:
         groups: dict[tuple[int, bool], list[int]] = defaultdict(list)
         for slot, learning in sorted(lanes_of):
             groups[len(lanes_of[slot, learning]), learning].append(slot)
-        if sum(learning for _, learning in groups) > 1:
-            raise ValueError(f"every learning {role} policy must learn in equally many seats")
         return [
             Block(
                 np.array(slots),
@@ -64,17 +62,21 @@ class Seating:
 class Layout:
     """Each run has one planner, and for each team its agents' policies and then their probes."""
 
-    def __init__(self, config: Config, runs: int):
+    def __init__(self, config: Config, runs: int, paired: bool = False):
+        """With `paired`, probes play beside their team in training, on the same random numbers."""
         self.runs, self.teams, self.agents = runs, config.ermas.teams, config.env.spec().n_agents
         self.policies = self.agents if config.agent_policy.sharing == "separate" else 1
         """Per team."""
         self.probed = min(self.agents, config.ermas.max_probes) if config.uses_probes else 0
         """How many agents of each team are probed at once."""
         self.per_team = self.policies + (self.agents if self.probed else 0)
+        self.paired = paired
+        self.members = 1 + self.probed if paired else 1
+        """How many members each team has in training. The first is the team as it is."""
         self.count = runs * self.teams * self.per_team
         self.present = config.env.agents_present()
         """How many agents take part. A curriculum changes it."""
-        self._general = config.general
+        self._config, self._general = config, config.general
 
     @property
     def probing(self) -> int:
@@ -116,6 +118,19 @@ class Layout:
         learns[:, trained] = self._general.train_agents and agents_can_learn
         learns[:, -1] = self._general.train_planner and planner_can_learn
         return Seating(policy, learns)
+
+    def in_pairs(self, agents: Sequence[int], planner_can_learn: bool) -> Seating:
+        """Each team as it is, and then with each of these agents' probes. Everyone learns.
+
+        Teams with the same ε share their probes. Members that are left over repeat the team.
+        """
+        policy = np.repeat(self._profiles()[:, :, None], self.members, axis=2)
+        _, first, kind = np.unique(self._config.team_fractions, True, True)
+        for member, agent in enumerate(agents, start=1):
+            policy[:, :, member, agent] = self.probe_slots[:, first[kind], agent]
+        learns = np.broadcast_to(np.arange(self.agents + 1) < self.present, policy.shape).copy()
+        learns[..., -1] = self._general.train_planner and planner_can_learn
+        return Seating(policy.reshape(-1, self.agents + 1), learns.reshape(-1, self.agents + 1))
 
     def exchanged(self, shift: int) -> Seating:
         """Each team, frozen, with the planner of the run that comes `shift` after its own."""

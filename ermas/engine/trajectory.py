@@ -1,6 +1,7 @@
 """What learning policies saw and did in a rollout, with one row per decision."""
 
-from collections.abc import Mapping
+import copy
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from ermas.engine.bank import Bank
 from ermas.engine.cuda_graphs import Replays
 from ermas.engine.seating import Block
+from ermas.engine.states import below
 from ermas_envs.device import Array, Device
 from ermas_envs.protocol import State
 
@@ -51,14 +53,16 @@ def _large_zeros(device: Device, shape: tuple[int, ...], dtype: Any) -> torch.Te
 
 
 class Trajectory:
-    """Buffers for one block of learning policies. Without a block they have no lanes."""
+    """Buffers for a role's learning policies. The lanes of one block follow those of the last."""
 
     def __init__(
-        self, bank: Bank, block: Block | None, decisions: int, max_seq_len: int, tabular: bool
+        self, bank: Bank, blocks: Sequence[Block], decisions: int, max_seq_len: int, tabular: bool
     ):
-        model, device = bank.model, bank.device
+        model, device, none = bank.model, bank.device, np.zeros(0, np.int64)
         self.bank = bank
-        self.block = block
+        self.blocks = blocks
+        self.lanes = np.concatenate([none, *(block.lanes.ravel() for block in blocks)])
+        """Each lane's index into the role's flattened [environments, seats]."""
         self.sequence = min(max_seq_len, decisions) if model.memory_size else 1
         """The length of back-propagation through time."""
         self.capacity = -(-decisions // self.sequence) * self.sequence
@@ -68,10 +72,10 @@ class Trajectory:
         """Rows whose rewards are all known, and that the next update learns from."""
         self.updates = Replays()
         """On a GPU, the graphs of the updates that read these buffers."""
-        policies, per_policy = block.lanes.shape if block else (0, 0)
-        lanes, heads = policies * per_policy, model.value_heads
+        lanes, heads = len(self.lanes), model.value_heads
         shape = (lanes, self.capacity)
-        self.slots = device.put(block.policies if block else np.zeros(0, np.int64))
+        self.slots = device.put(np.concatenate([none, *(block.policies for block in blocks)]))
+        policies = [block.policies.repeat(block.lanes.shape[1]) for block in blocks]
         self.rows = Rows(
             states=device.zeros(shape, np.int32),
             actions=device.zeros(
@@ -85,7 +89,7 @@ class Trajectory:
             advantages=device.zeros((*shape, heads), np.float32),
             targets=device.zeros((*shape, heads), np.float32),
             objective=device.zeros(shape, np.float32),
-            policy=device.put(np.repeat(device.get(self.slots), per_policy)),
+            policy=device.put(np.concatenate([none, *policies])),
             objective_weights=device.put(np.tile(np.array([1, 0], np.float32), (lanes, 1))),
             hyper=device.array(bank.hyper),
         )
@@ -103,6 +107,29 @@ class Trajectory:
         """The memory before each sequence's first row."""
         self.latest_memory = torch.zeros(observed[0], model.memory_size, device=where)
         """The memory before the latest row."""
+        self._waiting: dict[str, torch.Tensor] = {}
+        """For each lane, the row of a decision that an earlier rollout left open, if `active`."""
+        ends = np.cumsum([block.lanes.size for block in blocks]).tolist()
+        self._parts = [
+            self._part(block, slice(end - block.lanes.size, end))
+            for block, end in zip(blocks, ends, strict=True)
+        ]
+
+    def parts(self) -> list["Trajectory"]:
+        """A trajectory for each block, on the same memory. Learners take one at a time."""
+        for part in self._parts:
+            part.complete = self.complete
+        return self._parts
+
+    def _part(self, block: Block, lanes: slice) -> "Trajectory":
+        part, device = copy.copy(self), self.bank.device
+        part.blocks, part.lanes, part.updates = [block], self.lanes[lanes], Replays()
+        part.slots = device.put(block.policies)
+        part.tensors = Rows(*(each[lanes] for each in self.tensors))._replace(hyper=self.bank.hyper)
+        part.rows = Rows(*map(device.array, part.tensors))
+        for name in ("lane_moments", "features", "masks", "starts", "memories", "latest_memory"):
+            setattr(part, name, getattr(self, name)[lanes])
+        return part
 
     def _recorded(self) -> dict[str, torch.Tensor]:
         names = ("actions", "log_probs", "values", "rewards", "discounts", "active")
@@ -117,6 +144,46 @@ class Trajectory:
             self.memories[:, 0] = self.latest_memory
         self.filled -= self.complete
         self.complete = 0
+
+    def carry_decisions(self, sits_out: torch.Tensor) -> None:
+        """Keep the last decision of each lane that `sits_out` the next step for a later update.
+
+        Nothing can estimate the rewards that it has yet to collect. It comes back in the first row
+        of the next rollout, which is free, since its player sits that step out.
+        """
+        rows, count = self._recorded(), self.complete
+        rewards, discounts, active = (
+            rows[n][:, :count] for n in ("rewards", "discounts", "active")
+        )
+        if waiting := self._waiting:
+            waiting["rewards"] += waiting["discounts"][:, None] * rewards[:, 0]
+            waiting["discounts"] *= discounts[:, 0]
+            returns = waiting["active"] != 0
+            for name, tensor in rows.items():
+                tensor[returns, 0] = waiting[name][returns]
+        self._waiting = {}
+        if not sits_out.any():
+            return
+        steps = torch.arange(count, device=active.device)
+        last = (active * steps).argmax(dim=1)
+        is_later = steps >= last[:, None]
+        factors = discounts.where(is_later, 1.0).cumprod(dim=1)
+        lanes = torch.arange(len(last), device=last.device)
+        is_open = sits_out & (active[lanes, last] != 0) & (discounts != 0).ge(is_later).all(dim=1)
+        weights = is_later * factors.roll(1, dims=1).where(steps > last[:, None], 1.0)
+        self._waiting = {name: tensor[lanes, last] for name, tensor in rows.items()} | {
+            "rewards": (weights[..., None] * rewards).sum(dim=1),
+            "discounts": factors[:, -1].clone(),
+            "active": is_open.to(active.dtype),
+        }
+        # Here the decision only passes its value on to those before it.
+        at = lanes[is_open], last[is_open]
+        rewards[at], discounts[at], active[at] = rows["values"][at], 0.0, 0
+
+    def drop_decisions(self, lanes: slice = slice(None)) -> None:
+        """Forget the decisions that these lanes carry."""
+        if self._waiting:
+            self._waiting["active"][lanes] = 0
 
     def keep_open_decisions(self) -> None:
         """For a planner that commits, and has just written a row because some episodes start.
@@ -135,16 +202,20 @@ class Trajectory:
         self.complete = self.filled - is_open
 
     def state(self) -> State:
-        """The decision that is still open, if any."""
+        """The decisions that are still open, if any."""
         self.begin()
         if not self.filled:
-            return {}
+            return {
+                f"waiting/{name}": row.cpu().numpy().copy() for name, row in self._waiting.items()
+            }
         tensors = self._recorded() | {"memories": self.memories}
         return {name: tensor[:, 0].cpu().numpy().copy() for name, tensor in tensors.items()}
 
     def load_state(self, state: Mapping[str, NDArray[Any]]) -> None:
-        self.filled, self.complete = int(bool(state)), 0
-        if state:
+        waiting = below("waiting", state).items()
+        self._waiting = {n: torch.tensor(row, device=self.starts.device) for n, row in waiting}
+        self.filled, self.complete = int("rewards" in state), 0
+        if self.filled:
             for name, tensor in (self._recorded() | {"memories": self.memories}).items():
                 tensor[:, 0] = torch.tensor(state[name])
             self.latest_memory.copy_(self.memories[:, 0])

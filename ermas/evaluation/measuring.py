@@ -6,8 +6,8 @@ from typing import Any
 from ermas.config import Config
 from ermas.evaluation.regret import exact_regrets, pool_regrets
 from ermas.evaluation.results import Row
-from ermas.methods.exact_regret import exact_obstacle
-from ermas.methods.exact_regret import strategies_of as strategies_of
+from ermas.regret.exact import exact_obstacle
+from ermas.regret.exact import strategies_of as strategies_of
 from ermas.runs.cache import read_cached
 from ermas.runs.files import write_json
 from ermas.training.jobs import Job, Outcome

@@ -12,8 +12,8 @@ from scipy.special import stdtrit
 from ermas.config import Config
 from ermas.engine.interface import Start
 from ermas.evaluation.results import Row
-from ermas.methods.exact_regret import exact_obstacle
-from ermas.methods.regret import Effort, Regret, measure_regret
+from ermas.regret.exact import exact_obstacle
+from ermas.regret.pool import Effort, PoolRegret, measure_regret
 from ermas.runs.cache import cached
 from ermas.runs.checkpoints import find_weights, read_checkpoint
 from ermas.training.jobs import Job
@@ -83,7 +83,7 @@ def _search_pool(job: Job, device: Device) -> Row:
     return row if deviations else row | _better_constant(regret, config, effort.episodes)
 
 
-def _better_constant(regret: Regret, config: Config, episodes: int) -> Row:
+def _better_constant(regret: PoolRegret, config: Config, episodes: int) -> Row:
     """The constant action that gains an agent most, if its gain is notable and beyond chance."""
     gains = regret.constant_gain
     is_sure = gains > stdtrit(episodes - 1, 0.975) * regret.constant_error

@@ -50,7 +50,7 @@ class Work:
         seconds = speed.seconds_to_start + self.steps / speed.main_steps_per_second
         seconds += probe_steps(config) / speed.probe_steps_per_second
         if config.ermas.log_exact_regret or (
-            config.target_regret is not None and config.ermas.regret == "exact"
+            config.ermas.use_ermas and config.ermas.regret == "exact"
         ):
             regrets = self.steps // iteration_steps(config) * config.ermas.teams
             seconds += regrets * SECONDS_PER_CALCULATION[EXACT_REGRET]

@@ -15,7 +15,7 @@ from ermas.evaluation.results import Row
 from ermas.evaluation.tables import mean_text
 from ermas.exact.markov.audit import worst_of_all_play
 from ermas.figures.workspace import Workspace
-from ermas.methods.exact_regret import strategies_of
+from ermas.regret.exact import strategies_of
 from ermas.runs.cache import cached
 from ermas.training.jobs import Job
 from ermas.training.starts import load_weights

@@ -5,6 +5,7 @@ engine only holds the resulting policies, so that they are saved and played like
 """
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -19,12 +20,13 @@ from ermas.methods.base import Method, Metrics
 from ermas.methods.exact_markov import MarkovAscent, Memory
 from ermas.methods.exact_normal import StrategySearch
 from ermas.models.base import Model
+from ermas.runs.metrics import SWEEP_AXIS
 from ermas_envs.protocol import ROLES, RoleName, SettingError
 
 ROBUSTNESS, EPISODES_PER_SWEEP = 0.5, 25
 """The defaults of these keys of the `ermas` section."""
 SWEEPS_PER_ITERATION = 20
-INSTEAD = "Use the sampled method, with ermas.gradients: sampled."
+INSTEAD = "Use method: ermas, which samples."
 
 
 def episodes_per_sweep(config: Config) -> int:
@@ -36,7 +38,10 @@ def sweep_budget(config: Config) -> int:
 
 
 class Exact(Method):
-    """It never calls `engine.train()`, so `ExactBatch` counts its sweeps in place of steps."""
+    """It never calls `engine.train()`, and counts sweeps in place of steps."""
+
+    title, axis = "Exact ERMAS", SWEEP_AXIS
+    has_epsilon = sees_responses = True
 
     def __init__(self, engine: Engine[Any]):
         super().__init__(engine)
@@ -48,12 +53,15 @@ class Exact(Method):
         self.state["sweeps"] = np.zeros((len(self._runs), 1), np.int64)
 
     @property
-    def sweeps(self) -> int:
+    def progress(self) -> int:
         return int(self.state["sweeps"][0, 0])
+
+    def episodes(self, length: int) -> int:
+        return self.progress * episodes_per_sweep(self.engine.configs[0])
 
     def iterate(self, iteration: int) -> Metrics:
         budget = sweep_budget(self.engine.configs[0])
-        counts = range(self.sweeps, min(self.sweeps + SWEEPS_PER_ITERATION, budget))
+        counts = range(self.progress, min(self.progress + SWEEPS_PER_ITERATION, budget))
         metrics = []
         for run, learner in enumerate(self._learners):
             memory = self._memory(run)
@@ -62,16 +70,30 @@ class Exact(Method):
             metrics.append(learner.metrics(memory))
         self.state["sweeps"] += len(counts)
         self._hand_over()
-        return {name: np.stack([own[name] for own in metrics]) for name in metrics[0]}
+        stacked = {name: np.stack([own[name] for own in metrics]) for name in metrics[0]}
+        absent = np.full(self.engine.layout.agents - self.engine.layout.present, -1)
+        for name in stacked.keys() & {"reward", "hostile"}:  # The tables leave out absent agents.
+            stacked[name] = np.insert(stacked[name], absent, np.nan, axis=2)
+        return stacked
 
-    def guarantee(self, run: int) -> float:
-        """A proven floor under the planner's return in every ε-CCE."""
-        return self._learners[run].guarantee(self._memory(run))
+    def restart_a_team(self, turn: int, key: int) -> None:
+        """Its teams restart on their own schedule."""
+
+    def summary(self, run: int) -> dict[str, Any]:
+        """`guarantee` is a proven floor under the planner's return in every ε-CCE."""
+        return {"guarantee": self._learners[run].guarantee(self._memory(run))}
+
+    @classmethod
+    def remarks(cls, summary: Mapping[str, Any]) -> list[str]:
+        return [
+            "These agents are the selfish teams. Against any agents within ε, the planner's return "
+            f"is proven to be at least {summary['guarantee']:.4g}."
+        ]
 
     @classmethod
     def check(cls, config: Config) -> None:
         if obstacle := _obstacle(config):
-            raise SettingError(("ermas", "gradients"), f"cannot be exact: {obstacle}. {INSTEAD}")
+            raise SettingError("method", f"cannot be exact: {obstacle}. {INSTEAD}")
         table = "ppo_table" if config.env.markov_size() else "ppo_linear"
         general, ermas = config.general, config.ermas
         needs: dict[str, tuple[bool, str]] = {

@@ -9,14 +9,20 @@ from pydantic import ValidationError
 
 from ermas.config import Config
 from ermas.methods.base import Method
-from ermas.methods.ermas import Ermas
+from ermas.methods.ermas_paper import Ermas
 from ermas.methods.exact import Exact
-from ermas.methods.exact_regret import exact_obstacle
+from ermas.methods.lagrangian import Lagrangian
 from ermas.methods.ppo import Ppo
+from ermas.regret.exact import exact_obstacle
 from ermas_envs import user_code
 from ermas_envs.protocol import SettingError
 
-BUILT_IN: dict[str, type[Method]] = {"ppo": Ppo, "ermas": Ermas, "exact": Exact}
+BUILT_IN: dict[str, type[Method]] = {
+    "ermas": Lagrangian,
+    "ermas_paper": Ermas,
+    "exact": Exact,
+    "ppo": Ppo,
+}
 
 
 def method_class(config: Config) -> type[Method]:
@@ -24,9 +30,14 @@ def method_class(config: Config) -> type[Method]:
     return BUILT_IN.get(name) or user_code.load_subclass(name, Method)  # type: ignore[type-abstract]
 
 
+def target_regret(config: Config) -> float | None:
+    """ε, if the run trains against agents within it."""
+    return config.epsilon if method_class(config).has_epsilon or config.ermas.use_ermas else None
+
+
 def blaming_method(config: Config) -> AbstractContextManager[None]:
     """Inside it, an exception in a user's method becomes one message with its file and line."""
-    return user_code.blamed(config.method.code) if config.method else nullcontext()
+    return user_code.blamed(config.method.code) if config.method.code else nullcontext()
 
 
 def check_method(config: Config) -> None:
@@ -36,7 +47,7 @@ def check_method(config: Config) -> None:
         raise SettingError(("ermas", "log_exact_regret"), problem)
     method = method_class(config)
     try:
-        method.Settings.model_validate(config.method.settings if config.method else {})
+        method.Settings.model_validate(config.method.settings)
     except ValidationError as error:
         fault, known = error.errors()[0], ", ".join(method.Settings.model_fields) or "none"
         problem = f"{fault['msg']}. The settings of {method.__name__} are: {known}."
@@ -46,10 +57,9 @@ def check_method(config: Config) -> None:
 
 def check_iteration(method: Method, metrics: Any, has_trained: bool) -> None:
     """Refuse a user's `iterate` that would hang the run, or whose results cannot be stored."""
-    if not (given := method.engine.configs[0].method):
-        return
-    if problem := _fault_of(method, metrics, has_trained):
-        raise user_code.refusal(given.code, method.iterate, f"iterate {problem}.")
+    code = method.engine.configs[0].method.code
+    if code and (problem := _fault_of(method, metrics, has_trained)):
+        raise user_code.refusal(code, method.iterate, f"iterate {problem}.")
 
 
 def _fault_of(method: Method, metrics: Any, has_trained: bool) -> str | None:

@@ -4,6 +4,8 @@ from ermas.methods.base import Method, Metrics
 
 
 class Ppo(Method):
+    title, checks_regret = "PPO", False
+
     def iterate(self, iteration: int) -> Metrics:
         self.engine.train()
         return {}

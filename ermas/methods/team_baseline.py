@@ -18,7 +18,7 @@ def centre_commitments(engine: Engine[Any]) -> None:
     if layout.teams == 1 or not engine.configs[0].general.planner_commits:
         return
     trajectory = main.trajectories["planner"]
-    if trajectory.block is None or trajectory.filled == trajectory.complete:
+    if not trajectory.blocks or trajectory.filled == trajectory.complete:
         return
     elapsed = engine.device.tensor(main.ledger.elapsed).view(layout.runs, layout.teams, -1)
     together = (elapsed == elapsed[:, :1, :1]).flatten(1).all(dim=1)[:, None, None]

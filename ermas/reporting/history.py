@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from ermas.reporting.charts import MOST_LINES, Chart, is_number, line_chart
-from ermas.runs.curves import EXACT_REGRET, LOWER_BOUND, Series, is_copy_of_exact_regret
+from ermas.runs.curves import EXACT_REGRET, LOWER_BOUND, WORST_CASE, Series, is_copy_of_exact_regret
 from ermas.runs.metrics import METRICS_FILE, STEP_AXIS, SWEEP_AXIS, MetricsFile, axis_of
 
 PLANNER_RETURN = "reward/planner"
 MAIN = {
+    "worst_case": WORST_CASE,
     PLANNER_RETURN: "Planner's return",
     "hostile/planner": "Planner's return against the hostile opponent",
     "reward": "Agents' returns",

@@ -48,9 +48,7 @@ def play_checkpoint(run: Path) -> tuple[dict[str, Behaviour], Legend, list[str]]
     if _has_nominal_agents(config):
         return {"nominal": own}, config.env.legend(), notes
     nominal = _train_nominal_agents(run, config, _team_weights(checkpoint.agents, team))
-    column = (
-        "adversarial" if config.ermas.use_ermas and config.method_name != "exact" else "trained"
-    )
+    column = "adversarial" if config.ermas.use_ermas and config.uses_probes else "trained"
     return {"nominal": nominal, column: own}, config.env.legend(), notes
 
 

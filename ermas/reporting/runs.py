@@ -5,8 +5,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ermas.config.naming import is_published, with_named_method
 from ermas.config.trained import ORIGIN_FILE
 from ermas.display.tables import Table
+from ermas.methods.loading import BUILT_IN
 from ermas.reporting.audits import audit_sections
 from ermas.reporting.behaviour import behaviour_blocks
 from ermas.reporting.history import History
@@ -105,17 +107,18 @@ def run_page(run: Path, title: str) -> Page:
 def _method(part: Path) -> tuple[str, float | None]:
     """Its name, and ε in the units of a return. A share such as 5% needs the game for that."""
     config = read_mapping(part / RESOLVED_FILE)
-    own = setting(config, "method", "code")
+    named = with_named_method(config, is_published(config)).get("method") or "ppo"
+    name = named if isinstance(named, str) else named["code"]
+    title = BUILT_IN[name].title if name in BUILT_IN else name
     if not setting(config, "ermas", "use_ermas"):
-        return own or "PPO", None
+        return title, None
     given = setting(config, "ermas", "epsilon")
-    own = own or ("Exact ERMAS" if setting(config, "ermas", "gradients") == "exact" else None)
     if not isinstance(given, str):
-        return f"{own or 'ERMAS'}, ε = {given:g}", given
+        return f"{title}, ε = {given:g}", given
     with suppress(InputError, SettingError):
         epsilon = load_run_config(part).epsilon
-        return f"{own or 'ERMAS'}, ε = {epsilon:g} ({given})", epsilon
-    return f"{own or 'ERMAS'}, ε = {given}", None
+        return f"{title}, ε = {epsilon:g} ({given})", epsilon
+    return f"{title}, ε = {given}", None
 
 
 def _behaviour(parts: list[Path]) -> list[Block]:

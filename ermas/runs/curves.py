@@ -1,12 +1,12 @@
-"""The plot that a run ends with: returns, regret against ε, multipliers and speed."""
+"""The plot that a run ends with: the worst case, returns, regret, multipliers and speed."""
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import chain, islice
 from pathlib import Path
 from textwrap import fill
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ermas.runs.files import save_figure
 from ermas.runs.metrics import SWEEP_AXIS, Row, axis_of
@@ -21,14 +21,25 @@ LOWER_BOUND = "Regret: at least this much"
 """`regret` is the gain of the best deviation found, so it cannot show that agents are within ε."""
 EXACT_REGRET = "Regret: exact"
 
-TEAM_STYLES = {
+WORST_CASE = "Worst case of the planner's return"
+
+STYLES = {
+    "worst_case": ("this planner", "black"),
+    "estimated_worst_case": ("this planner, by its teams", "black"),
     "teams/selfish_planner_reward": ("with selfish teams", "C2"),
     "teams/worst_planner_reward": ("with the worst team", "C3"),
 }
 
+STANDING_STYLES = {
+    "best_possible": ("best possible", "C2"),
+    "best_constant": ("best constant", "C0"),
+    "uniform": ("uniform planner", "C3"),
+}
+
 # Each panel's title, and the start of the keys that it draws.
 PANELS = {
-    "Planner's return": ("reward/planner", *TEAM_STYLES),
+    WORST_CASE: ("worst_case", "estimated_worst_case"),
+    "Planner's return": ("reward/planner", "teams/"),
     "Planner's return against the hostile opponent": ("hostile/planner",),
     "Agents' returns": ("reward/agent_",),
     LOWER_BOUND: ("regret/agent_",),
@@ -37,6 +48,9 @@ PANELS = {
     "Multiplier μ": ("mu/agent_",),
     "Steps per second": ("perf/steps_per_s",),
 }
+
+Level = tuple[float, str, str]
+"""A value, its label and its colour."""
 
 
 class Series:
@@ -81,8 +95,11 @@ def collect_series(rows: Iterable[Row]) -> dict[str, Series]:
     return dict(series)
 
 
-def plot_curves(rows: Iterable[Row], path: Path, epsilon: float | None, title: str) -> None:
-    """Write a PNG and a PDF with a panel for each quantity that `rows` have."""
+def plot_curves(rows: Iterable[Row], path: Path, summary: Mapping[str, Any], title: str) -> None:
+    """Write a PNG and a PDF with a panel for each quantity that `rows` have.
+
+    ε and the other planners' worst cases come from the run's `summary`, if it has them.
+    """
     from matplotlib.figure import Figure
 
     first = list(islice(rest := iter(rows), 1))
@@ -95,15 +112,29 @@ def plot_curves(rows: Iterable[Row], path: Path, epsilon: float | None, title: s
     figure = Figure(figsize=(9, 0.8 + 1.9 * len(panels)), layout="constrained")
     column = figure.subplots(len(panels), sharex=True, squeeze=False)[:, 0]
     for axes, (name, curves) in zip(column, panels.items(), strict=True):
-        _draw_panel(axes, name, curves, epsilon if name in (LOWER_BOUND, EXACT_REGRET) else None)
+        _draw_panel(axes, name, curves, levels_of(name, summary))
     column[-1].set_xlabel("Sweeps" if first and SWEEP_AXIS in first[0] else "Environment steps")
     figure.suptitle(fill(title, 80, max_lines=3), parse_math=False, usetex=False)
     save_figure(figure, Path(path))
 
 
-def _draw_panel(axes: "Axes", name: str, curves: dict[str, Series], epsilon: float | None) -> None:
+def levels_of(panel: str, summary: Mapping[str, Any]) -> list[Level]:
+    """The horizontal lines that a panel's curves are to be compared with."""
+    if panel in (LOWER_BOUND, EXACT_REGRET) and (epsilon := summary.get("epsilon")) is not None:
+        return [(epsilon, f"ε = {epsilon:g}", "black")]
+    others = summary.get("standing", {}) if panel == WORST_CASE else {}
+    return [
+        (others[key]["value"], *style) for key, style in STANDING_STYLES.items() if key in others
+    ]
+
+
+def _draw_panel(axes: "Axes", name: str, curves: dict[str, Series], levels: list[Level]) -> None:
     from matplotlib.ticker import EngFormatter
 
+    if name == WORST_CASE and "estimated_worst_case" not in curves:
+        name, curves = f"{name}: an estimate", {"estimated_worst_case": curves["worst_case"]}
+    elif name == WORST_CASE and "worst_case" in curves:  # Early estimates are far off the scale.
+        curves = {"worst_case": curves["worst_case"]}
     for key in sorted(curves, key=lambda key: (len(key), key)):
         agent = key.partition("/agent_")[2]
         steps, values = curves[key].points()
@@ -111,7 +142,7 @@ def _draw_panel(axes: "Axes", name: str, curves: dict[str, Series], epsilon: flo
         label = f"agent {agent}" if labelled else None
         if key == "reward/planner" and len(curves) > 1:
             label = "mean over teams"
-        label, color = TEAM_STYLES.get(key, (label, f"C{agent}" if agent.isdecimal() else "black"))
+        label, color = STYLES.get(key, (label, f"C{agent}" if agent.isdecimal() else "black"))
         axes.plot(
             steps,
             values,
@@ -120,8 +151,8 @@ def _draw_panel(axes: "Axes", name: str, curves: dict[str, Series], epsilon: flo
             marker="." if len(steps) < 30 else "",
             label=label,
         )
-    if epsilon is not None:
-        axes.axhline(epsilon, color="black", linestyle="--", linewidth=1, label=f"ε = {epsilon:g}")
+    for value, label, color in levels:
+        axes.axhline(value, color=color, linestyle="--", linewidth=1, label=label)
     if axes.get_legend_handles_labels()[0]:
         axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
     if name == "Steps per second":

@@ -11,7 +11,7 @@ from ermas.config import Config
 from ermas.runs.cache import read_cached
 from ermas.runs.directory import RunDirectory
 from ermas.runs.files import write_json
-from ermas.runs.metrics import METRICS_FILE, STEP_AXIS, SWEEP_AXIS, Row
+from ermas.runs.metrics import METRICS_FILE, STEP_AXIS, Row
 from ermas_envs.errors import InputError
 
 DELIVERED_FILE = "mirrored.json"
@@ -112,6 +112,7 @@ def open_trackers(
     wandb: bool,
     tensorboard: bool,
     group: str | None = None,
+    axis: str = STEP_AXIS,
 ) -> Iterator[Trackers]:
     """Call it after `resume`: each mirror first gets the earlier rows that it lacks."""
     run = directory if isinstance(directory, RunDirectory) else RunDirectory(directory)
@@ -124,7 +125,6 @@ def open_trackers(
     def start_wandb() -> Mirror:
         from ermas.runs.wandb_mirror import WandbMirror
 
-        axis = SWEEP_AXIS if config.method_name == "exact" else STEP_AXIS
         return WandbMirror(run.path, config, group, axis)
 
     trackers, failed = Trackers(run), True

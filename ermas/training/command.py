@@ -43,6 +43,8 @@ class TrainResult:
     """What `summary.json` holds. For a sweep, its `points` give each one's values and figures."""
     runs: list[Outcome]
     """Each run's `path`, `summary` and `error`."""
+    remarks: Sequence[str] = ()
+    """What the method has to say about a single run."""
 
 
 def _is_unused(run_dir: Path) -> bool:
@@ -96,11 +98,13 @@ def _keep_config(run_dir: Path, source: Path | Mapping[str, Any], is_default: bo
 
 def _warn_if_unseen(config: Config) -> None:
     """Unless `general.planner_commits` is set, to either value."""
+    from ermas.methods.loading import method_class
+
     for each in [staged for _, staged in stage_configs(config)] or [config]:
         general, model = each.general, each.planner_policy.model
         learns = general.train_planner and model.architecture not in ("random", FUNCTION)
         has_followers = general.train_agents and general.planner_commits is None
-        has_followers &= each.method_name != "exact"  # It computes how they respond.
+        has_followers &= not method_class(each).sees_responses
         if learns and has_followers and each.env.hides_planner():
             logger.warning(
                 "The agents do not see the planner's action, so it learns a best reply to them, "
@@ -149,15 +153,17 @@ def train(
     source = config_source(run_dir, config)
     # A run that has a checkpoint no longer needs the weights that it started from.
     strict = not any(map(has_checkpoint, [run_dir, *run_dir.glob(f"{POINTS}/*")]))
+    choices = {"overrides": overrides, "bindings": bindings, "seed": seed, "seeds": seeds}
     loaded = load_and_warn(
-        source, overrides=overrides, bindings=bindings, seed=seed, seeds=seeds, strict=strict
+        source, strict=strict, **choices, run_dir=run_dir, published=engine == "rllib"
     )
     loaded = as_continuation(run_dir, loaded)
     check_layout(run_dir, loaded)
 
     from ermas.cluster.placement import placed
+    from ermas.methods.loading import method_class
     from ermas.training.engines import device_name
-    from ermas.training.runner import check_job, run_jobs
+    from ermas.training.runner import check_job, last_config, run_jobs
 
     group = run_dir.resolve().name if loaded.is_sweep else None
     wishes = Options(use_wandb=use_wandb, use_tensorboard=use_tensorboard, progress=progress)
@@ -179,4 +185,5 @@ def train(
         outcomes = run_jobs(jobs, options)  # A single run takes that lock itself.
     if outcomes[0].error:
         raise RunFailedError(outcomes[0].error)
-    return TrainResult(run_dir, outcomes[0].summary, outcomes)
+    remarks = method_class(last_config(jobs[0].config)).remarks(outcomes[0].summary)
+    return TrainResult(run_dir, outcomes[0].summary, outcomes, remarks)

@@ -11,6 +11,7 @@ from safetensors import SafetensorError, safe_open
 from ermas.config import Config
 from ermas.engine.interface import RLLIB_VERSION_KEY, Engine, Start
 from ermas.engine.native import NativeEngine
+from ermas.methods.loading import method_class
 from ermas.runs.formats import STATE_FILE
 from ermas.runs.store import CHECKPOINTS, STAGES, step_folders
 from ermas.training.batching import check_memory
@@ -62,6 +63,8 @@ def _check_rllib(config: Config, options: Options) -> None:
         raise InputError('--engine rllib needs RLlib. In the clone, run: pip install ".[ray]"')
     if options.device.is_cuda:
         raise InputError("--engine rllib runs on the CPU. Pass --device cpu, or --engine native.")
+    if method_class(config).pairs_probes:
+        raise SettingError("method", "needs --engine native. Under RLlib, use ermas_paper.")
     for section in ("pbt", "deviations"):
         if getattr(config, section):
             raise SettingError(section, "needs --engine native. Use that, or remove this section.")
@@ -79,4 +82,4 @@ def build_engine(
         from ermas_rllib.engine import RllibEngine
 
         return RllibEngine(configs, starts)
-    return NativeEngine(configs, starts, options.device)
+    return NativeEngine(configs, starts, options.device, method_class(configs[0]).pairs_probes)

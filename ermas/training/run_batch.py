@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,19 +11,20 @@ import numpy as np
 from ermas.config import Config
 from ermas.engine.interface import Floats, Start
 from ermas.methods import Metrics
-from ermas.methods.exact_regret import exact_regret
-from ermas.methods.loading import blaming_method, check_iteration, method_class
-from ermas.methods.regret import Effort, measure_regret
+from ermas.methods.loading import blaming_method, check_iteration, method_class, target_regret
+from ermas.regret.exact import exact_regret
+from ermas.regret.pool import Effort, measure_regret
 from ermas.runs.checkpoints import Checkpoint
 from ermas.runs.directory import RunDirectory
+from ermas.runs.metrics import STEP_AXIS
 from ermas.training.curriculum import Curriculum
 from ermas.training.engines import build_engine
 from ermas.training.jobs import Options
+from ermas.training.worst_case_log import WorstCaseLog
+from ermas.worst_cases.standing import standing
 from ermas_envs.protocol import ROLES
 
 FINAL_EVALUATION = -1
-NEARLY_UNIFORM = 0.05
-"""A planner is flagged if it has lost less than this share of the uniform policy's entropy."""
 
 Rows = list[dict[str, Any]]
 
@@ -43,55 +45,67 @@ class RunBatch:
 
     @property
     def episodes(self) -> int:
-        """The episodes' worth of steps that a run's teams have trained on, probes aside."""
-        return self.engine.timesteps // self._episode_length
+        """How much of the budget is used up."""
+        return self.method.episodes(self._episode_length)
 
     @property
     def steps(self) -> int:
         """What checkpoints are named and spaced by."""
-        return self.engine.timesteps
+        return self.method.progress
 
     @property
     def finished(self) -> bool:
         return self.episodes >= self.configs[0].general.episodes
 
     def begin_iteration(self) -> None:
-        """Move the curriculum on, and restart the oldest team if that is due."""
+        """Move the curriculum on, and restart a team if that is due."""
         engine, settings = self.engine, self.configs[0].ermas
-        self._started_at = time.perf_counter()
+        self._started_at, self._episodes_before = time.perf_counter(), self.episodes
         self._steps_before = engine.timesteps, engine.probe_timesteps
         self.curriculum.advance(engine.timesteps)
         period = settings.team_restart_iterations
         if period and self.iteration and self.iteration % period == 0:
-            team = (self.iteration // period - 1) % engine.layout.teams
-            engine.restart_team(team, self.iteration)
             with blaming_method(self.configs[0]):
-                self.method.team_restarted(team)
+                self.method.restart_a_team(self.iteration // period - 1, self.iteration)
         self._exact = {"exact_regret": exact_regret(engine)} if settings.log_exact_regret else {}
 
     def end_iteration(self, metrics: Metrics) -> tuple[Rows, list[bool]]:
         """From the method's metrics, the rows of `metrics.jsonl`, and which runs can go on."""
         engine = self.engine
-        check_iteration(self.method, metrics, engine.timesteps > self._steps_before[0])
+        has_sampled = engine.timesteps > self._steps_before[0]
+        check_iteration(self.method, metrics, has_sampled)
         self.iteration += 1
-        finite, returns = engine.finite().tolist(), engine.returns()
         rows: Rows = [self.position() | self.curriculum.metrics() for _ in self.configs]
-        self._add(rows, "reward", returns)
+        if has_sampled:
+            self._add_training(rows)
         for name, values in {**metrics, **self._exact}.items():
             self._add(rows, name, values)
+        rows, finite = [row | self._speed() for row in rows], engine.finite().tolist()
+        if "worst_case" in metrics:
+            self._worst_cases.add(rows, self._episodes_before, finite)
+        return rows, finite
+
+    @cached_property
+    def _worst_cases(self) -> WorstCaseLog:
+        return WorstCaseLog(self.configs, self.engine)
+
+    def _add_training(self, rows: Rows) -> None:
+        """The returns of the latest episodes, the learners' statistics and the game's metrics."""
+        engine, returns = self.engine, self.engine.returns()
+        self._add(rows, "reward", returns)
         if engine.layout.teams > 1:
             self._add(rows, "teams/worst_planner_reward", returns[..., -1].min(axis=1))
         if (is_selfish := self.configs[0].team_fractions == 0).any():
             self._add(rows, "teams/selfish_planner_reward", returns[:, is_selfish, -1])
-        speed = self._speed()
-        pairs = zip(rows, engine.diagnostics(), strict=True)
-        return [row | diagnostics | speed for row, diagnostics in pairs], finite
+        for row, diagnostics in zip(rows, engine.diagnostics(), strict=True):
+            row |= diagnostics
 
     def position(self) -> dict[str, Any]:
         return {
             "iteration": self.iteration,
             "timesteps_total": self.engine.timesteps,
             "episodes_total": self.episodes,
+            self.method.axis: self.steps,
         }
 
     def shown(self, directory: int) -> int:
@@ -110,17 +124,29 @@ class RunBatch:
         ]
         self._add(rows, "evaluation", returns)
         self._final_team_returns = evaluation.returns[:, :, 0, :, -1].mean(axis=-1)
-        for row, diagnostics in zip(rows, self.engine.diagnostics(), strict=True):
-            if (entropy := diagnostics.get("learner/planner/entropy")) is not None:
-                # The uniform distribution of a continuous action has an entropy of 0.
-                most = sum(map(math.log, self.engine.models["planner"].role.heads))
-                row["planner_is_nearly_uniform"] = most - entropy < NEARLY_UNIFORM * (most or 1)
+        for run, row in enumerate(rows):
+            row |= self.method.summary(run)
         if (episodes := returns.shape[1]) > 1:
             error = returns.std(axis=1, ddof=1, keepdims=True) / math.sqrt(episodes)
             self._add(rows, "evaluation_se", error)
         return rows
 
-    def final_regret(self, directory: int) -> dict[str, Any]:
+    def final_checks(self, directory: int) -> dict[str, Any]:
+        """The slower figures of a summary: ε, the planner's standing and the agents' regret."""
+        run = self.shown(directory)
+        config, checks = self.configs[run], dict[str, Any]()
+        if (epsilon := target_regret(config)) is not None:
+            checks["epsilon"] = epsilon
+            if isinstance(share := config.ermas.epsilon, str):
+                checks["epsilon_share"] = share
+            if config.general.train_planner and (
+                found := standing(config, self.engine.weights(run, "planner"))
+            ):
+                _, *planners = found._asdict().items()
+                checks["standing"] = {name: each._asdict() for name, each in planners if each}
+        return checks | (self._final_regret(directory) if self.method.checks_regret else {})
+
+    def _final_regret(self, directory: int) -> dict[str, Any]:
         """The final agents' regret: exact where the game has tables, and else a lower bound."""
         engine, run = self.engine, self.shown(directory)
         task = self.curriculum.task(run)
@@ -129,15 +155,10 @@ class RunBatch:
         states = [engine.save()[run]]
         regret = measure_regret([config], [start], engine.device, Effort.for_run(config), states)
         rows: Rows = [{"final_regret_is_exact": regret.is_exact}]
-        if (epsilon := self.configs[run].target_regret) is not None:
-            rows[0]["epsilon"] = epsilon
-            if isinstance(share := config.ermas.epsilon, str):
-                rows[0]["epsilon_share"] = share
         self._add(rows, "final_regret", regret.value)
         if not regret.is_exact:
-            squares = (regret.standard_error**2).sum(axis=1, keepdims=True)
-            self._add(rows, "final_regret_se", np.sqrt(squares) / engine.layout.teams)
-        if config.ermas.epsilon_fractions and epsilon is not None:
+            self._add(rows, "final_regret_se", regret.error_of_mean)
+        if config.ermas.epsilon_fractions and (epsilon := target_regret(config)) is not None:
             planner_returns, fractions = self._final_team_returns[run], config.team_fractions
             rows[0]["teams_by_epsilon"] = [
                 {
@@ -170,7 +191,8 @@ class RunBatch:
 
     def restore(self, checkpoints: Sequence[Checkpoint]) -> None:
         states = [each.state for each in checkpoints]
-        self.iteration, self.engine.timesteps = checkpoints[0].iteration, checkpoints[0].timesteps
+        self.iteration = checkpoints[0].iteration
+        self.engine.timesteps = checkpoints[0].timesteps if self.method.axis == STEP_AXIS else 0
         if self.engine.main.game.spec.open_ended and 0 < checkpoints[0].episodes != self.episodes:
             # The typical length was measured again. The budget keeps the unit that it started with.
             self._episode_length = self.engine.timesteps // checkpoints[0].episodes
@@ -183,7 +205,8 @@ class RunBatch:
         """Of this iteration so far. It counts the steps that one run learned from, with probes."""
         steps = self.engine.timesteps + self.engine.probe_timesteps - sum(self._steps_before)
         seconds = time.perf_counter() - self._started_at
-        return {"perf/steps_per_s": steps / seconds, "perf/iteration_s": seconds}
+        speed = {"perf/steps_per_s": steps / seconds} if steps else {}
+        return speed | {"perf/iteration_s": seconds}
 
     def _add(self, rows: Rows, name: str, values: Floats) -> None:
         """Add [runs], or the means over teams of [runs, teams] or [runs, teams, players].

@@ -2,17 +2,17 @@
 
 import logging
 import math
-from collections import defaultdict
-from collections.abc import Callable, Generator, Hashable, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
+from ermas.config import Config, stage_configs
 from ermas.engine.deviating import check_deviations
 from ermas.engine.interface import Start
-from ermas.methods.loading import check_method
+from ermas.methods.loading import check_method, method_class
 from ermas.runs.directory import RunDirectory
-from ermas.runs.metrics import per_agent
 from ermas.runs.progress import counting
 from ermas.runs.store import has_checkpoint
 from ermas.runs.trackers import require_tensorboard
@@ -60,38 +60,24 @@ def run_jobs(jobs: Sequence[Job], options: Options) -> list[Outcome]:
     """Train or resume each job. Finished ones are skipped, and a failure stops no other batch."""
     batches = _train(jobs, options, alone=len(jobs) == 1)
     outcomes = {outcome.path: outcome for batch in batches for outcome in batch}
-    _warn_of_poor_results([outcome.summary for outcome in outcomes.values()])
+    _warn_of_poor_results([(job, outcomes[job.path]) for job in jobs])
     return [outcomes[job.path] for job in jobs]
 
 
-def _warn_of_poor_results(summaries: Sequence[Mapping[str, Any]]) -> None:
-    uniform = sum(bool(summary.get("planner_is_nearly_uniform")) for summary in summaries)
-    irrational = sum(map(_exceeds_epsilon, summaries))
-    for count, problem in [
-        (
-            uniform,
-            "the planner is still close to uniform. Train for longer, raise planner_policy.lr or "
-            "lower planner_policy.entropy_coeff, and check that its action changes its reward.",
-        ),
-        (
-            irrational,
-            "an agent's regret is above ε, so the planner has trained against agents who are less "
-            "rational than intended. ermas audit gives its worst case at exactly ε.",
-        ),
-    ]:
-        if count:
-            where = "At the end" if len(summaries) == 1 else f"In {count} of {len(summaries)} runs"
-            logger.warning("%s, %s", where, problem)
+def _warn_of_poor_results(runs: Sequence[tuple[Job, Outcome]]) -> None:
+    concerns = Counter(
+        concern
+        for job, outcome in runs
+        for concern in method_class(last_config(job.config)).concerns(outcome.summary)
+    )
+    for concern, count in concerns.items():
+        where = "At the end" if len(runs) == 1 else f"In {count} of {len(runs)} runs"
+        logger.warning("%s, %s", where, concern)
 
 
-def _exceeds_epsilon(summary: Mapping[str, Any]) -> bool:
-    if "guarantee" in summary:  # The exact method's hostile opponent is not among these agents.
-        return False
-    if summary.get("final_regret_is_exact") and (groups := summary.get("teams_by_epsilon")):
-        return any(group["largest_regret"] > summary["epsilon"] for group in groups)
-    errors, epsilon = per_agent(summary, "final_regret_se"), summary.get("epsilon", math.inf)
-    regrets = per_agent(summary, "final_regret").items()
-    return any(regret - 2 * errors.get(agent, 0) > epsilon for agent, regret in regrets)
+def last_config(config: Config) -> Config:
+    """That of its last stage, if it has stages."""
+    return stage_configs(config)[-1][1] if config.stages else config
 
 
 class Batches:

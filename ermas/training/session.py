@@ -10,7 +10,7 @@ from typing import Any
 
 from ermas.config import Config
 from ermas.engine.interface import Start
-from ermas.methods.loading import blaming_method
+from ermas.methods.loading import blaming_method, method_class, target_regret
 from ermas.runs.cache import read_cached
 from ermas.runs.checkpoints import Checkpoint
 from ermas.runs.curves import plot_curves
@@ -19,7 +19,6 @@ from ermas.runs.files import writing
 from ermas.runs.progress import Progress
 from ermas.runs.trackers import Trackers, open_trackers
 from ermas.training.batching import batch_key
-from ermas.training.exact_batch import ExactBatch
 from ermas.training.jobs import Chunk, Job, Options, Outcome
 from ermas.training.population import Population
 from ermas.training.run_batch import RunBatch
@@ -41,8 +40,14 @@ class OpenRun:
     checkpoint: Checkpoint | None
 
     def trackers(self, options: Options) -> AbstractContextManager[Trackers]:
-        mirrors = {"wandb": options.use_wandb, "tensorboard": options.use_tensorboard}
-        return open_trackers(self.directory, self.config, **mirrors, group=options.group)
+        return open_trackers(
+            self.directory,
+            self.config,
+            wandb=options.use_wandb,
+            tensorboard=options.use_tensorboard,
+            group=options.group,
+            axis=method_class(self.config).axis,
+        )
 
     def finished_summary(self) -> dict[str, Any] | None:
         if self.checkpoint is None or self.checkpoint.episodes < self.config.general.episodes:
@@ -91,8 +96,7 @@ class Session:
 
     def __init__(self, runs: Sequence[OpenRun], options: Options):
         self.runs, self.options = runs, options
-        kind = ExactBatch if runs[0].config.method_name == "exact" else RunBatch
-        kind = Population if runs[0].config.pbt else kind
+        kind = Population if runs[0].config.pbt else RunBatch
         self.batch = kind([run.config for run in runs], [run.start for run in runs], options)
         if checkpoints := [run.checkpoint for run in runs if run.checkpoint is not None]:
             self.batch.restore(checkpoints)
@@ -105,7 +109,7 @@ class Session:
         label = first.directory.path.name if count == 1 else f"first of {count} runs"
         with ExitStack() as stack:
             self._trackers = [stack.enter_context(run.trackers(options)) for run in self.runs]
-            budget, epsilon = first.config.general.episodes, first.config.target_regret
+            budget, epsilon = first.config.general.episodes, target_regret(first.config)
             with Progress(budget, epsilon, label, options.progress) as progress:
                 while self._healthy and not self.batch.finished:
                     self._iterate(progress)
@@ -179,16 +183,16 @@ class Session:
             steps += last["perf/iteration_s"] * last.get("perf/steps_per_s", 0)
         self.batch.write_results(directory)
         if self.options.plots:
-            if config.method_name != "ppo":
-                evaluation = evaluation | self.batch.final_regret(index)
+            evaluation = evaluation | self.batch.final_checks(index)
             self._record(index, "final", pictures=True)
             title = config.metadata.name or directory.path.resolve().name
-            plot_curves(directory.rows(), directory.path / CURVES_FILE, config.target_regret, title)
+            plot_curves(directory.rows(), directory.path / CURVES_FILE, evaluation, title)
         speed = steps / seconds if seconds else None
         summary = {
             **{key: value for key, value in last.items() if not key.startswith("perf/")},
             **evaluation,
             **self.batch.position(),
+            "method": config.method_name,
             "seed": config.trainer.seed,
             "device": self.options.device.name,
             "engine": self.options.engine,

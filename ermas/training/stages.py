@@ -110,8 +110,8 @@ class StagedRun:
         directory, names = RunDirectory(self.path), [stage.path.name for stage in self.stages]
         with nullcontext() if self._is_locked else directory:
             if options.plots:
-                epsilon, title = self.stages[-1].config.target_regret, self.path.resolve().name
-                plot_curves(staged_rows(self.stages), self.path / CURVES_FILE, epsilon, title)
+                rows, title = staged_rows(self.stages), self.path.resolve().name
+                plot_curves(rows, self.path / CURVES_FILE, outcome.summary, title)
             summary = outcome.summary | _totals(self.stages) | {"stages": names}
             return Outcome(self.path, directory.write_summary(summary))
 

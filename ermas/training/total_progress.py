@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from ermas.methods.loading import target_regret
 from ermas.runs.metrics import Row
 from ermas.runs.progress import Progress
 from ermas.training.jobs import Chunk
@@ -17,7 +18,7 @@ class TotalProgress:
         self._episodes = dict.fromkeys(self._budgets, 0)
         self._total = 0
         self._shown_run: Path | None = None
-        epsilons = {job.config.target_regret for job in jobs}
+        epsilons = {target_regret(job.config) for job in jobs}
         self.display = Progress(
             sum(self._budgets.values()),
             epsilons.pop() if len(epsilons) == 1 else None,

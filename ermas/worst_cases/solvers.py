@@ -31,9 +31,9 @@ from ermas.exact.mechanisms.solvers import solver_for
 from ermas.exact.normal_audit import audit_normal_form
 from ermas.exact.normal_form.limit import best_normal_form, fits_search
 from ermas.exact.points import AuditPoint
-from ermas.methods.exact_regret import strategies_of
 from ermas.models.blueprint import Blueprint
 from ermas.models.given import Given
+from ermas.regret.exact import strategies_of
 from ermas.runs.checkpoints import Weights
 from ermas_envs.device import CPU
 from ermas_envs.errors import InputError
@@ -188,7 +188,7 @@ class MarkovSolver(_OneChoice):
 
     @property
     def states(self) -> int:  # type: ignore[override]
-        return int(self.game.markov_size()[0])
+        return strategies_of(self.game).game.states
 
     def game_obstacle(self) -> str | None:
         if fits_exactly(self.game):

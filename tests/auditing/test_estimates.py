@@ -14,7 +14,7 @@ from ermas.auditing.teams import UNTOUCHED_TEAM, regret_figures
 from ermas.config import load_config
 from ermas.exact.markov import audit as markov_audit
 from ermas.exact.markov.regret import independent_regret
-from ermas.methods.exact_regret import Strategies
+from ermas.regret.exact import Strategies
 from ermas.training.starts import load_weights
 
 QUICK = {"effort": "quick", "device": "cpu", "progress": False}

@@ -8,7 +8,7 @@ from support.leader_games import leader, promise
 
 from ermas.config import config_from_dict, load_config, stage_configs
 from ermas.methods.exact import Exact
-from ermas.methods.exact_regret import exact_obstacle, exact_regret
+from ermas.regret.exact import exact_obstacle, exact_regret
 from ermas_envs import parallel_env
 from ermas_envs.errors import InputError, SettingError
 

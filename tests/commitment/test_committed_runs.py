@@ -18,7 +18,7 @@ from ermas_envs.errors import InputError
 QUIET = {"device": "cpu", "progress": False}
 LONGER = {"general.episodes": 2400, "trainer.num_workers": 4, "trainer.train_batch_size": 480}
 LONGER |= {"trainer.sgd_minibatch_size": 120}
-TEAMS = {"ermas.use_ermas": True, "ermas.teams": 2, "ermas.inner_main_iterations": 1}
+TEAMS = {"method": "ermas_paper", "ermas.teams": 2, "ermas.inner_main_iterations": 1}
 TEAMS |= {"ermas.inner_me_iterations": 1}
 SEEN = {"player": np.ones(1)}
 

@@ -19,9 +19,7 @@ class FrozenStep:
     def __init__(self, step):
         self.step, self.rollout = step, step.__self__
         clock, (agents, planners) = self.recorded = self.host()
-        self.set_host(
-            clock + 1, (agents + (self.rollout.trajectories[0].block is not None), planners)
-        )
+        self.set_host(clock + 1, (agents + bool(self.rollout.trajectories[0].blocks), planners))
 
     def host(self):
         return self.rollout.game.clock, tuple(each.filled for each in self.rollout.trajectories)

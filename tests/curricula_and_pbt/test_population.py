@@ -28,8 +28,8 @@ import ermas
 from ermas.engine.bank import Hyper
 from ermas.engine.interface import Start, flat_weights
 from ermas.exact.markov.regret import independent_regret
-from ermas.methods.exact_regret import Strategies
 from ermas.models.blueprint import Blueprint
+from ermas.regret.exact import Strategies
 from ermas.training.jobs import Options
 from ermas.training.population import Population
 

@@ -40,7 +40,7 @@ def test_each_policy_gets_its_own_gae_standardisation_and_mix(raw):
     rows.values[:] = 5 * np.random.default_rng(0).normal(size=rows.values.shape)
     compute_advantages(trajectory)
     for member in range(2):
-        lanes, seats = slice(4 * member, 4 * member + 4), trajectory.block.lanes[member] % 2
+        lanes, seats = slice(4 * member, 4 * member + 4), trajectory.blocks[0].lanes[member] % 2
         values, ticks = rows.values[lanes].astype(float), scales[member] * np.arange(1, STEPS + 1)
         expected = np.array(
             [

@@ -91,7 +91,7 @@ def test_quantal_response_learns_the_logit_equilibrium(tmp_path):
 
 
 def test_an_unused_section_stays_out_of_the_config():
-    assert {"deviations", "method"}.isdisjoint(configure().to_dict())
+    assert {"deviations", "method"}.isdisjoint(configure({"method": "ppo"}).to_dict())
     assert {"fast_paths", "final_episodes"}.isdisjoint(configure().to_dict()["trainer"])
 
 

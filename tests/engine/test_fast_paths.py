@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from scipy.special import polygamma
-from support.engines import claim_threads, run_batch, scripted, set_multipliers
+from support.engines import claim_threads, learn, run_batch, scripted, set_multipliers
 from support.runs import TINY
 
 from ermas.engine.fast.beta import digammas
@@ -97,7 +97,7 @@ def test_normal_form_tables_play_and_learn_as_torch_does(monkeypatch, tmp_path, 
     agents = CLIPPING | {"model": MODELS[model], "sharing": sharing}
     trainer = {"seed": 0, "num_workers": 1, "train_batch_size": 120, "sgd_minibatch_size": 40}
     base = {"env": env, "agent_policy": agents, "planner_policy": CLIPPING, "trainer": trainer}
-    changes = {"ermas.use_ermas": True, "ermas.teams": 2, "trainer.num_sgd_iter": 2}
+    changes = {"method": "ermas_paper", "ermas.teams": 2, "trainer.num_sgd_iter": 2}
     *fast, plain = engines(monkeypatch, changes, base)
     for engine in (*fast, plain):
         engine.probe([0, 1, 2], 1)
@@ -179,7 +179,7 @@ DENSE_CASES = {
 def test_dense_kernels_play_and_learn_as_torch_does(case, monkeypatch):
     monkeypatch.setattr("ermas.engine.fast.dense_learner.ROWS_PER_SHARD", 40)
     base, changes = DENSE_CASES[case]
-    changes = changes | {"ermas.use_ermas": True, "ermas.teams": 2}
+    changes = changes | {"method": "ermas_paper", "ermas.teams": 2}
     fast, plain = (
         run_batch(changes | {"trainer.fast_paths": each}, base).engine for each in (True, False)
     )
@@ -210,7 +210,7 @@ def test_dense_kernels_sample_and_learn_continuous_actions_as_torch_does(spread)
             learner.bank.weights.numpy()[:] = noise
         batch.play(6)
         for role, learner in batch.learners.items():
-            learner.learn(batch.trajectories[role])
+            learn(learner, batch.trajectories[role])
         banks.append([batch.game.taken, *(each.bank.state() for each in batch.learners.values())])
     (taken, *found), (expected_taken, *expected) = banks
     np.testing.assert_allclose(taken, expected_taken, atol=1e-4)
@@ -232,7 +232,7 @@ def test_dense_results_do_not_depend_on_threads_groups_or_repeated_launches(monk
 
     def state(threads):
         claim_threads(monkeypatch, threads)
-        runs = run_batch({"ermas.use_ermas": True}, economy(MODELS["trunk"]))
+        runs = run_batch({"method": "ermas_paper"}, economy(MODELS["trunk"]))
         runs.iterate(), runs.iterate()
         return runs.save()[0].state
 

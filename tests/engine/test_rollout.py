@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from scipy.stats import chisquare
-from support.engines import Recurrent, Script, scripted
+from support.engines import Recurrent, Script, learn, scripted
 from support.runs import assert_same_arrays
 
 from ermas.engine.bank import Statistic
@@ -32,7 +32,7 @@ def test_heads_are_sampled_independently_from_their_masked_softmax():
         assert (one == other).mean() == pytest.approx((joint**2).sum(), abs=0.02)
     trajectory = batch.trajectories["agent"]
     recorded = trajectory.rows.actions @ [4, 1]
-    assert (recorded == taken.reshape(20, -1).T[trajectory.block.lanes[0]]).all()
+    assert (recorded == taken.reshape(20, -1).T[trajectory.blocks[0].lanes[0]]).all()
     np.testing.assert_allclose(trajectory.rows.log_probs, np.log(joint[recorded]), atol=1e-5)
 
 
@@ -69,7 +69,7 @@ def test_recurrent_minibatches_reproduce_the_rollouts_probabilities(steps, perio
         for role, learner in batch.learners.items():
             trajectory = batch.trajectories[role]
             if trajectory.complete:
-                learner.learn(trajectory)
+                learn(learner, trajectory)
             if count := trajectory.complete:
                 rows, statistics = trajectory.rows, learner.bank.statistics[0]
                 errors = (rows.values[:, :count] - rows.targets[:, :count]) ** 2
@@ -98,7 +98,7 @@ def test_a_batch_continues_exactly_from_its_state_with_a_decision_open(steps, pe
         batch.play(steps)
         for role, learner in batch.learners.items():
             if batch.trajectories[role].complete:
-                learner.learn(batch.trajectories[role])
+                learn(learner, batch.trajectories[role])
 
     straight, resumed = (
         scripted(steps, period=period, length=length, model=Recurrent) for _ in "ab"

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from scipy.stats import chisquare
-from support.engines import HYPER, run_batch, scripted
+from support.engines import HYPER, learn, run_batch, scripted
 from support.runs import PLAIN_PPO
 from torch.distributions import Categorical
 
@@ -18,7 +18,7 @@ from ermas_envs.protocol import Role
 
 
 def row_terms(logits, values, actions, mask, old_log_prob, old_values, advantage, targets):
-    """One row's policy loss, value loss, entropy and KL, for heads of 3 and 4."""
+    """One row's policy loss, value loss, entropy, KL and log barrier, for heads of 3 and 4."""
     heads = [Categorical(logits=x) for x in logits.masked_fill(mask == 0, -math.inf).split([3, 4])]
     log_ratio = sum(h.log_prob(a) for h, a in zip(heads, actions, strict=True)) - old_log_prob
     ratio, clip, limit = log_ratio.exp(), HYPER["clip_param"], HYPER["vf_clip_param"]
@@ -28,12 +28,19 @@ def row_terms(logits, values, actions, mask, old_log_prob, old_values, advantage
         max((v - t) ** 2, (c - t) ** 2) for v, c, t in zip(values, limited, targets, strict=True)
     ]
     entropy = sum(head.entropy() for head in heads)
-    return torch.stack([-gain, sum(errors), entropy, ratio - 1 - log_ratio])
+    barrier = -sum(head.logits[head.probs > 0].mean() for head in heads)
+    return torch.stack([-gain, sum(errors), entropy, ratio - 1 - log_ratio, barrier])
 
 
 def total(terms):
     return terms @ torch.tensor(
-        [1, HYPER["vf_loss_coeff"], -HYPER["entropy_coeff"], HYPER["kl_coeff"]]
+        [
+            1,
+            HYPER["vf_loss_coeff"],
+            -HYPER["entropy_coeff"],
+            HYPER["kl_coeff"],
+            HYPER["barrier_coeff"],
+        ]
     )
 
 
@@ -52,7 +59,7 @@ def test_the_loss_is_the_weighted_sum_of_each_rows_clipped_terms():
     columns = (logits, values, actions, masks, log_probs - 2, old, objective, targets)
     for policy in range(2):
         each = [row_terms(*(c[policy, row] for c in columns)) for row in range(30) if row % 3]
-        torch.testing.assert_close(terms[policy], torch.stack(each).mean(0))
+        torch.testing.assert_close(terms[policy], torch.stack(each).mean(0)[:4])
         torch.testing.assert_close(loss[policy], total(torch.stack(each).mean(0)))
 
 
@@ -86,10 +93,10 @@ def test_an_update_is_torch_adam_on_active_rows_with_each_policys_own_rate_and_c
 def test_a_policy_whose_players_all_sat_out_does_not_move():
     batch = scripted(6, members=2, envs=1)
     learner, trajectory = batch.learners["agent"], batch.trajectories["agent"]
-    batch.play(6), learner.learn(trajectory), batch.play(6)
+    batch.play(6), learn(learner, trajectory), batch.play(6)
     before = learner.bank.state()
     trajectory.rows.active[:2] = 0
-    learner.learn(trajectory)
+    learn(learner, trajectory)
     for name in ("weights", "momentum", "variance", "steps"):
         after = learner.bank.state()[name]
         assert np.array_equal(after[0], before[name][0])

@@ -15,9 +15,9 @@ from ermas.evaluation.command import plan
 from ermas.evaluation.results import read_results, where, write_results
 from ermas.evaluation.tables import comparison_tables, verdict
 from ermas.exact.markov.regret import independent_regret
-from ermas.methods.exact_regret import Strategies
 from ermas.models.blueprint import Blueprint
 from ermas.models.published import model_section
+from ermas.regret.exact import Strategies
 from ermas.training.starts import load_weights
 from ermas.trials.nominal import values_of
 
@@ -34,7 +34,7 @@ def sweep(tmp_path_factory):
     """Two seeds, trained with every kind of help that a test must not inherit."""
     folder = tmp_path_factory.mktemp("trained") / "sweep"
     helps = {"env.dr": 0.5, "env.concav": 0.1, "env.table_noise": 0.3, "env.perturb": 1}
-    helps |= {"ermas.use_ermas": True, "ermas.teams": 2, "ermas.inner_me_iterations": 1}
+    helps |= {"method": "ermas_paper", "ermas.teams": 2, "ermas.inner_me_iterations": 1}
     ermas.train(folder, TINY, overrides=helps, seeds=2, progress=False)
     return folder
 

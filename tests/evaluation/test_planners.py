@@ -10,8 +10,8 @@ from support.runs import ECONOMY, PLAIN_PPO, configure, values
 
 import ermas
 from ermas.export.command import export_planner
-from ermas.methods.exact_regret import Strategies
 from ermas.planners import find_planner
+from ermas.regret.exact import Strategies
 from ermas_envs import parallel_env
 
 EXAMPLE = Path(__file__).parents[2] / "examples/planner.py"

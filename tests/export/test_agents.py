@@ -6,8 +6,8 @@ import torch
 from support.runs import ECONOMY, PLAIN_PPO, checkpoint, configure, train, values
 
 import ermas
-from ermas.methods.exact_regret import Strategies
 from ermas.models.blueprint import Blueprint
+from ermas.regret.exact import Strategies
 from ermas_envs import parallel_env
 
 NAMES = ["0", "1", "2"]

@@ -8,8 +8,9 @@ import pytest
 import torch
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
+from support.engines import run_batch
 from support.own_games import LEARNER, Guess, Uneven, advance, started
-from support.runs import PLAIN_PPO, configure, rows, values
+from support.runs import PLAIN_PPO, assert_same_arrays, configure, rows, values
 
 import ermas
 from ermas.config import load_config
@@ -348,3 +349,50 @@ def test_an_agent_who_returns_after_it_finished_acts_again(factory):
     game = started({"factory": factory})
     assert [advance(game, agents=1)[0, 0] for _ in range(3)] == [1, 0, 1]
     assert game.done[0]
+
+
+# Late rewards
+
+
+class Investment(Simple):
+    """`who` decides only in the first step: action 0 pays 1 at once, and 1 pays 5 in the last."""
+
+    def __init__(self, who="p", length=11):
+        self.who, self.episode_length = who, length
+
+    def reset(self, seed=None, options=None):
+        return super().reset(seed)[0], {name: {"decides": True} for name in self.agents}
+
+    def step(self, actions):
+        self.choice = self.choice if self.time else actions[self.who]
+        seen, paid, ends, cuts, _ = super().step({"a": 0, "p": 0})
+        paid[self.who] = 5.0 * ends[self.who] if self.choice else float(self.time == 1)
+        return seen, paid, ends, cuts, {name: {"decides": name != self.who} for name in seen}
+
+    def over(self, actions):
+        return self.time == self.episode_length
+
+
+@pytest.mark.parametrize("method", ["ppo", "ermas"])
+@pytest.mark.parametrize(("who", "player"), [("p", "planner"), ("a", "agent_0")])
+def test_a_decision_gets_its_rewards_from_later_rollouts(tmp_path, method, who, player):
+    """Each rollout is 4 steps, so no episode fits in one."""
+    changes = {"method": method, "general.episodes": 1000, "ermas.epsilon": 0.1}
+    changes |= {"trainer.num_workers": 1, "trainer.num_envs_per_worker": 16}
+    changes |= {"trainer.train_batch_size": 64, "trainer.sgd_minibatch_size": None}
+    changes |= {"planner_policy.lr": 0.02, "agent_policy.lr": 0.02, "trainer.seed": 0}
+    summary = ermas.train(tmp_path, values(tiny(Investment, changes, who=who), {}), **QUIET).summary
+    assert summary[f"evaluation/{player}"] > 4.5
+
+
+@pytest.mark.parametrize("method", ["ppo", "ermas"])
+def test_a_decision_that_waits_for_its_rewards_survives_a_checkpoint(method):
+    changes = {"method": method, "trainer.train_batch_size": 64, "trainer.sgd_minibatch_size": None}
+    changes |= {"trainer.num_workers": 4, "trainer.num_envs_per_worker": 4, "trainer.seed": 0}
+    changes |= {"ermas.inner_main_iterations": 1} if method == "ermas" else {}
+    straight, resumed = (run_batch(tiny(Investment, changes), {}) for _ in range(2))
+    for _ in range(5):
+        straight.iterate(), resumed.iterate()
+        saved, resumed = resumed.save(), run_batch(tiny(Investment, changes), {})
+        resumed.restore(saved)
+    assert_same_arrays(straight.save()[0].state, resumed.save()[0].state)

@@ -14,7 +14,8 @@ CAVEAT = "no guide to policy"
 SMALL = {
     "env": {"env_name": "pandemic", "n_agents": 6, "episode_length": 20, "subsidy_interval": 8},
     "general": {"episodes": 12},
-    "ermas": {"use_ermas": True, "inner_main_iterations": 1, "inner_me_iterations": 1},
+    "method": "ermas_paper",
+    "ermas": {"inner_main_iterations": 1, "inner_me_iterations": 1},
     "trainer": {"num_workers": 1, "train_batch_size": 60, "sgd_minibatch_size": 60},
 }
 SMALL["trainer"]["evaluation_num_episodes"] = 2

@@ -5,12 +5,13 @@ import numpy as np
 import torch
 from support.runs import TINY, configure
 
+from ermas.engine.advantages import compute_advantages
 from ermas.engine.bank import Bank, Hyper
 from ermas.engine.env_batch import EnvBatch
 from ermas.engine.interface import Start
 from ermas.engine.ppo import RoleLearner, UpdatePlan
 from ermas.engine.seating import Seating
-from ermas.methods.ermas import objective_weights
+from ermas.methods.ermas_paper import objective_weights
 from ermas.models.base import Model, Output, Parameter
 from ermas.models.dense import Dense
 from ermas.training.jobs import Options
@@ -32,6 +33,8 @@ HYPER = {
     "gae_lambda": 0.8,
     "reward_scale": 1.0,
     "raw_mix": 0.0,
+    "barrier_coeff": 0.03,
+    "objective_size": 0.0,
 }
 
 
@@ -54,6 +57,11 @@ class Runs(RunBatch):
 
 def run_batch(changes=None, base=TINY, device=CPU, engine="native"):
     return Runs([configure(changes, base)], device=device, engine=engine)
+
+
+def learn(learner, trajectory):
+    compute_advantages(trajectory)
+    learner.learn(trajectory)
 
 
 def claim_threads(monkeypatch, count):

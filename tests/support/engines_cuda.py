@@ -33,17 +33,20 @@ SMALLEST = {
 }
 NOISY = TINY | {"env.max_time": 4, "env.dr": 0.2, "env.action_perturb": 0.3}
 COMPACT = {f"{role}_policy.model": {"custom_model": "ppo_fc"} for role in ("agent", "planner")}
-CASES = ("grids", "normal_form", "economy", "pandemic")
+CASES = ("grids", "normal_form", "economy", "pandemic", "lagrangian")
 MAX_PARAMETER_BYTES = 32764
 
 
 def bases(case, folder):
     if case == "normal_form":
         return [normal_form(folder, np.random.default_rng(0).normal(size=(2, 3, 2, 3)))]
+    if case == "lagrangian":  # Once from tables, and once step by step with a rare planner.
+        short = ECONOMY | COMPACT | {"env.episode_length": 10, "env.observations": "compact"}
+        return [each | {"method": "ermas", "ermas.teams": 2} for each in (NOISY, short)]
     if case == "pandemic":
         days = {"episode_length": 10, "subsidy_interval": 4, "action_cooldown_period": 2}
         env = {"env_name": "pandemic", "n_agents": 3, "vaccine_delivery_start_date": "2020-03-25"}
-        loop = {"ermas.use_ermas": True, "ermas.regret": "probe", "ermas.inner_main_iterations": 2}
+        loop = {"method": "ermas_paper", "ermas.regret": "probe", "ermas.inner_main_iterations": 2}
         keys = {f"env.{key}": value for key, value in (env | days).items()}
         return [keys | loop | {"trainer.seed": 0, "trainer.num_workers": 1}]
     if case == "economy":
@@ -83,10 +86,15 @@ def assert_close_states(found, expected):
             np.testing.assert_array_equal(found[name], array, err_msg=name)
 
 
+def smallest(base):
+    is_published = base["method"] == "ermas_paper"
+    return {key: value for key, value in SMALLEST.items() if is_published or "_me" not in key}
+
+
 def simulate(case, folder):
     """An outer iteration with the CUDA kernels ends where one on the CPU does."""
     for base in bases(case, folder):
-        pair = [run_batch(SMALLEST, base, d) for d in (Device("cuda-simulator"), CPU)]
+        pair = [run_batch(smallest(base), base, d) for d in (Device("cuda-simulator"), CPU)]
         found, expected = (runs.iterate() for runs in pair)
         np.testing.assert_allclose(found["regret"], expected["regret"], atol=1e-6)
         assert_close_states(*(runs.save()[0].state for runs in pair))
@@ -178,7 +186,7 @@ def compile_for_gpu(case, folder):
 
     Kernel.__call__ = launch
     for base in bases(case, folder):
-        runs = run_batch(SMALLEST, base, RemoteDevice("cuda-simulator"))
+        runs = run_batch(smallest(base), base, RemoteDevice("cuda-simulator"))
         runs.iterate()
         runs.engine.diagnostics()
         runs.engine.record_episode(0, folder / "logs" / "episode", pictures=False)
@@ -187,6 +195,9 @@ def compile_for_gpu(case, folder):
     if case == "pandemic":  # The economy's case has compiled the same kernels of the engine.
         launched = {k: v for k, v in launched.items() if case in k[0].body.__module__}
         assert len(launched) == 5
+    if case == "lagrangian":
+        launched = {k: v for k, v in launched.items() if k[0].body.__module__.endswith("pairs")}
+        assert len(launched) >= 3
     for (kernel, _), arguments in launched.items():
         print(kernel.body.__module__, kernel.body.__name__, flush=True)
         assert _parameter_bytes(arguments) <= MAX_PARAMETER_BYTES

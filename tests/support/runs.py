@@ -12,6 +12,8 @@ import numpy as np
 import ermas
 from ermas.cli import main
 from ermas.config import load_config
+from ermas.config.naming import READERS
+from ermas.config.schema import BUILT_IN_METHODS
 from ermas.config.writing import dump_values
 from ermas.runs.checkpoints import read_checkpoint
 
@@ -21,7 +23,7 @@ TINY = {
     "env.env_width": 3,
     "env.max_time": 9,
     "general.episodes": 36,
-    "ermas.use_ermas": True,
+    "method": "ermas_paper",
     "ermas.inner_main_iterations": 1,
     "ermas.inner_me_iterations": 2,
     "trainer.seed": 1,
@@ -31,7 +33,7 @@ TINY = {
     "trainer.sgd_minibatch_size": 50,
     "trainer.evaluation_num_episodes": 4,
 }
-PLAIN_PPO = {"ermas.use_ermas": False, "ermas.use_meta": False}
+PLAIN_PPO = {"method": "ppo"}
 _SMALL_LSTM = {"fc_dim": 4, "lstm_cell_size": 4, "num_fc": 1}
 # Rollouts of 7 steps end inside the tax periods of 5 steps, and inside the episodes of 20.
 ECONOMY = {
@@ -44,7 +46,7 @@ ECONOMY = {
         {"PeriodicBracketTax": {"period": 5}},
     ],
     "general.episodes": 2,
-    "ermas.use_ermas": True,
+    "method": "ermas_paper",
     "ermas.max_probes": 1,
     "ermas.inner_main_iterations": 1,
     "ermas.inner_me_iterations": 1,
@@ -60,8 +62,15 @@ ECONOMY = {
 
 
 def values(changes=None, base=TINY):
-    """A nested config from dotted keys."""
-    tree = {}
+    """A nested config from dotted keys. The base keeps only what the chosen method reads."""
+    if "method.code" in (changes or {}):
+        base = {key: value for key, value in base.items() if key != "method"} | {
+            "ermas.use_ermas": True
+        }
+    tree, method = {}, (base | (changes or {})).get("method")
+    unread = [f"ermas.{key}" for key, names in READERS.items() if method not in names]
+    if method in BUILT_IN_METHODS:
+        base = {key: value for key, value in base.items() if key not in unread}
     for key, value in (base | (changes or {})).items():
         *sections, last = key.split(".")
         node = tree

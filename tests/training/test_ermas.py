@@ -5,7 +5,7 @@ import pytest
 from support.engines import always, flat, probe_weights, run_batch, set_multipliers
 from support.runs import PLAIN_PPO, assert_same_arrays, normal_form
 
-from ermas.methods.regret import paired_gain
+from ermas.regret.measure import mean_and_error, paired_gains
 
 STAY, UP, DOWN = range(3)
 SHARINGS = pytest.mark.parametrize("sharing", ["shared", "shared_with_index", "separate"])
@@ -80,7 +80,7 @@ def test_evaluation_pairs_episodes_and_seats_each_probe_for_its_own_agent_only()
 def test_regret_is_the_mean_paired_gain_with_its_standard_error():
     returns = np.zeros((1, 1, 2, 4, 3))
     returns[0, 0, :, :, 1] = [[10, 20, 30, 40], [11, 23, 31, 43]]
-    regret, error = paired_gain(returns, [1])
+    regret, error = mean_and_error(paired_gains(returns, [1]))
     np.testing.assert_allclose([regret[0, 0], error[0, 0]], [[2], [3**-0.5]])
 
 
@@ -163,7 +163,7 @@ def test_probes_rotate_evenly_and_only_probed_agents_change_lambda():
 def test_evenly_spaced_agents_supply_a_shared_policys_gradient():
     changes = {"env.num_players": 4, "env.env_width": 2, "general.num_training_agents": 2}
     engine = run_batch(PLAIN_PPO | changes).engine
-    assert set(engine.main.trajectories["agent"].block.lanes.ravel() % 4) == {0, 2}
+    assert set(engine.main.trajectories["agent"].blocks[0].lanes.ravel() % 4) == {0, 2}
     always(engine, "agent", [0], UP)
     engine.main.play(5)
     assert (engine.save()[0]["main/game/position"][:, :4] == 1).all()
@@ -180,7 +180,7 @@ def test_separate_policies_all_learn_whatever_num_training_agents_is():
 def test_one_planner_learns_from_all_teams_and_the_oldest_team_restarts():
     changes = {"ermas.teams": 3, "ermas.team_restart_iterations": 2, "agent_policy.lr": 0.0}
     runs, restarted = run_batch(changes | {"ermas.epsilon": -100.0, "ermas.alpha_lr": 0.1}), []
-    assert runs.engine.main.trajectories["planner"].block.lanes.shape == (1, 3 * 8)
+    assert runs.engine.main.trajectories["planner"].blocks[0].lanes.shape == (1, 3 * 8)
     assert len(np.unique(flat(runs.engine, "agent"), axis=0)) == 3
     ages = np.zeros(3)
     for _ in range(9):

@@ -28,7 +28,7 @@ from ermas.methods.exact_markov import MarkovAscent
 from ermas_envs.errors import InputError
 from ermas_envs.grid.settings import NMatrixSettings
 
-EXACT = {"ermas.gradients": "exact", "ermas.teams": 2, "agent_policy.sharing": "separate"}
+EXACT = {"method": "exact", "ermas.teams": 2, "agent_policy.sharing": "separate"}
 EXACT |= {"ermas.episodes_per_sweep": 2, "general.episodes": 400}
 TABLES = {f"{role}_policy.model.custom_model": "ppo_table" for role in ("agent", "planner")}
 GRID = TINY | EXACT | TABLES | {"env.max_time": 200, "ermas.robustness": 0.95}
@@ -177,8 +177,8 @@ def test_a_normal_form_planner_commits_to_the_best_mixture(tmp_path, epsilon, be
 @pytest.mark.parametrize(
     ("base", "changes", "message"),
     [
-        (ECONOMY, {"ermas.gradients": "exact"}, "no table.*ermas.gradients: sampled"),
-        (GRID, {"env.env_width": 30}, "past the limits.*ermas.gradients: sampled"),
+        (ECONOMY, EXACT, "no table.*method: ermas"),
+        (GRID, {"env.env_width": 30}, "past the limits.*method: ermas"),
         (GRID, {"ermas.epsilon": -1}, "ermas.epsilon.*must be 0 or more"),
         (GRID, {"planner_policy.model.custom_model": "ppo_fc"}, "must be ppo_table"),
         (GRID, {"ermas.robustness": 1.5}, "ermas.robustness"),

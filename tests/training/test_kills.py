@@ -11,9 +11,12 @@ import ermas
 
 GRID = TINY | {"ermas.use_meta": True, "ermas.max_probes": 2, "ermas.team_restart_iterations": 7}
 GRID |= {"general.episodes": 12 * 80, "general.ckpt_frequency_steps": 240}
+LAGRANGIAN = {key: value for key, value in GRID.items() if "_me" not in key}
+LAGRANGIAN |= {"method": "ermas", "ermas.teams": 3, "general.episodes": 36 * 80}
 CASES = {
     "grid": GRID,
     "sweep": GRID | {"ermas.epsilon": {"SWEEP": [-5, 0, 5]}},
+    "whole Lagrangian": LAGRANGIAN,
     "economy": ECONOMY | {"general.episodes": 14, "general.ckpt_frequency_steps": 14},
 }
 

@@ -13,8 +13,8 @@ import ermas
 from ermas.config import load_config
 from ermas.engine.interface import Start
 from ermas.engine.native import NativeEngine
-from ermas.methods.exact_regret import exact_regret
-from ermas.methods.regret import (
+from ermas.regret.exact import exact_regret
+from ermas.regret.pool import (
     DO_NOTHING,
     Effort,
     Limit,
@@ -69,7 +69,9 @@ def test_the_pool_finds_the_regret_that_a_saturated_probe_misses(tmp_path):
 
 
 def test_the_running_pool_finds_it_too_and_remembers_it(tmp_path, monkeypatch):
-    monkeypatch.setattr("ermas.methods.ermas.exact_obstacle", lambda config: "as if it had none")
+    monkeypatch.setattr(
+        "ermas.methods.ermas_paper.exact_obstacle", lambda config: "as if it had none"
+    )
     changes = NO_META | {"ermas.regret": "pool", "agent_policy.lr": 0}
     runs = run_batch(changes, normal_form(tmp_path, TEMPTING))
     always(runs.engine, "agent", [0], 0)
@@ -79,7 +81,7 @@ def test_the_running_pool_finds_it_too_and_remembers_it(tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_the_pool_finds_that_a_taxpayer_gains_much_by_working_while_the_others_idle():
     """A working team's policy counts on trade, and must first learn to do without."""
-    changes = {"ermas.use_ermas": True, "ermas.teams": 2, "ermas.max_checked_agents": 1}
+    changes = {"method": "ermas_paper", "ermas.teams": 2, "ermas.max_checked_agents": 1}
     changes |= {"agent_policy.lr": 0.001, "trainer.num_workers": 2}
     changes |= {"trainer.train_batch_size": 8000}
     # A run of Figure 4 whose taxpayers can learn to work alone. Not all trainings of them can.
@@ -155,7 +157,7 @@ def test_regret_does_not_overshoot_when_an_agent_leaves_a_sure_action(tmp_path):
         "episode_length": 10,
     }
     base = {f"env.{key}": value for key, value in game.items()}
-    base |= {"ermas.use_ermas": True, "ermas.epsilon": 1, "general.episodes": 14_000}
+    base |= {"method": "ermas_paper", "ermas.epsilon": 1, "general.episodes": 14_000}
     base |= {"trainer.seed": 1, "trainer.num_workers": 2, "trainer.train_batch_size": 400}
     train(tmp_path / "run", {"trainer.sgd_minibatch_size": 200}, base)
     regrets = [row["regret/agent_0"] for row in rows(tmp_path / "run")]

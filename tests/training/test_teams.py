@@ -6,11 +6,11 @@ from support.engines import run_batch
 from support.runs import ECONOMY, assert_same_run, configure, normal_form, train
 
 import ermas
-from ermas.config import DEFAULT_PRESET, load_config
+from ermas.config import load_config
 from ermas.config.presets import figure_presets
 from ermas.figures.plan import candidates_by_method
 from ermas.figures.preset import load_preset
-from ermas.methods.ermas import team_weights
+from ermas.methods.base import team_shares
 from ermas.trials.nominal import nominal_config
 from ermas_envs.errors import InputError
 
@@ -28,12 +28,12 @@ def test_each_team_is_steered_to_its_own_epsilon_and_a_selfish_one_stays_selfish
 
 @pytest.mark.parametrize("robustness", [0, 0.3, 1])
 def test_robustness_is_the_share_of_the_weight_on_teams_that_are_not_selfish(robustness):
-    weights = team_weights(np.array([1, 0, 0.25, 1]), robustness)
-    np.testing.assert_allclose(weights / 4, np.insert([robustness / 3] * 3, 1, 1 - robustness))
+    weights = team_shares(np.array([1, 0, 0.25, 1]), robustness)
+    np.testing.assert_allclose(weights, np.insert([robustness / 3] * 3, 1, 1 - robustness))
 
 
 def test_one_kind_of_team_has_all_the_weight():
-    assert team_weights(np.array([1.0, 1.0]), 0.3).tolist() == [1, 1]
+    assert team_shares(np.array([1.0, 1.0]), 0.3).tolist() == [0.5, 0.5]
 
 
 def test_robustness_chooses_between_the_best_return_and_the_best_worst_case(tmp_path):
@@ -107,10 +107,10 @@ def test_short_episodes_are_refused_where_a_decision_outlasts_a_step():
         configure({"trainer.short_episodes": True}, ECONOMY)
 
 
-def test_figure_3_tests_the_default_run_against_the_default_test_agents():
+def test_figure_3_tests_the_preset_with_teams_against_its_own_test_agents():
     preset = load_preset(figure_presets()["fig3"], "standard", ())
     (candidate,) = candidates_by_method(preset)["ermas"]
-    default = load_config(DEFAULT_PRESET).points[0].config
+    default = load_config("coop_bimatrix_3/ermas_teams").points[0].config
     whole_batch = {"trainer.sgd_minibatch_size": default.trainer.train_batch_size}
     assert default.trainer.sgd_minibatch_size is None
     values = default.updated({"trainer.final_episodes": None} | whole_batch).to_dict()
@@ -123,7 +123,6 @@ def test_figure_3_tests_the_default_run_against_the_default_test_agents():
 def test_default_planner_has_a_better_proven_worst_case_than_the_uniform_one(tmp_path):
     smaller = {"env.env_width": 4, "env.max_time": 100, "general.episodes": 20_000}
     smaller |= {"trainer.num_envs_per_worker": 60, "trainer.train_batch_size": 1200}
-    smaller |= {"trainer.sgd_minibatch_size": 1200, "general.schedule_episodes": 190_000}
     ermas.train(tmp_path / "run", overrides=smaller, seed=0, progress=False, device="cpu")
     options = {"effort": "quick", "progress": False}
     config = tmp_path / "run" / "resolved.yaml"

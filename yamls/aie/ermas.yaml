@@ -78,7 +78,8 @@ stages:
     share: 4
     env: *rule
     general: {planner_commits: true}
-    ermas: {use_ermas: true, teams: 4, epsilon_fractions: [0, 1, 0, 0.4]}
+    method: ermas_paper
+    ermas: {teams: 4, epsilon_fractions: [0, 1, 0, 0.4]}
     planner_policy:
       lr_schedule: [[0, 0.012], [2000000, 0.012], [4000000, 0.002]]
       entropy_coeff_schedule: [[0, 0.03], [2000000, 0]]

@@ -1,4 +1,5 @@
 # The exact method on the bimatrix game. Nothing is sampled. docs/exact-method.md describes it.
+method: exact
 env:
   env_name: bimatrix
   env_width: 4
@@ -7,8 +8,6 @@ env:
 general:
   episodes: 5000
 ermas:
-  use_ermas: true
-  gradients: exact
   episodes_per_sweep: 2
   epsilon: 5
   robustness: 0.95  # 0 aims at the best return with selfish agents, and 1 at the best worst case.

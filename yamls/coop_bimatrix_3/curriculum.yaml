@@ -1,4 +1,5 @@
 # ERMAS with a curriculum: the N-matrix game with 2, then 4, then 3 of its four agents.
+method: ermas_paper
 env:
   env_name: nmatrix
   n_agents: 4  # The most that ever take part.
@@ -7,7 +8,6 @@ env:
 general:
   episodes: 30000
 ermas:
-  use_ermas: true
   epsilon: 5
   inner_me_iterations: 2
 agent_policy:

@@ -1,5 +1,6 @@
 # ERMAS on the N-matrix game: one planner against four teams of three agents, on a 7×7×7×7 grid.
 # Keys that are left out take the published values. resolved.yaml lists them all.
+method: ermas_paper
 env:
   env_name: nmatrix
   env_width: 7
@@ -8,7 +9,6 @@ general:
   episodes: 15000
   schedule_episodes: 15000
 ermas:
-  use_ermas: true
   epsilon: 25  # Each agent may give up this much return per episode to hurt the planner.
   alpha_lr: 0.005
   inner_me_iterations: 2

@@ -1,5 +1,6 @@
 # The exact method on the N-matrix game: exact gradients against one hostile opponent and selfish
 # teams. Nothing is sampled. docs/exact-method.md describes it.
+method: exact
 env:
   env_name: nmatrix
   env_width: 7
@@ -7,8 +8,6 @@ env:
 general:
   episodes: 15000  # 600 sweeps
 ermas:
-  use_ermas: true
-  gradients: exact
   epsilon: 25
   robustness: 0.95  # 0 aims at the best return with selfish agents, and 1 at the best worst case.
   teams: 4

@@ -1,5 +1,6 @@
 # The setting that won Figure 3's validation. It gives up return against rational agents for the
 # best worst case against spiteful ones.
+method: ermas_paper
 env:
   env_name: nmatrix
   env_width: 7
@@ -8,7 +9,6 @@ general:
   episodes: 19161
   schedule_episodes: 19161
 ermas:
-  use_ermas: true
   epsilon: 100
   initial_lambda: 1
   alpha_lr: 0.005

@@ -1,6 +1,6 @@
-# The default run: one planner against eight teams of three agents, on a 7×7×7×7 grid. The teams
-# range from selfish to hostile. Keys that are left out take the published values, and
-# resolved.yaml lists them all.
+# The published method against eight teams of three agents, on a 7×7×7×7 grid. The teams range from
+# selfish to hostile. Keys that are left out take the published values. resolved.yaml lists them all.
+method: ermas_paper
 env:
   env_name: nmatrix
   env_width: 7
@@ -9,7 +9,6 @@ general:
   episodes: 38323  # 19,200,000 steps
   schedule_episodes: 38323
 ermas:
-  use_ermas: true
   epsilon: 200%  # So much regret that a team with all of it does its worst to the planner.
   teams: 8
   epsilon_fractions: [1, 0, 1, 1, 0.3, 0, 1, 1]  # Each team's part of that ε. 0 is selfish.

@@ -1,4 +1,5 @@
 # ERMAS with a population of eight. All planners start with a learning rate that is far too small.
+method: ermas_paper
 env:
   env_name: nmatrix
   env_width: 5
@@ -6,7 +7,6 @@ env:
 general:
   episodes: 12000
 ermas:
-  use_ermas: true
   epsilon: 5
   inner_main_iterations: 2
   inner_me_iterations: 2

@@ -1,10 +1,10 @@
 # How far ε-rational agents can push down a planner that is frozen at its initial weights.
+method: ermas_paper
 env:
   env_name: nmatrix
   env_width: 7
   max_time: 500
 ermas:
-  use_ermas: true
   epsilon: {SWEEP: [0, 20, 50]}
   inner_main_iterations: 2
 general:

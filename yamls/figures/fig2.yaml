@@ -28,19 +28,21 @@ methods:
   ermas_paper:
     main: true
     config:
-      ermas: {use_ermas: true, use_meta: true}
+      method: ermas_paper
+      ermas: {use_meta: true}
     candidates:
       - ermas: {epsilon: {SWEEP: [-10, 5, 20]}}
   ermas_no_meta:
     config:
-      ermas: {use_ermas: true, use_meta: false}
+      method: ermas_paper
+      ermas: {use_meta: false}
     candidates:
       - ermas: {epsilon: {SWEEP: [-10, 5, 20]}}
   ermas:
     main: true
     config:
+      method: ermas_paper
       ermas:
-        use_ermas: true
         use_meta: false
         teams: 8
         epsilon_fractions: [1, 0, 1, 1, 0.3, 0, 1, 1]
@@ -56,7 +58,8 @@ methods:
   ermas_exact:  # The preset bimatrix/ermas_exact, with fewer sweeps
     main: true
     config:
-      ermas: {use_ermas: true, gradients: exact, episodes_per_sweep: 1, epsilon: 5, robustness: 0.95, teams: 4}
+      method: exact
+      ermas: {episodes_per_sweep: 1, epsilon: 5, robustness: 0.95, teams: 4}
       agent_policy: {model: {custom_model: ppo_table}, sharing: separate}
       planner_policy: {model: {custom_model: ppo_table}}
   randomisation:

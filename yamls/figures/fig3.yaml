@@ -43,8 +43,8 @@ methods:
     main: true
     config:
       <<: *tuned
+      method: ermas_paper
       ermas: &teams
-        use_ermas: true
         epsilon: 200%
         teams: 8
         epsilon_fractions: [1, 0, 1, 1, 0.3, 0, 1, 1]
@@ -57,7 +57,8 @@ methods:
   ermas_exact:  # The preset coop_bimatrix_3/ermas_exact
     main: true
     config:
-      ermas: &exact {use_ermas: true, gradients: exact, episodes_per_sweep: 64, epsilon: 25, robustness: 0.95, teams: 4}
+      method: exact
+      ermas: &exact {episodes_per_sweep: 64, epsilon: 25, robustness: 0.95, teams: 4}
   randomisation:
     main: true
     config:
@@ -73,10 +74,11 @@ methods:
   ermas_paper:
     config:
       <<: *published
-      ermas: {use_ermas: true}
+      method: ermas_paper
   fixed_lambda:
     config:
-      ermas: {use_ermas: true, use_me_trainers: false}
+      method: ermas_paper
+      ermas: {use_me_trainers: false}
     candidates:
       - ermas: &lambdas {initial_lambda: {SWEEP: [0.1, 1]}}
       - {ermas: *lambdas, <<: *tuned}
@@ -92,11 +94,11 @@ methods:
     candidates:
       - env: &slips {action_perturb: {SWEEP: [0.1, 1]}}
       - {env: *slips, <<: *tuned}
-  ermas_0: {frontier_of: ermas, config: {<<: *tuned, ermas: {<<: *teams, robustness: 0}}}
-  ermas_0.2: {frontier_of: ermas, config: {<<: *tuned, ermas: {<<: *teams, robustness: 0.2}}}
-  ermas_1: {frontier_of: ermas, config: {<<: *tuned, ermas: {<<: *teams, robustness: 1}}}
-  ermas_exact_0: {frontier_of: ermas_exact, config: {ermas: {<<: *exact, robustness: 0}}}
-  ermas_exact_0.3: {frontier_of: ermas_exact, config: {ermas: {<<: *exact, robustness: 0.3}}}
+  ermas_0: {frontier_of: ermas, config: {<<: *tuned, method: ermas_paper, ermas: {<<: *teams, robustness: 0}}}
+  ermas_0.2: {frontier_of: ermas, config: {<<: *tuned, method: ermas_paper, ermas: {<<: *teams, robustness: 0.2}}}
+  ermas_1: {frontier_of: ermas, config: {<<: *tuned, method: ermas_paper, ermas: {<<: *teams, robustness: 1}}}
+  ermas_exact_0: {frontier_of: ermas_exact, config: {method: exact, ermas: {<<: *exact, robustness: 0}}}
+  ermas_exact_0.3: {frontier_of: ermas_exact, config: {method: exact, ermas: {<<: *exact, robustness: 0.3}}}
   oracle:
     oracle: true
     per_condition: true

@@ -114,11 +114,12 @@ methods:
   ppo: {}
   ermas_paper:
     config:
-      ermas: {use_ermas: true, initial_lambda: 20, alpha_lr: 0.1, epsilon: -10}
+      method: ermas_paper
+      ermas: {initial_lambda: 20, alpha_lr: 0.1, epsilon: -10}
   ermas:
     config: &teams
+      method: ermas_paper
       ermas:
-        use_ermas: true
         teams: 4
         epsilon_fractions: [0, 1, 0, 0.4]
         epsilon: 25

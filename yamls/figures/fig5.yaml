@@ -5,7 +5,7 @@ config:
   env: {env_name: nmatrix, env_width: 7, max_time: 500}
   # 1,440,000 steps. Exact regret is costly, so it is computed only at each kept checkpoint.
   general: {episodes: 2874, ckpt_frequency_steps: 240000, train_planner: false}
-  ermas: {use_ermas: true}
+  method: ermas_paper
 
 methods:
   adaptive_lambda:

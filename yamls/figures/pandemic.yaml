@@ -42,7 +42,8 @@ methods:
   ppo: {}
   ermas:
     config:
-      ermas: {use_ermas: true, epsilon: 5, teams: 2, epsilon_fractions: [1, 0]}
+      method: ermas_paper
+      ermas: {epsilon: 5, teams: 2, epsilon_fractions: [1, 0]}
 
 validation:
   first_seed: 100

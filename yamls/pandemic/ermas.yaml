@@ -1,12 +1,12 @@
 # ERMAS for 51 regions. The planner meets a selfish team, and one that harms it within ε.
 # The game is a test problem, and no guide to policy.
+method: ermas_paper
 env:
   env_name: pandemic
 general:
   episodes: 4000
   schedule_episodes: 4000
 ermas:
-  use_ermas: true
   epsilon: 5
   teams: 2
   epsilon_fractions: [1, 0]

@@ -80,6 +80,7 @@ class EconomySettings(EconomyKeys):
         "trainer.evaluation_num_workers": 4,
         "trainer.metrics_smoothing_episodes": 60,
     }
+    keeps_its_learner: ClassVar[bool] = True
     training_aids: ClassVar[Mapping[str, Any]] = {
         "energy_warmup_constant": 0.0,
         "dense_log_frequency": None,

@@ -105,6 +105,13 @@ class CustomSettings(GameSettings):
     def training_aids(self) -> Mapping[str, Any]:  # type: ignore[override]
         return aid_keys(self._surveyed().game, self.kwargs)
 
+    @property
+    def keeps_its_learner(self) -> bool:  # type: ignore[override]
+        return inner.keeps_its_learner if (inner := self.batched()) else False
+
+    def ermas_defaults(self, commits: bool) -> Mapping[str, Any]:
+        return inner.ermas_defaults(commits) if (inner := self.batched()) else {}
+
     def shows_planner(self) -> bool:
         return inner.shows_planner() if (inner := self.batched()) else False
 

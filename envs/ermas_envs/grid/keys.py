@@ -86,6 +86,36 @@ class GridSettings(GameSettings):
     def cells(self) -> int:
         return int(self.env_width**self.axes)
 
+    def ermas_defaults(self, commits: bool) -> Mapping[str, Any]:
+        """Tables of logits learn only where they have been, so many short episodes cover the grid.
+
+        Teams restart often, since each finds just one of the planner's weaknesses.
+        """
+        if commits:
+            return {}
+        return {
+            "general.episodes": 19_200_000 // (self.max_time + 1),
+            "ermas.teams": 8,
+            "ermas.max_probes": 1,
+            "ermas.initial_lambda": 0.1,
+            "ermas.exploration": 0.1,
+            "ermas.inner_main_iterations": 12,
+            "ermas.team_restart_iterations": 1,
+            "agent_policy.model.custom_model": "ppo_table",
+            "agent_policy.lr": 0.5,
+            "agent_policy.entropy_coeff": 0.2,
+            "agent_policy.gamma": 0.84,
+            "agent_policy.lambda": 0.33,
+            "planner_policy.model.custom_model": "ppo_table",
+            "planner_policy.lr": 0.015,
+            "planner_policy.gamma": 0.85,
+            "planner_policy.lambda": 0.8,
+            "planner_policy.entropy_coeff": 0.14,
+            "trainer.short_episodes": True,
+            "trainer.num_envs_per_worker": 250,
+            "trainer.train_batch_size": 5000,
+        }
+
     def batch_key(self) -> Hashable:
         return type(self).__name__, self.spec(), self.agents_present()
 

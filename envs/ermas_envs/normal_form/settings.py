@@ -78,6 +78,23 @@ class NormalFormSettings(GameSettings):
     perturb: float = 0.0
     """Spite Q: an agent is paid its own payoff minus Q times the planner's. -1 is off."""
 
+    def ermas_defaults(self, commits: bool) -> Mapping[str, Any]:
+        """Steps cost little here, rounds are independent, and policies have no hidden layers."""
+        length, updates, teams = self.episode_length, 1500, 8 if self.spec().n_agents > 1 else 1
+        rollout = length if commits else min(length, 100)
+        envs = max(2048 // (teams * rollout), 8 if commits else 2)
+        return {
+            "general.episodes": -(-updates * teams * envs * rollout // length),
+            "ermas.teams": teams,
+            "ermas.team_restart_iterations": 1 if teams > 1 else None,
+            "agent_policy.lr": 0.2,
+            "agent_policy.gamma": 0.0,
+            "planner_policy.lr": 0.01,
+            "planner_policy.gamma": 0.0,
+            "trainer.num_envs_per_worker": envs,
+            "trainer.train_batch_size": envs * rollout,
+        }
+
     def normal_form(self) -> NormalForm:
         """The game as its file gives it."""
         path = Path(self.game_file).absolute()

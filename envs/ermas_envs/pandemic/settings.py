@@ -58,6 +58,7 @@ class PandemicSettings(PandemicKeys):
         "trainer.sgd_minibatch_size": 540,
         "trainer.evaluation_num_episodes": 16,
     }
+    keeps_its_learner: ClassVar[bool] = True
     training_aids: ClassVar[Mapping[str, Any]] = {"dense_log_frequency": None}
     planner_keys: ClassVar[Mapping[str, Any]] = {FIXED_SUBSIDY: None}
     built_in_planners: ClassVar[Mapping[str, Mapping[str, Any]]] = {

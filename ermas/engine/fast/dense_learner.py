@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ermas.engine.advantages import compute_advantages
 from ermas.engine.bank import Slots
 from ermas.engine.fast import beta
 from ermas.engine.fast.dense_network import (
@@ -31,6 +30,7 @@ from ermas.engine.fast.dense_network import (
 )
 from ermas.engine.fast.optimiser import GRAD_NORM, Policies, adam_step, policies_of
 from ermas.engine.fast.row_gradients import (
+    BARRIER_COEFF,
     CLIP,
     ENTROPY,
     ENTROPY_COEFF,
@@ -54,6 +54,7 @@ from ermas.engine.fast.vectors import (
     prefetch,
     prefetch_row,
     store,
+    sum_of,
 )
 from ermas.engine.ppo import RoleLearner, adapt_kl
 from ermas.engine.shuffling import assign_minibatches, permutation_key, shard_count
@@ -64,6 +65,7 @@ from ermas_envs.device import CPU, Array
 from ermas_envs.kernels import Kernel, rule
 from ermas_envs.threads import thread_count
 
+ONE = np.float32(1.0)
 ROWS_PER_SHARD = 512
 SHARD_FLOATS = 2**22
 """A large network gets fewer shards, so that their gradients take at most this many floats."""
@@ -146,6 +148,7 @@ def _loss_gradients(
     hyper, share, terms = job
     activations, _, weights, summaries = scratch
     heads, bonus = network.heads, share * hyper[ENTROPY_COEFF]
+    barrier = share * hyper[BARRIER_COEFF]
     policy_loss = value_loss = entropies = kls = 0.0
     for k in range(chosen.shape[0]):
         lane, row = chosen[k, 0], chosen[k, 1]
@@ -170,11 +173,16 @@ def _loss_gradients(
             scale = np.float32(1.0) / summary[TOTAL]
             mean_logit = summary[TOP] + summary[SPREAD] * scale
             logits_at = k * network.units + network.logits_at + first
+            weights_at, allowed = k * weights.shape[1] + column, ZERO
+            for j in range(0, choices if barrier else 0, WIDTH):
+                allowed += sum_of(if_less(ZERO, load(weights, weights_at + j), ONE, ZERO))
+            uniform = ONE / max(allowed, ONE)
             # This writes zeros past the head's end, where the next head or the values follow.
             for j in range(0, choices, WIDTH):
-                chances = load(weights, k * weights.shape[1] + column + j) * scale
+                chances = load(weights, weights_at + j) * scale
                 centred = load(activations, logits_at + j) - mean_logit
                 delta = chances * (centred * bonus - pull)
+                delta += (chances - if_less(ZERO, chances, uniform, ZERO)) * barrier
                 store(deltas, logits_at + j, if_less(lane_numbers(), choices - j, delta, ZERO))
             deltas[k, network.logits_at + first + action] += pull
         continuous = deltas[k, network.continuous_at :]
@@ -268,7 +276,6 @@ class DenseLearner(RoleLearner):
         _pack_kernel(CPU, len(slots), self.network, slots, self._policies.weights, self.packed)
 
     def learn(self, trajectory: Trajectory) -> None:
-        compute_advantages(trajectory)
         slots, rows, network, plan = trajectory.slots, trajectory.rows, self.network, self.plan
         count, length = len(slots), trajectory.complete
         total = len(rows.policy) // count * length

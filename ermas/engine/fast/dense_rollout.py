@@ -180,7 +180,7 @@ class _DenseActor:
         game, learner = batch.game, batch.learners[role]
         assert isinstance(learner, DenseLearner)
         self.trajectory = trajectory = batch.trajectories[role]
-        self.learns = trajectory.block is not None
+        self.learns = bool(trajectory.blocks)
         column, count = ROLES.index(role), batch.seats[role]
         first = column * game.spec.n_agents
         env, seat = np.divmod(np.arange(game.size * count), count)

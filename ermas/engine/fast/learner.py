@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ermas.engine.advantages import compute_advantages
 from ermas.engine.bank import Slots
 from ermas.engine.fast.loss import (
     ACTION,
@@ -35,7 +34,7 @@ from ermas.engine.fast.network import (
     stride_for,
 )
 from ermas.engine.fast.optimiser import GRAD_NORM, Policies, adam_step, policies_of
-from ermas.engine.fast.row_gradients import ENTROPY_COEFF, LOSS_TERMS
+from ermas.engine.fast.row_gradients import BARRIER_COEFF, ENTROPY_COEFF, LOSS_TERMS
 from ermas.engine.fast.tables import StateTable, TableArrays, TableLearner
 from ermas.engine.fast.vectors import WIDTH, aligned_zeros, padded
 from ermas.engine.ppo import adapt_kl
@@ -172,8 +171,8 @@ def _learn_minibatch(job: Job, space: Workspace, columns: Columns, index: int, k
         for start in range(np.int64(edges[part, k]), stop, CHUNK):
             span = (start, min(CHUNK, stop - start))
             state_gradients(network, columns, job.dealt.records[index], span, loss)
-    bonus = share * hyper[ENTROPY_COEFF]
-    logit_gradients(network, columns, space.chances, space.visits, bonus, terms)
+    regularisers = (share * hyper[ENTROPY_COEFF], share * hyper[BARRIER_COEFF], terms)
+    logit_gradients(network, columns, space.chances, space.visits, regularisers)
     backward(network, columns, space.weight_gradient)
     for term in range(LOSS_TERMS):
         statistics[term] += terms[term] / size
@@ -293,7 +292,7 @@ class FusedLearner(TableLearner):
         """Deal the rows into minibatches, and return the rest of the epoch's work."""
         slots, length, rows = trajectory.slots, trajectory.complete, trajectory.rows
         count, lanes = len(slots), len(rows.policy) // len(slots)
-        if (size := (count, lanes * length)) not in self._dealt:
+        if (size := (count, lanes * length)) not in self._dealt:  # No two blocks have one size.
             parts = min(lanes, shard_count(size[1] // ROWS_PER_PART))
             self._dealt[size] = _new_dealt(*size, parts, min(self.plan.minibatches, size[1]))
         dealt, policies = self._dealt[size], self._tabulation.policies
@@ -309,14 +308,14 @@ def _run(jobs: Sequence[Job], threads: int) -> None:
 
 
 def learn_together(updates: Sequence[tuple[FusedLearner, Trajectory]]) -> None:
-    """The updates of one role or both. Side by side, they keep two threads busy in a single run."""
+    """The updates of several blocks. Two at a time, they keep two threads busy in a single run."""
     epochs = updates[0][0].plan.epochs
     for learner, trajectory in updates:
-        compute_advantages(trajectory)
         learner.bank.statistics.numpy()[trajectory.slots] = 0.0
     for epoch in range(1, epochs + 1):
         jobs = [learner.epoch(trajectory, epoch == epochs) for learner, trajectory in updates]
-        _run(jobs, min(learner.threads for learner, _ in updates))
+        for first in range(0, len(jobs), 2):
+            _run(jobs[first : first + 2], min(learner.threads for learner, _ in updates))
     for (learner, _), job in zip(updates, jobs, strict=True):
         job.policies.statistics[job.slots] /= epochs * job.dealt.minibatches
         learner.bank.changed[job.slots] = False

@@ -110,19 +110,26 @@ def state_gradients(
 
 @rule
 def logit_gradients(
-    network: Network, columns: Columns, chances: Array, visits: Array, bonus: float, terms: Array
+    network: Network, columns: Columns, chances: Array, visits: Array, job: Any
 ) -> None:
-    """Carry the gradients through the softmax, and add the entropy's, with `bonus` for each row."""
+    """Carry the gradients through the softmax, and add the entropy's and the barrier's.
+
+    `bonus` and `barrier` are their weights for each row.
+    """
+    bonus, barrier, terms = job
     stride, first = columns.stride, network.logits_at * columns.stride
     log_probs, gradients = columns.activations[first:], columns.gradients[first:]
     entropies, end = repeated(ZERO), network.actions * stride
     for k in range(0, stride, WIDTH):
-        total = entropy = repeated(ZERO)
+        total = entropy = allowed = repeated(ZERO)
         for at in range(k, end, stride):
             total += load(gradients, at)
             entropy -= load(chances, at) * load(log_probs, at)
+            allowed += if_less(load(log_probs, at), EXCLUDED / 2, 0, 1)
         entropies += load(visits, k) * entropy
         for at in range(k, end, stride):
             pull = bonus * load(visits, k) * (load(log_probs, at) + entropy) - total
-            store(gradients, at, load(gradients, at) + load(chances, at) * pull)
+            uniform = if_less(load(log_probs, at), EXCLUDED / 2, 0, 1) / allowed
+            excess = barrier * load(visits, k) * (load(chances, at) - uniform)
+            store(gradients, at, load(gradients, at) + load(chances, at) * pull + excess)
     terms[ENTROPY] = sum_of(entropies)

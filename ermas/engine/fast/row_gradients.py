@@ -17,6 +17,7 @@ from ermas_envs.kernels import Kernel, rule, vector_rule
 
 LOSS_TERMS = 4
 ENTROPY_COEFF, KL_COEFF = int(Hyper.entropy_coeff), int(Hyper.kl_coeff)
+BARRIER_COEFF = int(Hyper.barrier_coeff)
 CLIP, VF_CLIP, VF_COEFF = int(Hyper.clip_param), int(Hyper.vf_clip_param), int(Hyper.vf_loss_coeff)
 POLICY_LOSS, VALUE_LOSS = int(Statistic.policy_loss), int(Statistic.value_loss)
 ENTROPY, KL = int(Statistic.entropy), int(Statistic.kl)
@@ -64,15 +65,18 @@ class Pass(NamedTuple):
 
 @vector_rule
 def _head_gradients(
-    logits: Array, gradients: Array, shift: float, pull: float, bonus: float
+    logits: Array, gradients: Array, shift: float, pull: float, bonus: float, barrier: float
 ) -> float:
     """Turn probabilities into gradients, but for the action taken. Returns the entropy."""
-    entropy = np.float32(0.0)
+    entropy = allowed = np.float32(0.0)
     for index in range(logits.shape[0]):
         entropy -= gradients[index] * (logits[index] - np.float32(shift))
+        allowed += np.float32(gradients[index] > 0)
     for index in range(logits.shape[0]):
         centred = logits[index] - np.float32(shift) + entropy
+        excess = gradients[index] - np.float32(gradients[index] > 0) / allowed
         gradients[index] *= np.float32(bonus) * centred - np.float32(pull)
+        gradients[index] += np.float32(barrier) * excess
     return float(entropy)
 
 
@@ -96,16 +100,12 @@ def _row_gradients(index: int, batch: Pass, rows: Rows, masks: Array, heads: Arr
     loss, kl, gradient = surrogate_gradient(
         log_ratio, rows.objective[lane, row], hyper[CLIP], hyper[KL_COEFF]
     )
-    start, entropy, errors, pull, bonus = (
-        0,
-        0.0,
-        0.0,
-        share * gradient,
-        share * hyper[ENTROPY_COEFF],
-    )
+    start, entropy, errors, pull = 0, 0.0, 0.0, share * gradient
+    bonus, barrier = share * hyper[ENTROPY_COEFF], share * hyper[BARRIER_COEFF]
     for head in range(heads.shape[0]):
         stop, shift = start + heads[head], terms[KL + 1 + head]
-        entropy += _head_gradients(logits[start:stop], gradients[start:stop], shift, pull, bonus)
+        own = gradients[start:stop]
+        entropy += _head_gradients(logits[start:stop], own, shift, pull, bonus, barrier)
         # Rounded as above, so that a forced action's gradient is exactly 0: Adam magnifies errors.
         gradients[start + rows.actions[lane, row, head]] += np.float32(pull)
         start = stop

@@ -103,7 +103,7 @@ def play_from_tables(batch: SeatedBatch, steps: int) -> None:
         learner, trajectory = batch.learners[role], batch.trajectories[role]
         assert isinstance(learner, TableLearner)
         learner.refresh(np.concatenate([block.policies for block in batch.blocks[role]]))
-        trajectory.filled = trajectory.complete = steps if trajectory.block else 0
+        trajectory.filled = trajectory.complete = steps if trajectory.blocks else 0
         first = column * game.spec.n_agents
         stride = game.states(role) * learner.sees_index + game.state_is_seat
         arrays = (learner.arrays, trajectory.rows, batch.actions[role])

@@ -26,9 +26,9 @@ from ermas.figures.plan import (
 )
 from ermas.figures.preset import Sections, TaxPreset
 from ermas.figures.workspace import Workspace
-from ermas.methods.regret import most_checked
 from ermas.models.blueprint import Blueprint
 from ermas.planners import BuiltInPlanner, Planner, find_planner
+from ermas.regret.pool import most_checked
 from ermas.training.jobs import RunFailedError
 from ermas.training.stages import before_commitment
 from ermas.trials.conditions import NOMINAL

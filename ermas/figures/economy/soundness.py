@@ -18,7 +18,7 @@ from ermas.engine.states import below
 from ermas.evaluation.results import Row
 from ermas.figures.cost import Work
 from ermas.figures.preset import Soundness
-from ermas.methods.regret import (
+from ermas.regret.pool import (
     CHECK_SEEDS,
     DO_NOTHING,
     Effort,
@@ -73,8 +73,8 @@ def is_sound(row: Row) -> bool:
 def idle_gains(job: Job, episodes: int) -> Floats:
     """[episodes, ranks from the lowest pay]: what one agent gains by doing nothing, in pairs."""
     last, config = _last_checkpoint(job), job.config
-    probing = {"use_ermas": True, "use_me_trainers": True, "max_probes": config.env.spec().n_agents}
-    config = config.model_copy(update={"ermas": config.ermas.model_copy(update=probing)})
+    probing = {"ermas.use_me_trainers": True, "ermas.max_probes": config.env.spec().n_agents}
+    config = config.updated({"method": "ermas_paper"} | probing)
     engine = NativeEngine([config], [Start(last.agents, last.planner)], CPU)
     engine.main.game.load_state(below("main/game", last.state))
     agents, model = list(range(engine.layout.present)), engine.models["agent"]

@@ -19,14 +19,16 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ermas.config import Config
+from ermas.config.schema import MethodSettings
 from ermas.engine.deviating import Deviations
 from ermas.engine.distributions import constant_outputs
 from ermas.engine.interface import Engine, Floats, Start
 from ermas.engine.native import NativeEngine
 from ermas.engine.states import below, join
-from ermas.methods.exact_regret import exact_obstacle, exact_regret, policy_table
 from ermas.models.base import Model
 from ermas.models.blueprint import Blueprint
+from ermas.regret.exact import ExactRegret, exact_obstacle, policy_table
+from ermas.regret.measure import Regret, RegretMeasure, mean_and_error, paired_gains, probed_agents
 from ermas.runs.checkpoints import Weights
 from ermas_envs.device import CPU, Device
 from ermas_envs.protocol import FiniteGame, Role, State
@@ -88,19 +90,15 @@ class Limit(NamedTuple):
 
     def needs_more(self, gains: Floats) -> bool:
         """`gains` are those so far, with the episodes on the last axis."""
-        mean, error = _mean_and_error(gains)
+        mean, error = mean_and_error(gains)
         is_open = abs(mean - self.regret) < 2 * error
         return gains.shape[-1] < self.most_episodes and bool(is_open.any())
 
 
 @dataclass(frozen=True)
-class Regret:
-    """Arrays [runs, teams, agents]. Absent or unchecked agents, and diverged runs, get NaN."""
+class PoolRegret(Regret):
+    """A regret, and what the search for it has found besides."""
 
-    value: Floats
-    """Exact, or else an estimate of a lower bound, which chance may put a little below 0."""
-    standard_error: Floats
-    is_exact: bool
     deviation: NDArray[np.object_]
     """The name of the best deviation."""
     constant: NDArray[np.object_]
@@ -124,7 +122,7 @@ def measure_regret(
     states: Sequence[State] = (),
     exact: bool = True,
     limit: Limit | None = None,
-) -> Regret:
+) -> PoolRegret:
     """The regret of each run's teams against its planner. The runs must be able to share an engine.
 
     `starts` hold the weights of a checkpoint. Its `states`, from the native engine, bring along
@@ -140,25 +138,38 @@ def measure_regret(
     engine.reseed(CHECK_SEEDS)
     if states:
         engine.main.game.load_state(below("main/game", join(states)))
-    layout = engine.layout
-    unknown = np.full((layout.runs, layout.teams, layout.agents), np.nan)
-    names, played = np.full(unknown.shape, NO_DEVIATION, object), engine.evaluate([], 0)
-    found = Regret(
-        *(unknown.copy(), unknown.copy(), is_exact, names.copy()),
-        *(names.copy(), unknown.copy(), unknown.copy(), np.zeros(unknown.shape, bool)),
-        *(played.returns[:, :, 0], played.metrics),
-    )
-    if is_exact:
-        value = exact_regret(engine)
-        names[:] = "best response"
-        return replace(found, value=value, standard_error=0 * value, deviation=names)
-    if engine.models["agent"].size:
-        checked = checked_agents(checking[0])
-        for turn in range(math.ceil(len(checked) / layout.probing)):
-            agents = [checked[k] for k in probed_agents(turn, len(checked), layout.probing)]
-            _search(engine, agents, effort, limit, found)
-    found.value[~engine.finite()] = np.nan
-    return found
+    search, agents = PoolSearch(engine, effort, limit), checked_agents(checking[0])
+    if not is_exact:
+        return search.measure(agents, 0)
+    found, regret = search.nothing_found(0), ExactRegret(engine).measure(agents, 0)
+    found.deviation[:] = "best response"
+    return replace(found, **vars(regret))
+
+
+class PoolSearch(RegretMeasure):
+    """The whole pool, with probes that train for as long as `effort` says."""
+
+    def __init__(self, engine: Engine[Any], effort: Effort, limit: Limit | None = None):
+        super().__init__(engine)
+        self._effort, self._limit = effort, limit
+
+    def measure(self, agents: list[int], key: int) -> PoolRegret:
+        engine, found, at_once = self.engine, self.nothing_found(key), self.engine.layout.probing
+        for turn in range(math.ceil(len(agents) / at_once) if engine.models["agent"].size else 0):
+            chosen = [agents[k] for k in probed_agents(turn, len(agents), at_once)]
+            _search(engine, chosen, self._effort, self._limit, found)
+        found.value[~engine.finite()] = np.nan
+        return found
+
+    def nothing_found(self, key: int) -> PoolRegret:
+        layout, played = self.engine.layout, self.engine.evaluate([], key)
+        shape = (layout.runs, layout.teams, layout.agents)
+        value, error, constant_gain, constant_error = np.full((4, *shape), np.nan)
+        deviation, constant = np.full((2, *shape), NO_DEVIATION, object)
+        return PoolRegret(
+            *(value, error, False, deviation, constant, constant_gain, constant_error),
+            *(np.zeros(shape, bool), played.returns[:, :, 0], played.metrics),
+        )
 
 
 def most_checked(config: Config) -> int:
@@ -183,7 +194,7 @@ def search_episodes(config: Config, effort: Effort, teams: int = 1) -> int:
 
 
 def _search(
-    engine: NativeEngine, agents: list[int], effort: Effort, limit: Limit | None, found: Regret
+    engine: Engine[Any], agents: list[int], effort: Effort, limit: Limit | None, found: PoolRegret
 ) -> None:
     """Fill in `found` for these agents."""
     model, own = engine.models["agent"], engine.agent_weights(agents)
@@ -209,23 +220,23 @@ def _search(
 
     def gains(choice: _Choice, key: int = 2) -> Floats:
         engine.set_probe_weights(agents, choice.weights)
-        return _gains(engine.evaluate(agents, key).returns, agents)
+        return paired_gains(engine.evaluate(agents, key).returns, agents)
 
     all_gains = best_gains = gains(best)
     keys = itertools.count(3)
     while limit and limit.needs_more(all_gains):
         all_gains = np.concatenate([all_gains, gains(best, next(keys))], axis=-1)
     found.deviation[..., agents], found.constant[..., agents] = best.names, constant.names
-    found.value[..., agents], found.standard_error[..., agents] = _mean_and_error(all_gains)
-    gain, error = _mean_and_error(gains(constant))
+    found.value[..., agents], found.standard_error[..., agents] = mean_and_error(all_gains)
+    gain, error = mean_and_error(gains(constant))
     found.constant_gain[..., agents], found.constant_error[..., agents] = gain, error
-    progress, error = _mean_and_error(
+    progress, error = mean_and_error(
         best_gains - gains(early.or_better(constant).or_better(others))
     )
     found.still_improving[..., agents] = progress > 2 * error + 0.1 * best_gains.mean(-1).clip(0)
 
 
-class RunningPool:
+class RunningPool(RegretMeasure):
     """The pool during training, at a small cost for each outer iteration.
 
     It remembers each agent's best deviation so far. In each iteration that meets the agent's probe
@@ -234,44 +245,32 @@ class RunningPool:
 
     def __init__(self, engine: Engine[Any], state: State):
         """It keeps its memory in `state`, which is a method's."""
-        self._engine, self._state, config = engine, state, engine.configs[0]
+        super().__init__(engine)
+        self._state, config = state, engine.configs[0]
         state["best_deviations"] = engine.agent_weights(range(engine.layout.agents)).cpu().numpy()
         episodes = config.trainer.train_batch_size // (8 * config.env.spec().episode_length)
         self._episodes = max(episodes, config.trainer.evaluation_num_episodes)
 
-    def measure(self, agents: list[int], iteration: int) -> tuple[Floats, Floats]:
-        """The regret of agents whose probes have just trained, and its standard error."""
-        engine, model = self._engine, self._engine.models["agent"]
+    def measure(self, agents: list[int], key: int) -> Regret:
+        """These agents' probes must have just trained. `key` counts the iterations."""
+        engine, model = self.engine, self.engine.models["agent"]
         own, probes = engine.agent_weights(agents), engine.probe_weights(agents)
         earlier = own.new_tensor(self._state["best_deviations"][:, :, agents])
         fixed = [*_constants(model, own), *_other_teams(own)]
         # With rotating probes, each agent must still meet every challenger.
-        turn = iteration * engine.layout.probing // engine.layout.present
+        turn = key * engine.layout.probing // engine.layout.present
         pool = [("probe", probes), ("earlier", earlier)]
         pool += [fixed[k] for k in probed_agents(turn, len(fixed), CHALLENGERS_PER_ITERATION)]
         if turn % 2:
             engine.set_probe_weights(agents, scaled_policy(model, earlier, SOFTENED))
             engine.probe(agents, engine.configs[0].ermas.inner_me_iterations, sync=False)
             pool.append(("softened probe", engine.probe_weights(agents)))
-        best = _best(engine, agents, pool, 2 * iteration, self._episodes)
+        best = _best(engine, agents, pool, 2 * key, self._episodes)
         self._state["best_deviations"][:, :, agents] = best.weights.cpu().numpy()
         engine.set_probe_weights(agents, best.weights)
-        returns = engine.evaluate(agents, 2 * iteration + 1, self._episodes).returns
+        returns = engine.evaluate(agents, 2 * key + 1, self._episodes).returns
         engine.set_probe_weights(agents, probes)
-        return paired_gain(returns, agents)
-
-
-def paired_gain(returns: Floats, agents: Sequence[int]) -> tuple[Floats, Floats]:
-    """Each probe's mean gain over its agent in paired episodes, and the standard error of that.
-
-    `returns` is that of `Engine.evaluate`. The results are [runs, teams, these agents].
-    """
-    return _mean_and_error(_gains(returns, agents))
-
-
-def probed_agents(iteration: int, agents: int, probes: int) -> list[int]:
-    """The agents whose turn it is. All are probed equally often."""
-    return sorted({(iteration * probes + offset) % agents for offset in range(probes)})
+        return Regret.of_gains(engine, agents, paired_gains(returns, agents))
 
 
 def constant_actions(role: Role) -> dict[str, tuple[float, ...]]:
@@ -330,20 +329,9 @@ def _best(
     best = _Choice(np.full(shape, NO_DEVIATION, object), np.full(shape, least_gain), own)
     for name, weights in pool:
         engine.set_probe_weights(agents, weights)
-        gains = _gains(engine.evaluate(agents, key, episodes).returns, agents).mean(-1)
+        gains = paired_gains(engine.evaluate(agents, key, episodes).returns, agents).mean(-1)
         best = best.or_better(_Choice(np.full(gains.shape, name, object), gains, weights))
     return best
-
-
-def _gains(returns: Floats, agents: Sequence[int]) -> Floats:
-    """[runs, teams, these agents, episodes]"""
-    pairs = enumerate(agents, start=1)
-    return np.stack([returns[:, :, k, :, i] - returns[:, :, 0, :, i] for k, i in pairs], axis=2)
-
-
-def _mean_and_error(gains: Floats) -> tuple[Floats, Floats]:
-    mean, episodes = gains.mean(axis=-1), gains.shape[-1]
-    return mean, gains.std(axis=-1, ddof=1) / np.sqrt(episodes) if episodes > 1 else mean * np.nan
 
 
 def _constants(model: Model, own: Tensor) -> Iterator[Candidate]:
@@ -390,6 +378,7 @@ def _checking_config(config: Config, effort: Effort) -> Config:
     sections = {
         "agent_policy": policy.model_copy(update=learner | {"lr": rate, "entropy_coeff": bonus}),
         "ermas": config.ermas.model_copy(update=loop),
+        "method": MethodSettings.model_validate("ermas_paper"),
         "trainer": config.trainer.model_copy(update={"evaluation_num_episodes": effort.episodes}),
     }
     return config.plain_run().model_copy(update=sections)

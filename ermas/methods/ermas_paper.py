@@ -1,9 +1,10 @@
-"""ERMAS: train the planner against the worst agents whose regret is at most ε.
+"""ERMAS as it was published: the method `ermas_paper`. Its planner climbs its own return alone.
 
 From Zhao, Trott, Xiong and Zheng, "Learning to Play General-Sum Games Against Multiple Boundedly
 Rational Agents", AAAI 2023. Arrays are [runs, teams, agents].
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,12 @@ from numpy.typing import NDArray
 
 from ermas.config import Config
 from ermas.engine.interface import Engine, Floats
-from ermas.methods.base import Method, Metrics
-from ermas.methods.exact_regret import exact_obstacle, exact_regret
-from ermas.methods.regret import RunningPool, paired_gain, probed_agents
+from ermas.methods.base import Method, Metrics, check_robustness, team_shares
 from ermas.methods.team_baseline import centre_commitments
+from ermas.regret.exact import ExactRegret, exact_obstacle
+from ermas.regret.measure import ProbeGain, RegretMeasure, probed_agents
+from ermas.regret.pool import RunningPool
+from ermas.runs.metrics import per_agent
 from ermas_envs.protocol import SettingError
 
 MAX_MULTIPLIER = 100.0
@@ -80,17 +83,10 @@ def first_multipliers(initial: Floats, fractions: Floats) -> Floats:
         return np.asarray(initial + np.minimum((1 - fractions) / fractions, MAX_MULTIPLIER))
 
 
-def team_weights(fractions: Floats, robustness: float) -> Floats:
-    """[teams], with a mean of 1. Selfish teams share 1 − robustness, and the others the rest."""
-    is_selfish = fractions == 0
-    if is_selfish.all() or not is_selfish.any():
-        return np.ones(fractions.shape)
-    shares = np.where(is_selfish, 1 - robustness, robustness)
-    return np.asarray(shares / np.where(is_selfish, is_selfish.mean(), 1 - is_selfish.mean()))
-
-
 class Ermas(Method):
     """Its settings are the config's `ermas` section."""
+
+    title, has_epsilon = "Published ERMAS", True
 
     def __init__(self, engine: Engine[Any]):
         super().__init__(engine)
@@ -100,14 +96,16 @@ class Ermas(Method):
         self.epsilon = (
             np.array([each.epsilon for each in engine.configs])[:, None, None] * fractions
         )
-        self._first = first_multipliers(self._per_run("initial_lambda"), fractions)
+        self._first = first_multipliers(self.per_run("initial_lambda"), fractions)
         self.state["multipliers"] = np.broadcast_to(self._first, self.shape).copy()
         if self.ermas.alpha_lr is None:
             self.state["excess"] = np.zeros(self.shape)
         # Without probes there is no pool, and λ stays fixed unless exact regret was asked for.
         has_pool = self.ermas.regret == "pool" and config.uses_probes
         self._is_exact = self.ermas.regret == "exact" or (has_pool and not exact_obstacle(config))
-        self._pool = RunningPool(engine, self.state) if has_pool and not self._is_exact else None
+        self._measure: RegretMeasure = ExactRegret(engine) if self._is_exact else ProbeGain(engine)
+        if has_pool and not self._is_exact:
+            self._measure = RunningPool(engine, self.state)
 
     def iterate(self, iteration: int) -> Metrics:
         engine, settings = self.engine, self.ermas
@@ -123,7 +121,8 @@ class Ermas(Method):
         # 4. Train the agents and the planner.
         engine.set_objective(*self.objective_weights(self.state["multipliers"]))
         if settings.robustness is not None:
-            engine.set_team_weights(team_weights(self._fractions.T, settings.robustness))
+            shares = team_shares(self._fractions.T, settings.robustness)
+            engine.set_team_weights(shares * self.shape[1])
         for _ in range(settings.inner_main_iterations):
             engine.train()
             centre_commitments(engine)
@@ -133,22 +132,16 @@ class Ermas(Method):
         return metrics | {"lambda": self.state["multipliers"]}
 
     def estimate_regret(self, probed: list[int], iteration: int) -> Metrics:
-        """`regret` and `regret_se` for the probed agents, and `exact_regret` where it is used."""
-        metrics: Metrics = {}
-        if self._is_exact:
-            metrics["exact_regret"] = exact_regret(self.engine)
-        if self._is_exact and self.ermas.regret == "pool":
-            return {"regret": metrics["exact_regret"]} | metrics
-        if not probed:
-            return metrics
-        regret, error = np.full((2, *self.shape), np.nan)
-        regret[..., probed], error[..., probed] = (
-            self._pool.measure(probed, iteration)
-            if self._pool
-            else paired_gain(self.engine.evaluate(probed, iteration).returns, probed)
+        """`regret` of the probed agents, with its `regret_se` or else also as `exact_regret`."""
+        if not (probed or self._is_exact):
+            return {}
+        regret = self._measure.measure(probed, iteration)
+        more = (
+            {"exact_regret": regret.value}
+            if regret.is_exact
+            else {"regret_se": regret.error_of_mean}
         )
-        error_of_mean = np.sqrt((error**2).sum(axis=1, keepdims=True)) / self.shape[1]
-        return {"regret": regret, "regret_se": error_of_mean} | metrics
+        return {"regret": regret.value} | more
 
     def updated_multipliers(self, regret: Floats) -> Floats:
         """λ stays as it is in a selfish team, and for an agent that was not probed (NaN)."""
@@ -159,8 +152,8 @@ class Ermas(Method):
             # A sampled regret also rises by chance, so λ waits only for an exact one.
             new = relative_update(old, excess, last, self._is_exact & is_catching_up(excess, last))
         else:
-            new = published_update(old, regret, self.epsilon, self._per_run("alpha_lr"))
-        is_fixed = (self._per_run("freeze_alpha") != 0) | (self._fractions == 0)
+            new = published_update(old, regret, self.epsilon, self.per_run("alpha_lr"))
+        is_fixed = (self.per_run("freeze_alpha") != 0) | (self._fractions == 0)
         return np.where(np.isnan(regret) | is_fixed, old, new)
 
     def objective_weights(self, multipliers: Floats) -> tuple[Floats, Floats]:
@@ -171,7 +164,7 @@ class Ermas(Method):
         """θ ← θ + β·(θ − θ_probe), for the agent's policy but not its critic."""
         engine = self.engine
         own, probe = engine.agent_weights([agent]), engine.probe_weights([agent])
-        beta = meta_step_size(self.state["multipliers"], self._per_run("metascale"))
+        beta = meta_step_size(self.state["multipliers"], self.per_run("metascale"))
         beta = np.where(self._fractions == 0, 0.0, beta)  # A selfish team keeps its best replies.
         stepped = own + own.new_tensor(beta[..., agent, None, None]) * (own - probe)
         in_policy = engine.models["agent"].policy_mask.to(own.device)
@@ -183,13 +176,15 @@ class Ermas(Method):
         if config.ermas.regret == "exact" and (obstacle := exact_obstacle(config)):
             problem = f"regret cannot be exact: {obstacle}. Use pool or probe."
             raise SettingError(("ermas", "regret"), problem)
-        fractions = config.ermas.epsilon_fractions
-        if config.ermas.robustness is not None and not (0 in fractions and any(fractions)):
-            raise SettingError(
-                ("ermas", "robustness"),
-                "weighs selfish teams against the others, so it needs both kinds. Give several "
-                "ermas.teams their ermas.epsilon_fractions, as in [1, 0], or set this to null.",
-            )
+        check_robustness(config)
+
+    @classmethod
+    def concerns(cls, summary: Mapping[str, Any]) -> list[str]:
+        problem = (
+            "an agent's regret is above ε, so the planner has trained against agents who are less "
+            "rational than intended. ermas audit gives its worst case at exactly ε."
+        )
+        return super().concerns(summary) + [problem] * _exceeds_epsilon(summary)
 
     def team_restarted(self, team: int) -> None:
         self.state["multipliers"][:, team] = self._first[:, team]
@@ -200,7 +195,10 @@ class Ermas(Method):
         """At the mean λ. By its own λ, a member would score for that and not for its play."""
         return self.objective_weights(self.state["multipliers"][runs].mean(axis=(0, 1)))
 
-    def _per_run(self, key: str) -> Floats:
-        """A key of the `ermas` section as [runs, 1, 1]."""
-        values = [getattr(config.ermas, key) for config in self.engine.configs]
-        return np.array(values, float)[:, None, None]
+
+def _exceeds_epsilon(summary: Mapping[str, Any]) -> bool:
+    if summary.get("final_regret_is_exact") and (groups := summary.get("teams_by_epsilon")):
+        return any(group["largest_regret"] > summary["epsilon"] for group in groups)
+    errors, epsilon = per_agent(summary, "final_regret_se"), summary.get("epsilon", np.inf)
+    regrets = per_agent(summary, "final_regret").items()
+    return any(regret - 2 * errors.get(agent, 0) > epsilon for agent, regret in regrets)

@@ -14,6 +14,7 @@ from ermas.engine.fast.tables import observation_table
 from ermas.engine.interface import Engine, Floats, flat_weights
 from ermas.exact.markov.regret import independent_regret
 from ermas.models.blueprint import Blueprint
+from ermas.regret.measure import Regret, RegretMeasure
 from ermas.runs.checkpoints import Weights
 from ermas_envs.commitment.game import CommittedGame
 from ermas_envs.commitment.settings import CommittedSettings
@@ -36,6 +37,14 @@ def exact_obstacle(config: Config) -> str | None:
     if any(Blueprint.of(config, role).build().memory_size for role in ROLES):
         return "a recurrent policy is no function of the state"
     return None
+
+
+class ExactRegret(RegretMeasure):
+    """For a config without an `exact_obstacle`. It always measures every agent."""
+
+    def measure(self, agents: list[int], key: int) -> Regret:
+        value = exact_regret(self.engine)
+        return Regret(value, 0 * value, True)
 
 
 def exact_regret(engine: Engine[Any]) -> Floats:

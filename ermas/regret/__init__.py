@@ -1,0 +1,1 @@
+"""Ways to measure regret, behind the one interface of `measure.py`."""
