@@ -25,7 +25,9 @@ from ermas_envs.registry import game_name, settings_class
 Overrides = Iterable[str] | Mapping[str, Any]
 
 
-SCHEDULED = re.compile(r"(?!pbt\.|.*\bkwargs\.)(.*\.)?(agent|planner)_policy\.(lr|entropy_coeff)")
+SCHEDULED = re.compile(
+    r"(?!.*\b(pbt|kwargs|candidates)\.)(.*\.)?(agent|planner)_policy\.(lr|entropy_coeff)"
+)
 """The keys that have a `_schedule` beside them, which replaces them."""
 
 

@@ -207,7 +207,8 @@ def test_only_trials_that_are_not_sound_adapt_for_longer(fig4, tmp_path, monkeyp
         lambda row: row["steps"] >= steps * needed[row["condition"], row["seed"]],
     )
     folder = shutil.copytree(fig4, tmp_path / "longer")
-    overrides = TINY | {"only": ["free_market"], "soundness.most_doublings": 2}
+    overrides = {key: value for key, value in TINY.items() if not key.startswith("methods.")}
+    overrides |= {"only": ["free_market"], "soundness.most_doublings": 2}
     reproduce("fig4", folder, "quick", overrides=overrides, device="cpu", progress=False)
     rows = read_results(folder / "results.csv")
     found = {(row["condition"], row["seed"]): (row["steps"] / steps, row["sound"]) for row in rows}

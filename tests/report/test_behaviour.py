@@ -1,6 +1,8 @@
 """What a report says that the players do, against policies and games whose answers are known."""
 
+import base64
 import json
+import re
 import shutil
 from html.parser import HTMLParser
 
@@ -74,7 +76,9 @@ def test_a_grid_report_opens_with_the_moves_and_the_cells_that_they_lead_to(tmp_
     assert after(page, "planner: move", 7) == ["nominal", "stay", "0%", "+1", "0%", "−1", "100%"]
     assert after(page, "agent 0: move", 7) == ["nominal", "stay", "0%", "+1", "100%", "−1", "0%"]
     (visits,) = play_checkpoint(tmp_path)[0]["nominal"]["visits"]
-    assert "Down: agent 0's coordinate. Across: planner's coordinate." in page
+    html = (tmp_path / "report.html").read_text()
+    first_map = base64.b64decode(re.search(r'svg\+xml;base64,([^"]*)', html)[1]).decode()
+    assert first_map.index("planner's coordinate") < first_map.index("agent 0's coordinate")
     assert visits["shares"][2][0] >= 199 / 200
 
 
