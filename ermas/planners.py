@@ -22,16 +22,14 @@ from ermas.config.files import Files
 from ermas.config.policy import CONSTANT as CONSTANT_MODEL
 from ermas.config.policy import FUNCTION
 from ermas.config.reading import read_file
+from ermas.config.recorded import RESOLVED_FILE
 from ermas.config.trained import is_trained, trained_runs
 from ermas.config.tree import leaves
 from ermas.models.blueprint import Blueprint
 from ermas.models.given import CERTAIN_LOGIT, BadRowError, Function, network_outputs
 from ermas.models.published import model_section
-from ermas.runs.checkpoints import Weights, find_weights
-from ermas.runs.formats import sha256
+from ermas.runs.checkpoints import CHECKPOINTS, Weights, find_weights, sha256
 from ermas.runs.inputs import load_run_config
-from ermas.runs.sources import RESOLVED_FILE
-from ermas.runs.store import CHECKPOINTS
 from ermas.runs.sweeps import POINTS
 from ermas.training.starts import fit_weights, load_weights
 from ermas_envs import user_code

@@ -21,8 +21,7 @@ from ermas.methods import Method, Metrics
 from ermas.methods.ermas_paper import objective_weights
 from ermas.models.blueprint import Blueprint
 from ermas.regret.pool import SOFTENED, Effort, most_checked, scaled_policy, search_episodes
-from ermas.runs.checkpoints import Checkpoint, Weights
-from ermas.runs.formats import WEIGHT_FILES, encode_checkpoint, sha256
+from ermas.runs.checkpoints import WEIGHT_FILES, Checkpoint, Weights, encode_checkpoint, sha256
 from ermas.training.jobs import Job
 from ermas.training.starts import fit_weights
 from ermas.trials.planning import FrozenCopy, fingerprint, frozen_copy

@@ -20,7 +20,8 @@ from ermas.cluster.placement import own_device
 from ermas.exact.lottery import cheapest_lottery
 from ermas.models.blueprint import Blueprint
 from ermas.runs.cache import cached
-from ermas.runs.store import CHECKPOINTS, CheckpointStore
+from ermas.runs.checkpoints import CHECKPOINTS
+from ermas.runs.store import CheckpointStore
 from ermas.training.batching import check_memory
 from ermas.training.jobs import Job, Options, RunFailedError
 from ermas.training.runner import Batches

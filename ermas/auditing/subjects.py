@@ -7,13 +7,20 @@ from pathlib import Path
 from typing import Any
 
 from ermas.config import Config
+from ermas.config.recorded import RESOLVED_FILE
 from ermas.config.trained import is_trained
 from ermas.models.blueprint import Blueprint
 from ermas.planners import Planner, PlannerSource, expanded, find_planner
-from ermas.runs.checkpoints import Weights, find_weights, read_weights
-from ermas.runs.formats import WEIGHT_FILES, DamagedError, read_record, sha256
+from ermas.runs.checkpoints import (
+    WEIGHT_FILES,
+    DamagedError,
+    Weights,
+    find_weights,
+    read_record,
+    read_weights,
+    sha256,
+)
 from ermas.runs.inputs import changed_inputs, name_changes
-from ermas.runs.sources import RESOLVED_FILE
 from ermas.training.command import Changes, Source, config_source
 from ermas.trials.conditions import parse_conditions
 from ermas.trials.nominal import (

@@ -1,17 +1,11 @@
 """Finding a config: in a run directory, or among the presets."""
 
-import hashlib
-from contextlib import suppress
 from difflib import get_close_matches
 from pathlib import Path
 
 from ermas_envs.errors import InputError
 
 DEFAULT_PRESET = "coop_bimatrix_3/default"
-_EARLIER_VERSIONS = {
-    "aie/ermas": ["e49cbaa76c959d43213eebc5e737864525bba5b40b792cfa4821b84fdd092f4e"],
-}
-"""The SHA-256 of each released text of a preset that has changed since."""
 
 
 def find_config(run_dir: Path | str) -> Path | None:
@@ -24,16 +18,6 @@ def find_config(run_dir: Path | str) -> Path | None:
     if len(found) > 1:
         raise InputError(f"{run_dir}: holds both config.yaml and config.yml. Keep one.")
     return found[0] if found else None
-
-
-def as_started(path: Path, run_dir: Path | None) -> Path:
-    """`path`, or if that is a preset, the earlier version of it with which this run started."""
-    for name, digests in _EARLIER_VERSIONS.items():
-        if run_dir and path.resolve() == preset_path(name) and (own := find_config(run_dir)):
-            with suppress(OSError):
-                if hashlib.sha256(own.read_bytes().replace(b"\r\n", b"\n")).hexdigest() in digests:
-                    return own
-    return path
 
 
 def _preset_folder() -> Path:

@@ -21,8 +21,8 @@ from ermas.designing.tables import explanations, tables_of
 from ermas.designing.tracking import log_to_wandb
 from ermas.display.tables import Table
 from ermas.exact.mechanisms.search.searcher import EFFORTS, Searcher
+from ermas.runs.checkpoints import sha256
 from ermas.runs.files import locked_directory
-from ermas.runs.formats import sha256
 from ermas.runs.results import check_folder, keeping_earlier_results
 from ermas_envs.errors import InputError
 from ermas_envs.mechanism.definition import Mechanism

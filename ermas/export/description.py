@@ -6,7 +6,7 @@ from typing import Any
 
 from ermas.engine.distributions import CERTAIN, LEAST_SHAPE, LOG_CONCENTRATIONS
 from ermas.export.policy import Policy
-from ermas.runs.formats import sha256
+from ermas.runs.checkpoints import sha256
 from ermas_envs.protocol import Role
 
 FORMAT_VERSION = 1

@@ -18,11 +18,9 @@ from ermas.figures.preset import CurvesPreset
 from ermas.figures.workspace import Workspace
 from ermas.models.blueprint import Blueprint
 from ermas.planners import StoredPlanner
-from ermas.runs.checkpoints import Weights
+from ermas.runs.checkpoints import CHECKPOINTS, Weights, read_record, step_folders
 from ermas.runs.directory import RunDirectory
-from ermas.runs.formats import read_record
 from ermas.runs.metrics import per_agent
-from ermas.runs.store import CHECKPOINTS, step_folders
 from ermas.training.jobs import Job
 from ermas.trials.conditions import NOMINAL
 from ermas.trials.nominal import nominal_config

@@ -97,14 +97,14 @@ def line_chart(
 def heatmap(title: str, shares: Floats, ticks: Sequence[str], down: str, across: str) -> Chart:
     """A square of cells, each with its share in per cent."""
     with _axes(2.6, 2.6) as axes:
-        opacity = 0.6 * shares / shares.max()
-        colours = np.dstack([np.broadcast_to([0.12, 0.47, 0.71], (*shares.shape, 3)), opacity])
-        axes.imshow(colours, interpolation="none")
+        cells = range(len(ticks))
+        axes.pcolormesh(cells, cells, shares, cmap="Blues", vmin=0, vmax=1.8 * shares.max())
+        axes.invert_yaxis()
         for row, column in np.argwhere(shares >= 0.005):
             label = f"{100 * shares[row, column]:.0f}"
-            axes.text(column, row, label, ha="center", va="center", weight="bold")
-        axes.set_xticks(range(len(ticks)), ticks)
-        axes.set_yticks(range(len(ticks)), ticks)
+            axes.text(column, row, label, ha="center", va="center", color="black")
+        axes.set_xticks(cells, ticks)
+        axes.set_yticks(cells, ticks)
         axes.set(xlabel=across, ylabel=down)
         return Chart(title, _uri(axes))
 

@@ -6,6 +6,7 @@ from os import PathLike
 from pathlib import Path
 
 from ermas.auditing.folder import RECORD_FILE
+from ermas.config.recorded import RESOLVED_FILE
 from ermas.designing.record import DESIGN_FILE
 from ermas.evaluation.results import RESULTS_FILE
 from ermas.reporting import comparisons
@@ -15,7 +16,6 @@ from ermas.reporting.page import Page, render
 from ermas.reporting.runs import run_page
 from ermas.reporting.sweeps import sweep_page
 from ermas.runs.files import write_atomically
-from ermas.runs.sources import RESOLVED_FILE
 from ermas.runs.sweeps import POINTS
 from ermas_envs.errors import InputError
 

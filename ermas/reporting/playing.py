@@ -14,9 +14,9 @@ from ermas.engine.native import NativeEngine
 from ermas.engine.states import below
 from ermas.models.blueprint import Blueprint
 from ermas.planners import StoredPlanner, game_values
-from ermas.runs.checkpoints import Checkpoint, Weights
+from ermas.runs.checkpoints import CHECKPOINTS, Checkpoint, Weights
 from ermas.runs.inputs import changed_inputs_notice, load_run_config
-from ermas.runs.store import CHECKPOINTS, CheckpointStore
+from ermas.runs.store import CheckpointStore
 from ermas.training.starts import fit_weights, load_start
 from ermas.trials.nominal import nominal_config
 from ermas_envs.device import CPU

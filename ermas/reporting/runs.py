@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ermas.config.naming import is_published, with_named_method
+from ermas.config.recorded import RESOLVED_FILE
 from ermas.config.trained import ORIGIN_FILE
 from ermas.display.tables import Table
 from ermas.methods.loading import BUILT_IN
@@ -15,12 +16,11 @@ from ermas.reporting.history import History
 from ermas.reporting.page import Block, Charts, Page, Section
 from ermas.reporting.playing import play_checkpoint
 from ermas.reporting.reading import figure, game_caveats, listing, pictures, read_mapping
+from ermas.runs.checkpoints import STAGES, has_checkpoint
 from ermas.runs.curves import is_copy_of_exact_regret
 from ermas.runs.directory import SUMMARY_FILE
 from ermas.runs.inputs import load_run_config
 from ermas.runs.metrics import SWEEP_AXIS, per_agent
-from ermas.runs.sources import RESOLVED_FILE
-from ermas.runs.store import STAGES, has_checkpoint
 from ermas_envs.errors import InputError, SettingError
 
 IS_EXACT = "final_regret_is_exact"

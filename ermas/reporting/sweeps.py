@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ermas.config import find_config
+from ermas.config.recorded import RESOLVED_FILE
 from ermas.display.intervals import estimate
 from ermas.display.tables import Table
 from ermas.reporting.charts import MOST_LINES, is_number, line_chart
@@ -17,7 +18,6 @@ from ermas.reporting.reading import figure, game_caveats, listing, read_mapping
 from ermas.reporting.runs import AXIS_NOTE, IS_EXACT, parts_of, shipped_summary
 from ermas.runs.directory import SUMMARY_FILE
 from ermas.runs.metrics import per_agent
-from ermas.runs.sources import RESOLVED_FILE
 from ermas.runs.sweeps import POINTS
 
 MOST_SEEDS_DRAWN = 8

@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Any, Self
 
 from ermas.config import Config, changed_keys, config_from_dict, dump_yaml, stage_configs
+from ermas.config.recorded import RESOLVED_FILE
+from ermas.runs.checkpoints import CHECKPOINTS, STAGES, Checkpoint, has_checkpoint
 from ermas.runs.files import locked_directory, write_atomically, write_json
-from ermas.runs.formats import Checkpoint
 from ermas.runs.inputs import (
     accept_changed_inputs,
     changed_inputs,
@@ -22,8 +23,7 @@ from ermas.runs.inputs import (
     recorded_values,
 )
 from ermas.runs.metrics import METRICS_FILE, MetricsFile, Row
-from ermas.runs.sources import RESOLVED_FILE
-from ermas.runs.store import CHECKPOINTS, STAGES, CheckpointStore, has_checkpoint
+from ermas.runs.store import CheckpointStore
 from ermas_envs.errors import InputError
 from ermas_envs.keys import leaves
 

@@ -28,8 +28,8 @@ from ermas.config.recorded import (
     file_named,
     present_path,
 )
+from ermas.runs.checkpoints import find_weights
 from ermas.runs.files import write_json
-from ermas.runs.sources import find_weights
 from ermas_envs.errors import InputError
 from ermas_envs.external.settings import CustomSettings
 from ermas_envs.keys import leaves

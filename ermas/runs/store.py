@@ -1,39 +1,23 @@
 """A `ckpts` folder. Checkpoints enter and leave it by one rename, so none is ever seen in part."""
 
 import logging
-import re
 import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from ermas.runs.files import sync_directory, write_atomically, write_durably, writing
-from ermas.runs.formats import (
+from ermas.runs.checkpoints import (
     RECORD_FILE,
     Checkpoint,
     DamagedError,
     encode_checkpoint,
     read_checkpoint,
     read_record,
+    step_folders,
 )
+from ermas.runs.files import sync_directory, write_atomically, write_durably, writing
 from ermas_envs.errors import InputError
 
-CHECKPOINTS = "ckpts"
-STAGES = "stages"
-
 logger = logging.getLogger("ermas")
-
-
-def step_folders(folder: Path) -> dict[int, Path]:
-    """The checkpoints in `folder` by step, newest first."""
-    matches = ((re.fullmatch(r"step-([0-9]+)", path.name), path) for path in folder.glob("step-*"))
-    found = {int(match[1]): path for match, path in matches if match and path.is_dir()}
-    return dict(sorted(found.items(), reverse=True))
-
-
-def has_checkpoint(run: Path) -> bool:
-    """Whether `run`, or one of its stages, has a checkpoint."""
-    folders = [run / CHECKPOINTS, *run.glob(f"{STAGES}/*/{CHECKPOINTS}")]
-    return any(step_folders(folder) for folder in folders)
 
 
 class CheckpointStore:

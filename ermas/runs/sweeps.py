@@ -11,6 +11,7 @@ from typing import Any, Protocol
 
 from ermas.config import Config, Loaded, Point
 from ermas.config.recorded import RESOLVED_FILE
+from ermas.runs.checkpoints import has_checkpoint
 from ermas.runs.directory import (
     BUDGET,
     SUMMARY_FILE,
@@ -19,7 +20,6 @@ from ermas.runs.directory import (
     package_versions,
 )
 from ermas.runs.files import write_json
-from ermas.runs.store import has_checkpoint
 from ermas_envs.errors import InputError
 from ermas_envs.keys import leaves
 

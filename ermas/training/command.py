@@ -18,13 +18,12 @@ from ermas.config import (
     stage_configs,
 )
 from ermas.config.policy import FUNCTION
-from ermas.config.presets import as_started
+from ermas.config.recorded import RESOLVED_FILE
 from ermas.config.writing import dump_values
+from ermas.runs.checkpoints import has_checkpoint
 from ermas.runs.directory import RunDirectory
 from ermas.runs.files import locked_directory, write_atomically
 from ermas.runs.results import check_folder
-from ermas.runs.sources import RESOLVED_FILE
-from ermas.runs.store import has_checkpoint
 from ermas.runs.sweeps import POINTS, as_continuation, check_layout, write_sweep_summary
 from ermas.training.jobs import Job, Options, Outcome
 from ermas.training.jobs import RunFailedError as RunFailedError
@@ -63,7 +62,7 @@ def config_source(run_dir: Path | None, config: Source | None) -> Path | Mapping
         if path.is_dir():
             return find_config(path) or path
         is_file = path.exists() or path.is_symlink()
-        return as_started(path if is_file else preset_path(str(config)), run_dir)
+        return path if is_file else preset_path(str(config))
     if run_dir is None or _is_unused(run_dir):
         return preset_path(DEFAULT_PRESET)
     if own := find_config(run_dir):

@@ -12,8 +12,7 @@ from ermas.config import Config
 from ermas.engine.interface import RLLIB_VERSION_KEY, Engine, Start
 from ermas.engine.native import NativeEngine
 from ermas.methods.loading import method_class
-from ermas.runs.formats import STATE_FILE
-from ermas.runs.store import CHECKPOINTS, STAGES, step_folders
+from ermas.runs.checkpoints import CHECKPOINTS, STAGES, STATE_FILE, step_folders
 from ermas.training.batching import check_memory
 from ermas.training.jobs import Options
 from ermas_envs.errors import InputError

@@ -12,9 +12,9 @@ from ermas.config import Config, stage_configs
 from ermas.engine.deviating import check_deviations
 from ermas.engine.interface import Start
 from ermas.methods.loading import check_method, method_class
+from ermas.runs.checkpoints import has_checkpoint
 from ermas.runs.directory import RunDirectory
 from ermas.runs.progress import counting
-from ermas.runs.store import has_checkpoint
 from ermas.runs.trackers import require_tensorboard
 from ermas.training.batching import batch_key, batch_size, check_memory
 from ermas.training.engines import check_engine

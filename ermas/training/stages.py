@@ -10,9 +10,9 @@ from ermas.config import Config, stage_configs
 from ermas.engine.seating import Layout
 from ermas.models.blueprint import Blueprint
 from ermas.models.dense import Dense
+from ermas.runs.checkpoints import STAGES, has_checkpoint
 from ermas.runs.curves import plot_curves
 from ermas.runs.directory import BUDGET, RunDirectory
-from ermas.runs.store import STAGES, has_checkpoint
 from ermas.training.jobs import Job, Options, Outcome
 from ermas.training.session import CURVES_FILE
 from ermas.training.starts import RESTORE_KEYS

@@ -11,9 +11,8 @@ import numpy as np
 
 from ermas.config import Config, changed_keys, config_from_dict
 from ermas.config.recorded import RecordedInputs, present_path
-from ermas.runs.checkpoints import find_weights, read_weights
+from ermas.runs.checkpoints import find_weights, read_weights, sha256
 from ermas.runs.files import writing
-from ermas.runs.formats import sha256
 from ermas.runs.inputs import changed_inputs, input_digests, recorded_values
 from ermas.training.jobs import Job
 from ermas.training.starts import RESTORE_KEYS

@@ -11,9 +11,15 @@ from ermas.config import Config
 from ermas.config.trained import is_trained, trained_runs
 from ermas.models.blueprint import Blueprint
 from ermas.planners import Planner
-from ermas.runs.checkpoints import Checkpoint, Weights, find_weights
+from ermas.runs.checkpoints import (
+    WEIGHT_FILES,
+    Checkpoint,
+    Weights,
+    encode_checkpoint,
+    find_weights,
+    sha256,
+)
 from ermas.runs.files import write_atomically
-from ermas.runs.formats import WEIGHT_FILES, encode_checkpoint, sha256
 from ermas.runs.inputs import content_key
 from ermas.runs.sweeps import POINTS
 from ermas.training.jobs import Job

@@ -124,13 +124,18 @@ def test_evaluation_keeps_its_trials_and_takes_another_condition():
             table = csv.DictReader(file)
             return {(row["method"], row["condition"]): row["planner_return"] for row in table}
 
-    stored, trials = results(), weights("evaluation/trials")
+    def written():
+        """A trial's folder may be renamed, which leaves its files' times as they are."""
+        files = Path("evaluation/trials").rglob("*.safetensors")
+        return sorted((path.stat().st_mtime_ns, path.read_bytes()) for path in files)
+
+    stored, trials = results(), written()
     assert "41.00" in report("evaluation")
     planners = {"mine": "committed", "first": "constant:0"}
     options = {"overrides": {"general.episodes": 24}, "seeds": 1, **QUIET}
     ermas.evaluate("evaluation", planners, {"perturb": [0.5]}, **options)
     assert results() == stored
-    assert weights("evaluation/trials") == trials
+    assert written() == trials
     ermas.evaluate("evaluation", planners, {"perturb": [0.5, 1]}, **options)
     assert results().items() > stored.items()
 

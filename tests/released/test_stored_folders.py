@@ -85,13 +85,18 @@ def test_evaluation_keeps_its_trials_and_takes_another_condition(project):
                 (r["method"], r["condition"]): r["planner_return"] for r in csv.DictReader(file)
             }
 
-    stored, trials = results(), checkpoints(project / "evaluation")
+    def written():
+        """A trial's folder may be renamed, which leaves its files' times as they are."""
+        files = Path("evaluation/trials").rglob("*.safetensors")
+        return sorted((path.stat().st_mtime_ns, path.read_bytes()) for path in files)
+
+    stored, trials = results(), written()
     small = {"general.episodes": 24, "agent_policy.model.custom_model": "ppo_linear"}
     planners = {"mine": "grid", "uniform": "uniform"}
     options = {"overrides": small, "seeds": 1, "device": "cpu", "progress": False}
     ermas.evaluate("evaluation", planners, {"perturb": [0.5]}, **options)
     assert results() == stored
-    assert checkpoints(project / "evaluation") == trials
+    assert written() == trials
     ermas.evaluate("evaluation", planners, {"perturb": [0.5, 1]}, **options)
     assert results().items() > stored.items()
 
@@ -141,12 +146,12 @@ def test_exported_model_agrees_with_the_loaded_planner(project):
 
 
 @pytest.mark.slow
-def test_run_of_a_released_preset_goes_on_with_the_same_command(tmp_path):
+def test_run_of_a_released_preset_goes_on_from_its_own_config(tmp_path):
     small = {"env.episode_length": 10, "general.episodes": 10, "trainer.num_workers": 1}
     small |= {"trainer.train_batch_size": 40, "trainer.sgd_minibatch_size": 40}
     released = Path(__file__).with_name("aie_ermas.yaml")
     first = ermas.train(tmp_path, released, overrides=small, device="cpu", progress=False).summary
     small["general.episodes"] = 200
-    later = ermas.train(tmp_path, "aie/ermas", overrides=small, device="cpu", progress=False)
+    later = ermas.train(tmp_path, overrides=small, device="cpu", progress=False)
     assert later.summary["stages"] == ["agents", "planner", "ermas"]
     assert later.summary["episodes_total"] > first["episodes_total"]

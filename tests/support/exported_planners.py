@@ -8,8 +8,7 @@ import torch
 from support.runs import ECONOMY, TINY, configure
 
 from ermas.models.blueprint import Blueprint
-from ermas.runs.checkpoints import Checkpoint, Weights
-from ermas.runs.formats import WEIGHT_FILES, encode_checkpoint
+from ermas.runs.checkpoints import WEIGHT_FILES, Checkpoint, Weights, encode_checkpoint
 
 PERIOD = 5
 

@@ -7,15 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from ermas.config import Config, dump_yaml
+from ermas.config.recorded import RESOLVED_FILE
 from ermas.config.trained import ORIGIN_FILE, TEST_FILE, run_folder
 from ermas.figures.plan import Run
 from ermas.figures.workspace import Finished, Workspace
-from ermas.runs.checkpoints import Weights, find_weights, read_checkpoint
+from ermas.runs.checkpoints import (
+    CHECKPOINTS,
+    Weights,
+    encode_checkpoint,
+    find_weights,
+    read_checkpoint,
+)
 from ermas.runs.directory import SUMMARY_FILE
 from ermas.runs.files import write_atomically, write_json, writing
-from ermas.runs.formats import encode_checkpoint
-from ermas.runs.sources import RESOLVED_FILE
-from ermas.runs.store import CHECKPOINTS
 from ermas.trials.nominal import last_stage
 from ermas.trials.planning import starting_from
 
