@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy.optimize import linprog
+from scipy.optimize import linprog, nnls
 from support.tiny_markov import random_game, transitions
 
 from ermas.auditing.headroom import headroom
@@ -116,3 +116,11 @@ def test_actions_that_are_mixtures_of_others_leave_the_limit_as_tight():
     levels = np.linspace(0, 1, 6)
     finer = np.einsum("abpn,pq->abqn", payoffs, [levels, 1 - levels])
     assert best_normal_form(finer, 0.05) == pytest.approx(best_normal_form(payoffs, 0.05), abs=1e-3)
+
+
+def test_the_limit_does_not_trust_the_residual_that_nnls_reports(monkeypatch):
+    """SciPy 1.15 can report 0 for a bad fit, which would drop the planner's best action."""
+    monkeypatch.setattr("ermas.exact.normal_form.limit.nnls", lambda *fit: (nnls(*fit)[0], 0.0))
+    payoffs = np.zeros((2, 3, 2))
+    payoffs[..., 1] = [[4, 0, 1], [0, 2, -1]]  # The agent is indifferent, so it may minimise this.
+    assert best_normal_form(payoffs, 0) == pytest.approx((4 / 3, 4 / 3), abs=1e-3)

@@ -6,6 +6,7 @@ from support.mechanisms import auction, brute_force, posted_price, random_mechan
 
 from ermas import InputError, Mechanism
 from ermas.exact.mechanisms import as_normal_form, columns, relaxation
+from ermas.exact.mechanisms.by_type import deviations
 from ermas.exact.mechanisms.solvers import solver_for
 
 EPSILONS = [0.0, 0.03, 0.2]
@@ -88,7 +89,10 @@ def test_a_buyer_and_a_seller_have_types_of_their_own():
     trade = Mechanism(outcome, {"x": (0, 2)}, [0, 1, 2], joint, [0, 1], **options)
     value, actions = solver_for(trade).nominal_play({"x": 1.5})
     assert value == pytest.approx(0.75) and actions.tolist() == [[1, 0, 0], [0, 0, 1]]
-    assert points(trade, [0.0], x=1.5)[0].worst_case == 0  # Both refuse.
+    (point,) = points(trade, [0.0], x=1.5)
+    assert point.worst_case == 0  # Both refuse.
+    rows = [(r["agent"], r["type"], r["weight"]) for r in deviations(trade, point, actions)]
+    assert rows == [(0, 0, 1), (1, 1, 0.25), (1, 2, 0.75)]
 
 
 def test_bidders_who_know_the_value_pay_more_in_a_correlated_equilibrium():

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ermas.exact.mechanisms.solvers import WorstCase
+from ermas.exact.mechanisms.witness import marginals
 from ermas_envs.mechanism.definition import Mechanism
 from ermas_envs.mechanism.population import UNNAMED, Floats, Ints, Population
 
@@ -15,15 +16,15 @@ def deviations(mechanism: Mechanism, point: WorstCase, nominal: Floats) -> list[
     """A row for each group of types and each role. `nominal` holds mean actions [roles, types]."""
     if point.witness is None or point.type_regrets is None:
         return []
-    weights = mechanism.population.weights
     groups, labels = _groups(mechanism.population)
-    sizes = np.bincount(groups, weights)
     worst = point.witness.mean(mechanism.levels(mechanism.actions))
     by_role = np.stack(np.broadcast_arrays(nominal, worst, point.type_regrets), axis=1)
     rows = []
-    for role, own in enumerate(by_role):
-        means = [np.bincount(groups, weights * each) / sizes for each in own]
-        for label, *values in zip(labels, sizes, *means, strict=True):
+    for role, (own, weights) in enumerate(zip(by_role, marginals(mechanism), strict=False)):
+        sizes = np.bincount(groups, weights)
+        sums = np.array([np.bincount(groups, weights * each) for each in own])
+        for group in np.flatnonzero(sizes):
+            label, values = labels[group], (sizes[group], *sums[:, group] / sizes[group])
             names = ("weight", "nominal_action", "worst_action", "regret")
             row = {"epsilon": point.epsilon, "agent": role if len(by_role) > 1 else "any"}
             rows.append(row | {"type": label} | dict(zip(names, map(float, values), strict=True)))
