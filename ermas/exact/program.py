@@ -153,20 +153,27 @@ class Program:
         return self.witness is not None and self.witness.cost - self.floor <= self.witness.tolerance
 
     def _generate(self, effort: Effort) -> None:
-        rises = 0
+        """A search that makes no progress for a fifth of its rounds counts as ended."""
+        rises, lowest, waited = 0, math.inf, 0
         for _ in range(effort.rounds):
             if self._work > effort.work or (mix := self._solve_restricted()) is None:
                 break
             is_witness = self._consider(mix)
             gap = (effort.gap if is_witness else 1e-9) * self.proposer.cost_unit
             cheaper = self._cheapest(mix.multipliers, below=self._retire(mix) - gap)
-            if not self._add(cheaper):
-                if (is_witness and not len(cheaper)) or self.is_exact or rises == MOST_RISES:
-                    break
-                if is_witness and self._game.finds_cheapest:
-                    self._cheapest(self._nudged(mix), -math.inf)
-                self.proposer.raise_price()
-                rises += 1
+            waited += 1
+            if is_witness and mix.cost < lowest - gap:
+                lowest, waited = mix.cost, 0
+            is_stalled = 5 * waited >= effort.rounds
+            if self._add(cheaper) and not is_stalled:
+                continue
+            is_done = is_witness and (is_stalled or not len(cheaper))
+            if is_done or self.is_exact or rises == MOST_RISES:
+                break
+            if is_witness and self._game.finds_cheapest:
+                self._cheapest(self._nudged(mix), -math.inf)
+            self.proposer.raise_price()
+            rises, waited = rises + 1, 0
 
     def _solve_restricted(self) -> Mix | None:
         """The best lottery over the plays found so far, against every deviation."""
@@ -200,7 +207,14 @@ class Program:
         # A deviation whose loss was cut down to size may only seem to bind.
         least = gains.means[best] - self.proposer.units[regrets.owner] / 1000
         binding = proposal.deviations * (gains.means >= least[regrets.decision])
-        multipliers = balanced(regrets, binding, proposal.regrets, best)
+        # The multipliers of a decision that no play here reaches are free to choose.
+        is_reached = np.zeros(len(best), bool)
+        is_reached[regrets.decision[self._columns.deviations]] = True
+        likeliest = regrets.likeliest(gains)
+        multipliers = balanced(
+            regrets, binding * is_reached[regrets.decision], proposal.regrets, likeliest
+        )
+        self._watched[likeliest[~is_reached]] = True
         used = proposal.weights > 0
         weights, costs = proposal.weights[used], self._columns.costs[used]
         tolerance = gap_tolerance(weights, costs, self._game.cost_range)

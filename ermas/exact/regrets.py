@@ -58,6 +58,7 @@ class Regrets:
         advised = np.arange(len(widths)) - (np.cumsum(decisions) - decisions).repeat(decisions)
         self.obedient: Ints = (self.starts + advised)[: len(widths) if correlated else 0]
         """The deviations to the very action that was advised, which gain nothing."""
+        self._correlated = correlated
 
     def largest(self, gains: Floats) -> Floats:
         """Each decision's largest gain."""
@@ -67,6 +68,17 @@ class Regrets:
         """The deviation that has it."""
         found = np.flatnonzero(gains == self.largest(gains)[self.decision])
         return found[np.searchsorted(found, self.starts)]
+
+    def likeliest(self, gains: Gains) -> Ints:
+        """`best`, but where an action is never advised, the best reply to the play as a whole."""
+        if not self._correlated:
+            return self.best(gains.means)
+        actions = np.arange(self.deviations) - self.starts[self.decision]
+        advised = self.obedient - self.starts
+        unadvised = (np.arange(len(self.starts)) - advised)[self.decision] + actions
+        overall = np.bincount(unadvised, gains.means)[unadvised]
+        is_idle = self.largest(gains.sizes) == 0
+        return self.best(np.where(is_idle[self.decision], overall, gains.means))
 
     def total(self, by_decision: Floats) -> Floats:
         return np.asarray(np.bincount(self.owner, by_decision, self.count), np.float64)

@@ -34,7 +34,7 @@ MAX_ENTRIES = 12_000_000
 """With several: the profiles of all agents but one, × types × actions × roles × agents."""
 MAX_STEPS = 1_500_000
 """And the profiles of 0, 1, … agents − 1 agents, × agents."""
-SEARCHING, PROVING = Effort(rounds=100, gap=1e-5), Effort(rounds=300)
+SEARCHING, PROVING = Effort(rounds=100, gap=1e-5, work=3e6), Effort(rounds=300, work=2e7)
 STARTS = {SEARCHING: 48, PROVING: 1000}
 """Of the best responses, in each round."""
 
@@ -172,6 +172,8 @@ class SeveralAgents(Solver):
         self._check_size(self.counted)
         entries, steps = _size(self._cells, agents, self.counted)
         self.cost = 0.03 + entries / agents / 3e6 + steps / (3e5 if len(self._weights) > 1 else 1e7)
+        if mechanism.concept == "correlated":  # Its program takes many more rounds.
+            self.cost *= len(mechanism.actions)
         self._can_check_all = self._cells**agents * agents <= MAX_ENTRIES and agents < 24
         if self.counted and not self._can_check_all:
             self.notes = [
@@ -199,7 +201,7 @@ class SeveralAgents(Solver):
 
     def estimate(self, parameters: Parameters, epsilon: float) -> float:
         tables = profiles.tabulate(self.mechanism, parameters, self._profiles)
-        return _search(tables, epsilon, SEARCHING, otherwise=tables.objective.min())[0]
+        return _search(tables, epsilon, SEARCHING)[0]
 
     def prove(self, parameters: Parameters, epsilons: Sequence[float]) -> list[WorstCase]:
         numbering = self._profiles
@@ -250,16 +252,17 @@ class SeveralAgents(Solver):
 
     def _best_case(self, parameters: Parameters, effort: Effort) -> tuple[float, Witness | None]:
         tables = profiles.tabulate(self.mechanism, parameters, self._profiles, sign=-1.0)
-        value, witness = _search(tables, 0.0, effort, otherwise=tables.objective.max())
+        value, witness = _search(tables, 0.0, effort)
         return 0.0 - value, witness
 
 
 def _search(
-    tables: profiles.Tables, epsilon: float, effort: Effort, otherwise: float
+    tables: profiles.Tables, epsilon: float, effort: Effort
 ) -> tuple[float, Witness | None]:
-    """The worst witness found and its value, or `otherwise`."""
+    """The worst witness found and its value, or else the value of the nearest play."""
     program = Program(JointPolicies(tables, STARTS[effort]), epsilon, effort)
-    value = otherwise if program.witness is None else program.witness.cost
+    mix = program.witness or program.last
+    value = tables.objective.min() if mix is None else mix.cost
     return float(tables.offset + value), _witness(tables, program.witness)
 
 

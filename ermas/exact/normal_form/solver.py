@@ -14,7 +14,7 @@ from ermas.exact.program import Effort, Program
 
 MAX_PROGRAM_ENTRIES = 4_000_000
 """Profiles × deviations. Beyond it, a witness with a large support is left to the sampler."""
-BRIEF, PATIENT = Effort(rounds=100, work=2e5), Effort(rounds=1000, work=1e8)
+BRIEF, PATIENT = Effort(rounds=1000, work=2e5), Effort(rounds=1000, work=1e8)
 SMALL_SUPPORT = 24
 """Rational arithmetic is quick for a witness with up to so many profiles."""
 FEW_PROFILES = 1000
