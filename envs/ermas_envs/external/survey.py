@@ -120,7 +120,7 @@ def _survey(factory: Factory, planner: str | None, length: int | None) -> Survey
 
 def _misdirected_rewards(recipe: Recipe, trial: Trial) -> UnsupportedError | None:
     """Rewards under a name that is no player's, while a player gets none, are probably its own."""
-    is_paid = np.concatenate([each.rewards for each in trial.episodes]).any(axis=0)
+    is_paid = map(any, np.concatenate([each.rewards for each in trial.episodes]).T)
     unpaid = [name for name, paid in zip(recipe.players, is_paid, strict=True) if not paid]
     if not unpaid or not (strays := sorted(trial.strays - NAMES_FOR_ALL)):
         return None
