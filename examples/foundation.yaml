@@ -1,4 +1,5 @@
 # Foundation's one-step economy: the planner sets taxes, and then the agents choose their hours.
+method: ermas
 env:
   factory: ermas_envs:RLlibEnvWrapper
   kwargs:
@@ -12,14 +13,4 @@ env:
         - SimpleLabor:
         - PeriodicBracketTax: {period: 2}
 general:
-  episodes: 2400
-ermas:
-  use_ermas: true
-  inner_me_iterations: 1
-agent_policy:
-  reward_scale: 0.02
-planner_policy:
-  reward_scale: 0.02
-trainer:
-  train_batch_size: 400
-  sgd_minibatch_size: 100
+  episodes: 6000  # A short trial. Leave this out to train in earnest.

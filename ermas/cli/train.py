@@ -80,8 +80,8 @@ def _print_standing(run_dir: Path, summary: Mapping[str, Any]) -> None:
         return
     agents = f"against agents whose regret is at most ε = {epsilon:g}"
     if not (standing := summary.get("standing")):
-        if "worst_case" in summary:
-            estimate = number(summary["worst_case"])
+        if "estimated_worst_case" in summary:
+            estimate = number(summary["estimated_worst_case"])
             print(f"The planner's worst case {agents} is about {estimate}, going by its teams.")
         audit = [
             "ermas",
@@ -103,14 +103,16 @@ def _print_standing(run_dir: Path, summary: Mapping[str, Any]) -> None:
         for key, name in PLANNERS.items()
         if (own := standing.get(key))
     ]
-    print_table(["planner", "worst case", ""], rows)
+    print_table(["planner", "worst case", "kind"], rows)
     values = {key: own["value"] for key, own in standing.items()}
     margin = LEVEL * (max(values.values()) - min(values.values()))
     verdicts = []
     for key in ("uniform", "best_constant"):
         lead = values["planner"] - values[key]
         verdict = "beats" if lead > margin else "LOST to" if lead < -margin else "is level with"
-        verdicts.append(f"{verdict} {PLANNERS[key]}")
+        verdicts.append(
+            f"{verdict} {PLANNERS[key]}" + f" by {number(abs(lead))}" * (abs(lead) > margin)
+        )
     print(f"This planner {verdicts[0]}, and {verdicts[1]}.\n")
 
 

@@ -53,7 +53,7 @@ CHANGED_DEFAULTS = ("ermas.alpha_lr", "ermas.regret")
 # Under the method `ermas`:
 FIRST_MULTIPLIERS = 3.0
 """Their sum. It is high, since at a small λ a planner stops deterring, and λ falls further."""
-UPDATES, STEPS_PER_UPDATE, MOST_EPISODES_PER_UPDATE, FEWEST_ENVS = 1500, 320, 64, 4
+UPDATES, STEPS_PER_UPDATE, MOST_ENVS, FEWEST_ENVS = 1500, 320, 64, 4
 LONGEST_ROLLOUT, SMALL_OBSERVATION = 50, 64
 _TEST_SECTIONS = ("general.episodes", "agent_policy.", "trainer.")
 
@@ -99,13 +99,12 @@ def ermas_learner(game: GameSettings, commits: bool) -> dict[str, Any]:
     spec = game.spec()
     length, teams = spec.episode_length, 1 if spec.n_agents == 1 else 4
     rollout = math.ceil(length / math.ceil(length / LONGEST_ROLLOUT))
-    episodes = min(STEPS_PER_UPDATE // rollout, MOST_EPISODES_PER_UPDATE)
-    envs = max(episodes // teams, FEWEST_ENVS)
+    envs = max(min(STEPS_PER_UPDATE // (teams * rollout), MOST_ENVS // min(teams, 2)), FEWEST_ENVS)
     # A planner that decides rarely has fewer updates in which to move.
     rarity = max((length if commits else spec.planner.period) / rollout, 1.0)
     is_small = [role.features <= SMALL_OBSERVATION for role in (spec.agent, spec.planner)]
     # Against several agents the planner's gradient is noisier, and so Adam takes smaller steps.
-    planner_rate = (0.001 if is_small[1] else 0.0003) * min(teams, 2)
+    planner_rate = (0.001 if is_small[1] else 0.0003) * teams
     learner = {"gamma": 1.0 if length <= 200 else 0.995, "vf_loss_coeff": 1.0}
     learner["lambda"] = round(min(max(0.8, 1 - 4 / length), 0.95), 3)
     return {

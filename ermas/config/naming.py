@@ -19,6 +19,7 @@ READERS: dict[str, tuple[str, ...]] = {
     "initial_lambda": _SAMPLED,
     "freeze_alpha": _SAMPLED,
     "exploration": ("ermas",),
+    "restart_in_turn": ("ermas",),
     "temperature": ("ermas",),
     **dict.fromkeys(("alpha_lr", "regret", "mix", "inner_me_iterations"), _PAPER),
     **dict.fromkeys(("use_me_trainers", "use_me_weight_sync", "use_meta", "metascale"), _PAPER),

@@ -135,6 +135,9 @@ class ErmasSettings(Section):
     temperature: Positive | None = Field(None, exclude_if=is_unset)
     """How evenly the planner weighs its teams: one whose L is higher by this share of the planner's
     stakes counts e times less."""
+    restart_in_turn: bool | None = Field(None, exclude_if=is_unset)
+    """Restart the oldest team, and not the one that counts least. It suits a planner with many
+    weaknesses, of which a team finds just one."""
     alpha_lr: NonNegative | None
     """The published rule's step size: λ ← clip(λ + `alpha_lr`·(regret − ε), 0, 100). Null takes a
     rule that needs no step size, and works at any scale of the rewards."""

@@ -40,7 +40,7 @@ SMOOTHING, SLOW_SMOOTHING = 0.2, 0.03
 """The weight of each update in the running means of returns, and of the teams' weights."""
 AVERAGED_FROM = 0.5
 """The result is the planner's mean after this share of the budget, since saddle dynamics circle."""
-NARROWED_BY, LAST_CONCENTRATION, FINAL_SHARPENING = 0.7, 200.0, 30.0
+NARROWED_BY, LAST_CONCENTRATION, FINAL_SHARPENING = 0.7, 150.0, 60.0
 """A continuous commitment is drawn from a Beta distribution that narrows from uniform to this
 concentration, by this share of the budget. The result is that much narrower again."""
 
@@ -122,7 +122,8 @@ class Lagrangian(Method):
             "age": np.zeros((runs, teams), np.int64),
             "starts_hostile": np.tile(np.arange(teams) % 2 == 1, (runs, 1)),
             "planner_sum": np.zeros(tuple(engine.planner_weights().shape)),
-            "planner_count": np.zeros((runs, 1)),
+            "worst_case_sum": np.zeros((runs, 1)),
+            "count": np.zeros((runs, 1)),
         }
         if self._config.general.train_planner:
             engine.move_planner(self._first_planner())
@@ -140,7 +141,7 @@ class Lagrangian(Method):
         # 1. Play, and move the planner, the teams and the probes along the gradient of L.
         returns = self.engine.train_in_pairs(probed, self.objectives(probed))
         if self._config.general.train_planner:
-            self._follow_planner()
+            self._narrow_commitment()
         # 2. Estimate each team's regrets, and the planner's return with it.
         gains = [returns[:, :, k, i] - returns[:, :, 0, i] for k, i in enumerate(probed, start=1)]
         self._smooth("regret", np.stack(gains, axis=-1), (..., probed))
@@ -157,7 +158,9 @@ class Lagrangian(Method):
         values = lagrangian(state["planner_return"], state["regret"], self._present(), self.epsilon)
         state["lottery"] = self._soft_minimum(values)
         state["usual_lottery"] += SLOW_SMOOTHING * (state["lottery"] - state["usual_lottery"])
-        return self._metrics(regret, self._over_lottery(values[..., None])[..., 0])
+        metrics = self._metrics(regret, self._over_lottery(values[..., None])[..., 0])
+        self._add_to_means(metrics["worst_case"])
+        return metrics
 
     def objectives(self, probed: list[int]) -> Objectives:
         """A sample of the agents stands for all. Half of the new teams begin with a λ of 0, which
@@ -178,12 +181,17 @@ class Lagrangian(Method):
         )
 
     def restart_a_team(self, turn: int, key: int) -> None:
-        """Of the older half of the teams, the one that has counted least gets new agents."""
+        """Of the teams that have had time to learn, the one that counts least gets new agents.
+
+        Selfish teams count alike, and so take turns, as all do with `ermas.restart_in_turn`.
+        """
         state, runs = self.state, np.arange(self.shape[0])
-        is_older = state["age"] >= np.median(state["age"], axis=1, keepdims=True)
+        time_to_learn = self.shape[1] // 2 * (self.ermas.team_restart_iterations or 1)
+        is_older = state["age"] >= state["age"].max(axis=1, keepdims=True).clip(max=time_to_learn)
         use = state["usual_lottery"] * self._alike.sum(axis=1)
+        use[:, self._is_selfish] = np.finfo(float).max
         team = np.where(is_older, use, np.inf).argmin(axis=1)
-        if self._is_selfish[turn % self.shape[1]]:  # Selfish teams count alike, and take turns.
+        if self.ermas.restart_in_turn or self._is_selfish[turn % self.shape[1]]:
             team[:] = turn % self.shape[1]
         self.engine.restart_team(team, key)
         state["age"][runs, team], state["usual_lottery"][runs, team] = 0, 0.0
@@ -199,6 +207,9 @@ class Lagrangian(Method):
         is_capped &= self.per_run("freeze_alpha") == 0
         is_slack = self.state["multipliers"] <= 2 * LEAST_MULTIPLIER * self._unit
         return {
+            "estimated_worst_case": (self.state["worst_case_sum"] / self.state["count"])[
+                run, 0
+            ].item(),
             "lambda_is_at_cap": bool(is_capped[run].any()),
             "epsilon_is_slack": bool(is_slack[run, :, : self.engine.layout.present].all()),
         }
@@ -265,12 +276,9 @@ class Lagrangian(Method):
                 view[is_new] = 0.0
         return weights
 
-    def _follow_planner(self) -> None:
-        """Narrow a continuous commitment, and add the planner to its mean.
-
-        Left to itself it would narrow too soon, and the agents would no longer learn how to answer
-        the values around it.
-        """
+    def _narrow_commitment(self) -> None:
+        """Left to itself, a continuous commitment would narrow so soon that the agents could not
+        learn how to answer the values around it."""
         weights, model = self.engine.planner_weights(), self.engine.models["planner"]
         if model.role.commits and model.role.bounds and model.size:
             narrowed = min(self._progress / NARROWED_BY, 1.0)
@@ -280,12 +288,16 @@ class Lagrangian(Method):
                 LAST_CONCENTRATION / 2
             )
             self.engine.move_planner(weights)
-        kept = self._progress > AVERAGED_FROM
-        self.state["planner_sum"] = kept * self.state["planner_sum"] + weights.cpu().numpy()
-        self.state["planner_count"] = kept * self.state["planner_count"] + 1
+
+    def _add_to_means(self, worst_case: Floats) -> None:
+        state, kept = self.state, self._progress > AVERAGED_FROM
+        weights = self.engine.planner_weights().cpu().numpy()
+        state["planner_sum"] = kept * state["planner_sum"] + weights
+        state["worst_case_sum"] = kept * state["worst_case_sum"] + worst_case[:, None]
+        state["count"] = kept * state["count"] + 1
 
     def _mean_planner(self) -> torch.Tensor:
-        mean = self.state["planner_sum"] / self.state["planner_count"]
+        mean = self.state["planner_sum"] / self.state["count"]
         weights, model = (
             self.engine.planner_weights().new_tensor(mean),
             self.engine.models["planner"],

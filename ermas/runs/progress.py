@@ -121,7 +121,8 @@ class Progress:
         planner = numbers(self._latest).get("reward/planner")
         text = "starting" if not self._latest else f"planner's return {_short(planner, 4)}"
         if (worst := numbers(self._latest).get("worst_case")) is not None:
-            text = f"planner's worst case {_short(worst, 4)}"
+            about = "" if "estimated_worst_case" in self._latest else "about "
+            text = f"planner's worst case {about}{_short(worst, 4)}"
         if (selfish := numbers(self._latest).get("teams/selfish_planner_reward")) is not None:
             text += f", and {_short(selfish, 4)} with selfish teams"
         if self._epsilon is not None and any("regret/" in key for key in self._latest):

@@ -24,7 +24,7 @@ def learner_defaults(spec: GameSpec, stakes: Callable[[], Stakes]) -> dict[str, 
         length * math.ceil(ROLLOUT_STEPS / length) if length <= ROLLOUT_STEPS else ROLLOUT_STEPS
     )
     return {
-        "general.episodes": lambda: max(2000, 200_000 // length),
+        "general.episodes": lambda: max(2000, 200_000 // length) * (4 if spec.open_ended else 1),
         "agent_policy.gamma": lambda: gamma,
         "agent_policy.lr": lambda: 0.01 if _is_small(spec.agent) else 0.003,
         "agent_policy.entropy_coeff": lambda: 0.01,
