@@ -19,7 +19,7 @@ from ermas.figures.comparison import Comparison
 from ermas.figures.curves import Curves
 from ermas.figures.economy.figure import TaxComparison
 from ermas.figures.method import write_method
-from ermas.figures.preset import load_preset
+from ermas.figures.preset import FORMAT_VERSION, load_preset
 from ermas.figures.tables import work_table
 from ermas.figures.workspace import Workspace
 from ermas.runs.files import locked_directory, plain, write_atomically
@@ -89,7 +89,8 @@ def _make(figure: Figure, workspace: Workspace) -> FigureResult:
         workspace.save()
         findings = figure.make(workspace)
         values = respell(preset.model_dump(mode="json")) | {"budgets": {workspace.budget: {}}}
-        write_atomically(workspace.folder / PRESET_FILE, dump_values(values))
+        values = {"format_version": FORMAT_VERSION, **values}
+        write_atomically(folder / PRESET_FILE, dump_values(values))
         write_method(workspace, preset, findings)
         workspace.save()
     errors = workspace.batches.errors

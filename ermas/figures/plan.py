@@ -1,11 +1,12 @@
 """From a preset to the runs and trials that it asks for. Nothing here trains or writes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from ermas.config import Config, load_config
+from ermas.config import Config, Point, load_config
+from ermas.config.naming import READERS, is_built_in
 from ermas.config.spelling import respell
 from ermas.config.tree import leaves, merge
 from ermas.figures.preset import ComparisonPreset, Family, Preset, Sections, Split, condition_names
@@ -191,7 +192,7 @@ def in_game(config: Config, table: int | None, condition: Condition | None = Non
 
 
 def single_config(sections: Sections, place: str) -> Config:
-    (_, config), *others = _sweep_points(sections, place)
+    (_, config), *others = _sweep_points(sections, {}, place)
     if others:
         raise InputError(f"{place}: a SWEEP belongs among a method's candidates.")
     return config
@@ -213,7 +214,7 @@ def family_candidates(name: str, family: Family, base: Sections, place: str) -> 
     candidates = [
         Candidate(name, _setting_name(sections, swept), config)
         for sections in family.candidates
-        for swept, config in _sweep_points(merge(merge(base, family.config), sections), place)
+        for swept, config in _sweep_points(base, family.config, place, sections)
     ]
     if len({candidate.setting for candidate in candidates}) < len(candidates):
         raise InputError(f"{place}: lists a candidate twice.")
@@ -222,11 +223,26 @@ def family_candidates(name: str, family: Family, base: Sections, place: str) -> 
     return candidates
 
 
-def _sweep_points(sections: Sections, place: str) -> list[tuple[dict[str, Any], Config]]:
+def _sweep_points(
+    shared: Sections, own: Sections, place: str, candidate: Sections | None = None
+) -> list[tuple[dict[str, Any], Config]]:
+    """Of the `ermas` keys that a figure's methods share, each method gets those that it reads."""
+
+    def load(unread: Collection[str]) -> list[Point]:
+        kept = {key: value for key, value in section.items() if key not in unread}
+        base = shared | {"ermas": kept} if unread else shared
+        return load_config(merge(merge(base, own), candidate or {})).points
+
+    section = given if isinstance(given := shared.get("ermas"), dict) else {}
     try:
-        return [(point.values, point.config) for point in load_config(sections).points]
+        points = load(particular := section.keys() & READERS.keys())
+        methods = {point.config.method_name for point in points}
+        is_users = not all(map(is_built_in, methods))
+        unread = {key for key in particular if not is_users and methods.isdisjoint(READERS[key])}
+        points = points if unread == particular else load(unread)
     except InputError as error:
         raise InputError(f"{place}: {error}") from error
+    return [(point.values, point.config) for point in points]
 
 
 def _setting_name(sections: Sections, swept: dict[str, Any]) -> str:

@@ -15,6 +15,8 @@ from ermas_envs.errors import InputError
 from ermas_envs.protocol import Section, SettingError
 
 BUDGETS = ("quick", "standard", "paper")
+FORMAT_VERSION = 2
+"""Of the `preset.yaml` that a figure saves."""
 
 Sections = dict[str, Any]
 """Part of a training config."""
@@ -276,6 +278,8 @@ def load_preset(path: Path, budget: str, overrides: Overrides) -> Preset:
     if budget not in BUDGETS:
         raise InputError(f"--budget {budget}: choose from {', '.join(BUDGETS)}.")
     tree = respell(read_file(path))
+    if tree.pop("format_version", None) is None and tree.keys() >= set(Preset.model_fields):
+        tree = _naming_the_published_method(tree)
     budgets = tree.pop("budgets", None)
     if not isinstance(budgets, dict) or not isinstance(budgets.get(budget, ""), dict | None):
         raise InputError(f"{path}: needs a section budgets.{budget}, even an empty one.")
@@ -293,6 +297,18 @@ def load_preset(path: Path, budget: str, overrides: Overrides) -> Preset:
         if cause := _why_unused(key, preset):
             raise InputError(f"--set {key}: would have no effect, since {cause}.")
     return preset
+
+
+def _naming_the_published_method(value: Any) -> Any:
+    """In the preset that a figure saved without a version, `use_ermas` meant `ermas_paper`."""
+    if isinstance(value, list):
+        return [_naming_the_published_method(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    ermas = value.get("ermas")
+    if isinstance(ermas, dict) and ermas.get("use_ermas") is True and not value.get("method"):
+        return value | {"method": "exact" if ermas.get("gradients") == "exact" else "ermas_paper"}
+    return {key: _naming_the_published_method(item) for key, item in value.items()}
 
 
 def _why_unused(key: str, preset: Preset) -> str | None:

@@ -7,8 +7,10 @@ from pettingzoo import ParallelEnv
 
 import ermas
 from ermas.config import config_from_dict
+from ermas.evaluation.command import plan
 from ermas.trials.nominal import nominal_config
 from ermas_envs.adapters.foundation import make_scenario
+from ermas_envs.device import CPU
 from ermas_envs.grid.settings import NMatrixSettings
 
 BRIEF = {"general": {"episodes": 8}}
@@ -32,15 +34,18 @@ def capped_labour():
     return make_scenario(labour([100, 0.01]))
 
 
-@pytest.mark.parametrize("is_built_in", [False, True])
-def test_foundation_is_tested_without_its_cap_on_taxes(tmp_path, is_built_in):
+def test_foundation_is_tested_without_its_cap_on_taxes(tmp_path):
+    def allows_high_rate(env):
+        config = BRIEF | {"env": env}
+        (trial,) = plan(tmp_path, ["constant:17"], (), config, (), (), None, None).trials
+        game = trial.job.config.env.game_class()([trial.job.config.env], 1, CPU)
+        game.reset(np.zeros(1, np.int64))
+        return game.observe("planner").mask[0, 0, 17]
+
     direct = {"factory": "ai_economist.foundation:make_env_instance"}
-    capped = direct | {"kwargs": labour([100, 0.01])}
-    capped = {"factory": capped_labour} if is_built_in else capped
-    planners = ["constant:17", "constant:1"]
-    taxed, untaxed = returns(tmp_path / "a", direct | {"kwargs": labour(None)}, planners)
-    assert taxed > 1.1 * untaxed
-    assert returns(tmp_path / "b", capped, planners) == [taxed, untaxed]
+    assert allows_high_rate(direct | {"kwargs": labour([100, 0.01])})
+    assert allows_high_rate({"factory": capped_labour})
+    assert not capped_labour().reset()["p"]["action_mask"][17]
 
 
 class Fee(ParallelEnv):

@@ -95,6 +95,9 @@ def test_published_figure_has_its_caveats_a_preset_that_loads_and_a_report(name,
     method = (folder / "method.md").read_text("utf-8")
     assert all(caveat in method for caveat in load_figures(name, "quick")[name].preset.caveats)
     (table,) = list_work(str(folder / "preset.yaml"), "standard")
+    (saved,) = load_figures(str(folder / "preset.yaml"), "standard").values()
+    trained_by = {work.config.method_name for work in saved.work()}
+    assert "ermas_paper" in trained_by and "ermas" not in trained_by
     methods = load_figures(name, "standard")[name].preset.methods
     # A method at another robustness is only a point of frontier.csv.
     listed = [row for row in table.rows if row[0] == "evaluate" and not methods[row[1]].frontier_of]
