@@ -18,6 +18,7 @@ import numpy as np
 
 from benchmarks import gpu_check
 from benchmarks.isolated import MeasurementError, isolated
+from benchmarks.optima.nmatrix import nmatrix
 from benchmarks.optima.table import optima
 from benchmarks.pandemic import pandemic
 from benchmarks.python_games import python_games
@@ -253,14 +254,16 @@ def main() -> None:
         sys.exit(gpu_check.main(sys.argv[2:]))
     parser = argparse.ArgumentParser(description=__doc__)
     usual = ["training", "python", "peers", "economy", "pandemic", "scaling", "cuda"]
-    parser.add_argument("parts", nargs="*", metavar="|".join([*usual, "design", "optima"]))
+    parser.add_argument(
+        "parts", nargs="*", metavar="|".join([*usual, "design", "optima", "nmatrix"])
+    )
     explanation = "another checkout of ermas, to measure on the same work"
     parser.add_argument("--baseline", type=lambda path: Path(path).resolve(), help=explanation)
     options, started = parser.parse_args(), time.monotonic()
     if options.baseline and not (options.baseline / "ermas" / "__init__.py").is_file():
         parser.error(f"--baseline: {options.baseline} is no checkout of ermas")
     parts = {part.__name__: part for part in (peers, economy, pandemic, scaling, design, cuda)}
-    parts["optima"] = optima
+    parts |= {"optima": optima, "nmatrix": nmatrix}
     parts |= {part.__name__: partial(part, options.baseline) for part in (training, python)}
     if unknown := set(options.parts) - set(parts):
         parser.error(f"there is no part called {unknown.pop()}")

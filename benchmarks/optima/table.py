@@ -1,7 +1,7 @@
 """Train each method at its defaults, and give its exact worst case beside the best possible."""
 
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -35,13 +35,10 @@ def row(name: str, cases: Sequence[Case], folder: Path) -> list[str]:
     return [name + " (held out)" * (name in HELD_OUT), *cells]
 
 
-def optima(names: Sequence[str] = ()) -> None:
-    """Of the whole suite, or of the games with these names."""
+def optima() -> None:
     header = ["Game", "Uniform", "Best constant", "Best", "`ermas`", "its worst seed"]
     with tempfile.TemporaryDirectory() as folder:
-        games = suite(Path(folder))
-        rows: Iterator[list[str]] = (
-            row(name, games[name], Path(folder, name)) for name in names or games
-        )
+        games = suite(Path(folder)).items()
+        rows = (row(name, cases, Path(folder, name)) for name, cases in games)
         title = f"Exact worst cases: the median of {SEEDS} seeds, and its share of the best gain"
         table(title, [*header, "`ermas_paper`", "`ppo`"], rows)

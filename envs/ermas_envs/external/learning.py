@@ -19,12 +19,17 @@ def learner_defaults(spec: GameSpec, stakes: Callable[[], Stakes]) -> dict[str, 
     length = spec.episode_length
     # Returns are undiscounted. In long episodes, discounting trades a little bias for less noise.
     gamma = 1.0 if length <= SHORT_EPISODE else 0.99
-    # A decision is credited only within its rollout, so rollouts hold whole episodes if they can.
+    # The critic stands in for what follows a rollout, so rollouts hold whole episodes if they can.
     rollout = (
         length * math.ceil(ROLLOUT_STEPS / length) if length <= ROLLOUT_STEPS else ROLLOUT_STEPS
     )
+
+    def lengths_vary() -> bool:
+        """Then players must also learn to prolong or end an episode, which takes longer."""
+        return spec.open_ended and not stakes().same_length
+
     return {
-        "general.episodes": lambda: max(2000, 200_000 // length) * (4 if spec.open_ended else 1),
+        "general.episodes": lambda: max(2000, 200_000 // length) * (4 if lengths_vary() else 1),
         "agent_policy.gamma": lambda: gamma,
         "agent_policy.lr": lambda: 0.01 if _is_small(spec.agent) else 0.003,
         "agent_policy.entropy_coeff": lambda: 0.01,
