@@ -227,17 +227,21 @@ def design() -> None:
         return [name, *seconds, f"{result['peak_gb']:.2f}", f"{result['gap']:.2%}"]
 
     isolated("benchmarks.design:measure", "auctions", {"values": 4}, [0.01])  # Compiles.
-    four, average = [0, 0.002, 0.01, 0.03], {"regret": "average"}
+    nine = {"elasticities": [0.15, 0.19, 0.23, 0.27, 0.31, 0.35, 0.4, 0.45, 0.5]}
     work = [
-        ("Seven tax rates, 100,000 households, four ε", "income_tax", {"households": 10**5}, four),
-        ("The same, with average regret", "income_tax", average | {"households": 10**5}, four),
-        ("The same, 500,000 households", "income_tax", average | {"households": 5 * 10**5}, four),
+        ("The income tax: 1,000 types, three scenarios, one ε", "income_tax", {}, [0.01]),
+        ("The same with nine scenarios", "income_tax", nine, [0.01]),
+        ("The same with 100,000 types", "income_tax", {"count": 10**5}, [0.01]),
+        ("A menu: four goods, 48 items, one ε", "menu", {"goods": 4, "items": 48}, [0.01]),
         ("Second price, 20 values, 21 bids, one ε", "auctions", {"values": 20}, [0.01]),
         ("First price, the same", "auctions", {"values": 20, "rule": "first"}, [0.01]),
         ("Second price, three bidders, 10 values, one ε", "auctions", {"bidders": 3}, [0.01]),
     ]
     header = ["Work", "Seconds", "CPU seconds", "Peak GB", "Floor below the witness"]
     table("Designing mechanisms", header, (row(*each) for each in work))
+    speeds = (isolated("benchmarks.design:as_a_game", by_row) for by_row in (False, True))
+    cells = [rounded(each["steps_per_s"]) for each in speeds]
+    table("A mechanism as a game, in steps/s", ["One call", "A call for each environment"], [cells])
 
 
 def cuda() -> None:
@@ -253,10 +257,8 @@ def main() -> None:
     if sys.argv[1:2] == ["gpu-check"]:
         sys.exit(gpu_check.main(sys.argv[2:]))
     parser = argparse.ArgumentParser(description=__doc__)
-    usual = ["training", "python", "peers", "economy", "pandemic", "scaling", "cuda"]
-    parser.add_argument(
-        "parts", nargs="*", metavar="|".join([*usual, "design", "optima", "nmatrix"])
-    )
+    usual = ["training", "python", "peers", "economy", "pandemic", "scaling", "design", "cuda"]
+    parser.add_argument("parts", nargs="*", metavar="|".join([*usual, "optima", "nmatrix"]))
     explanation = "another checkout of ermas, to measure on the same work"
     parser.add_argument("--baseline", type=lambda path: Path(path).resolve(), help=explanation)
     options, started = parser.parse_args(), time.monotonic()

@@ -15,7 +15,7 @@ import numpy as np
 from ermas.auditing.findings import Findings, exact_point, with_shares
 from ermas.auditing.request import Request
 from ermas.config import Config, load_config
-from ermas.config.overrides import Overrides
+from ermas.config.overrides import Overrides, overridden_keys
 from ermas.exact.mechanisms.assessment import Assessor, assessed_types
 from ermas.exact.mechanisms.by_type import deviations, type_name
 from ermas.exact.mechanisms.solvers import WorstCase
@@ -44,9 +44,12 @@ def find_mechanism(
         return source, None
     if not isinstance(source, str | PathLike | Mapping):
         raise InputError(f"Give an ermas.Mechanism or a config, not {source!r}.")
+    for key in overridden_keys(overrides):
+        if key.partition(".")[0] not in ("env", "metadata"):
+            raise InputError(f"--set {key}: has no effect, since nothing is learned. Leave it out.")
     given = source if isinstance(source, str | Mapping) else Path(source)
     loaded = load_config(given, overrides=overrides, strict=False)
-    if len(loaded.points) > 1:
+    if any(point.config.env != loaded.points[0].config.env for point in loaded.points):
         raise InputError(f"{loaded.where('env')}: is a sweep. Choose one of its points with --set.")
     config = loaded.points[0].config
     game = config.env.batched() if isinstance(config.env, CustomSettings) else None

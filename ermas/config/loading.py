@@ -85,7 +85,7 @@ def load_config(
     published = published or any(is_published(each) and uses_ermas(each) for each in records)
     warnings = [f"{path} is empty, so it gives every key its default."] if path and not tree else []
     files = Files(path.parent if path else None, bindings, strict, origin)
-    if path and path.name == RESOLVED_FILE:
+    if records or (path and path.name == RESOLVED_FILE):
         state_layout(tree, files.find)
     tree = apply_overrides(tree, overrides)
     if seed is not None:

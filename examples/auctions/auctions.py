@@ -1,4 +1,4 @@
-"""First-price and second-price auctions with a reserve. See docs/design-auctions.md."""
+"""First-price and second-price auctions with a reserve. See docs/design-examples.md."""
 
 import numpy as np
 

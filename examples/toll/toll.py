@@ -1,4 +1,4 @@
-"""A toll on a bridge that slows down with every driver on it. See docs/design-toll.md."""
+"""A toll on a bridge that slows down with every driver on it. See docs/design-examples.md."""
 
 import numpy as np
 

@@ -203,6 +203,8 @@ def test_an_audit_names_the_parameter_at_fault(parameters, message):
 def test_another_commands_folder_and_a_negative_epsilon_are_refused(tmp_path):
     with pytest.raises(InputError, match="must be 0 or more"):
         design(tmp_path, posted_price(), [-1])
+    with pytest.raises(InputError, match=r"--set ermas\.epsilon: has no effect"):
+        design(tmp_path, EXAMPLES / "toll/config.yaml", overrides=["ermas.epsilon=1"])
     (tmp_path / "resolved.yaml").touch()
     with pytest.raises(InputError, match="of another command"):
         design(tmp_path, posted_price())

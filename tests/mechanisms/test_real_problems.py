@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from support.mechanisms import auction, brute_force, counted_sales, random_mechanism
+from support.mechanisms import auction, brute_force, counted_sales, random_mechanism, sale
 from support.runs_wandb import wandb_rows
 
 import ermas
@@ -198,6 +198,23 @@ def test_with_several_agents_a_constraint_is_proven(tmp_path):
     (row,) = design(tmp_path, mechanism, [0]).rows
     assert row["reserve"] == pytest.approx(0.5, abs=1e-3)
     assert row["sold_bound"] == pytest.approx(15 / 16)
+
+
+def test_a_row_of_a_matrix_is_a_type_with_several_values():
+    def outcome(parameters, values, buys):
+        return sale(parameters, values.sum(axis=-1), buys)
+
+    bundle = Mechanism(outcome, {"price": (0, 2)}, lambda g, n: g.random((n, 2)), actions=[0, 1])
+    (point,) = ermas.audit(bundle, [0], parameters={"price": 0.8}).curve
+    assert point["worst_case"] == pytest.approx(0.8 * (1 - 0.8**2 / 2), abs=0.003)
+    assert point["kind"] == "estimate"
+
+
+@pytest.mark.parametrize(("concept", "revenue"), [("coarse", 1 - 2 / np.e), ("correlated", 0.9)])
+def test_the_concept_decides_a_first_price_auction_of_known_values(concept, revenue):
+    known = auction("first", types=[1.0], actions=np.linspace(0, 1, 21), concept=concept)
+    (point,) = ermas.audit(known, [0], parameters={"reserve": 0}).curve
+    assert point["worst_case"] == pytest.approx(revenue, abs=0.03)
 
 
 def example(name, **kwargs):

@@ -236,7 +236,7 @@ class Mechanism:
         """Whether one call gives what a call for each row does. Most NumPy formulas allow it."""
         if any(self.space.shapes.values()):
             return False
-        _, types, actions = next(self._trials())
+        types, actions = (each[:256] for each in next(self._trials())[1:])
         shape = (len(types), len(self.space))
         points = np.random.default_rng(0).uniform(self.space.low, self.space.high, shape)
         with suppress(InputError):

@@ -58,9 +58,11 @@ class Population:
 
     def take(self, types: Ints) -> Any:
         """What an outcome function gets as `types`, for these type numbers."""
-        if not self.has_names:
+        if self.has_names:
+            return Columns(list(self.columns), lambda name: self.columns[name][types])
+        if UNNAMED in self.columns:
             return self.columns[UNNAMED][types]
-        return Columns(list(self.columns), lambda name: self.columns[name][types])
+        return np.stack([column[types] for column in self.columns.values()], axis=-1)
 
     @cached_property
     def features(self) -> NDArray[np.float32]:
@@ -115,6 +117,9 @@ def read_population(types: Any, weights: Any, folders: Sequence[Path]) -> Popula
     if names is None:
         if isinstance(weights, str):
             raise InputError(f"weights={weights!r} names a column, but the types have no columns.")
+        if isinstance(types, np.ndarray) and types.ndim == 2 and types.size:
+            parts = {f"{UNNAMED}[{k}]": _values(x, f"types[:, {k}]") for k, x in enumerate(types.T)}
+            return Population(parts, _frequencies(weights, len(types)), False)
         values = _values([0.0] if types is None else types, "types")
         return Population({UNNAMED: values}, _frequencies(weights, len(values)), False)
     lengths = {np.size(types[name]) for name in names}

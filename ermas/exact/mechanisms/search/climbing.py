@@ -18,9 +18,9 @@ from ermas_envs.mechanism.population import Floats, Ints
 
 BATCH_CELLS, FEWEST_TYPES = 30_000, 512
 HOT, WARM, COOL, COLD = 0.15, 0.03, 0.007, 0.0005
-"""Temperatures, as shares of a typical regret. A climb starts hot, but on a menu only warm, since
-heat draws its items together. It ends cool, or cold if it sees all types and no evolution follows.
-"""
+"""Temperatures, as shares of a typical regret. Restarts begin hot and warm in turn: heat evens out
+a grid's teeth, but hides narrow peaks and draws a menu's items together. A climb ends cool, or cold
+if it sees all types and no evolution follows."""
 LEARNING_RATE = 0.02
 """The first step, as a share of each number's scale."""
 RENEWAL_STEPS, RENEWING = 25, 0.6
@@ -40,7 +40,9 @@ class Climber:
         self._differences = Differences(mechanism, generator)
         size = max(BATCH_CELLS // len(mechanism.actions), FEWEST_TYPES)
         self._batch_size = types if types <= 2 * size else size
-        self._first_heat = WARM if self._differences.has_own_numbers else HOT
+        self._first_heats = (HOT, WARM) if pool else (WARM, HOT)
+        if self._differences.has_own_numbers:
+            self._first_heats = (WARM, WARM)
         self._last_heat = COLD if pool and self._batch_size == types else COOL
         self._cumulative = np.cumsum(mechanism.population.weights)[:-1]
         cells = self._batch_size * len(mechanism.actions)
@@ -55,17 +57,18 @@ class Climber:
         scale: Floats,
         epsilon: float | None,
         steps: int,
+        restart: int,
         generator: np.random.Generator,
         on_step: Callable[[], None],
     ) -> Floats:
         """`scale` says how far each number may have to move. An ε of None is nominal play."""
         space, point, widest = self._mechanism.space, start, scale
-        self._regret_unit, *value_units = self._units(start, generator)
-        ratios = np.array(value_units) / self._regret_unit
+        first_unit, *value_units = self._units(start, generator)
+        self._regret_unit, ratios = first_unit, np.array(value_units) / first_unit
         self._first_multipliers = np.tile(ratios, (len(self._mechanism.scenarios), 1))
         self._multipliers = self._first_multipliers.copy()
         renewals = range(RENEWAL_STEPS, int(RENEWING * steps), RENEWAL_STEPS)
-        heats = np.geomspace(self._first_heat, self._last_heat, steps)
+        heats = np.geomspace(self._first_heats[restart % 2], self._last_heat, steps)
         lagrangian = _Lagrangian()
         momentum, square = np.zeros((2, len(point)))
         for step, heat in enumerate(heats):
@@ -80,10 +83,10 @@ class Climber:
             move = rate * scale * momentum / (np.sqrt(square) + 1e-30)
             point = np.clip(point + move, space.low, space.high)
             if step in renewals and self._differences.has_own_numbers:
-                renewed, reach = self._renewed(point, generator)
+                renewed, reach, spread = self._renewed(point, generator)
                 # Ranges that are far too wide made the first measures too large.
                 scale = np.minimum(widest, 2 * reach)
-                self._regret_unit = min(self._regret_unit, 4 * self._units(renewed, generator)[0])
+                self._regret_unit = min(first_unit, spread) or first_unit
                 momentum[renewed != point], square[renewed != point] = 0.0, 0.0
                 point = renewed
             on_step()
@@ -95,11 +98,14 @@ class Climber:
         best = utility.argmax(axis=0)[None]
         return [_typical(each - np.take_along_axis(each, best, 0)) for each in (utility, *values)]
 
-    def _renewed(self, point: Floats, generator: np.random.Generator) -> tuple[Floats, Floats]:
+    def _renewed(
+        self, point: Floats, generator: np.random.Generator
+    ) -> tuple[Floats, Floats, float]:
         """Draw new numbers for actions that nobody would miss, such as a menu's idle items.
 
         Without this, they end as copies of the most popular one, in a poor local optimum. Also
-        returns how far from the origin the draws reach: a little beyond the numbers in use.
+        returns how far from the origin the numbers in use reach, and how far apart the utilities of
+        the actions in use lie, both with a margin.
         """
         space, (types, weights) = self._mechanism.space, self._batch(generator)
         utility = self._tabulate(point, 0, types)[0]
@@ -119,7 +125,8 @@ class Climber:
             is_popular = (self._tabulate(trial, 0, types)[0][idle] > first) @ weights > 0.02
             kept = self._differences.numbers_of(idle[~is_popular])
             point[kept], idle = trial[kept], idle[is_popular]
-        return point, reach
+        least = np.vstack([first, utility[missed > 0]]).min(axis=0)
+        return point, reach, 1.5 * float(np.median(first - least))
 
     def _batch(self, generator: np.random.Generator) -> tuple[Ints, Floats]:
         size, population = self._batch_size, self._mechanism.population

@@ -5,7 +5,7 @@ followed by one of a *lever*, a direction along which the slack changes most eve
 a lump sum.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from itertools import product
 
 import numpy as np
@@ -65,7 +65,7 @@ class LocalSearch:
         """
         best = self._trials.best()
         for _, number in product(range(10_000), range(len(self._directions))):
-            distance = generator.choice([-1, 1]) * 10 ** generator.uniform(-2.7, -0.5)
+            distance = generator.choice([-1, 1]) * 10 ** generator.uniform(-2.7, -0.2)
             best = max(best, self._step(best, number, distance), key=_rank)
 
     def refine(self, best: Trial, precision: float) -> None:
@@ -130,10 +130,16 @@ class LocalSearch:
                     self.current = trial
                     break
 
-    def mend(self, precision: float) -> None:
-        """Meet the constraints again, now that the trials judge them more strictly."""
+    def mend(self, precision: float, others: Sequence[Trial]) -> None:
+        """Meet the constraints again, now that the trials judge them more strictly.
+
+        If no lever helps, fall back on `others`, which are ranked, in ever longer strides.
+        """
         before = self.current.point
         self.current = self.restored(before, attempts=10)
+        for place in (2**power for power in range(len(others).bit_length())):
+            if self.current.violation:
+                self.current = max(self.current, self._trials(others[place - 1].point), key=_rank)
         self.shorten(precision, np.flatnonzero(self._directions @ (self.current.point != before)))
 
     def ranges(self, tolerance: float) -> tuple[Floats, Floats]:

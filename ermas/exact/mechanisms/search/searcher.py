@@ -70,7 +70,7 @@ class Searcher:
         if mechanism.agents == 1 and size > 1:
             self._climber = Climber(self.assessor, None if self._has_few else pool, generator)
             steps = effort * CLIMBS_COST / self._climber.cost / (2 if self._has_few else 1)
-            self._climbs = int(np.clip(steps // 600, 1, 2 + 2 * effort))
+            self._climbs = int(np.clip(steps // 900, 1, 2 + 2 * effort))
             self._steps = int(np.clip(steps / self._climbs, 200, 500 if self._has_few else 3000))
         owners = np.arange(size) if self._has_few else self._space.owners
         self._directions = 1.0 * (owners == np.unique(owners)[:, None])
@@ -118,7 +118,7 @@ class Searcher:
             "polish": (10 * moves + 30) * refines,
             "shorten": 20 * moves + 1,
             "slices": len(self._sliced) * self._line,
-            "mend": 30 * (has_constraints and is_estimate),
+            "mend": 40 * (has_constraints and is_estimate),
         }
 
     def run(
@@ -164,22 +164,25 @@ class Searcher:
         with trials.stage(stages["peaks"]):
             for peak in _peaks(trials.ranked(), high - low):
                 local.refine(peak, precision)
+        local.current = trials.best()
         with trials.stage(stages["explore"]):
             local.explore(tolerance)
         tolerance = _tolerance(trials.best(), scanned)
         with trials.stage(stages["polish"]):
             local.refine(trials.best(), PRECISION * tolerance)
         with trials.stage(stages["shorten"]):
-            local.settle(tolerance)
+            if stages["refine"]:
+                local.settle(tolerance)
             local.shorten(PRECISION * tolerance, range(len(self._directions)))
         least, most = local.ranges(tolerance)
 
         slices = []
         with trials.stage(stages["slices"]):
             slices = [self._slice(trials, local.current, n, low, high) for n in self._sliced]
+        feasible = [trial for trial in trials.ranked() if not trial.violation]
         with trials.stage(stages["mend"]):
             trials.judge_by(partial(self._everyone.guarantee, epsilon=epsilon), "everyone ")
-            local.mend(PRECISION * tolerance)
+            local.mend(PRECISION * tolerance, feasible)
         point = local.current.point
         return Found(point, tolerance, np.minimum(least, point), np.maximum(most, point), slices)
 
@@ -234,7 +237,7 @@ class Searcher:
                 is_array = np.bincount(space.owners)[space.owners] > 1
                 scale = np.where(is_array & (largest > 0), np.minimum(2 * largest, widths), widths)
             generator = np.random.default_rng([self._seed, 2, number])
-            arguments = start, scale, epsilon, self._steps, generator, trials.spend
+            arguments = start, scale, epsilon, self._steps, number, generator, trials.spend
             name = f"climb {number} from {name_of(np.append(start, scale))}"
             ends.append(
                 trials(trials.journal.result(name, partial(self._climber.climb, *arguments)))

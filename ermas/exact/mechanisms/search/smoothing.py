@@ -64,7 +64,7 @@ def regret_of_each_type(
     places = np.maximum.accumulate((value == lowest) * np.arange(len(value))[:, None])
     played = np.take_along_axis(cells, places, 0)
     by_utility, by_value = (
-        np.bincount(own.ravel(), terms.ravel(), utility.size).reshape(utility.shape)
+        np.bincount(own.ravel(), terms.ravel(), utility.size).astype(float).reshape(utility.shape)
         for own, terms in [(cells, -by_regret), (played, is_last_allowed)]
     )
     return Smoothed(float(np.vdot(is_last_allowed, lowest)), by_utility, by_value)
