@@ -46,19 +46,27 @@ def audit(
     layout: Layout | None = None,
     accept_changes: bool = False,
     concept: Concept | None = None,
+    agents: Sequence[str | PathLike[str]] = (),
+    check_episodes: int = 0,
 ) -> AuditResult:
     """The worst case of a planner at each ε, as `ermas audit` gives it.
 
     `target` is a planner, a list of planners, a game file, or a mechanism or its config. `planner`,
     `strategy`, `layout` and `concept` belong to game files, and `parameters` to mechanisms. Bad
     input raises `InputError` before anything is written.
+
+    `agents` are runs whose agents take the place of the planner's own: an exact audit tries them as
+    witnesses, and adversary teams start from the first. Such teams are measured on at least
+    `check_episodes` episodes.
     """
     request = checked_request(epsilon, method, effort, episodes, probe_iterations, seed)
+    request = replace(request, check_episodes=check_episodes)
     is_list = isinstance(target, Sequence) and not isinstance(target, str)
     targets: list[Any] = list(target) if isinstance(target, Sequence) and is_list else [target]
     folder = None if out is None else Path(out).expanduser()
     for_runs: dict[str, object] = {"--bind": bindings, "--episodes": episodes, "--ray": ray}
     for_runs |= {"--probe-iterations": probe_iterations, "--accept-changes": accept_changes}
+    for_runs |= {"agents": agents, "check_episodes": check_episodes}
     for_files = {"--planner": planner is not None, "--strategy": strategy is not None}
     for_files |= {"--layout": layout is not None, "--concept": concept is not None}
     if parameters is not None or isinstance(target, Mechanism):
@@ -91,6 +99,8 @@ def audit(
     chosen = {key: key in overridden_keys(overrides) for key in ("ermas.epsilon", "ermas.teams")}
     _refuse(chosen, "an audit takes its ε from --epsilon, and its teams from --effort")
     subjects = find_subjects(targets, config, overrides, bindings, accept_changes)
+    if agents:
+        subjects = [replace(subject, teams=[*map(Path, agents)]) for subject in subjects]
     if all(is_exact(subject, request) for subject in subjects):
         for_teams = {"--episodes": episodes, "--probe-iterations": probe_iterations}
         _refuse(for_teams, "this audit is exact, and trains no teams")

@@ -137,6 +137,7 @@ def train(
     engine: str = "native",
     ray: Ray = None,
     accept_changes: bool = False,
+    plots: bool = True,
 ) -> TrainResult:
     """Run or resume `run_dir`, as `ermas train` does.
 
@@ -145,7 +146,8 @@ def train(
     before anything is written. A run that diverges raises `RunFailedError`, unless it is a point of
     a sweep: those carry their `error` in the result. `ray` is True for a private Ray, a cluster's
     address, or `ermas.cluster.RaySettings`. `accept_changes` resumes although a file that the run
-    reads has been edited.
+    reads has been edited. Without `plots`, a run ends without its pictures and its final checks of
+    regret and of the worst case, which can take longer than a small run's training.
     """
     run_dir = Path(run_dir).expanduser()
     check_folder(run_dir, "train")
@@ -166,7 +168,7 @@ def train(
 
     group = run_dir.resolve().name if loaded.is_sweep else None
     wishes = Options(use_wandb=use_wandb, use_tensorboard=use_tensorboard, progress=progress)
-    wishes = replace(wishes, group=group, engine=engine)
+    wishes = replace(wishes, group=group, engine=engine, plots=plots)
     paths = [run_dir / POINTS / p.name if loaded.is_sweep else run_dir for p in loaded.points]
     jobs = [Job(p.config, path, loaded.where) for p, path in zip(loaded.points, paths, strict=True)]
     if accept_changes:
