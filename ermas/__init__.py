@@ -10,7 +10,8 @@ if TYPE_CHECKING:
     from ermas.designing.command import DesignResult, design
     from ermas.evaluation.command import EvaluationResult, evaluate
     from ermas.export.acting import TrainedAgents, TrainedPlanner, load_agents, load_planner
-    from ermas.training.command import RunFailedError, TrainResult, train
+    from ermas.train_command import TrainResult, train
+    from ermas.training.jobs import RunFailedError
     from ermas_envs.mechanism.definition import Mechanism
 
 __all__ = [
@@ -40,9 +41,9 @@ _HOMES = {
     "EvaluationResult": "ermas.evaluation.command",
     "evaluate": "ermas.evaluation.command",
     "Mechanism": "ermas_envs.mechanism.definition",
-    "RunFailedError": "ermas.training.command",
-    "TrainResult": "ermas.training.command",
-    "train": "ermas.training.command",
+    "RunFailedError": "ermas.training.jobs",
+    "TrainResult": "ermas.train_command",
+    "train": "ermas.train_command",
     "TrainedAgents": "ermas.export.acting",
     "load_agents": "ermas.export.acting",
     "TrainedPlanner": "ermas.export.acting",

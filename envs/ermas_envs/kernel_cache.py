@@ -110,6 +110,11 @@ class _DiskCache(FunctionCache):  # type: ignore[misc]
     def _index_key(self, sig: Any, codegen: Any) -> Any:
         return layout(sig), codegen.magic_tuple()
 
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        if (compiled := super().load_overload(sig, target_context)) is None:
+            _announce_compiling()
+        return compiled
+
     def save_overload(self, sig: Any, data: Any) -> None:
         with suppress(OSError):  # A full disk costs a later compilation, not this run.
             super().save_overload(sig, data)
@@ -118,6 +123,11 @@ class _DiskCache(FunctionCache):  # type: ignore[misc]
 class _NoCache(NullCache):  # type: ignore[misc]
     def save_overload(self, sig: Any, data: Any) -> None:
         _warn_of_compiling()
+
+
+@cache
+def _announce_compiling() -> None:
+    logger.info("Compiling kernels. This takes up to a minute, and later runs use them again.")
 
 
 @cache

@@ -34,11 +34,6 @@ class Section(BaseModel):
     )
 
 
-def is_unset(value: object) -> bool:
-    """For `exclude_if`: a key that is not in use leaves a config's dump, and its hash, alone."""
-    return value is None or value == ()
-
-
 @dataclass(frozen=True)
 class Field:
     """A named slice of an observation."""

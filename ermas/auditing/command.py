@@ -14,7 +14,7 @@ from ermas.auditing.normal_forms import audit_game_file
 from ermas.auditing.request import Numbers, checked_request
 from ermas.cluster.settings import Ray
 from ermas.config.overrides import overridden_keys
-from ermas.training.command import Changes, Source
+from ermas.config.presets import Changes, Source
 from ermas_envs.errors import InputError
 from ermas_envs.mechanism.definition import Concept, Mechanism
 from ermas_envs.normal_form.files import GAME_SUFFIXES, OTHER_GAMBIT_FORMATS, Layout

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ermas.config import Config
+from ermas.config.presets import Changes, Source, config_source
 from ermas.config.recorded import RESOLVED_FILE
 from ermas.config.trained import is_trained
 from ermas.models.blueprint import Blueprint
@@ -21,7 +22,6 @@ from ermas.runs.checkpoints import (
     sha256,
 )
 from ermas.runs.inputs import changed_inputs, name_changes
-from ermas.training.command import Changes, Source, config_source
 from ermas.trials.conditions import parse_conditions
 from ermas.trials.nominal import (
     game_differences,

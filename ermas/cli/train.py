@@ -46,12 +46,13 @@ def train(
     ray_retries: options.RayRetries = None,
 ) -> None:
     """Run DIR/config.yaml, or resume it. A new directory gets the built-in default."""
-    from ermas.training import command as training
+    from ermas import train_command as training
+    from ermas.config.presets import config_source
 
     choices: dict[str, Any] = {"overrides": overrides or (), "bindings": bindings or ()}
     choices |= {"seed": seed, "seeds": seeds}
     if dry_run:
-        source = training.config_source(run_dir and run_dir.expanduser(), config)
+        source = config_source(run_dir and run_dir.expanduser(), config)
         choices |= {"run_dir": run_dir and run_dir.expanduser(), "published": engine == "rllib"}
         loaded = training.load_and_warn(source, strict=False, **choices)
         print(json.dumps([point.config.to_dict() for point in loaded.points], indent=2))

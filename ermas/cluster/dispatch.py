@@ -16,10 +16,11 @@ from ermas.cluster.calls import cancel, last_line, on_this_node, result, submit
 from ermas.cluster.payload import pack
 from ermas.cluster.resources import ClusterNodes, Needs, Waiting, batch_needs
 from ermas.cluster.worker import Entry, train_payload
+from ermas.runs.directory import RunDirectory
 from ermas.runs.files import write_atomically
 from ermas.runs.trackers import Trackers
-from ermas.training.jobs import Chunk, LostWorkerError, Options, Outcome, RunFailedError
-from ermas.training.session import open_chunk
+from ermas.training.jobs import Job, LostWorkerError, Options, Outcome, RunFailedError
+from ermas.training.loop import open_jobs, trackers_of
 from ermas.training.total_progress import TotalProgress
 
 MOST_MIRRORED_RUNS = 64
@@ -41,17 +42,17 @@ class Cluster(ClusterNodes):
         return self.places(self.least_needs(options.device.is_cuda))
 
     def train(
-        self, chunks: Sequence[Chunk], options: Options, alone: bool
+        self, batches: Sequence[list[Job]], options: Options, alone: bool
     ) -> Iterator[list[Outcome]]:
-        """The outcomes of each chunk, as it ends. Leaving early cancels the tasks."""
+        """The outcomes of each batch, as it ends. Leaving early cancels the tasks."""
         with ExitStack() as stack:
-            progress = TotalProgress(chunks, options.progress)
+            progress = TotalProgress(batches, options.progress)
             stack.enter_context(progress.display)
             try:
                 dispatcher = _Dispatcher(self, options, alone, progress)
                 stack.callback(dispatcher.close)
-                needs = batch_needs(self, chunks, options)
-                for outcomes in dispatcher.run(deque(zip(chunks, needs, strict=True))):
+                needs = batch_needs(self, batches, options)
+                for outcomes in dispatcher.run(deque(zip(batches, needs, strict=True))):
                     for outcome in outcomes:
                         progress.finish(outcome.path)
                     yield outcomes
@@ -68,17 +69,19 @@ class Attempt:
     Creating one takes each run back to its last checkpoint. `close` releases the runs.
     """
 
-    def __init__(self, chunk: Chunk, needs: Needs, options: Options, alone: bool, losses: int = 0):
-        self.chunk, self.needs, self._options = chunk, needs, options
+    def __init__(
+        self, jobs: list[Job], needs: Needs, options: Options, alone: bool, losses: int = 0
+    ):
+        self.jobs, self.needs, self._options = jobs, needs, options
         self.losses = losses
         """The workers lost since the last new checkpoint."""
         self.task: Any = None
         self.has_started = False
         self._trackers: dict[Path, Trackers] = {}
         with ExitStack() as stack:
-            finished, self.groups = open_chunk(chunk, stack, alone)
+            finished, self.groups = open_jobs(jobs, stack, alone)
             self._stack = stack.pop_all()
-        self._runs = {run.directory.path: run for group in self.groups for run in group}
+        self._runs = {run.path: run for group in self.groups for run in group}
         self._summaries = {outcome.path: outcome.summary for outcome in finished}
 
     @property
@@ -87,7 +90,7 @@ class Attempt:
         return f"{first} and {len(others)} more" if others else str(first)
 
     def write(self, entry: Entry) -> None:
-        directory, trackers = self._runs[entry.run].directory, self._trackers_of(entry.run)
+        directory, trackers = RunDirectory(entry.run), self._trackers_of(entry.run)
         if entry.kind == "row":
             directory.log(entry.content)
             trackers.log(entry.content)
@@ -108,7 +111,7 @@ class Attempt:
             Outcome(job.path, self._summaries[job.path])
             if job.path in self._summaries
             else Outcome(job.path, error=errors.get(job.path, f"{job.path}: {otherwise}"))
-            for job, _ in self.chunk
+            for job in self.jobs
         ]
 
     def close(self) -> None:
@@ -118,7 +121,7 @@ class Attempt:
 
     def _trackers_of(self, path: Path) -> Trackers:
         if path not in self._trackers:
-            opened = self._runs[path].trackers(self._options)
+            opened = trackers_of(self._runs[path], self._options)
             self._trackers[path] = self._stack.enter_context(opened)
         return self._trackers[path]
 
@@ -130,7 +133,7 @@ class _Dispatcher:
         self._attempts: dict[int, Attempt] = {}
         self._mailbox: Any = None
 
-    def run(self, pending: deque[tuple[Chunk, Needs]]) -> Iterator[list[Outcome]]:
+    def run(self, pending: deque[tuple[list[Job], Needs]]) -> Iterator[list[Outcome]]:
         waiting = Waiting(self._cluster)
         while pending or self._attempts:
             while pending and self._has_room(*pending[0]):
@@ -156,10 +159,10 @@ class _Dispatcher:
                     cancel(self._ray, [attempt.task for attempt in self._attempts.values()])
                     release_mailbox(self._ray, self._mailbox)
 
-    def _has_room(self, chunk: Chunk, needs: Needs) -> bool:
+    def _has_room(self, jobs: list[Job], needs: Needs) -> bool:
         if not self._attempts:
             return True
-        runs = len(chunk) + sum(len(attempt.chunk) for attempt in self._attempts.values())
+        runs = len(jobs) + sum(len(attempt.jobs) for attempt in self._attempts.values())
         if self._options.use_wandb and runs > MOST_MIRRORED_RUNS:
             return False
         return len(self._attempts) < self._cluster.places(needs)
@@ -169,7 +172,7 @@ class _Dispatcher:
             stack.callback(attempt.close)
             for run in itertools.chain.from_iterable(attempt.groups):
                 if run.checkpoint:
-                    self._progress.count(run.directory.path, run.checkpoint.episodes)
+                    self._progress.count(run.path, run.checkpoint.episodes)
             if attempt.groups:
                 if self._mailbox is None:
                     self._mailbox = take_mailbox(self._ray)
@@ -223,7 +226,7 @@ class _Dispatcher:
             "%s lost its worker (%s). Continuing from the last checkpoint: retry %d of %d.",
             *(lost.name, cause, losses, retries),
         )
-        yield from self._start(Attempt(lost.chunk, lost.needs, self._options, self._alone, losses))
+        yield from self._start(Attempt(lost.jobs, lost.needs, self._options, self._alone, losses))
 
 
 def take_mailbox(ray: Any) -> Any:

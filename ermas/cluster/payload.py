@@ -15,8 +15,7 @@ from ermas.config import Config
 from ermas.engine.interface import Start
 from ermas.runs.checkpoints import Checkpoint
 from ermas.runs.metrics import METRICS_FILE
-from ermas.training.jobs import Options
-from ermas.training.session import OpenRun
+from ermas.training.jobs import Job, Options
 from ermas_envs.device import Device
 from ermas_envs.errors import InputError
 from ermas_envs.external.settings import CustomSettings
@@ -71,7 +70,7 @@ class Payload:
 
 
 def pack(
-    number: int, groups: Sequence[Sequence[OpenRun]], options: Options, needs: Needs, in_place: bool
+    number: int, groups: Sequence[Sequence[Job]], options: Options, needs: Needs, in_place: bool
 ) -> Payload:
     """`in_place` says that the worker can read the driver's files."""
     inputs = None if in_place else Inputs.of([run.config for group in groups for run in group])
@@ -82,8 +81,8 @@ def pack(
     return Payload(number, packed, inputs, options, needs)
 
 
-def _packed(run: OpenRun) -> PackedRun:
-    path, config = run.directory.path, run.config
+def _packed(run: Job) -> PackedRun:
+    path, config = run.path, run.config
     rows = (path / METRICS_FILE).read_bytes() if (path / METRICS_FILE).exists() else b""
     name = path.resolve().name
     return PackedRun(path, name, config, run.start, run.checkpoint, rows, config.env.notices())

@@ -12,8 +12,9 @@ from ermas.cluster.settings import RaySettings
 from ermas.config import Config
 from ermas.engine.assembly import is_fused
 from ermas.engine.footprint import run_bytes
+from ermas.methods.loading import method_class
 from ermas.training.batching import steps_in_python
-from ermas.training.jobs import Chunk, Options
+from ermas.training.jobs import Job, Options
 from ermas_envs.errors import InputError
 
 SECONDS_BETWEEN_NOTICES = 30.0
@@ -106,15 +107,17 @@ class Waiting:
             self._cluster.require(needs)
 
 
-def batch_needs(cluster: ClusterNodes, chunks: Sequence[Chunk], options: Options) -> list[Needs]:
+def batch_needs(
+    cluster: ClusterNodes, batches: Sequence[list[Job]], options: Options
+) -> list[Needs]:
     least = cluster.least_needs(options.device.is_cuda)
     nodes = cluster.require(least)
     sizes = [int(node["CPU"]) for node in nodes]
     # The CPUs that a batch can have on any node while all batches train at once.
-    share = max(1, min(sum(sizes) // len(chunks), min(sizes)))
+    share = max(1, min(sum(sizes) // len(batches), min(sizes)))
     needs = []
-    for chunk in chunks:
-        config = chunk[0][0].config
+    for batch in batches:
+        config = batch[0].config
         threads = cluster.settings.cpus or _threads(config, options, share, max(sizes))
         own = replace(least, cpus=threads, threads=threads)
         if steps_in_python(config):
@@ -122,7 +125,7 @@ def batch_needs(cluster: ClusterNodes, chunks: Sequence[Chunk], options: Options
             own = replace(own, cpus=cpus, threads=min(threads, torch.get_num_threads()))
         if not options.device.is_cuda:
             most = max(int(node.get("memory", 0)) for node in nodes if own.times_in(node))
-            own = replace(own, memory=min(len(chunk) * run_bytes(config, options.device), most))
+            own = replace(own, memory=min(len(batch) * run_bytes(config, options.device), most))
         needs.append(own)
     return needs
 
@@ -135,7 +138,7 @@ def _threads(config: Config, options: Options, share: int, most: int) -> int:
     """
     if options.device.is_cuda:
         return 1
-    if options.engine == "native" and is_fused(config):
+    if options.engine == "native" and is_fused(config, method_class(config).loss):
         return share
     if (threads := torch.get_num_threads()) > most:
         logger.warning(

@@ -15,8 +15,9 @@ from ermas.runs.checkpoints import Checkpoint
 from ermas.runs.directory import RunDirectory
 from ermas.runs.files import plain
 from ermas.runs.metrics import METRICS_FILE, Row
+from ermas.training.jobs import Job
+from ermas.training.loop import train_batch
 from ermas.training.processes import environments_shared_out
-from ermas.training.session import OpenRun, Session
 
 SECONDS_BETWEEN_MESSAGES = 0.5
 
@@ -82,7 +83,7 @@ class RelayedDirectory(RunDirectory):
 
 def train_payload(payload: Payload, mailbox: Any) -> dict[Path, str]:
     """Train the batch, and return the error of each run that diverged."""
-    outbox, errors = Outbox(mailbox, payload.number), {}
+    outbox, errors = Outbox(mailbox, payload.number), dict[Path, str]()
     numba.set_num_threads(min(payload.needs.threads, numba.config.NUMBA_NUM_THREADS))
     torch.set_num_threads(payload.needs.threads)
     with (
@@ -90,19 +91,14 @@ def train_payload(payload: Payload, mailbox: Any) -> dict[Path, str]:
         unpacked(payload.inputs, Path(scratch, "inputs")) as copies,
     ):
         for number, group in enumerate(payload.groups):
-            runs = [
-                OpenRun(
-                    RelayedDirectory(Path(scratch, f"{number}-{index}"), run, outbox),
-                    worker_config(run, copies),
-                    run.start,
-                    run.checkpoint,
-                )
-                for index, run in enumerate(group)
-            ]
-            with environments_shared_out(runs[0], payload.needs.cpus):
-                outcomes = Session(runs, payload.options).run()
-            for run, outcome in zip(group, outcomes, strict=True):
-                if outcome.error:
-                    errors[run.path] = outcome.error.replace(str(outcome.path), str(run.path))
+            jobs, directories = [], []
+            for index, run in enumerate(group):
+                config, folder = worker_config(run, copies), Path(scratch, f"{number}-{index}")
+                starts = {run.path: run.start}
+                jobs.append(Job(config, run.path, starts=starts, checkpoint=run.checkpoint))
+                directories.append(RelayedDirectory(folder, run, outbox))
+            with environments_shared_out(jobs[0], payload.needs.cpus):
+                outcomes = train_batch(jobs, payload.options, directories)
+            errors |= {outcome.path: outcome.error for outcome in outcomes if outcome.error}
     outbox.send()
     return errors

@@ -38,7 +38,7 @@ from ermas_envs import user_code
 from ermas_envs.commitment.settings import CommittedSettings
 from ermas_envs.deviations import BUILT_IN
 from ermas_envs.errors import InputError
-from ermas_envs.protocol import GameSettings, RoleName, Section, SettingError, is_unset
+from ermas_envs.protocol import GameSettings, RoleName, Section, SettingError
 from ermas_envs.stakes import parse_share, share_of, stakes_of
 from ermas_envs.tasks import task_of
 from ermas_envs.user_code import UserCode
@@ -67,7 +67,7 @@ class GeneralSettings(Section):
     """The budget that the schedules were written for: they stretch by `episodes` over this."""
     train_planner: bool = True
     """False freezes the planner."""
-    planner_commits: bool | None = Field(None, exclude_if=is_unset)
+    planner_commits: bool | None = None
     """The planner draws one action for a whole episode, the agents see it, and it is credited with
     the whole return. Null is false, with a warning if a planner that cannot deter learns unseen."""
     train_agents: bool = True
@@ -107,10 +107,10 @@ class ErmasSettings(Section):
     `5%` is that share of the episode length × the standard deviation of an agent's reward."""
     teams: Count
     """How many teams of agents face the one planner."""
-    epsilon_fractions: tuple[Fraction, ...] = Field((), exclude_if=is_unset)
+    epsilon_fractions: tuple[Fraction, ...] = ()
     """Each team's ε, as a fraction of `epsilon`. A team at 0 is selfish. The list repeats if there
     are more teams. Empty gives every team the whole ε."""
-    robustness: float | None = Field(None, ge=0, le=1, exclude_if=is_unset)
+    robustness: float | None = Field(None, ge=0, le=1)
     """The share of the planner's weight that is on hostile agents: 0 aims at the best return with
     selfish agents, and 1 at the best worst case. Null weighs all teams alike, and in the exact
     method is 0.5."""
@@ -125,17 +125,17 @@ class ErmasSettings(Section):
     """Keep the multipliers fixed."""
     max_probes: Count
     """With more agents than this, they take turns to be probed."""
-    max_checked_agents: Count | None = Field(None, exclude_if=is_unset)
+    max_checked_agents: Count | None = None
     """After training, and in `eval` and `audit`, the pool of deviations measures the regret of at
     most so many evenly spaced agents. Null is all, at a cost in the square of their number."""
     log_exact_regret: bool = False
     """Also log the exact regret, where the game allows."""
-    exploration: NonNegative | None = Field(None, exclude_if=is_unset)
+    exploration: NonNegative | None = None
     """The share of ε that agents and probes give up to keep trying every action."""
-    temperature: Positive | None = Field(None, exclude_if=is_unset)
+    temperature: Positive | None = None
     """How evenly the planner weighs its teams: one whose L is higher by this share of the planner's
     stakes counts e times less."""
-    restart_in_turn: bool | None = Field(None, exclude_if=is_unset)
+    restart_in_turn: bool | None = None
     """Restart the oldest team, and not the one that counts least. It suits a planner with many
     weaknesses, of which a team finds just one."""
     alpha_lr: NonNegative | None
@@ -156,7 +156,7 @@ class ErmasSettings(Section):
     """The size of that step is min(`metascale`·λ, 2)."""
     mix: Literal["standardised", "raw"] = "standardised"
     """Whether the two advantages are standardised before mixing. Raw gives λ reward units."""
-    episodes_per_sweep: Count | None = Field(None, exclude_if=is_unset)
+    episodes_per_sweep: Count | None = None
     """How much of `general.episodes` one update uses up. Null is 25."""
 
 
@@ -177,12 +177,12 @@ class TrainerSettings(Section):
     """Epochs per PPO iteration."""
     evaluation_num_episodes: Count
     """Episodes behind each estimate of regret."""
-    final_episodes: Count | None = Field(None, exclude_if=is_unset)
+    final_episodes: Count | None = None
     """Episodes behind the final figures of `summary.json`. Null is `evaluation_num_episodes`."""
-    short_episodes: bool = Field(False, exclude_if=lambda value: not value)
+    short_episodes: bool = False
     """Start new episodes for every PPO iteration, which spreads training over the first states.
     The critic stands in for the rest of each episode. Tests and audits play whole episodes."""
-    fast_paths: bool = Field(True, exclude_if=bool)
+    fast_paths: bool = True
     """False runs the plain rollout and PPO update, without fused kernels, tables or CUDA graphs."""
     batch_mode: Literal["truncate_episodes"] = "truncate_episodes"
     """Episodes continue from one batch into the next."""
@@ -289,6 +289,9 @@ def _check_deviations(section: Any) -> Any:
     return section
 
 
+DeviationSection = Annotated[dict[str, float | OwnDeviation], BeforeValidator(_check_deviations)]
+
+
 class Metadata(Section):
     """Labels for the run. They do not affect training."""
 
@@ -319,7 +322,7 @@ class Stage(Section):
     """Unique, and safe as a folder name."""
     share: Positive
     """Its part of `general.episodes` and `general.schedule_episodes`. Shares are normalised."""
-    method: MethodSettings | None = Field(None, exclude_if=is_unset)
+    method: MethodSettings | None = None
     """Its own method, if it differs."""
     env: dict[str, Any] = {}  # noqa: RUF012
     general: dict[str, Any] = {}  # noqa: RUF012
@@ -340,10 +343,6 @@ class UnseenAgents(Section):
     """Their batches."""
 
 
-def _is_ppo(method: MethodSettings) -> bool:
-    return method.name == "ppo"
-
-
 class Settings(Section):
     """Every value in force for one run. `Config` adds the means to change them."""
 
@@ -355,13 +354,11 @@ class Settings(Section):
     trainer: TrainerSettings
     metadata: Metadata = Metadata()
     stages: tuple[Stage, ...] = ()
-    curriculum: tuple[CurriculumStage, ...] = Field((), exclude_if=is_unset)
-    pbt: PopulationSettings | None = Field(None, exclude_if=is_unset)
-    test_agents: UnseenAgents | None = Field(None, exclude_if=is_unset)
-    method: MethodSettings = Field(MethodSettings.model_validate("ppo"), exclude_if=_is_ppo)
-    deviations: Annotated[dict[str, float | OwnDeviation], BeforeValidator(_check_deviations)] = (
-        Field({}, exclude_if=lambda section: not section)
-    )
+    curriculum: tuple[CurriculumStage, ...] = ()
+    pbt: PopulationSettings | None = None
+    test_agents: UnseenAgents | None = None
+    method: MethodSettings = MethodSettings.model_validate("ppo")
+    deviations: DeviationSection = {}  # noqa: RUF012
 
     def __hash__(self) -> int:
         return hash(self.model_dump_json())

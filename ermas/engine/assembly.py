@@ -1,24 +1,48 @@
 """Build the two learners of a batch of runs from their configs, each on its fastest path."""
 
+import hashlib
+import inspect
+import logging
 import math
 from collections.abc import Sequence
+from functools import cache
+from typing import Any
 
 import numpy as np
 
 from ermas.config import Config
+from ermas.engine import ppo
 from ermas.engine.bank import Bank, Hyper
 from ermas.engine.deviating import Deviations
+from ermas.engine.distributions import log_barrier, log_prob_and_entropy
 from ermas.engine.fast.dense_learner import DenseLearner, is_dense
-from ermas.engine.fast.learner import FusedLearner, can_fuse
-from ermas.engine.fast.row_gradients import FusedLossLearner
-from ermas.engine.fast.tables import TableLearner, state_table
-from ermas.engine.ppo import RoleLearner, UpdatePlan
+from ermas.engine.fast.table_learner import TableLearner, can_fuse
+from ermas.engine.policy_tables import PolicyTables
+from ermas.engine.ppo import Loss, RoleLearner, UpdatePlan, ppo_loss
 from ermas.models.blueprint import Blueprint
 from ermas_envs.protocol import ROLES, FiniteGame, Game, RoleName
 
 MAX_STATES_PER_STEP = 4
 """Tables pay while a game has at most this many states per step of a PPO iteration."""
 MAX_TABLE_FLOATS = 2**24
+UPDATE_IN_KERNELS = "ba5512e5d3cc"
+"""The `update_digest` of the code that the kernels repeat. Change it when they have caught up."""
+
+logger = logging.getLogger("ermas")
+
+
+def update_digest() -> str:
+    parts: list[Any] = [ppo, log_prob_and_entropy, log_barrier]
+    return hashlib.sha256("".join(map(inspect.getsource, parts)).encode()).hexdigest()[:12]
+
+
+@cache
+def kernels_compute(loss: Loss) -> bool:
+    """Whether the kernel learners take the same update as autograd does with this loss."""
+    if update_digest() != UPDATE_IN_KERNELS:
+        logger.info("The PPO update has been edited, so it runs in autograd, which is slower.")
+        return False
+    return loss is ppo_loss
 
 
 def hyperparameters(config: Config, role: RoleName) -> list[float]:
@@ -54,15 +78,17 @@ def table_states(config: Config) -> int:
     return states if small else 0
 
 
-def is_fused(config: Config) -> bool:
+def is_fused(config: Config, loss: Loss) -> bool:
     """Whether, on the CPU, no network of this run goes through torch's matrix products."""
     models = [Blueprint.of(config, role).build() for role in ROLES]
     fusable = all(can_fuse(model) or not model.size for model in models)
     deviates = Deviations(config.deviations).change_probabilities
-    return bool(table_states(config)) and fusable and not deviates
+    return bool(table_states(config)) and fusable and not deviates and kernels_compute(loss)
 
 
-def build_learner(configs: Sequence[Config], role: RoleName, count: int, game: Game) -> RoleLearner:
+def build_learner(
+    configs: Sequence[Config], role: RoleName, count: int, game: Game, loss: Loss
+) -> RoleLearner:
     """A learner with `count` policies in all, whose weights are still to be set."""
     config, blueprint = configs[0], Blueprint.of(configs[0], role)
     bank = Bank(blueprint.build(), count, game.device)
@@ -80,16 +106,15 @@ def build_learner(configs: Sequence[Config], role: RoleName, count: int, game: G
     is_fast, on_cpu = config.trainer.fast_paths, not game.device.is_cuda
     # A graph cannot replay a user's code, which may wait for the GPU.
     calls_user = bank.model.runs_python and blueprint.role.period == 1
-    is_steady = not (calls_user or deviations.include_users_code)
+    is_steady = loss is ppo_loss and not (calls_user or deviations.include_users_code)
     uses_graphs = is_fast and is_steady and game.device.name == "cuda"
-    arguments = (bank, plan, blueprint.sees_index, deviations, uses_graphs)
+    kind: type[RoleLearner] = RoleLearner
+    tables = None
     if isinstance(game, FiniteGame) and table_states(config):
-        fused = on_cpu and can_fuse(bank.model) and not deviations.change_probabilities
-        table = state_table(game, role, blueprint.sees_index)
-        return (FusedLearner if fused else TableLearner)(table, *arguments)
-    deviates = deviations.change_probabilities or deviations.change_continuous_actions
-    if is_fast and on_cpu and is_dense(bank.model) and not deviates:
-        return DenseLearner(*arguments)
-    if is_fast and on_cpu and not blueprint.role.bounds:
-        return FusedLossLearner(*arguments)
-    return RoleLearner(*arguments)
+        tables = PolicyTables(bank, game, role, blueprint.sees_index)
+    if is_fast and on_cpu and not deviations.change_probabilities and kernels_compute(loss):
+        if tables and can_fuse(bank.model):
+            kind = TableLearner
+        elif not tables and is_dense(bank.model) and not deviations.change_continuous_actions:
+            kind = DenseLearner
+    return kind(bank, plan, blueprint.sees_index, deviations, uses_graphs, tables, loss)

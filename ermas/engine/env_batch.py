@@ -13,7 +13,6 @@ from ermas.engine.episodes import AfterStep
 from ermas.engine.fast.dense_learner import DenseLearner
 from ermas.engine.fast.dense_rollout import DenseRollout
 from ermas.engine.fast.table_rollout import play_from_tables
-from ermas.engine.fast.tables import TableLearner
 from ermas.engine.ppo import RoleLearner
 from ermas.engine.rollout import Rollout, SeatedBatch
 from ermas.engine.seating import Seating
@@ -33,7 +32,7 @@ class EnvBatch(SeatedBatch):
         steps: int,
         first_only: bool = False,
     ):
-        self._has_tables = isinstance(learners["agent"], TableLearner)
+        self._has_tables = learners["agent"].tables is not None
         # With tables, each thread plays its own environments for a whole rollout.
         super().__init__(game, first_only, spaced=self._has_tables)
         self.learners, self.steps = learners, steps

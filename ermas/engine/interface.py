@@ -1,4 +1,4 @@
-"""What a training method can ask of an engine, and all that the native and RLlib engines share.
+"""What a training method can ask of an engine. `running.py` adds starting, saving and restoring.
 
 An engine trains a batch of runs side by side. Each run has one planner and one or more teams of
 agents. Beside each agent sits a probe: a spare policy for trying out deviations.
@@ -8,7 +8,6 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from enum import IntEnum
-from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -21,22 +20,19 @@ from ermas.engine.bank import Hyper, Slots, Statistic
 from ermas.engine.episodes import EpisodeBatch
 from ermas.engine.normalising import Normaliser
 from ermas.engine.seating import Layout, Seating
-from ermas.engine.states import below, prefixed
 from ermas.models.base import Model
 from ermas.models.blueprint import Blueprint
 from ermas.runs.checkpoints import Weights
 from ermas_envs.deviations import Rewards
 from ermas_envs.device import Device
 from ermas_envs.errors import InputError
-from ermas_envs.protocol import ROLES, Game, GameSettings, RoleName, State
+from ermas_envs.protocol import ROLES, Game, GameSettings, RoleName
 from ermas_envs.streams import derive
 
 Floats = NDArray[np.float64]
 Batch = TypeVar("Batch", bound=EpisodeBatch)
 
 SCHEDULED = ("lr", "entropy_coeff")
-RLLIB_VERSION_KEY = "rllib/format_version"
-"""The entry of a checkpoint's state that only the RLlib engine writes."""
 LOGGED = (Hyper.lr, Hyper.entropy_coeff, Hyper.kl_coeff)
 
 
@@ -61,10 +57,15 @@ class Stream(IntEnum):
 
 
 class Engine(ABC, Generic[Batch]):
-    """The configs must agree in everything that has a shape. Players are agents, then the planner.
+    """The configs must agree in all that has a shape. Players are agents, then the planner."""
 
-    A subclass builds its learner, and then calls `_start`.
-    """
+    main: Batch
+    """The environments in which the teams and the planner train."""
+    _batches: dict[str, Batch]
+    _every_step: dict[RoleName, bool]
+    _normalisers: dict[RoleName, Normaliser]
+    _restored: NDArray[np.float32] | None
+    """The agents that a team restarts from: [runs, teams, policies, size]."""
 
     def __init__(self, configs: Sequence[Config], device: Device, paired: bool = False):
         self.configs, self.device = configs, device
@@ -80,8 +81,6 @@ class Engine(ABC, Generic[Batch]):
         self._settings = self._for_teams([each.env for each in configs])
         self._eval_envs: dict[tuple[int, int], Batch] = {}
         self._seatings: dict[bool, tuple[tuple[int | None, ...], Seating]] = {}
-
-    # What a method calls.
 
     @abstractmethod
     def train(self) -> None:
@@ -205,23 +204,6 @@ class Engine(ABC, Generic[Batch]):
         }
         return Weights({name: t.contiguous().numpy() for name, t in named.items()}, description)
 
-    # What the training session calls.
-
-    def set_task(self, tasks: Sequence[GameSettings], key: int) -> None:
-        """Give each run's games these settings, and start new episodes from the seeds of `key`.
-
-        All runs have the same agents present. The task is not saved: set it before `restore`.
-        """
-        self._settings, self.layout.present = self._for_teams(tasks), tasks[0].agents_present()
-        self.main.game.set_task(self._repeated_settings(self.layout.members))
-        self._eval_envs.clear()
-        self._begin(*(derive(self._team_seeds(s), key) for s in (Stream.MAIN, Stream.PROBES)))
-
-    def reseed(self, shift: int) -> None:
-        """Start new episodes, and draw from now on as if each run's seed were larger by `shift`."""
-        self._seeds = self._seeds + shift
-        self._begin(self._team_seeds(Stream.MAIN), self._team_seeds(Stream.PROBES))
-
     def diagnostics(self) -> list[dict[str, float]]:
         """For each run, the learners' statistics and the game's own metrics."""
         rows: list[dict[str, float]] = [{} for _ in self.configs]
@@ -233,31 +215,6 @@ class Engine(ABC, Generic[Batch]):
                     row.update(zip(names, values, strict=True))
         games = _mean_metrics(self.main.game.metrics()[:: self.layout.members], len(rows))
         return [row | game for row, game in zip(rows, games, strict=True)]
-
-    @abstractmethod
-    def finite(self) -> NDArray[np.bool_]:
-        """[runs]: whether all weights and losses are finite."""
-
-    def record_episode(self, run: int, stem: Path, pictures: bool) -> None:
-        """Write a dense log of one episode, if the game has them."""
-        member, settings = run * self.layout.teams, self.team_settings(run)[0]
-        game = settings.game_class()([settings], 1, self.device)
-        batch = self._new_batch(game, learns=False)
-        policy = self.layout.with_probes([None], learning=False).policy[member, None]
-        batch.seat(Seating(policy, np.zeros(policy.shape, bool)))
-        game.follow(self.main.game, np.array([member * self.layout.members]))
-        batch.reset(self._team_seeds(Stream.RECORDING)[run, :1])
-        if (recorder := game.recorder()) is not None:
-            batch.play(game.spec.episode_length, recorder.after_step)
-            stem.parent.mkdir(exist_ok=True)
-            recorder.save(stem, pictures)
-
-    @abstractmethod
-    def save(self) -> list[State]:
-        """For each run, everything needed to continue exactly."""
-
-    @abstractmethod
-    def restore(self, states: Sequence[State]) -> None: ...
 
     # What a subclass provides.
 
@@ -288,47 +245,9 @@ class Engine(ABC, Generic[Batch]):
 
     # What a subclass uses.
 
-    def _start(self, starts: Sequence[Start], game: Game) -> None:
-        """Make the first policies, and begin the first episodes. `game` is the main batch's."""
-        agent, planner = self.models.values()
-        self._every_step = {
-            role: runs_every_step(self.models[role], role, starts) for role in ROLES
-        }
-        games = self._settings[:: self.layout.teams]
-        self._normalisers = {
-            role: Normaliser.of(model, games, role, shared=self._policies(role) == 1)
-            for role, model in self.models.items()
-        }
-        self._normalise(game)
-        restored = [(run, each.agents) for run, each in enumerate(starts) if each.agents]
-        given = [self._given("agent", run, agents) for run, agents in restored if agent.size]
-        self._restored = np.stack(given) if given else None
-        """The agents that a team restarts from: [runs, teams, policies, size]."""
-        self._shape_restored()
-        seeds = derive(self._seeds, Stream.PLANNER)
-        weights = np.stack([planner.initial_weights(int(seed)) for seed in seeds])
-        for run, start in enumerate(starts):
-            if start.planner is not None and planner.size:
-                weights[run] = self._given("planner", run, start.planner)[0]
-        self.set_planner_weights(weights)
-        for team in range(self.layout.teams):
-            self.restart_team(team, 0)
-        self.main = self._new_batch(game, learns=True)
-        self._batches = {"paired" if self.layout.paired else "main": self.main}
-        self._begin(self._team_seeds(Stream.MAIN), self._team_seeds(Stream.PROBES))
-
     def _policies(self, role: RoleName) -> int:
         """How many a team has."""
         return self.layout.policies if role == "agent" else 1
-
-    def _given(self, role: RoleName, run: int, weights: Weights) -> NDArray[np.float32]:
-        flat = flat_weights(self.models[role], weights)
-        return self._normalisers[role].for_normalised_features(run, flat, self._policies(role))
-
-    def _normalise(self, game: Game) -> None:
-        """Other games take this over when they follow the main one."""
-        for role, normaliser in self._normalisers.items():
-            game.normalise(role, normaliser.by_member(game.members))
 
     def _per_agent(self, weights: Floats) -> Floats:
         shape = [self.layout.runs, self.layout.teams, self.layout.agents]
@@ -354,35 +273,6 @@ class Engine(ABC, Generic[Batch]):
                     values = [each.scheduled(role, name, self.timesteps) for each in self.configs]
                     self.set_hyperparameter(role, name, np.array(values))
 
-    def _episode_state(self) -> State:
-        state: State = {}
-        for name, batch in self._batches.items():
-            state |= prefixed(name, batch.state())
-        # Audits and reports read the teams' own games from `main/game`, whatever the layout.
-        members = len(self._settings), self.layout.members
-        for name, array in below("paired/game", state).items():
-            teams = array.reshape(*members, len(array) // math.prod(members), *array.shape[1:])
-            state[f"main/game/{name}"] = np.concatenate(teams[:, 0])
-        if self._restored is not None and self.configs[0].ermas.team_restart_iterations:
-            state["restored_agents"] = self._restored
-        for role, normaliser in self._normalisers.items():
-            if normaliser.statistics is not None:
-                state[f"{role}_normalisation"] = normaliser.statistics
-        return state
-
-    def _load_episode_state(self, state: State) -> None:
-        for name, batch in self._batches.items():
-            batch.load_state(below(name, state))
-        for role, model in self.models.items():
-            self._normalisers[role] = Normaliser(model, state.get(f"{role}_normalisation"))
-        self._normalise(self.main.game)
-        self._restored = state.get("restored_agents")
-        self._shape_restored()
-
-    def _shape_restored(self) -> None:
-        if self._restored is not None:
-            self._restored = self._restored.reshape(*self.layout.policy_slots.shape, -1)
-
     def _shaped_weights(self, slots: Slots) -> Tensor:
         return self._read_weights("agent", slots.ravel()).unflatten(0, slots.shape)  # type: ignore[no-any-return]
 
@@ -396,20 +286,6 @@ class Engine(ABC, Generic[Batch]):
             for game, config, own in zip(games, self.configs, seeds, strict=True)
             for seed in own
         ]
-
-    def _begin(self, main_seeds: Slots, probe_seeds: Slots) -> None:
-        """Seat the agents who are present and their probes, and start everyone's episodes."""
-        layout, can_learn = self.layout, [model.size > 0 for model in self.models.values()]
-        self._paired_agents = list(range(layout.probing))
-        """In a paired layout, the agents whose probes are seated."""
-        in_pairs = layout.paired and layout.in_pairs(self._paired_agents, can_learn[1])
-        self.main.seat(in_pairs or layout.main(*can_learn))
-        self.main.reset(main_seeds.repeat(layout.members))
-        if (count := layout.probing) and not layout.paired:
-            probes = self._new_batch(self._game(count, self.main.game.envs), learns=True)
-            probes.seat(self._probe_seating(range(count), self.models["agent"].size > 0))
-            probes.reset(derive(probe_seeds[..., None], np.arange(count)).ravel())
-            self._batches["probes"] = probes
 
     def _eval_batch(self, members_per_team: int, episodes: int | None = None) -> Batch:
         size = members_per_team, episodes or self.configs[0].trainer.evaluation_num_episodes
@@ -437,14 +313,6 @@ class Engine(ABC, Generic[Batch]):
         if learning not in self._seatings or self._seatings[learning][0] != tuple(agents):
             self._seatings[learning] = tuple(agents), self.layout.with_probes(agents, learning)
         return self._seatings[learning][1]
-
-
-def runs_every_step(model: Model, role: RoleName, starts: Sequence[Start]) -> bool:
-    """A recurrent planner from a published file also runs on the steps between its decisions."""
-    if model.role.commits:
-        return False
-    given = [each.planner for each in starts if role == "planner" and each.planner and model.size]
-    return model.role.period == 1 or any(each.description["every_step"] for each in given)
 
 
 def flat_weights(model: Model, weights: Weights) -> NDArray[np.float32]:

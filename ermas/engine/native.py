@@ -11,9 +11,11 @@ from ermas.engine.advantages import compute_advantages
 from ermas.engine.assembly import build_learner
 from ermas.engine.bank import Hyper, Slots
 from ermas.engine.env_batch import EnvBatch
-from ermas.engine.fast.learner import FusedLearner, learn_together
-from ermas.engine.interface import LOGGED, Engine, Floats, Start, Stream, runs_every_step
+from ermas.engine.fast.table_learner import TableLearner, learn_together
+from ermas.engine.interface import LOGGED, Floats, Start, Stream
 from ermas.engine.pairs import Objectives, compute_paired_advantages, set_rewards, typical_rewards
+from ermas.engine.ppo import Loss, ppo_loss
+from ermas.engine.running import RunnableEngine, runs_every_step
 from ermas.engine.states import below, join, prefixed, split
 from ermas_envs.deviations import Rewards
 from ermas_envs.device import Device
@@ -21,7 +23,7 @@ from ermas_envs.protocol import ROLES, Game, RoleName, State
 from ermas_envs.streams import derive
 
 
-class NativeEngine(Engine[EnvBatch]):
+class NativeEngine(RunnableEngine[EnvBatch]):
     """See `Engine` for the methods. Only this engine's runs can be the members of a population."""
 
     def __init__(
@@ -30,13 +32,14 @@ class NativeEngine(Engine[EnvBatch]):
         starts: Sequence[Start],
         device: Device,
         paired: bool = False,
+        loss: Loss = ppo_loss,
     ):
         """With `paired`, probes play beside their teams, for `train_in_pairs`."""
         super().__init__(configs, device, paired)
         game = self._game(self.layout.members, configs[0].trainer.envs)
         counts = self.layout.count, len(configs)
         self.learners = {
-            role: build_learner(configs, role, count, game)
+            role: build_learner(configs, role, count, game, loss)
             for role, count in zip(ROLES, counts, strict=True)
         }
         for role, learner in self.learners.items():
@@ -170,7 +173,7 @@ class NativeEngine(Engine[EnvBatch]):
             for part in batch.trajectories[role].parts():
                 if part.complete:
                     learner.bank.changed[part.blocks[0].policies] = True
-                    if isinstance(learner, FusedLearner):
+                    if isinstance(learner, TableLearner):
                         fused.append((learner, part))
                     else:
                         learner.learn(part)

@@ -1,28 +1,21 @@
 """The PPO update (Schulman et al., 2017) in plain torch: any model, any action, any device.
 
-`ppo_loss` defines what is learned, but for speed most runs take a path that mirrors it:
-
-- `fast/learner.py` does this whole file in one kernel, for grid and normal-form games with small
-  networks or tables on the CPU. The default run takes this path.
-- `fast/tables.py` runs this file on recorded state numbers, for those games' remaining runs.
-- `fast/dense_learner.py` does this whole file in kernels, for dense networks in other games on the
-  CPU.
-- `fast/row_gradients.py` replaces only the loss's gradient, for other models with discrete actions
-  on the CPU.
-- `cuda_graphs.py` replays this file's launches on a GPU.
-
-Set `trainer.fast_paths: false` to run exactly what you read here, as you must after changing it.
+`ppo_loss` defines what is learned. For speed, feed-forward policies on the CPU take the same update
+in the kernels of `fast/`. An edit to this file switches those off, and so takes effect at once. So
+does a method with a `loss` of its own.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from ermas.engine.bank import Bank, Hyper, Statistic
+from ermas.engine.bank import Bank, Hyper, Slots, Statistic
 from ermas.engine.deviating import Deviations
 from ermas.engine.distributions import log_barrier, log_prob_and_entropy
+from ermas.engine.policy_tables import PolicyTables
 from ermas.engine.shuffling import shuffled
 from ermas.engine.trajectory import Trajectory
 from ermas_envs.protocol import Role
@@ -32,9 +25,6 @@ NEGLIGIBLE = 1e-24
 """Adam's moments below this become zero, since arithmetic on denormal floats is very slow."""
 LARGEST_LOG_RATIO = 30.0
 """The ratio of two densities has no bound, and must not overflow."""
-
-Outputs = tuple[Tensor, Tensor]
-"""A network's action outputs and values, each [policies, rows, …]."""
 
 
 class Minibatch(NamedTuple):
@@ -81,6 +71,9 @@ def ppo_loss(
         + hyper[:, Hyper.barrier_coeff] * (barrier * batch.weights).sum(-1)
     )
     return loss, means.detach()
+
+
+Loss = Callable[[Tensor, Tensor, Minibatch, Tensor, Role], tuple[Tensor, Tensor]]
 
 
 def adam_step(bank: Bank, slots: Tensor, gradient: Tensor, learns: Tensor) -> Tensor:
@@ -130,8 +123,12 @@ class RoleLearner:
         sees_index: bool = False,
         deviations: Deviations | None = None,
         uses_graphs: bool = False,
+        tables: PolicyTables | None = None,
+        loss: Loss = ppo_loss,
     ):
-        self.bank, self.plan = bank, plan
+        self.bank, self.plan, self.loss = bank, plan, loss
+        self.tables = tables
+        """With these, a trajectory holds the numbers of states in place of observations."""
         self.sees_index = sees_index
         """Whether a one-hot of the player's own index follows its observation."""
         self.deviations = deviations or Deviations({})
@@ -146,6 +143,11 @@ class RoleLearner:
             trajectory.updates.run(trajectory.complete, lambda: self._update(trajectory))
         else:
             self._update(trajectory)
+
+    def tabulate(self, slots: Slots) -> None:
+        """Bring the tables of these policies up to date."""
+        assert self.tables is not None
+        self.tables.compute(slots, self.deviations)
 
     def _update(self, trajectory: Trajectory) -> None:
         bank, sequences = self.bank, _Sequences(trajectory)
@@ -175,22 +177,17 @@ class RoleLearner:
         size = chosen.shape[1] if weights.is_cuda else per_pass
         terms = weights.new_zeros(())
         for part in zip(*(each.split(size, 1) for each in (lane, row, shares)), strict=True):
-            outputs = self._forward(trajectory, weights, *part[:2])
-            terms = terms + self._backward(trajectory, outputs, *part)
+            terms = terms + self._add_gradient(trajectory, weights, *part)
         assert weights.grad is not None
         norm = adam_step(bank, slots, weights.grad, rows > 0)
         return torch.cat([terms, norm[:, None]], dim=1)
 
-    def _features(self, trajectory: Trajectory, lane: Tensor, row: Tensor) -> Tensor:
-        return take(trajectory.features, lane, row)
-
-    def _masks(self, trajectory: Trajectory, lane: Tensor, row: Tensor) -> Tensor | None:
-        return take(trajectory.masks, lane, row) if self.bank.model.role.masked else None
-
-    def _forward(
-        self, trajectory: Trajectory, weights: Tensor, lane: Tensor, row: Tensor
-    ) -> Outputs:
-        model, features = self.bank.model, self._features(trajectory, lane, row)
+    def _add_gradient(
+        self, trajectory: Trajectory, weights: Tensor, lane: Tensor, row: Tensor, shares: Tensor
+    ) -> Tensor:
+        """Add these rows' gradient to that of `weights`, and return the loss's terms."""
+        model, rows = self.bank.model, trajectory.tensors
+        features, masks = self._observations(trajectory, lane, row)
         memory = starts = None
         if model.memory_size:
             memory = take(trajectory.memories, lane[..., 0], row[..., 0] // trajectory.sequence)
@@ -198,26 +195,27 @@ class RoleLearner:
         outputs, values, _ = model.forward(model.named(weights), features, memory, starts)
         assert values is not None
         if self.deviations.change_probabilities:
-            masks = self._masks(trajectory, lane, row)
             outputs = self.deviations.outputs(outputs, masks, model.role)
-        return outputs.flatten(1, 2), values.flatten(1, 2)
-
-    def _backward(
-        self, trajectory: Trajectory, outputs: Outputs, lane: Tensor, row: Tensor, shares: Tensor
-    ) -> Tensor:
-        """Add the loss's gradient to that of the weights, and return its terms [policies, 4]."""
-        bank, rows, role = self.bank, trajectory.tensors, self.bank.model.role
         recorded = (rows.actions, rows.log_probs, rows.values, rows.objective, rows.targets)
-        actions, log_probs, values, objective, targets = (
-            take(tensor, lane, row).flatten(1, 2) for tensor in recorded
+        batch = Minibatch._make(
+            None if tensor is None else tensor.flatten(1, 2)
+            for tensor in [*(take(each, lane, row) for each in recorded), shares, masks]
         )
-        if (masks := self._masks(trajectory, lane, row)) is not None:
-            masks = masks.flatten(1, 2)
-        batch = Minibatch(actions, log_probs, values, objective, targets, shares.flatten(1), masks)
-        hyper = bank.hyper[bank.device.tensor(trajectory.slots)]
-        loss, terms = ppo_loss(*outputs, batch, hyper, role)
+        hyper = self.bank.hyper[self.bank.device.tensor(trajectory.slots)]
+        outputs, values = outputs.flatten(1, 2), values.flatten(1, 2)
+        loss, terms = self.loss(outputs, values, batch, hyper, model.role)
         torch.autograd.backward(loss.sum())
         return terms
+
+    def _observations(
+        self, trajectory: Trajectory, lane: Tensor, row: Tensor
+    ) -> tuple[Tensor, Tensor | None]:
+        """The features and the masks."""
+        if (tables := self.tables) is None:
+            masks = take(trajectory.masks, lane, row) if self.bank.model.role.masked else None
+            return take(trajectory.features, lane, row), masks
+        states = take(trajectory.tensors.states, lane, row)
+        return tables.features[states], None if tables.masks is None else tables.masks[states]
 
 
 class _Sequences:

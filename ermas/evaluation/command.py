@@ -15,6 +15,7 @@ from ermas.auditing.request import Request
 from ermas.cluster.placement import placed
 from ermas.cluster.settings import Ray
 from ermas.config import Config, changed_keys, dump_yaml, load_config
+from ermas.config.presets import Changes, Source, config_source
 from ermas.config.sweep import MAX_POINTS
 from ermas.config.trained import (
     AGENTS_ALONE,
@@ -41,8 +42,7 @@ from ermas.runs.files import locked_directory, write_atomically
 from ermas.runs.inputs import changed_inputs, name_changes
 from ermas.runs.results import check_folder, keeping_earlier_results
 from ermas.runs.wandb_mirror import WandbMirror
-from ermas.training.command import Changes, RunFailedError, Source, config_source
-from ermas.training.jobs import Job, Options
+from ermas.training.jobs import Job, Options, RunFailedError
 from ermas.training.runner import Batches, check_job
 from ermas.trials.conditions import Against, Condition, parse_conditions
 from ermas.trials.nominal import (

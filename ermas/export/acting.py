@@ -9,6 +9,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import expit, softmax
 
+from ermas.config.presets import Changes, Source
 from ermas.engine.distributions import CERTAIN, beta_of
 from ermas.export.in_torch import TorchNetwork
 from ermas.export.observations import OwnSpaces, Rows, read_observation
@@ -16,7 +17,6 @@ from ermas.export.policy import Policy, find_agent_policies, find_policy
 from ermas.models.blueprint import INDEX_FIELD
 from ermas.models.given import Given
 from ermas.planners import Location, PlannerSource
-from ermas.training.command import Changes, Source
 from ermas_envs.adapters.parallel import PLANNER
 from ermas_envs.errors import InputError
 

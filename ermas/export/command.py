@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from ermas.config.policy import CONSTANT, FUNCTION
+from ermas.config.presets import Changes, Source
 from ermas.config.recorded import RESOLVED_FILE
 from ermas.export.description import describe
 from ermas.export.policy import Policy, find_policy
 from ermas.planners import Location, expanded
 from ermas.runs.checkpoints import sha256
 from ermas.runs.files import strict_json, writing
-from ermas.training.command import Changes, Source
 from ermas_envs.errors import InputError
 
 DEFAULT_NAMES = {

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ermas.config import Config
+from ermas.config.presets import Changes, Source, config_source
 from ermas.config.trained import is_trained
 from ermas.models.blueprint import Blueprint
 from ermas.models.published import model_section
@@ -21,7 +22,6 @@ from ermas.planners import (
     find_planner,
 )
 from ermas.runs.checkpoints import Weights
-from ermas.training.command import Changes, Source, config_source
 from ermas.training.starts import fit_weights, load_weights
 from ermas.trials.nominal import load_nominal_config
 from ermas_envs.errors import InputError

@@ -10,7 +10,7 @@ from typing import Any
 
 from ermas.cluster.placement import placed
 from ermas.cluster.settings import Ray
-from ermas.config.presets import figure_presets
+from ermas.config.presets import Changes, figure_presets
 from ermas.config.spelling import respell
 from ermas.config.writing import dump_values
 from ermas.display.tables import Table
@@ -24,7 +24,6 @@ from ermas.figures.tables import work_table
 from ermas.figures.workspace import Workspace
 from ermas.runs.files import locked_directory, plain, write_atomically
 from ermas.runs.results import keeping_earlier_results
-from ermas.training.command import Changes
 from ermas.training.jobs import Job, Options
 from ermas.training.runner import check_job
 from ermas_envs.errors import InputError

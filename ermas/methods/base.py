@@ -1,4 +1,4 @@
-"""What the training session asks of a method."""
+"""What the training loop asks of a method."""
 
 import math
 from abc import ABC, abstractmethod
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from ermas.config import Config
 from ermas.engine.interface import Engine, Floats
+from ermas.engine.ppo import ppo_loss
 from ermas.runs.metrics import STEP_AXIS
 from ermas_envs.protocol import Section, SettingError
 
@@ -38,6 +39,8 @@ class Method(ABC):
     """Whether a run ends by measuring each team's regret."""
     pairs_probes: ClassVar[bool] = False
     """Whether it trains by `engine.train_in_pairs`, which only the native engine has."""
+    loss = staticmethod(ppo_loss)
+    """What every policy descends. Override it with a static method, and autograd follows that."""
 
     class Settings(Section):
         """The keys of `method.settings`, as pydantic fields. Subclass it to add some."""

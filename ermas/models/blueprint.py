@@ -55,12 +55,7 @@ class Blueprint:
         return TypeAdapter(cls).validate_python(stored)
 
     def to_json(self) -> dict[str, Any]:
-        stored = asdict(self)
-        if not self.role.bounds:  # Cached results are named after the bytes of a weight file.
-            del stored["role"]["bounds"]
-        if not self.role.commits:
-            del stored["role"]["commits"]
-        return stored
+        return asdict(self)
 
     @property
     def sees_index(self) -> bool:

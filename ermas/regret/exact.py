@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from ermas.config import Config
 from ermas.engine.deviating import Deviations
 from ermas.engine.distributions import masked
-from ermas.engine.fast.tables import observation_table
 from ermas.engine.interface import Engine, Floats, flat_weights
+from ermas.engine.policy_tables import observation_table
 from ermas.exact.markov.regret import independent_regret
 from ermas.models.blueprint import Blueprint
 from ermas.regret.measure import Regret, RegretMeasure

@@ -149,7 +149,9 @@ def measure_regret(
 class PoolSearch(RegretMeasure):
     """The whole pool, with probes that train for as long as `effort` says."""
 
-    def __init__(self, engine: Engine[Any], effort: Effort, limit: Limit | None = None):
+    engine: NativeEngine
+
+    def __init__(self, engine: NativeEngine, effort: Effort, limit: Limit | None = None):
         super().__init__(engine)
         self._effort, self._limit = effort, limit
 

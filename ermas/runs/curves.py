@@ -14,6 +14,7 @@ from ermas.runs.metrics import SWEEP_AXIS, Row, axis_of
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+CURVES_FILE = "curves.png"
 MOST_POINTS = 1000
 MOST_LEGEND_ENTRIES = 8
 

@@ -57,6 +57,9 @@ class Progress:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         if self._live:
             self._live.stop()
         elif self._unprinted:

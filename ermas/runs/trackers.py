@@ -106,7 +106,7 @@ def require_tensorboard() -> None:
 
 @contextmanager
 def open_trackers(
-    directory: RunDirectory | Path,
+    path: Path,
     config: Config,
     *,
     wandb: bool,
@@ -115,7 +115,7 @@ def open_trackers(
     axis: str = STEP_AXIS,
 ) -> Iterator[Trackers]:
     """Call it after `resume`: each mirror first gets the earlier rows that it lacks."""
-    run = directory if isinstance(directory, RunDirectory) else RunDirectory(directory)
+    run = RunDirectory(path)
 
     def start_tensorboard() -> Mirror:
         from ermas.runs.tensorboard_mirror import TensorBoardMirror

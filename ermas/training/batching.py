@@ -9,6 +9,7 @@ from ermas.config.schema import WEIGHT_KEYS
 from ermas.engine.assembly import is_fused
 from ermas.engine.footprint import device_bytes, run_bytes
 from ermas.engine.interface import Start
+from ermas.methods.loading import method_class
 from ermas.training.curriculum import follows_a_metric
 from ermas_envs.device import Device
 from ermas_envs.external.settings import CustomSettings
@@ -105,7 +106,7 @@ def batch_size(config: Config, device: Device, engine: str = "native") -> int:
     """
     if config.pbt or follows_a_metric(config):
         return 1
-    if engine != "native" or not (device.is_cuda or is_fused(config)):
+    if engine != "native" or not (device.is_cuda or is_fused(config, method_class(config).loss)):
         return 1
     fitting = int(MEMORY_SHARE / 2 * device_bytes(device)) // run_bytes(config, device)
     return max(1, min(fitting, MAX_RUNS_ON_CUDA if device.is_cuda else MAX_RUNS_ON_CPU))

@@ -12,7 +12,7 @@ import numpy as np
 
 from ermas.config import Config
 from ermas.config.curriculum import Trigger
-from ermas.engine.interface import Engine
+from ermas.engine.running import RunnableEngine
 from ermas_envs.errors import InputError
 from ermas_envs.protocol import ROLES, GameSettings, State
 
@@ -32,7 +32,7 @@ def _kind(metric: str) -> str:
 class Curriculum:
     """The runs change task together, between outer iterations. Without stages it does nothing."""
 
-    def __init__(self, configs: Sequence[Config], engine: Engine[Any]):
+    def __init__(self, configs: Sequence[Config], engine: RunnableEngine[Any]):
         self._stages, self._stretch = configs[0].curriculum, configs[0].schedule_stretch
         self._tasks = [config.tasks() for config in configs]
         self._engine = engine

@@ -9,8 +9,10 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 
 from ermas.config import Config
-from ermas.engine.interface import RLLIB_VERSION_KEY, Engine, Start
+from ermas.engine.interface import Start
 from ermas.engine.native import NativeEngine
+from ermas.engine.ppo import ppo_loss
+from ermas.engine.running import RLLIB_VERSION_KEY, RunnableEngine
 from ermas.methods.loading import method_class
 from ermas.runs.checkpoints import CHECKPOINTS, STAGES, STATE_FILE, step_folders
 from ermas.training.batching import check_memory
@@ -64,6 +66,8 @@ def _check_rllib(config: Config, options: Options) -> None:
         raise InputError("--engine rllib runs on the CPU. Pass --device cpu, or --engine native.")
     if method_class(config).pairs_probes:
         raise SettingError("method", "needs --engine native. Under RLlib, use ermas_paper.")
+    if method_class(config).loss is not ppo_loss:
+        raise SettingError("method", "has a loss of its own, which needs --engine native.")
     for section in ("pbt", "deviations"):
         if getattr(config, section):
             raise SettingError(section, "needs --engine native. Use that, or remove this section.")
@@ -76,9 +80,10 @@ def _check_rllib(config: Config, options: Options) -> None:
 
 def build_engine(
     configs: Sequence[Config], starts: Sequence[Start], options: Options
-) -> Engine[Any]:
+) -> RunnableEngine[Any]:
     if options.engine == "rllib":
         from ermas_rllib.engine import RllibEngine
 
         return RllibEngine(configs, starts)
-    return NativeEngine(configs, starts, options.device, method_class(configs[0]).pairs_probes)
+    method = method_class(configs[0])
+    return NativeEngine(configs, starts, options.device, method.pairs_probes, method.loss)

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from ermas.config import Config
 from ermas.engine.interface import Start
+from ermas.runs.checkpoints import Checkpoint
 from ermas_envs.device import CPU, Device
 
 
@@ -26,8 +27,17 @@ class Job:
     """From a dotted key to its `file:line`, for messages."""
     hands_on: bool = False
     """Whether it is a stage that another follows."""
-    checked: Mapping[Path, Start] = field(default_factory=dict, compare=False, repr=False)
-    """What checking it, or its stages, has loaded. These are not checked again."""
+    starts: Mapping[Path, Start] = field(default_factory=dict, compare=False, repr=False)
+    """The weights that checking it, or its stages, has loaded. These are not checked again."""
+    checkpoint: Checkpoint | None = field(default=None, compare=False, repr=False)
+    """The point from which it continues, once its directory is open."""
+
+    @property
+    def start(self) -> Start:
+        checkpoint = self.checkpoint
+        return (
+            Start(checkpoint.agents, checkpoint.planner) if checkpoint else self.starts[self.path]
+        )
 
 
 @dataclass(frozen=True)
@@ -55,17 +65,13 @@ class Outcome:
     error: str | None = None
 
 
-Chunk = list[tuple[Job, Start]]
-"""Jobs that fit in one engine together, each with the weights that it starts from."""
-
-
 class Executor(Protocol):
-    """Trains chunks somewhere else than in this process, as a Ray cluster does."""
+    """Trains batches somewhere else than in this process, as a Ray cluster does."""
 
     def workers(self, options: Options) -> int:
-        """How many chunks it can train at once."""
+        """How many batches it can train at once."""
 
     def train(
-        self, chunks: Sequence[Chunk], options: Options, alone: bool
+        self, batches: Sequence[list[Job]], options: Options, alone: bool
     ) -> Iterator[list[Outcome]]:
-        """The outcomes of each chunk, as it ends. See `ermas.training.runner` for `alone`."""
+        """The outcomes of each batch, as it ends. See `ermas.training.runner` for `alone`."""

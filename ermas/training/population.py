@@ -14,7 +14,6 @@ from ermas.config.policy import MAX_COUNT
 from ermas.engine.interface import Floats, Start
 from ermas.engine.native import NativeEngine
 from ermas.engine.states import below, prefixed
-from ermas.methods import Metrics
 from ermas.models.blueprint import Blueprint
 from ermas.runs.checkpoints import Checkpoint
 from ermas.runs.directory import RunDirectory
@@ -66,8 +65,8 @@ class Population(RunBatch):
         for role in ROLES:
             self._apply_values(role)
 
-    def end_iteration(self, metrics: Metrics) -> tuple[Rows, list[bool]]:
-        rows, finite = super().end_iteration(metrics)
+    def iterate(self) -> tuple[Rows, list[bool]]:
+        rows, finite = super().iterate()
         logged = self._value_metrics()
         for member, row in enumerate(rows):
             logged[f"pbt/member_{member}/reward"] = row.get("reward/planner")

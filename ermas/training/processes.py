@@ -27,8 +27,7 @@ from ermas.engine.footprint import device_bytes, run_bytes
 from ermas.engine.seating import Layout
 from ermas.runs.metrics import METRICS_FILE, MetricsFile
 from ermas.training.batching import MEMORY_SHARE, steps_in_python
-from ermas.training.jobs import Chunk, Job, LostWorkerError, Options, Outcome
-from ermas.training.session import OpenRun
+from ermas.training.jobs import Job, LostWorkerError, Options, Outcome
 from ermas.training.total_progress import TotalProgress
 from ermas_envs import user_code
 from ermas_envs.device import CPU
@@ -43,55 +42,55 @@ LEAST_SECONDS_SAVED = 8.0
 PROCESS_BYTES = 500 * 10**6
 SECONDS_PER_POLL = 0.25
 
-Train = Callable[[Chunk, Options, bool], list[Outcome]]
+Train = Callable[[Sequence[Job], Options, bool], list[Outcome]]
 
 logger = logging.getLogger("ermas")
 
 
 def train_in_processes(
-    train: Train, chunks: Sequence[Chunk], options: Options
+    train: Train, batches: Sequence[list[Job]], options: Options
 ) -> Iterator[list[Outcome]]:
-    """The outcomes of each chunk, as it ends. Where workers would not pay, it trains here."""
-    if (count := _workers_worth_starting(chunks, options)) > 1:
+    """The outcomes of each batch, as it ends. Where workers would not pay, it trains here."""
+    if (count := _workers_worth_starting(batches, options)) > 1:
         with _workers(count) as (executor, messages):
-            if _play_alike(executor, {_game(chunk[0][0].config) for chunk in chunks}):
-                yield from _spread(executor, messages, train, chunks, options)
+            if _play_alike(executor, {_game(batch[0].config) for batch in batches}):
+                yield from _spread(executor, messages, train, batches, options)
                 return
         logger.warning(
             "The environment behaves differently in a new process, so its runs train one after "
             "another. To use every core, let its module and env.kwargs alone define it."
         )
-    yield from (train(chunk, options, False) for chunk in chunks)
+    yield from (train(batch, options, False) for batch in batches)
 
 
 @contextmanager
-def environments_shared_out(run: OpenRun, cores: int | None = None) -> Iterator[None]:
+def environments_shared_out(job: Job, cores: int | None = None) -> Iterator[None]:
     """The games that are built inside this block step on several cores, if that pays.
 
     By default, those that Numba may use, and only if the run is long enough to start workers for.
     """
-    workers = _environment_workers(run, cores)
+    workers = _environment_workers(job, cores)
     if workers is None:
         yield
         return
     threads = min(thread_count(), numba.config.NUMBA_NUM_THREADS)
     try:
         # Copies that do not repeat may share something, such as a module's generator.
-        is_alike = workers.play_alike(_game(run.config).recipe())
+        is_alike = workers.play_alike(_game(job.config).recipe())
         # Between kernels, Numba's other threads would spin on the workers' cores.
         numba.set_num_threads(1 if is_alike else threads)
         with hosted_by(workers.host if is_alike else in_this_process):
             yield
     except ChildProcessError as error:
-        problem = f"{run.directory.path}: {error}. The same command continues from a checkpoint."
+        problem = f"{job.path}: {error}. The same command continues from a checkpoint."
         raise LostWorkerError(problem) from error
     finally:
         workers.close()
         numba.set_num_threads(threads)
 
 
-def _environment_workers(run: OpenRun, cores: int | None) -> Workers | None:
-    config, least_seconds = run.config, 0.0 if cores else LEAST_SECONDS_SAVED / 2
+def _environment_workers(job: Job, cores: int | None) -> Workers | None:
+    config, least_seconds = job.config, 0.0 if cores else LEAST_SECONDS_SAVED / 2
     cores = min(cores or thread_count(), int(MEMORY_SHARE * device_bytes(CPU)) // PROCESS_BYTES)
     if cores < 2 or not _may_have_children() or not _can_move(config):
         return None
@@ -99,7 +98,7 @@ def _environment_workers(run: OpenRun, cores: int | None) -> Workers | None:
     workers = Workers(cores, seconds_per_step)
     layout = Layout(config, 1)
     count = workers.processes_for(config.trainer.envs * layout.teams * (1 + layout.probed))
-    steps = _steps_left(config, run.checkpoint.episodes if run.checkpoint else 0)
+    steps = _steps_left(config, job.checkpoint.episodes if job.checkpoint else 0)
     saved = steps * seconds_per_step * (1 - 1 / count)
     return workers if count > 1 and saved >= least_seconds else None
 
@@ -108,11 +107,11 @@ def _may_have_children() -> bool:
     return current_host.get() is in_this_process and not multiprocessing.current_process().daemon
 
 
-def _workers_worth_starting(chunks: Sequence[Chunk], options: Options) -> int:
-    jobs = [job for chunk in chunks for job, _ in chunk]
+def _workers_worth_starting(batches: Sequence[list[Job]], options: Options) -> int:
+    jobs = [job for batch in batches for job in batch]
     is_plain = options.engine == "native" and not options.device.is_cuda
     is_plain &= _may_have_children()
-    if len(chunks) < 2 or not is_plain or not all(_can_move(job.config) for job in jobs):
+    if len(batches) < 2 or not is_plain or not all(_can_move(job.config) for job in jobs):
         return 1
     steps = [_steps_left(job.config, _latest_row(job).get("episodes_total", 0)) for job in jobs]
     needed = PROCESS_BYTES + max(run_bytes(job.config, options.device) for job in jobs)
@@ -193,21 +192,21 @@ def _play_alike(executor: Any, games: set[CustomSettings]) -> bool:
 
 
 def _spread(
-    executor: Any, messages: Any, train: Train, chunks: Sequence[Chunk], options: Options
+    executor: Any, messages: Any, train: Train, batches: Sequence[list[Job]], options: Options
 ) -> Iterator[list[Outcome]]:
-    progress, quiet = TotalProgress(chunks, options.progress), replace(options, progress=False)
-    pending: dict[Future[list[Outcome]], Chunk] = {}
-    for chunk in chunks:
-        sent = [(replace(job, where=None, checked={}), start) for job, start in chunk]
-        pending[executor.submit(train, sent, quiet, False)] = chunk
+    progress, quiet = TotalProgress(batches, options.progress), replace(options, progress=False)
+    pending: dict[Future[list[Outcome]], list[Job]] = {}
+    for batch in batches:
+        sent = [replace(job, where=None) for job in batch]
+        pending[executor.submit(train, sent, quiet, False)] = batch
     with progress.display:
         while pending:
             ended = wait(pending, SECONDS_PER_POLL, FIRST_COMPLETED).done
             with suppress(queue.Empty):
                 while record := messages.get_nowait():
                     logging.getLogger(record.name).handle(record)
-            for future, chunk in pending.items():
-                for job, _ in chunk if options.progress and future.running() else ():
+            for future, batch in pending.items():
+                for job in batch if options.progress and future.running() else ():
                     if row := _latest_row(job):
                         progress.add(job.path, row)
             for future in ended:
@@ -217,7 +216,7 @@ def _spread(
                 yield outcomes
 
 
-def _outcomes(future: Future[list[Outcome]], chunk: Chunk) -> list[Outcome]:
+def _outcomes(future: Future[list[Outcome]], batch: list[Job]) -> list[Outcome]:
     try:
         return future.result()
     except BrokenExecutor:
@@ -225,4 +224,4 @@ def _outcomes(future: Future[list[Outcome]], chunk: Chunk) -> list[Outcome]:
             "a process that trained these runs was killed or crashed. The same command continues "
             "from the last checkpoints."
         )
-        return [Outcome(job.path, error=f"{job.path}: {problem}") for job, _ in chunk]
+        return [Outcome(job.path, error=f"{job.path}: {problem}") for job in batch]

@@ -10,7 +10,6 @@ import numpy as np
 
 from ermas.config import Config
 from ermas.engine.interface import Floats, Start
-from ermas.methods import Metrics
 from ermas.methods.loading import blaming_method, check_iteration, method_class, target_regret
 from ermas.regret.exact import exact_regret
 from ermas.regret.pool import Effort, measure_regret
@@ -30,10 +29,7 @@ Rows = list[dict[str, Any]]
 
 
 class RunBatch:
-    """An outer iteration is `begin_iteration`, then `method.iterate`, then `end_iteration`.
-
-    Lists have an entry for each run directory.
-    """
+    """Lists have an entry for each run directory."""
 
     def __init__(self, configs: Sequence[Config], starts: Sequence[Start], options: Options):
         self.configs, self.options = configs, options
@@ -57,32 +53,29 @@ class RunBatch:
     def finished(self) -> bool:
         return self.episodes >= self.configs[0].general.episodes
 
-    def begin_iteration(self) -> None:
-        """Move the curriculum on, and restart a team if that is due."""
+    def iterate(self) -> tuple[Rows, list[bool]]:
+        """One outer iteration: the rows of `metrics.jsonl`, and which runs can go on."""
         engine, settings = self.engine, self.configs[0].ermas
-        self._started_at, self._episodes_before = time.perf_counter(), self.episodes
+        self._started_at, episodes_before = time.perf_counter(), self.episodes
         self._steps_before = engine.timesteps, engine.probe_timesteps
         self.curriculum.advance(engine.timesteps)
         period = settings.team_restart_iterations
-        if period and self.iteration and self.iteration % period == 0:
-            with blaming_method(self.configs[0]):
+        with blaming_method(self.configs[0]):
+            if period and self.iteration and self.iteration % period == 0:
                 self.method.restart_a_team(self.iteration // period - 1, self.iteration)
-        self._exact = {"exact_regret": exact_regret(engine)} if settings.log_exact_regret else {}
-
-    def end_iteration(self, metrics: Metrics) -> tuple[Rows, list[bool]]:
-        """From the method's metrics, the rows of `metrics.jsonl`, and which runs can go on."""
-        engine = self.engine
+            exact = {"exact_regret": exact_regret(engine)} if settings.log_exact_regret else {}
+            metrics = self.method.iterate(self.iteration)
         has_sampled = engine.timesteps > self._steps_before[0]
         check_iteration(self.method, metrics, has_sampled)
         self.iteration += 1
         rows: Rows = [self.position() | self.curriculum.metrics() for _ in self.configs]
         if has_sampled:
             self._add_training(rows)
-        for name, values in {**metrics, **self._exact}.items():
+        for name, values in {**metrics, **exact}.items():
             self._add(rows, name, values)
         rows, finite = [row | self._speed() for row in rows], engine.finite().tolist()
         if "worst_case" in metrics:
-            self._worst_cases.add(rows, self._episodes_before, finite)
+            self._worst_cases.add(rows, episodes_before, finite)
         return rows, finite
 
     @cached_property

@@ -18,10 +18,10 @@ from ermas.runs.progress import counting
 from ermas.runs.trackers import require_tensorboard
 from ermas.training.batching import batch_key, batch_size, check_memory
 from ermas.training.engines import check_engine
-from ermas.training.jobs import Chunk, Job, Options, Outcome
+from ermas.training.jobs import Job, Options, Outcome
+from ermas.training.loop import open_jobs, train_batch
 from ermas.training.processes import environments_shared_out, train_in_processes
-from ermas.training.session import Session, open_chunk
-from ermas.training.stages import StagedRun, stage_jobs
+from ermas.training.stages import stage_jobs, train_stages
 from ermas.training.starts import RESTORE_KEYS, load_start
 from ermas_envs.errors import InputError
 from ermas_envs.protocol import SettingError
@@ -40,7 +40,7 @@ def check_job(job: Job, options: Options) -> Job:
     The job that it returns carries the starting weights, so that they are not loaded again.
     """
     if not job.config.stages:
-        return replace(job, checked={job.path: _checked_start(job, options)})
+        return replace(job, starts={job.path: _checked_start(job, options)})
     stages = stage_jobs(replace(job, config=RunDirectory(job.path).check(job.config)))
     with _blaming(job):
         check_engine(job.config, options, job.path)
@@ -53,7 +53,7 @@ def check_job(job: Job, options: Options) -> Job:
             start = _checked_start(replace(stage, config=config), options)
             if not handed:
                 checked[stage.path] = start
-    return replace(job, checked=checked)
+    return replace(job, starts=checked)
 
 
 def run_jobs(jobs: Sequence[Job], options: Options) -> list[Outcome]:
@@ -116,32 +116,16 @@ def _train(jobs: Sequence[Job], options: Options, alone: bool) -> Outcomes:
     A run that is `alone` is all that the user asked for. It says when it resumes, and its failure
     is raised instead of returned.
     """
-    chunks = _chunks([job for job in jobs if not job.config.stages], options)
-    if options.cluster and chunks:
-        yield from options.cluster.train(chunks, options, alone)
+    batches = _batches([job for job in jobs if not job.config.stages], options)
+    if options.cluster and batches:
+        yield from options.cluster.train(batches, options, alone)
     elif alone:
-        yield from (_run_chunk(chunk, options, alone) for chunk in chunks)
+        yield from (_train_here(batch, options, alone) for batch in batches)
     else:
-        yield from train_in_processes(_run_chunk, chunks, options)
+        yield from train_in_processes(_train_here, batches, options)
     if staged := [job for job in jobs if job.config.stages]:
         options = replace(options, group=options.group or staged[0].path.resolve().name)
-        with ExitStack() as stack:
-            runs = [StagedRun(job, stack if alone else None) for job in staged]
-            yield from _train_stages(runs, options, alone)
-
-
-def _train_stages(runs: Sequence[StagedRun], options: Options, alone: bool) -> Outcomes:
-    """The same stage of all the runs trains together."""
-    count = max(len(run.stages) for run in runs)
-    for index in range(count):
-        due = {run.stages[index].path: run for run in runs if index in run.remaining}
-        if due and options.progress:
-            names = ", ".join(dict.fromkeys(path.name for path in due))
-            logger.info("Stage %d of %d: %s", index + 1, count, names)
-        with closing(_train([run.job(index) for run in due.values()], options, alone)) as batches:
-            for outcomes in batches:
-                ends = (due[outcome.path].after(outcome, options) for outcome in outcomes)
-                yield [end for end in ends if end]
+        yield from train_stages(lambda due: _train(due, options, alone), staged, options, alone)
 
 
 @contextmanager
@@ -155,8 +139,8 @@ def _blaming(job: Job) -> Iterator[None]:
 
 
 def _checked_start(job: Job, options: Options) -> Start:
-    if job.path in job.checked:
-        return job.checked[job.path]
+    if job.path in job.starts:
+        return job.starts[job.path]
     if options.use_tensorboard:
         require_tensorboard()
     RunDirectory(job.path).check(job.config)
@@ -174,16 +158,17 @@ def _checked_start(job: Job, options: Options) -> Start:
         return load_start(job.config)
 
 
-def _chunks(jobs: Sequence[Job], options: Options) -> list[Chunk]:
-    groups: dict[Hashable, Chunk] = defaultdict(list)
+def _batches(jobs: Sequence[Job], options: Options) -> list[list[Job]]:
+    """The jobs, checked, in groups that fit in one engine together."""
+    groups: dict[Hashable, list[Job]] = defaultdict(list)
     for job in jobs:
         start = _checked_start(job, options)
-        groups[batch_key(job.config, start)].append((job, start))
-    most, chunks = _most_runs(len(jobs), options), []
+        groups[batch_key(job.config, start)].append(replace(job, starts={job.path: start}))
+    most, batches = _most_runs(len(jobs), options), []
     for group in groups.values():
-        size = min(batch_size(group[0][0].config, options.device, options.engine), most)
-        chunks += [group[first : first + size] for first in range(0, len(group), size)]
-    return chunks
+        size = min(batch_size(group[0].config, options.device, options.engine), most)
+        batches += [group[first : first + size] for first in range(0, len(group), size)]
+    return batches
 
 
 def _most_runs(runs: int, options: Options) -> int:
@@ -193,17 +178,16 @@ def _most_runs(runs: int, options: Options) -> int:
     return min(runs, MAX_WANDB_RUNS) if options.use_wandb else runs
 
 
-def _run_chunk(chunk: Chunk, options: Options, alone: bool) -> list[Outcome]:
+def _train_here(jobs: Sequence[Job], options: Options, alone: bool) -> list[Outcome]:
     with ExitStack() as stack:
-        outcomes, groups = open_chunk(chunk, stack, alone)
-        for runs in groups:
+        outcomes, batches = open_jobs(jobs, stack, alone)
+        for batch in batches:
             try:
-                with environments_shared_out(runs[0]):
-                    outcomes += Session(runs, options).run()
+                with environments_shared_out(batch[0]):
+                    outcomes += train_batch(batch, options)
             except Exception as error:
                 if alone or isinstance(error, InputError):
                     raise
-                logger.exception("A batch of %d runs failed.", len(runs))
-                paths = [run.directory.path for run in runs]
-                outcomes += [Outcome(path, error=f"{path}: {error!r}") for path in paths]
+                logger.exception("A batch of %d runs failed.", len(batch))
+                outcomes += [Outcome(job.path, error=f"{job.path}: {error!r}") for job in batch]
     return outcomes

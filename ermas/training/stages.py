@@ -1,9 +1,11 @@
 """Runs with `stages`: train each stage under `stages/NAME/`, and hand its weights to the next."""
 
+import logging
 from collections import deque
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, nullcontext
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, nullcontext
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from ermas.config import Config, stage_configs
@@ -11,15 +13,16 @@ from ermas.engine.seating import Layout
 from ermas.models.blueprint import Blueprint
 from ermas.models.dense import Dense
 from ermas.runs.checkpoints import STAGES, has_checkpoint
-from ermas.runs.curves import plot_curves
+from ermas.runs.curves import CURVES_FILE, plot_curves
 from ermas.runs.directory import BUDGET, RunDirectory
 from ermas.training.jobs import Job, Options, Outcome
-from ermas.training.session import CURVES_FILE
 from ermas.training.starts import RESTORE_KEYS
 from ermas_envs.errors import InputError
 from ermas_envs.protocol import RoleName
 
 _COUNTS = ("iteration", "timesteps_total", "episodes_total")
+
+logger = logging.getLogger("ermas")
 
 
 def stage_jobs(job: Job) -> list[Job]:
@@ -71,49 +74,67 @@ def _shapes(config: Config, role: RoleName) -> dict[str, tuple[int, ...]]:
     return {name: parameter.shape for name, parameter in parameters.items()}
 
 
-class StagedRun:
-    """A run with stages, and which of them are still to train.
+def train_stages(
+    train: Callable[[list[Job]], Generator[list[Outcome], None, None]],
+    jobs: Sequence[Job],
+    options: Options,
+    alone: bool,
+) -> Iterator[list[Outcome]]:
+    """The outcomes of the runs that end with each batch. The same stage of all trains together.
 
-    It holds the run's lock until `stack` closes. Large sweeps pass no stack, to avoid thousands of
-    open files, and lock their parent folder instead.
+    A run that is `alone` stays locked throughout. A sweep locks its parent folder instead, to avoid
+    thousands of open files.
     """
+    with ExitStack() as stack:
+        runs = {}
+        for job in jobs:
+            with ExitStack() as briefly:
+                directory = (stack if alone else briefly).enter_context(RunDirectory(job.path))
+                runs[job.path] = stage_jobs(replace(job, config=directory.adopt(job.config)))
+        count = max(map(len, runs.values()))
+        for index in range(count):
+            due = [_continued(stages[index]) for stages in runs.values() if _is_due(stages, index)]
+            if due and options.progress:
+                names = ", ".join(dict.fromkeys(stage.path.name for stage in due))
+                logger.info("Stage %d of %d: %s", index + 1, count, names)
+            with closing(train(due)) as batches:
+                for outcomes in batches:
+                    ended = []
+                    for outcome in outcomes:
+                        run = outcome.path.parents[1]
+                        if outcome.error or index == len(runs[run]) - 1:
+                            ended.append(_whole_run(run, runs.pop(run), outcome, options, alone))
+                    yield ended
 
-    def __init__(self, job: Job, stack: ExitStack | None):
-        self.path, self._is_locked = job.path, stack is not None
-        with ExitStack() as briefly:
-            directory = (stack or briefly).enter_context(RunDirectory(job.path))
-            self.stages = stage_jobs(replace(job, config=directory.adopt(job.config)))
-        # A stage that has handed its weights on stays as it is, even if the budget has grown.
-        started = [index for index, stage in enumerate(self.stages) if has_checkpoint(stage.path)]
-        self.remaining = range(max(started, default=0), len(self.stages))
 
-    def job(self, index: int) -> Job:
-        """That stage's job, with no smaller budget than it has trained with.
+def _is_due(stages: Sequence[Job], index: int) -> bool:
+    """A stage that has handed its weights on stays as it is, even if the budget has grown."""
+    return not any(has_checkpoint(later.path) for later in stages[index + 1 :])
 
-        Shares are rounded, so a slightly larger whole can give a stage one episode less.
-        """
-        stage = self.stages[index]
-        recorded = (
-            RunDirectory(stage.path).recorded_config() if has_checkpoint(stage.path) else None
+
+def _continued(stage: Job) -> Job:
+    """With no smaller budget than it has trained with.
+
+    Shares are rounded, so a slightly larger whole can give a stage one episode less.
+    """
+    recorded = RunDirectory(stage.path).recorded_config() if has_checkpoint(stage.path) else None
+    if recorded is None or recorded.general.episodes <= stage.config.general.episodes:
+        return stage
+    return replace(stage, config=stage.config.updated({BUDGET: recorded.general.episodes}))
+
+
+def _whole_run(
+    run: Path, stages: Sequence[Job], last: Outcome, options: Options, is_locked: bool
+) -> Outcome:
+    if last.error:
+        return replace(last, path=run)
+    directory, names = RunDirectory(run), [stage.path.name for stage in stages]
+    with nullcontext() if is_locked else directory:
+        if options.plots:
+            plot_curves(staged_rows(stages), run / CURVES_FILE, last.summary, run.resolve().name)
+        return Outcome(
+            run, directory.write_summary(last.summary | _totals(stages) | {"stages": names})
         )
-        if recorded is None or recorded.general.episodes <= stage.config.general.episodes:
-            return stage
-        return replace(stage, config=stage.config.updated({BUDGET: recorded.general.episodes}))
-
-    def after(self, outcome: Outcome, options: Options) -> Outcome | None:
-        """The whole run's outcome, if this stage was its last or has failed."""
-        if outcome.error:
-            self.remaining = range(0)
-            return replace(outcome, path=self.path)
-        if outcome.path != self.stages[-1].path:
-            return None
-        directory, names = RunDirectory(self.path), [stage.path.name for stage in self.stages]
-        with nullcontext() if self._is_locked else directory:
-            if options.plots:
-                rows, title = staged_rows(self.stages), self.path.resolve().name
-                plot_curves(rows, self.path / CURVES_FILE, outcome.summary, title)
-            summary = outcome.summary | _totals(self.stages) | {"stages": names}
-            return Outcome(self.path, directory.write_summary(summary))
 
 
 def _totals(stages: Sequence[Job]) -> dict[str, Any]:

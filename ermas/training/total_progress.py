@@ -6,14 +6,14 @@ from pathlib import Path
 from ermas.methods.loading import target_regret
 from ermas.runs.metrics import Row
 from ermas.runs.progress import Progress
-from ermas.training.jobs import Chunk
+from ermas.training.jobs import Job
 
 
 class TotalProgress:
     """One display for all the runs: their episodes together, and the metrics of one of them."""
 
-    def __init__(self, chunks: Sequence[Chunk], shown: bool):
-        jobs = [job for chunk in chunks for job, _ in chunk]
+    def __init__(self, batches: Sequence[list[Job]], shown: bool):
+        jobs = [job for batch in batches for job in batch]
         self._budgets = {job.path: job.config.general.episodes for job in jobs}
         self._episodes = dict.fromkeys(self._budgets, 0)
         self._total = 0

@@ -12,11 +12,11 @@ from typing import Any
 from ermas.config import Config, changed_keys, config_from_dict, load_config, stage_configs
 from ermas.config.files import Files
 from ermas.config.overrides import apply_overrides
+from ermas.config.presets import Changes
 from ermas.config.resolving import for_test_agents, resolve
 from ermas.config.tree import leaves
 from ermas.planners import Planner, game_values
 from ermas.runs.inputs import content_key
-from ermas.training.command import Changes
 from ermas_envs.errors import InputError
 
 FIXED: dict[str, Any] = {

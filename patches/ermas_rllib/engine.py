@@ -1,4 +1,4 @@
-"""The engine that runs RLlib's PPO. `ermas.engine.interface.Engine` does all but the learning."""
+"""The engine that runs RLlib's PPO. `RunnableEngine` does all but the learning."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,7 +10,8 @@ from torch import Tensor
 
 from ermas.config import Config
 from ermas.engine.bank import Slots
-from ermas.engine.interface import LOGGED, RLLIB_VERSION_KEY, Engine, Floats, Start, runs_every_step
+from ermas.engine.interface import LOGGED, Floats, Start
+from ermas.engine.running import RLLIB_VERSION_KEY, RunnableEngine, runs_every_step
 from ermas.engine.states import below, prefixed
 from ermas_envs.device import CPU
 from ermas_envs.errors import InputError
@@ -23,7 +24,7 @@ from ermas_rllib.storage import learner_arrays, load_learner
 FORMAT_VERSION = 1
 
 
-class RllibEngine(Engine[Match]):
+class RllibEngine(RunnableEngine[Match]):
     """It trains one run. Each policy and each probe is an RLlib module.
 
     A seed gives the same games, first weights and random draws as on the native engine.

@@ -83,7 +83,7 @@ def test_an_audit_is_exact_only_if_seeing_the_commitment_tells_the_agents_nothin
 
 @pytest.mark.slow
 def test_a_run_resumes_exactly_in_the_middle_of_commitments(tmp_path, monkeypatch):
-    monkeypatch.setattr("ermas.training.session.SECONDS_BETWEEN_CHECKPOINTS", 0)
+    monkeypatch.setattr("ermas.training.loop.SECONDS_BETWEEN_CHECKPOINTS", 0)
     changes = TEAMS | {"general.episodes": 10, "ermas.regret": "probe"}
     train(tmp_path / "whole", changes, leader("Rent"))
     train_with_stops(tmp_path / "stopped", changes, leader("Rent"), monkeypatch, [2, 4])

@@ -10,7 +10,6 @@ from support.runs import checkpoint, rows, train
 from ermas.engine import rollout
 from ermas.engine.cuda_graphs import record as record_graph
 from ermas.engine.devices import choose_device
-from ermas.engine.fast.tables import TableLearner
 from ermas.engine.rollout import Rollout
 from ermas_envs.device import CPU, Device
 
@@ -33,7 +32,7 @@ def test_nothing_between_a_rollouts_steps_waits_for_the_gpu(case, tmp_path):
     """Torch raises at any synchronisation from the first step's end to the last's."""
     for base in bases(case, tmp_path):
         engine = run_batch(SMALLEST, base, Device("cuda")).engine
-        if isinstance(engine.learners["agent"], TableLearner):
+        if engine.learners["agent"].tables:
             continue  # The whole rollout is one kernel.
         engine.train()
         modes = ["default"] + ["error"] * (engine.main.steps - 1)

@@ -6,7 +6,6 @@ import signal
 import numpy as np
 import pytest
 import torch
-from support.engines import iterate
 from support.resuming import train_with_stops
 from support.runs import (
     ECONOMY,
@@ -52,7 +51,7 @@ def test_cross_play_gives_every_pair_its_return_on_common_random_numbers():
     members = population(BOTH | {"trainer.evaluation_num_episodes": 3000, "pbt.interval": 99})
     engine, game = members.engine, Strategies(configure(BOTH, GRID).env)
     for _ in range(5):
-        iterate(members)
+        members.iterate()
     table = engine.cross_play(0)
     for planner, team in np.ndindex(4, 4):
         policies = game.agents(engine.weights(team, "agent"))[0]
@@ -78,8 +77,8 @@ def test_a_round_replaces_the_worst_of_one_side_and_leaves_the_other_bit_identic
     changes = {f"pbt.{role}_policy": RANGES}
     chosen, spared = population(changes), population(changes | {"pbt.interval": 99})
     for _ in range(2):
-        (row,), _ = iterate(chosen)
-        iterate(spared)
+        (row,), _ = chosen.iterate()
+        spared.iterate()
     assert_same_arrays(banks(chosen)[other].state(), banks(spared)[other].state())
     fitness = [row[f"pbt/member_{member}/{role}/fitness"] for member in range(4)]
     best, *_, worst = sorted(range(4), key=lambda member: -fitness[member])
@@ -126,10 +125,10 @@ def test_a_member_that_diverges_is_replaced_at_once(base, role):
     members = population({"pbt.interval": 99}, base)
     bank = banks(members)[role]
     bank.set_weights(np.array([0]), torch.full((1, bank.model.size), torch.nan))
-    (row,), can_go_on = iterate(members)
+    (row,), can_go_on = members.iterate()
     assert can_go_on == [True] and row[f"pbt/member_0/{role}/parent"] > 0
     for _ in range(2):
-        (row,), _ = iterate(members)
+        (row,), _ = members.iterate()
         assert not any(key.endswith("/parent") for key in row)
     assert members.engine.finite().all()
 

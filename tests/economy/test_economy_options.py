@@ -221,7 +221,7 @@ def test_more_knots_than_brackets_are_refused():
 def test_a_run_with_all_options_resumes_exactly_but_not_with_other_wages(
     tmp_path, monkeypatch, model
 ):
-    monkeypatch.setattr("ermas.training.session.SECONDS_BETWEEN_CHECKPOINTS", 0)
+    monkeypatch.setattr("ermas.training.loop.SECONDS_BETWEEN_CHECKPOINTS", 0)
     (wages := tmp_path / "wages.csv").write_text(WAGES)
     tax = {"PeriodicBracketTax": {"period": 5, "tax_model": model}}
     changes = PLAIN_PPO | {"env.components": ["Build", "Gather", tax], "general.episodes": 6}

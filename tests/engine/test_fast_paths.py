@@ -1,16 +1,17 @@
 """Table rollouts and the fused update against step-by-step play and the update in torch."""
 
+import inspect
+
 import numpy as np
 import pytest
 from scipy.special import polygamma
 from support.engines import claim_threads, learn, run_batch, scripted, set_multipliers
 from support.runs import TINY
 
+from ermas.engine import assembly
 from ermas.engine.fast.beta import digammas
 from ermas.engine.fast.dense_learner import DenseLearner
-from ermas.engine.fast.learner import FusedLearner
-from ermas.engine.fast.row_gradients import FusedLossLearner
-from ermas.engine.fast.tables import TableLearner
+from ermas.engine.fast.table_learner import TableLearner
 from ermas.engine.ppo import RoleLearner
 from ermas.engine.softmax import exp_below_zero
 from ermas_envs.economy.game import EconomyGame
@@ -38,14 +39,27 @@ CLIPPING = {
 }
 
 
+def test_the_kernels_are_marked_as_up_to_date_with_the_update_in_torch():
+    assert assembly.update_digest() == assembly.UPDATE_IN_KERNELS
+
+
+def test_an_edit_to_the_update_in_torch_switches_the_kernels_off(monkeypatch, tmp_path):
+    edited = tmp_path / "ppo.py"
+    edited.write_text(inspect.getsource(assembly.ppo).replace("means[:, 0]", "2 * means[:, 0]"))
+    monkeypatch.setattr(assembly.ppo, "__file__", str(edited))
+    monkeypatch.setattr(assembly, "kernels_compute", assembly.kernels_compute.__wrapped__)
+    assert {type(each) for each in run_batch().engine.learners.values()} == {RoleLearner}
+
+
 def engines(monkeypatch, changes, base=TINY):
     """The same run with fused tables, with tables in torch, and step by step."""
     fused = run_batch(changes, base).engine
     monkeypatch.setattr("ermas.engine.assembly.can_fuse", lambda model: False)
     tables = run_batch(changes, base).engine
     plain = run_batch(changes | {"trainer.fast_paths": False}, base).engine
-    kinds = [type(engine.learners["agent"]) for engine in (fused, tables, plain)]
-    assert kinds == [FusedLearner, TableLearner, RoleLearner]
+    learners = [engine.learners["agent"] for engine in (fused, tables, plain)]
+    assert [type(each) for each in learners] == [TableLearner, RoleLearner, RoleLearner]
+    assert [bool(each.tables) for each in learners] == [True, True, False]
     return fused, tables, plain
 
 
@@ -70,7 +84,7 @@ def test_a_table_rollout_records_what_stepwise_play_does(monkeypatch, game, shar
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize("sharing", ["shared", "shared_with_index", "separate"])
 def test_the_fused_update_equals_the_one_in_torch(monkeypatch, model, sharing):
-    monkeypatch.setattr("ermas.engine.fast.learner.ROWS_PER_PART", 50)
+    monkeypatch.setattr("ermas.engine.fast.table_learner.ROWS_PER_PART", 50)
     changes = {"agent_policy.sharing": sharing, "trainer.num_sgd_iter": 3, "ermas.teams": 2}
     for section in ("agent_policy", "planner_policy"):
         changes |= {f"{section}.{k}": v for k, v in (CLIPPING | {"model": MODELS[model]}).items()}
@@ -109,7 +123,7 @@ def test_normal_form_tables_play_and_learn_as_torch_does(monkeypatch, tmp_path, 
 
 
 def test_a_fused_update_does_not_depend_on_the_number_of_threads(monkeypatch):
-    monkeypatch.setattr("ermas.engine.fast.learner.ROWS_PER_PART", 20)
+    monkeypatch.setattr("ermas.engine.fast.table_learner.ROWS_PER_PART", 20)
     states = []
     for threads in (1, 3):
         claim_threads(monkeypatch, threads)
@@ -140,22 +154,6 @@ def assert_same_learning(fast, plain):
         assert expected["steps"].any()
         for name in ("weights", "statistics", "hyper", "steps"):
             np.testing.assert_allclose(found[name], expected[name], 1e-3, 2e-4, err_msg=name)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("multi_action", [False, True])
-def test_the_fused_loss_equals_autograd_with_masks_and_several_heads(multi_action, monkeypatch):
-    monkeypatch.setattr("ermas.engine.assembly.is_dense", lambda model: False)
-    base = economy(MODELS["trunk"], multi_action)
-    fused, plain = (run_batch({"trainer.fast_paths": fast}, base).engine for fast in (True, False))
-    assert [type(each.learners["agent"]) for each in (fused, plain)] == [
-        FusedLossLearner,
-        RoleLearner,
-    ]
-    fused.train(), plain.train()
-    for role in ("agent", "planner"):
-        assert (plain.learners[role].bank.steps == 6).all()
-    assert_same_learning(fused, plain)
 
 
 def layers(shared, logits, values):

@@ -29,8 +29,7 @@ from ermas.reporting.command import write_report
 from ermas.reporting.runs import final_summary
 from ermas.runs.checkpoints import Weights, find_weights, read_checkpoint
 from ermas.training.batching import batch_key
-from ermas.training.command import RunFailedError
-from ermas.training.jobs import Job, Options
+from ermas.training.jobs import Job, Options, RunFailedError
 from ermas.training.runner import Batches
 from ermas.training.starts import fit_weights, load_start, load_weights
 from ermas_envs.economy import saez

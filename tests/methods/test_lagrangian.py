@@ -29,7 +29,7 @@ MULTIPLIERS = (1.5, 3.0)
 
 @pytest.fixture(autouse=True)
 def _without_plots(monkeypatch):
-    for module in ("session", "stages"):
+    for module in ("loop", "stages"):
         monkeypatch.setattr(f"ermas.training.{module}.plot_curves", lambda *arguments: None)
 
 

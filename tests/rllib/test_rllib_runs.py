@@ -24,8 +24,7 @@ from support.runs import (
 
 import ermas
 from ermas.training import engines
-from ermas.training.command import RunFailedError
-from ermas.training.jobs import Job, Options
+from ermas.training.jobs import Job, Options, RunFailedError
 from ermas.training.runner import run_jobs
 from ermas_envs.device import Device
 from ermas_envs.errors import InputError

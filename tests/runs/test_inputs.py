@@ -57,7 +57,7 @@ GAMES = {
 
 @pytest.fixture(autouse=True)
 def elsewhere(tmp_path, monkeypatch):
-    monkeypatch.setattr("ermas.training.session.plot_curves", lambda *_: None, raising=False)
+    monkeypatch.setattr("ermas.training.loop.plot_curves", lambda *_: None, raising=False)
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.chdir(tmp_path)
 

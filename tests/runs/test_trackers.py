@@ -25,8 +25,8 @@ def test_wandb_gets_the_rows_config_and_summary_of_runs_open_together(tmp_path):
     published = sample_config({"metadata.project": "YourProjectName", "trainer.seed": 5})
     awkward = sample_config({"metadata.project": "a/b:c?" + "x" * 200})
     with (
-        open_trackers(first, published, wandb=True, tensorboard=False, group="sweep") as one,
-        open_trackers(second, awkward, wandb=True, tensorboard=False) as two,
+        open_trackers(first.path, published, wandb=True, tensorboard=False, group="sweep") as one,
+        open_trackers(second.path, awkward, wandb=True, tensorboard=False) as two,
     ):
         for iteration in (1, 2):
             one.log(sample_row(iteration) | {"regret/agent_0": float("nan")})
@@ -47,7 +47,7 @@ def test_wandb_gets_the_rows_config_and_summary_of_runs_open_together(tmp_path):
 def test_wandb_gets_earlier_rows_once_and_one_id_across_resumes(tmp_path, caplog):
     run = train(tmp_path / "it's a run", 2)
     for iteration in (3, 4):
-        with open_trackers(run, sample_config(), wandb=True, tensorboard=False) as trackers:
+        with open_trackers(run.path, sample_config(), wandb=True, tensorboard=False) as trackers:
             trackers.log(sample_row(iteration))
     assert wandb_rows(run.path) == [sample_row(iteration) for iteration in (1, 2, 3, 4)]
     identifier = (run.path / "wandb-run-id").read_text().strip()
@@ -96,7 +96,7 @@ def recorded_id(run):
 @pytest.mark.slow
 def test_rows_that_a_kill_kept_from_wandb_are_sent_on_resuming(tmp_path):
     def mirror(run):
-        return open_trackers(run, sample_config(), wandb=True, tensorboard=False)
+        return open_trackers(run.path, sample_config(), wandb=True, tensorboard=False)
 
     with mirror(train(tmp_path / "run", 2)):
         pass
@@ -116,7 +116,7 @@ def test_rows_that_a_kill_kept_from_wandb_are_sent_on_resuming(tmp_path):
 def test_the_printed_command_uploads_every_row_after_an_early_kill(tmp_path, caplog):
     def mirror(iterations):
         run = train(tmp_path / "run", iterations)
-        with open_trackers(run, sample_config(), wandb=True, tensorboard=False):
+        with open_trackers(run.path, sample_config(), wandb=True, tensorboard=False):
             pass
         return shlex.split(caplog.messages[-1].partition("To upload: ")[2])
 
@@ -148,7 +148,7 @@ from ermas.runs.trackers import open_trackers
 with ExitStack() as stack:
     for iterations, name in enumerate(["resumed", "first", "second"], start=1):
         run = train(path / name, iterations)
-        stack.enter_context(open_trackers(run, sample_config(), wandb=True, tensorboard=False))
+        stack.enter_context(open_trackers(run.path, sample_config(), wandb=True, tensorboard=False))
 """
 
 
@@ -181,7 +181,7 @@ def test_tensorboard_shows_each_step_once_after_a_resume(tmp_path):
 
     run = train(tmp_path, 1)
     for iterations in ((2, 3, 4), (3, 4, 5)):
-        with open_trackers(run, sample_config(), wandb=False, tensorboard=True) as trackers:
+        with open_trackers(run.path, sample_config(), wandb=False, tensorboard=True) as trackers:
             for iteration in iterations:
                 trackers.log(sample_row(iteration) | {"regret/agent_0": None})
             trackers.finish({"final": 1.5})

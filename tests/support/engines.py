@@ -2,6 +2,7 @@
 
 import numba
 import numpy as np
+import pytest
 import torch
 from support.runs import TINY, configure
 
@@ -38,21 +39,17 @@ HYPER = {
 }
 
 
-def iterate(runs):
-    """One outer iteration of a `RunBatch`, as a session makes it: its rows, and who can go on."""
-    runs.begin_iteration()
-    runs.metrics = runs.method.iterate(runs.iteration)
-    return runs.end_iteration(runs.metrics)
-
-
 class Runs(RunBatch):
     def __init__(self, configs, **options):
         super().__init__(configs, [Start()] * len(configs), Options(**options))
 
     def iterate(self):
         """Returns the method's metrics, and keeps the logged `rows`."""
-        self.rows, _ = iterate(self)
-        return self.metrics
+        iterate, metrics = self.method.iterate, {}
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(self.method, "iterate", lambda k: metrics.update(iterate(k)) or metrics)
+            self.rows, _ = super().iterate()
+        return metrics
 
 
 def run_batch(changes=None, base=TINY, device=CPU, engine="native"):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.engines import run_batch
+from support.engines import flat, run_batch
 from support.runs import (
     assert_same_run,
     child,
@@ -53,6 +53,24 @@ def test_team_weights_scale_the_planners_advantages_team_by_team():
         objectives.append(engine.main.trajectories["planner"].rows.objective.reshape(2, -1))
     assert objectives[0][0].any()
     np.testing.assert_allclose(objectives[1], objectives[0] * [[0], [2]], rtol=1e-6)
+
+
+def test_a_methods_own_loss_is_the_one_that_policies_descend(tmp_path):
+    body = """
+from ermas.engine.ppo import ppo_loss
+def iterate(self, k):
+    self.engine.train()
+    return {}
+@staticmethod
+def loss(*arguments, plain=ppo_loss):
+    loss, terms = plain(*arguments)
+    return -loss, terms
+"""
+    own, ppo = (run_batch(each).engine for each in (own_method(tmp_path, body), {"method": "ppo"}))
+    own.train(), ppo.train()
+    first = flat(run_batch({"method": "ppo"}).engine, "planner")
+    steps = [(flat(engine, "planner") - first).ravel() for engine in (own, ppo)]
+    assert np.corrcoef(steps)[0, 1] < -0.9
 
 
 def test_cartel_example_makes_prisoners_cooperate_where_ermas_does_not(tmp_path):

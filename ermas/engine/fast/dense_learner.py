@@ -28,12 +28,12 @@ from ermas.engine.fast.dense_network import (
     pack,
     softmax,
 )
-from ermas.engine.fast.optimiser import GRAD_NORM, Policies, adam_step, policies_of
-from ermas.engine.fast.row_gradients import (
+from ermas.engine.fast.ppo_rules import (
     BARRIER_COEFF,
     CLIP,
     ENTROPY,
     ENTROPY_COEFF,
+    GRAD_NORM,
     KL,
     KL_COEFF,
     LOSS_TERMS,
@@ -41,6 +41,9 @@ from ermas.engine.fast.row_gradients import (
     VALUE_LOSS,
     VF_CLIP,
     VF_COEFF,
+    Policies,
+    adam_step,
+    policies_of,
     surrogate_gradient,
     value_gradient,
 )

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ermas.engine.fast.tables import TableArrays, TableLearner
+from ermas.engine.policy_tables import TableArrays
 from ermas.engine.recording import Ledger, record_step
 from ermas.engine.rollout import SeatedBatch
 from ermas.engine.trajectory import Rows
@@ -101,12 +101,15 @@ def play_from_tables(batch: SeatedBatch, steps: int) -> None:
     players = []
     for column, role in enumerate(ROLES):
         learner, trajectory = batch.learners[role], batch.trajectories[role]
-        assert isinstance(learner, TableLearner)
-        learner.refresh(np.concatenate([block.policies for block in batch.blocks[role]]))
+        assert learner.tables is not None
+        seated = np.concatenate([block.policies for block in batch.blocks[role]])
+        if len(stale := seated[learner.bank.changed[seated]]):
+            learner.tabulate(stale)
+            learner.bank.changed[stale] = False
         trajectory.filled = trajectory.complete = steps if trajectory.blocks else 0
         first = column * game.spec.n_agents
         stride = game.states(role) * learner.sees_index + game.state_is_seat
-        arrays = (learner.arrays, trajectory.rows, batch.actions[role])
+        arrays = (learner.tables.arrays, trajectory.rows, batch.actions[role])
         lengths = batch.seats[role], learner.bank.model.role.logits - 1
         sizes = [_counting(game, length) for length in lengths]
         players.append(Players(*arrays, first, column, stride, *sizes))

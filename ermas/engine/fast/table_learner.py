@@ -10,7 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ermas.engine.bank import Slots
-from ermas.engine.fast.loss import (
+from ermas.engine.fast.ppo_rules import (
+    BARRIER_COEFF,
+    ENTROPY_COEFF,
+    GRAD_NORM,
+    LOSS_TERMS,
+    Policies,
+    adam_step,
+    policies_of,
+)
+from ermas.engine.fast.table_loss import (
     ACTION,
     CHUNK,
     FIELDS,
@@ -23,7 +32,7 @@ from ermas.engine.fast.loss import (
     logit_gradients,
     state_gradients,
 )
-from ermas.engine.fast.network import (
+from ermas.engine.fast.table_network import (
     ZERO,
     Columns,
     Network,
@@ -33,11 +42,9 @@ from ermas.engine.fast.network import (
     forward,
     stride_for,
 )
-from ermas.engine.fast.optimiser import GRAD_NORM, Policies, adam_step, policies_of
-from ermas.engine.fast.row_gradients import BARRIER_COEFF, ENTROPY_COEFF, LOSS_TERMS
-from ermas.engine.fast.tables import StateTable, TableArrays, TableLearner
 from ermas.engine.fast.vectors import WIDTH, aligned_zeros, padded
-from ermas.engine.ppo import adapt_kl
+from ermas.engine.policy_tables import TableArrays
+from ermas.engine.ppo import RoleLearner, adapt_kl
 from ermas.engine.shuffling import assign_minibatches, permutation_key, shard_count
 from ermas.engine.trajectory import Rows, Trajectory
 from ermas.models.base import Model
@@ -85,7 +92,7 @@ class Workspace(NamedTuple):
     terms: Array
 
 
-class Job(NamedTuple):
+class Work(NamedTuple):
     """What one role has to do: an epoch, if it has minibatches, and then perhaps its tables."""
 
     network: Network
@@ -152,7 +159,7 @@ def _gather_states(space: Workspace, records: Array, edges: Array, minibatch: in
 
 
 @rule
-def _learn_minibatch(job: Job, space: Workspace, columns: Columns, index: int, k: int) -> None:
+def _learn_minibatch(job: Work, space: Workspace, columns: Columns, index: int, k: int) -> None:
     """After the forward pass: the gradients, and a step of Adam."""
     network, slot, edges, size = job.network, job.slots[index], job.dealt.edges[index], 0
     hyper, statistics, terms = job.hyper[slot], job.policies.statistics[slot], space.terms
@@ -180,7 +187,7 @@ def _learn_minibatch(job: Job, space: Workspace, columns: Columns, index: int, k
 
 
 @rule
-def _write_tables(job: Job, slot: int, columns: Columns, chances: Array) -> None:
+def _write_tables(job: Work, slot: int, columns: Columns, chances: Array) -> None:
     network, stride, activations = job.network, columns.stride, columns.activations
     log_probs, cumulative = job.tables.log_probs[slot], job.tables.cumulative[slot]
     for state in range(columns.used):
@@ -199,7 +206,7 @@ def _write_tables(job: Job, slot: int, columns: Columns, chances: Array) -> None
 
 
 @rule
-def _work(thread: int, threads: int, jobs: tuple[Job, Job], tasks: Array) -> None:
+def _work(thread: int, threads: int, jobs: tuple[Work, Work], tasks: Array) -> None:
     for task in range(thread, tasks.shape[0], threads):
         job, index = jobs[tasks[task, 0]], tasks[task, 1]
         all_of, dealt, slot = job.spaces, job.dealt, job.slots[index]
@@ -252,14 +259,16 @@ def _new_dealt(policies: int, rows: int, parts: int, minibatches: int) -> Dealt:
     )
 
 
-class FusedLearner(TableLearner):
+class TableLearner(RoleLearner):
     """Its network passes, its loss and Adam all run in one kernel."""
 
-    def __init__(self, table: StateTable, *arguments: Any):
-        super().__init__(table, *arguments)
-        model, states = self.bank.model, len(table.features)
-        masks = np.zeros((states, 0), np.uint8) if table.masks is None else table.masks
-        network = describe(model, CPU.put(table.features.T), CPU.put(masks.T))
+    def __init__(self, *arguments: Any):
+        super().__init__(*arguments)
+        assert self.tables is not None
+        model, features = self.bank.model, self.tables.features.numpy()
+        states, masks = len(features), self.tables.masks
+        allowed = np.zeros((states, 0), np.uint8) if masks is None else masks.numpy()
+        network = describe(model, CPU.put(features.T), CPU.put(allowed.T))
         self.threads = threads = thread_count()
         stride = stride_for(states) + WIDTH
         # Memory that no thread touches is never claimed, so idle threads cost nothing.
@@ -277,18 +286,18 @@ class FusedLearner(TableLearner):
             weight_gradient=np.zeros((threads, model.size), np.float32),
             terms=np.zeros((threads, WIDTH)),
         )
-        banked = (policies_of(self.bank), CPU.array(self.bank.hyper), self.arrays)
+        banked = (policies_of(self.bank), CPU.array(self.bank.hyper), self.tables.arrays)
         nothing = (np.zeros(0, np.int64), _new_dealt(0, 0, 0, 0))
-        self._tabulation = Job(network, *banked, spaces, *nothing, tabulates=True)
+        self._tabulation = Work(network, *banked, spaces, *nothing, tabulates=True)
         self._dealt: dict[tuple[int, int], Dealt] = {}
 
-    def _compute(self, slots: Slots) -> None:
+    def tabulate(self, slots: Slots) -> None:
         _run([self._tabulation._replace(slots=slots)], self.threads)
 
     def learn(self, trajectory: Trajectory) -> None:
         learn_together([(self, trajectory)])
 
-    def epoch(self, trajectory: Trajectory, is_last: bool) -> Job:
+    def epoch(self, trajectory: Trajectory, is_last: bool) -> Work:
         """Deal the rows into minibatches, and return the rest of the epoch's work."""
         slots, length, rows = trajectory.slots, trajectory.complete, trajectory.rows
         count, lanes = len(slots), len(rows.policy) // len(slots)
@@ -300,14 +309,14 @@ class FusedLearner(TableLearner):
         return self._tabulation._replace(slots=slots, dealt=dealt, tabulates=is_last)
 
 
-def _run(jobs: Sequence[Job], threads: int) -> None:
+def _run(jobs: Sequence[Work], threads: int) -> None:
     """One launch for the policies of one or two jobs."""
     tasks = np.array([(k, index) for k, job in enumerate(jobs) for index in range(len(job.slots))])
     threads = min(threads, len(tasks))
     _work_kernel(CPU, threads, threads, (jobs[0], jobs[-1]), tasks)
 
 
-def learn_together(updates: Sequence[tuple[FusedLearner, Trajectory]]) -> None:
+def learn_together(updates: Sequence[tuple[TableLearner, Trajectory]]) -> None:
     """The updates of several blocks. Two at a time, they keep two threads busy in a single run."""
     epochs = updates[0][0].plan.epochs
     for learner, trajectory in updates:

@@ -9,15 +9,14 @@ from typing import Any
 
 from ermas.cluster.settings import Ray
 from ermas.config import (
-    DEFAULT_PRESET,
     Config,
     Loaded,
     find_config,
     load_config,
-    preset_path,
     stage_configs,
 )
 from ermas.config.policy import FUNCTION
+from ermas.config.presets import Changes, Source, config_source, is_unused
 from ermas.config.recorded import RESOLVED_FILE
 from ermas.config.writing import dump_values
 from ermas.runs.checkpoints import has_checkpoint
@@ -25,12 +24,7 @@ from ermas.runs.directory import RunDirectory
 from ermas.runs.files import locked_directory, write_atomically
 from ermas.runs.results import check_folder
 from ermas.runs.sweeps import POINTS, as_continuation, check_layout, write_sweep_summary
-from ermas.training.jobs import Job, Options, Outcome
-from ermas.training.jobs import RunFailedError as RunFailedError
-from ermas_envs.errors import InputError
-
-Source = str | PathLike[str] | Mapping[str, Any]
-Changes = Sequence[str] | Mapping[str, Any]
+from ermas.training.jobs import Job, Options, Outcome, RunFailedError
 
 logger = logging.getLogger("ermas")
 
@@ -44,35 +38,6 @@ class TrainResult:
     """Each run's `path`, `summary` and `error`."""
     remarks: Sequence[str] = ()
     """What the method has to say about a single run."""
-
-
-def _is_unused(run_dir: Path) -> bool:
-    try:
-        return not run_dir.exists() or all(p.name.startswith(".") for p in run_dir.iterdir())
-    except OSError as error:
-        raise InputError(f"{run_dir}: cannot be a run directory: {error.strerror}.") from error
-
-
-def config_source(run_dir: Path | None, config: Source | None) -> Path | Mapping[str, Any]:
-    """`config` if given, else the directory's own, else in a new directory the default."""
-    if isinstance(config, Mapping):
-        return config
-    if config is not None:
-        path = Path(config).expanduser()
-        if path.is_dir():
-            return find_config(path) or path
-        is_file = path.exists() or path.is_symlink()
-        return path if is_file else preset_path(str(config))
-    if run_dir is None or _is_unused(run_dir):
-        return preset_path(DEFAULT_PRESET)
-    if own := find_config(run_dir):
-        return own
-    if (run_dir / RESOLVED_FILE).exists():
-        return run_dir / RESOLVED_FILE
-    raise InputError(
-        f"{run_dir}: is not empty, but has no config.yaml. Put one there, pass --config, or "
-        "choose a new directory to run the built-in default."
-    )
 
 
 def load_and_warn(source: Path | Mapping[str, Any], **arguments: Any) -> Loaded:
@@ -116,7 +81,7 @@ def _warn_if_unseen(config: Config) -> None:
 def _accept_changes(run_dir: Path, jobs: Sequence[Job]) -> None:
     for job in jobs:
         RunDirectory(job.path).check(job.config, accept_changes=True)
-    if not _is_unused(run_dir):
+    if not is_unused(run_dir):
         with locked_directory(run_dir):
             for job in jobs:
                 RunDirectory(job.path).accept_changes(job.config)

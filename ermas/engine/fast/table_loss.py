@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ermas.engine.fast.network import ZERO, Columns, Network
-from ermas.engine.fast.row_gradients import (
+from ermas.engine.fast.ppo_rules import (
     CLIP,
     ENTROPY,
     KL,
@@ -17,6 +16,7 @@ from ermas.engine.fast.row_gradients import (
     surrogate_gradient,
     value_gradient,
 )
+from ermas.engine.fast.table_network import ZERO, Columns, Network
 from ermas.engine.fast.vectors import (
     WIDTH,
     clamp,
