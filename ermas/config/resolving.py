@@ -120,9 +120,9 @@ def _commits(tree: Tree) -> bool:
     return False
 
 
-def for_test_agents(values: Tree, test_agents: Tree) -> Tree:
+def for_test_agents(values: Tree, test_agents: Tree | None) -> Tree:
     """A run's values, with its `test_agents` section laid over them."""
-    tree: Tree = merge({**values, "stages": [], "test_agents": None}, _tidy(test_agents))
+    tree: Tree = merge({**values, "stages": [], "test_agents": None}, _tidy(test_agents or {}))
     return tree
 
 
