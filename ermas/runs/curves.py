@@ -110,12 +110,16 @@ def plot_curves(rows: Iterable[Row], path: Path, summary: Mapping[str, Any], tit
         for name, starts in PANELS.items()
         if (curves := {key: curve for key, curve in series.items() if key.startswith(starts)})
     } or {"No iterations yet": {}}
-    figure = Figure(figsize=(9, 0.8 + 1.9 * len(panels)), layout="constrained")
+    # The margins are fixed, since an automatic layout would take as long as the drawing.
+    heading = fill(title, 80, max_lines=3)
+    top = 0.75 + 0.2 * heading.count("\n")
+    figure = Figure(figsize=(9, height := top + 0.3 + 1.9 * len(panels)))
+    figure.subplots_adjust(0.08, 0.55 / height, 0.76, 1 - top / height, hspace=0.28)
     column = figure.subplots(len(panels), sharex=True, squeeze=False)[:, 0]
     for axes, (name, curves) in zip(column, panels.items(), strict=True):
         _draw_panel(axes, name, curves, levels_of(name, summary))
     column[-1].set_xlabel("Sweeps" if first and SWEEP_AXIS in first[0] else "Environment steps")
-    figure.suptitle(fill(title, 80, max_lines=3), parse_math=False, usetex=False)
+    figure.suptitle(heading, y=1 - 0.12 / height, parse_math=False, usetex=False)
     save_figure(figure, Path(path))
 
 
@@ -123,7 +127,9 @@ def levels_of(panel: str, summary: Mapping[str, Any]) -> list[Level]:
     """The horizontal lines that a panel's curves are to be compared with."""
     if panel in (LOWER_BOUND, EXACT_REGRET) and (epsilon := summary.get("epsilon")) is not None:
         return [(epsilon, f"ε = {epsilon:g}", "black")]
-    others = summary.get("standing", {}) if panel == WORST_CASE else {}
+    others = dict(summary.get("standing", {})) if panel == WORST_CASE else {}
+    if others and others["best_constant"]["value"] < others["uniform"]["value"]:
+        del others["best_constant"]  # It can be so far below that it would flatten the curve.
     return [
         (others[key]["value"], *style) for key, style in STANDING_STYLES.items() if key in others
     ]
@@ -159,7 +165,7 @@ def _draw_panel(axes: "Axes", name: str, curves: dict[str, Series], levels: list
     if name == "Steps per second":
         axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
         axes.yaxis.set_major_formatter(EngFormatter(sep=""))
-    axes.set_title(name, loc="left", fontsize="medium")
+    axes.set_title(name, loc="left", fontsize="medium", y=1)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
