@@ -72,8 +72,7 @@ def evaluate(
         raise InputError("Say where the results go, as in: ermas eval --run-dir comparison.")
     choices["ray"] = options.ray_choice(ray, ray_cpus, ray_gpus, ray_retries)
     result = command.evaluate(run_dir, device=device, use_wandb=use_wandb, **choices)
-    if answer := verdict(result.rows):
-        print(answer, end="\n\n")
+    print(verdict(result.rows), end="\n\n")
     print_tables(result.tables)
     for caveat in result.caveats:
         print(caveat)

@@ -9,7 +9,7 @@ from ermas.cli.evaluate import exit_on, print_tables
 from ermas_envs.errors import InputError
 
 FigureName = Annotated[
-    str, typer.Argument(metavar="FIGURE", help="A name such as fig3, all, or a preset's file.")
+    str, typer.Argument(metavar="FIGURE", help="A name such as fig3, all, or a script of your own.")
 ]
 Budget = Annotated[
     str, typer.Option("--budget", metavar="quick|standard|paper", help="How much to compute.")
@@ -19,7 +19,7 @@ ListRuns = Annotated[
 ]
 Overrides = Annotated[
     list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="Change the preset, as in test.seeds=16."),
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, as in test.seeds=16."),
 ]
 
 
@@ -40,7 +40,9 @@ def reproduce(
     from ermas.figures import command
 
     if list_runs:
-        print_tables(command.list_work(figure, budget, overrides or ()))
+        print_tables(
+            each.work_table() for each in command.load_figures(figure, budget, overrides or ())
+        )
         return
     if run_dir is None:
         raise InputError("Say where the results go, as in: ermas reproduce fig3 --run-dir fig3.")

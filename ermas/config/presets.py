@@ -35,13 +35,7 @@ def _preset_folder() -> Path:
 
 def preset_names() -> list[str]:
     """Each preset as `family/name`."""
-    paths = set(_preset_folder().glob("*/*.yaml")) - set(figure_presets().values())
-    return sorted(f"{path.parent.name}/{path.stem}" for path in paths)
-
-
-def figure_presets() -> dict[str, Path]:
-    """The files behind `ermas reproduce`, by name. They are not training configs."""
-    return {path.stem: path for path in sorted(_preset_folder().glob("figures/*.yaml"))}
+    return sorted(f"{path.parent.name}/{path.stem}" for path in _preset_folder().glob("*/*.yaml"))
 
 
 def preset_path(name: str) -> Path:

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, partial
 from itertools import product
 from os import PathLike
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from ermas.auditing.planner import SEARCH_FOLDER, any_constant, constant_epsilon, find_best_constant
 from ermas.auditing.request import Request
-from ermas.cluster.placement import placed
+from ermas.cluster.placement import own_device, placed
 from ermas.cluster.settings import Ray
 from ermas.config import Config, changed_keys, dump_yaml, load_config
 from ermas.config.presets import Changes, Source, config_source
@@ -29,7 +29,7 @@ from ermas.display.tables import Table, markdown_text
 from ermas.evaluation.measuring import measure
 from ermas.evaluation.plots import PLOT_FILE, plot_results
 from ermas.evaluation.results import RESULTS_FILE, Row, write_results
-from ermas.evaluation.tables import TABLES_FILE, caveats, comparison_tables, outcome_table
+from ermas.evaluation.tables import TABLES_FILE, caveats, column_means, comparison_tables
 from ermas.planners import (
     BestConstant,
     BuiltInPlanner,
@@ -44,7 +44,7 @@ from ermas.runs.results import check_folder, keeping_earlier_results
 from ermas.runs.wandb_mirror import WandbMirror
 from ermas.training.jobs import Job, Options, RunFailedError
 from ermas.training.runner import Batches, check_job
-from ermas.trials.conditions import Against, Condition, parse_conditions
+from ermas.trials.conditions import Against, parse_conditions
 from ermas.trials.nominal import (
     game_differences,
     last_stage,
@@ -53,7 +53,6 @@ from ermas.trials.nominal import (
     values_of,
 )
 from ermas.trials.planning import TEST_SEEDS, TRIALS, Trial, plan_trial
-from ermas_envs.device import CPU
 from ermas_envs.errors import InputError
 
 NOMINAL_FILE = "bench.yaml"
@@ -72,14 +71,16 @@ class EvaluationResult:
     caveats: list[str]
     errors: list[str]
     """One for each trial that failed, and so has no row."""
+    trials: list[Trial] = field(default_factory=list)
+    """The trial behind each row. Its `job` has its `path` and its `config`."""
 
 
 class Plan(NamedTuple):
     nominal: Config
     trials: list[Trial]
-    searches: dict[int, tuple[float, Condition]]
-    """The ε and the condition of each trial of `best_constant`, by its place in `trials`. There,
-    another constant stands in until the search has run."""
+    searches: dict[int, float]
+    """The ε of each trial of `best_constant`, by its place in `trials`. There, another constant
+    stands in until the search has run."""
 
 
 def evaluate(
@@ -96,43 +97,56 @@ def evaluate(
     use_wandb: bool = False,
     progress: bool = True,
     ray: Ray = None,
+    with_nominal: bool = True,
+    regret_seeds: int | None = None,
+    trials_dir: str | PathLike[str] | None = None,
 ) -> EvaluationResult:
     """Train fresh agents against each frozen planner under each condition, as `ermas eval` does.
 
     `planners` maps each name to one source or several, and `against` each key to its values. Both
     also take the command's strings. Bad input raises `InputError` before anything is written.
+
+    `with_nominal` adds the nominal condition to those of `against`. The test agents' regret is
+    measured for the first `regret_seeds` seeds, by default all. Evaluations that have the same
+    `trials_dir`, by default `run_dir`, share their finished trials.
     """
     run_dir = Path(run_dir).expanduser()
     _check_directory(run_dir)
-    planned = plan(run_dir, planners, against, config, overrides, bindings, seed, seeds)
-    wishes = Options(use_wandb=use_wandb, progress=progress, group=run_dir.resolve().name)
+    home = Path(trials_dir or run_dir).expanduser()
+    planned = plan(home, planners, against, config, overrides, bindings, seed, seeds)
+    wishes = Options(use_wandb=use_wandb, progress=progress, group=home.resolve().name)
     with placed(wishes, device, ray) as options:
         _check_trials(planned.trials, options)
-        return _compare(run_dir, planned, options)
+        with locked_directory(run_dir):
+            if not (run_dir / RESULTS_FILE).exists():  # Otherwise it still describes those results.
+                write_atomically(run_dir / NOMINAL_FILE, dump_yaml(planned.nominal))
+            trials = _with_best_constants(home, planned, options)
+            trials = [trial for trial in trials if with_nominal or trial.condition.changes]
+            checked = sorted({trial.labels["seed"] for trial in trials})[:regret_seeds]
+            batches = Batches(options)
+            if not (done := measure(trials, batches, checked, own_device(options))):
+                raise RunFailedError(f"Every trial failed. The first: {batches.errors[0]}")
+            rows, tables = _write(run_dir, planned.nominal, [row for _, row in done])
+            if use_wandb:
+                _log_to_wandb(run_dir, planned.nominal, options.group, rows, tables[0])
+    trials = [trial for trial, _ in done]
+    return EvaluationResult(run_dir, rows, tables, caveats(rows), batches.errors, trials)
 
 
-def _compare(run_dir: Path, planned: Plan, options: Options) -> EvaluationResult:
-    batches, nominal = Batches(options), planned.nominal
-    own_device = CPU if options.cluster else options.device
-    with locked_directory(run_dir):
-        if not (run_dir / RESULTS_FILE).exists():  # Otherwise it still describes those results.
-            write_atomically(run_dir / NOMINAL_FILE, dump_yaml(nominal))
-        trials = _with_best_constants(run_dir, planned, options)
-        if not (rows := measure(trials, batches, "Testing", own_device)):
-            raise RunFailedError(f"Every trial failed. The first: {batches.errors[0]}")
-        others = [TABLES_FILE, PLOT_FILE, PLOT_FILE.replace(".png", ".pdf")]
-        with keeping_earlier_results(run_dir, [RESULTS_FILE, NOMINAL_FILE], others):
-            write_atomically(run_dir / NOMINAL_FILE, dump_yaml(nominal))
-            rows = write_results(run_dir / RESULTS_FILE, rows)
-            tables, notes = comparison_tables(rows), caveats(rows)
-            tables += filter(None, [outcome_table(rows, nominal.env.legend().outcomes)])
-            parts = [table.markdown() for table in tables]
-            parts += [f"{markdown_text(note)}\n" for note in notes]
-            write_atomically(run_dir / TABLES_FILE, "\n".join(parts))
-            plot_results(rows, run_dir / PLOT_FILE)
-        if options.use_wandb:
-            _log_to_wandb(run_dir, nominal, options.group, rows, tables[0])
-    return EvaluationResult(run_dir, rows, tables, notes, batches.errors)
+def _write(run_dir: Path, nominal: Config, rows: list[Row]) -> tuple[list[Row], list[Table]]:
+    others = [TABLES_FILE, PLOT_FILE, PLOT_FILE.replace(".png", ".pdf")]
+    with keeping_earlier_results(run_dir, [RESULTS_FILE, NOMINAL_FILE], others):
+        write_atomically(run_dir / NOMINAL_FILE, dump_yaml(nominal))
+        rows = write_results(run_dir / RESULTS_FILE, rows)
+        tables = comparison_tables(rows)
+        if (outcomes := nominal.env.legend().outcomes).keys() & rows[0].keys():
+            columns = {**outcomes, "agent_return": "agents' return"}
+            tables.append(column_means("Outcomes", rows, columns, ["method", "condition"]))
+        parts = [table.markdown() for table in tables]
+        parts += [f"{markdown_text(note)}\n" for note in caveats(rows)]
+        write_atomically(run_dir / TABLES_FILE, "\n".join(parts))
+        plot_results(rows, run_dir / PLOT_FILE)
+    return rows, tables
 
 
 def plan(
@@ -175,8 +189,7 @@ def plan(
         for test_seed, planner in own:
             if isinstance(planner, BestConstant):
                 epsilon = constant_epsilon(planner, nominal)
-                epsilon = training_epsilon() if epsilon is None else epsilon
-                searches[len(trials)] = epsilon, condition
+                searches[len(trials)] = training_epsilon() if epsilon is None else epsilon
             seated = any_constant(nominal) if len(trials) in searches else planner
             trials.append(plan_trial(run_dir, nominal, method, seated, condition, test_seed))
     for warning in dict.fromkeys(warnings + _other_games(methods, nominal)):
@@ -214,11 +227,12 @@ def _with_best_constants(run_dir: Path, planned: Plan, options: Options) -> list
     nominal, trials, searches = planned
     if not searches:
         return trials
-    epsilons, trials = sorted({epsilon for epsilon, _ in searches.values()}), list(trials)
+    epsilons, trials = sorted(set(searches.values())), list(trials)
     best = find_best_constant(nominal, epsilons, Request(), options, run_dir / SEARCH_FOLDER)
-    for place, (epsilon, condition) in searches.items():
+    for place, epsilon in searches.items():
         (name, how), labels = best[epsilon], trials[place].labels
         method, seed, planner = labels["method"], labels["seed"], ConstantPlanner(name)
+        condition = trials[place].condition
         chosen: Row = {"constant": name, "constant_epsilon": epsilon, "constant_found": how}
         trials[place] = plan_trial(run_dir, nominal, method, planner, condition, seed, **chosen)
     return trials

@@ -1,64 +1,117 @@
-"""Run trials, and turn each into a row of results. A finished trial is never opened again."""
+"""Run trials, and turn each into a row of results. A finished trial is never opened again.
 
-from collections.abc import Sequence
-from typing import Any
+The test agents' regret is exact where the game has tables. Elsewhere a pool of deviations gives a
+lower bound. Each measurement is kept in the trial's folder.
+"""
+
+from collections.abc import Collection, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from scipy.special import stdtrit
 
 from ermas.config import Config
-from ermas.evaluation.regret import exact_regrets, pool_regrets
+from ermas.engine.interface import Start
 from ermas.evaluation.results import Row
 from ermas.regret.exact import exact_obstacle
-from ermas.regret.exact import strategies_of as strategies_of
-from ermas.runs.cache import read_cached
-from ermas.runs.files import write_json
-from ermas.training.jobs import Job, Outcome
+from ermas.regret.pool import Effort, Limit, PoolRegret, measure_regret
+from ermas.runs.cache import cached, read_cached
+from ermas.runs.checkpoints import Checkpoint, find_weights, read_checkpoint
+from ermas.runs.directory import SUMMARY_FILE
 from ermas.training.runner import Batches
 from ermas.trials.migrations import rename_older_folders
-from ermas.trials.planning import FIGURES_FILE as FIGURES_FILE
-from ermas.trials.planning import Trial, write_copies
-from ermas_envs.device import Device
+from ermas.trials.planning import Trial
+from ermas_envs.device import CPU, Device
+from ermas_envs.stakes import stakes_of
+
+EXACT_FILE, POOL_FILE = "regret.json", "regret_pool.json"
+NOTABLE_SHARE = 0.01
+"""A constant action that gains less than an ε of this share is not worth a warning."""
 
 
 def measure(
-    trials: Sequence[Trial], batches: Batches, label: str, pool_device: Device | None = None
-) -> list[Row]:
-    """A row for each trial that did not fail.
-
-    With `pool_device`, the pool of deviations also checks each trial's agents, on that device.
-    """
-    write_copies(trials)
-    figures = final_figures([trial.job for trial in trials], batches, label)
-    done = [(trial, own) for trial, own in zip(trials, figures, strict=True) if own]
-    asked = [trial.job for trial, _ in done if trial.with_regret]
-    exact = exact_regrets(asked, batches, label)
-    pool = pool_regrets(asked, batches, pool_device) if pool_device else {}
-    return [
-        {**trial.labels, **own, **exact.get(trial.job.path, {}), **pool.get(trial.job.path, {})}
-        for trial, own in done
-    ]
-
-
-def final_figures(jobs: Sequence[Job], batches: Batches, label: str) -> list[Row | None]:
-    """Each job's returns after training, or None if it failed."""
+    trials: Sequence[Trial], batches: Batches, regret_seeds: Collection[int], device: Device
+) -> list[tuple[Trial, Row]]:
+    """Each trial that did not fail, with its row. The pool of deviations runs on `device`."""
+    for copy in {trial.copy for trial in trials if trial.copy}:
+        copy.write()
+    jobs = [trial.job for trial in trials]
     rename_older_folders(jobs)
-    pending = [job for job in jobs if read_cached(job.path / FIGURES_FILE) is None]
-    for job, outcome in batches.run(pending, label):
-        write_json(job.path / FIGURES_FILE, _figures(job, outcome))
-    return [read_cached(job.path / FIGURES_FILE) for job in jobs]
+    list(batches.run([job for job in jobs if not final_returns(job.path)], "Testing"))
+    done = [(t, {**t.labels, **own}) for t in trials if (own := final_returns(t.job.path))]
+    checked = [[(trial.job, row)] for trial, row in done if row["seed"] in regret_seeds]
+    for ((job, row),) in batches.showing(checked, "Checking the test agents", "trials"):
+        if not exact_obstacle(job.config):
+            row |= cached(job.path / EXACT_FILE, partial(exact_regret, job.config, job.path))
+        row |= cached(job.path / POOL_FILE, partial(_search_pool, job.config, job.path, device))
+    return done
 
 
-def _figures(job: Job, outcome: Outcome) -> Row:
+def final_returns(run: Path) -> Row:
+    """A run's returns and the game's metrics after training. Empty if it has not finished."""
+    if not (summary := read_cached(run / SUMMARY_FILE)):
+        return {}
     final = {
         key.removeprefix("evaluation/"): value
-        for key, value in outcome.summary.items()
+        for key, value in summary.items()
         if key.startswith("evaluation/")
     }
-    returns = [final.pop(f"agent_{agent}") for agent in range(job.config.env.agents_present())]
-    figures: dict[str, Any] = {"planner_return": final.pop("planner")}
-    figures["agent_return"] = sum(returns) / len(returns)
-    return figures | {"steps": outcome.summary["timesteps_total"]} | final
+    agents = [final.pop(key) for key in list(final) if key.removeprefix("agent_").isdecimal()]
+    returns = {"planner_return": final.pop("planner"), "agent_return": sum(agents) / len(agents)}
+    return returns | {"steps": summary["timesteps_total"]} | final
 
 
-def has_exact_regret(config: Config) -> bool:
-    """Not where each team plays its own variation of the game."""
-    has_table = config.env.markov_size() is not None and not exact_obstacle(config)
-    return has_table and config.env.for_team(1) == config.env
+def last_checkpoint(source: Path) -> Checkpoint:
+    """Of a run, or the checkpoint that `source` is."""
+    return read_checkpoint(find_weights(source, "agent")[0].parent)
+
+
+def exact_regret(config: Config, source: Path) -> Row:
+    """The largest regret of any agent in a run or a checkpoint, in a game with tables."""
+    last = last_checkpoint(source)
+    regret = measure_regret([config], [Start(last.agents, last.planner)], CPU, Effort(0, 1))
+    return {"max_regret": float(np.nanmax(regret.value))}
+
+
+def pool_regret(
+    config: Config, run: Path, device: Device, effort: Effort, limit: Limit | None = None
+) -> PoolRegret:
+    last = last_checkpoint(run)
+    start = Start(last.agents, last.planner)
+    return measure_regret([config], [start], device, effort, [last.state], exact=False, limit=limit)
+
+
+def lower_bound(regret: PoolRegret) -> Row:
+    """The largest regret that the pool found. Empty if its probes could not play."""
+    if np.isnan(regret.value).all():
+        return {}
+    agent = np.nanargmax(regret.value)
+    return {
+        "regret_at_least": max(float(regret.value.flat[agent]), 0.0),
+        "regret_standard_error": float(regret.standard_error.flat[agent]),
+    }
+
+
+def _search_pool(config: Config, run: Path, device: Device) -> Row:
+    """Where regret is exact, no probe trains, and the pool only tries the constant actions."""
+    deviations = [
+        name for name, given in config.deviations.items() if getattr(given, "strength", given)
+    ]
+    row: Row = {"deviations": " ".join(deviations)} if deviations else {}
+    if exact_obstacle(config):
+        effort = Effort.for_run(config)
+        row |= lower_bound(regret := pool_regret(config, run, device, effort))
+    elif not deviations:
+        effort = Effort(0, Effort.named("quick", config).episodes)
+        regret = pool_regret(config, run, device, effort)
+    return row if deviations else row | _better_constant(regret, config, effort.episodes)
+
+
+def _better_constant(regret: PoolRegret, config: Config, episodes: int) -> Row:
+    """The constant action that gains an agent most, if its gain is notable and beyond chance."""
+    is_sure = regret.constant_gain > stdtrit(episodes - 1, 0.975) * regret.constant_error
+    gains = np.where(is_sure, regret.constant_gain, 0)
+    if not is_sure.any() or gains.max() <= NOTABLE_SHARE * stakes_of(config.env).epsilon_base:
+        return {}
+    return {"beaten_by": regret.constant.flat[gains.argmax()], "beaten_by_gain": float(gains.max())}

@@ -1,20 +1,23 @@
-"""The tables of a comparison, from the rows of `results.csv`."""
+"""The tables of a comparison, from the rows of `results.csv`. Intervals are over seeds."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from ermas.display.intervals import estimate
 from ermas.display.tables import Table
-from ermas.evaluation.intervals import BySeed, worst_cases
-from ermas.evaluation.intervals import Lines as Lines
-from ermas.evaluation.results import RESULTS_FILE, Results, Row, read_results
+from ermas.evaluation.results import RESULTS_FILE, Row, distinct, read_results, where
 from ermas_envs.errors import InputError
 
 TABLES_FILE = "results.md"
-BASELINE = "ppo"
-WORST_CASE = "worst condition"
+RETURN, WORST_CONDITION = "planner_return", "worst condition"
+INTERVALS = "mean over seeds ± 95% t-interval"
+
+Rows = Sequence[Row]
+Lines = Mapping[str, Sequence[str]]
+"""Each line of a table, and the conditions whose worst value it shows."""
 
 
 def read_evaluation(folder: Path) -> list[Row]:
@@ -26,10 +29,9 @@ def read_evaluation(folder: Path) -> list[Row]:
     rows = read_results(path)
     if written.is_file():
         text = written.read_text("utf-8", errors="replace")
-        text = text.replace("\n| worst case |", f"\n| {WORST_CASE} |")  # As earlier versions wrote.
+        text = text.replace("\n| worst case |", f"\n| {WORST_CONDITION} |")  # An earlier name
         tables = comparison_tables(rows) if rows else []
-        bodies = [table.markdown().partition("\n\n")[2] for table in tables]
-        is_whole = bool(rows) and all(body in text for body in bodies)
+        is_whole = bool(rows) and all(t.markdown().partition("\n\n")[2] in text for t in tables)
     else:
         is_whole = path.read_bytes().endswith((b"\n", b"\r"))
     if not is_whole:
@@ -40,138 +42,150 @@ def read_evaluation(folder: Path) -> list[Row]:
     return rows
 
 
-def condition_lines(results: Results, with_worst_case: bool = True) -> Lines:
+def each_condition(rows: Rows) -> dict[str, list[str]]:
+    return {condition: [condition] for condition in distinct(rows, "condition")}
+
+
+def each_and_worst(rows: Rows) -> Lines:
     """A line for each condition, and if there are several, one for the worst of them."""
-    conditions = list(pd.DataFrame(results)["condition"].unique())
-    worst = {WORST_CASE: conditions} if with_worst_case and len(conditions) > 1 else {}
-    return {condition: [condition] for condition in conditions} | worst
+    lines = each_condition(rows)
+    return lines | {WORST_CONDITION: list(lines)} if len(lines) > 1 else lines
 
 
-def comparison_tables(results: Results) -> list[Table]:
-    lines = condition_lines(results)
-    tables = [mean_table(results, lines), difference_table(results, lines)]
-    tables += [regret_table(results), regret_table(results, is_exact=False)]
-    return [table for table in tables if table]
+def lowest(rows: Rows, lines: Lines, column: str = RETURN) -> pd.DataFrame:
+    """A column for each line: the lowest value over its conditions, by method and seed.
+
+    A seed that lacks one of those conditions has NaN.
+    """
+    frame = pd.DataFrame(rows).reindex(columns=["method", "seed", "condition", column])
+    values = frame.astype({column: float}).groupby(["method", "seed", "condition"], sort=False)
+    wide = values[column].min().unstack("condition")
+    worst = {
+        line: wide.reindex(columns=list(names)).min(axis=1, skipna=False)
+        for line, names in lines.items()
+    }
+    return pd.DataFrame(worst).loc[distinct(rows, "method")]
 
 
-def verdict(results: Results) -> str | None:
-    """Which of several planners did best in its worst condition, and whether that may be chance."""
-    conditions = list(pd.DataFrame(results)["condition"].unique())
-    values = worst_cases(results, {WORST_CASE: conditions})[WORST_CASE].dropna()
-    ranked = values.groupby("method").mean().sort_values(ascending=False, kind="stable").index
-    if len(ranked) < 2 or (gains := (values[ranked[0]] - values[ranked[1]]).dropna()).empty:
-        return None
-    lead, where = estimate(gains.tolist()), " in its worst condition" * (len(conditions) > 1)
-    is_sure = lead.margin is not None and lead.mean > lead.margin
+def baseline_of(rows: Rows) -> str:
+    """The method that the others are compared with: `ppo`, or without that the first."""
+    return "ppo" if where(rows, method="ppo") else str(rows[0]["method"])
+
+
+def verdict(rows: Rows) -> str:
+    """Which planner did best in its worst condition, and whether its lead may be chance."""
+    conditions = distinct(rows, "condition")
+    values = lowest(rows, {WORST_CONDITION: conditions})[WORST_CONDITION]
+    best, *others = (
+        values.groupby("method").mean().sort_values(ascending=False, kind="stable").index
+    )
+    worst, value = " in its worst condition" * (len(conditions) > 1), mean_text(values[best])
+    if not others or (gains := (values[best] - values[others[0]]).dropna()).empty:
+        return f"The return of {best}{worst} is {value}."
+    lead = estimate(gains.tolist())
+    doubt = "" if lead.margin is not None and lead.mean > lead.margin else ", which may be chance"
     return (
-        f"{ranked[0]} has the highest return{where}, {mean_text(list(values[ranked[0]]))}. Its "
-        f"lead over {ranked[1]} is {lead.text()}{'' if is_sure else ', which may be chance'}."
+        f"{best} has the highest return{worst}, {value}. Its lead over {others[0]} is "
+        f"{lead.text()}{doubt}."
     )
 
 
+def comparison_tables(rows: Rows) -> list[Table]:
+    lines = each_and_worst(rows)
+    return [mean_table(rows, lines), *gain_tables(rows, lines), *regret_tables(rows)]
+
+
 def mean_table(
-    results: Results,
-    lines: Lines,
-    column: str = "planner_return",
-    name: str = "The planner's return",
+    rows: Rows, lines: Lines, column: str = RETURN, name: str = "The planner's return"
 ) -> Table:
-    return _table(f"{name}: mean over seeds ± 95% t-interval", worst_cases(results, lines, column))
+    return _by_method(f"{name}: {INTERVALS}", lowest(rows, lines, column))
 
 
-def difference_table(results: Results, lines: Lines) -> Table | None:
-    """Each method's gain over `ppo`, or without that over the first method."""
-    values = worst_cases(results, lines)
-    methods = values.index.unique("method")
-    if len(methods) < 2:
-        return None
-    baseline = BASELINE if BASELINE in methods else methods[0]
-    others = values.drop(index=baseline, level="method")
+def gain_tables(rows: Rows, lines: Lines, column: str = RETURN, name: str = "Gain") -> list[Table]:
+    """Each method's gain over the baseline. With only one method there is no such table."""
+    values, baseline = lowest(rows, lines, column), baseline_of(rows)
+    if (others := values.drop(index=baseline, level="method")).empty:
+        return []
     paired = values.loc[baseline].reindex(others.index.get_level_values("seed"))
-    title = f"Gain over {baseline}, paired by seed: mean ± 95% t-interval"
-    return _table(title, others - paired.to_numpy(), "+")
+    title = f"{name} over {baseline}, paired by seed: mean ± 95% t-interval"
+    return [_by_method(title, others - paired.to_numpy(), "+")]
 
 
-def regret_table(results: Results, is_exact: bool = True) -> Table | None:
-    """The exact regrets, or else the lower bounds."""
-    lines = condition_lines(results, with_worst_case=False)
-    values = worst_cases(results, lines, "max_regret" if is_exact else "regret_at_least")
-    if values.isna().all(axis=None):
-        return None
-    kind = "exact" if is_exact else "a lower bound"
-    title = f"The test agents' largest regret ({kind}): mean over seeds ± 95% t-interval"
-    return _table(title, values, prefix="" if is_exact else "at least ")
+def regret_tables(rows: Rows) -> list[Table]:
+    """The exact regrets and the lower bounds, where there are any."""
+    tables = []
+    for column, kind, prefix in [
+        ("max_regret", "exact", ""),
+        ("regret_at_least", "a lower bound", "at least "),
+    ]:
+        if (values := lowest(rows, each_condition(rows), column)).notna().any(axis=None):
+            title = f"The test agents' largest regret ({kind}): {INTERVALS}"
+            tables.append(_by_method(title, values, prefix=prefix))
+    return tables
 
 
-def outcome_table(results: Results, outcomes: Mapping[str, str]) -> Table | None:
-    """`outcomes` are the metrics that a game names, such as the economy's equality, by column."""
-    frame = pd.DataFrame(results)
-    if not (shown := {column: name for column, name in outcomes.items() if column in frame}):
-        return None
-    shown["agent_return"] = "agents' return"
-    body = [
-        [str(method), str(condition), *(mean_text(list(own[column])) for column in shown)]
-        for (method, condition), own in frame.groupby(["method", "condition"], sort=False)
-    ]
-    header = ["method", "condition", *shown.values()]
-    return Table("Outcomes: mean over seeds ± 95% t-interval", header, body, labels=2)
+def column_means(
+    title: str, rows: Rows, columns: Mapping[str, str], by: Sequence[str] = ("method",)
+) -> Table:
+    """A line for each value of `by`. `columns` has each column's heading, and one that no row fills
+    is left out."""
+    shown = {key: name for key, name in columns.items() if set(distinct(rows, key)) - {None}}
+    body = []
+    for labels in dict.fromkeys(tuple(row[key] for key in by) for row in rows):
+        own = where(rows, **dict(zip(by, labels, strict=True)))
+        body.append([*map(str, labels), *(mean_text(row.get(key) for row in own) for key in shown)])
+    return Table(f"{title}: {INTERVALS}", [*by, *shown.values()], body, labels=len(by))
 
 
-def caveats(results: Results) -> list[str]:
+def mean_text(values: Iterable[Any], sign: str = "") -> str:
+    """The mean and interval of the values that are known. Booleans are counted."""
+    if not (known := [value for value in values if pd.notna(value)]):
+        return "-"
+    if isinstance(known[0], bool):
+        return f"{sum(known)} of {len(known)}"
+    return estimate(known).text(sign)
+
+
+def caveats(rows: Rows) -> list[str]:
     """What the intervals do not cover, and what to know about the test agents."""
-    notes = []
-    frame = pd.DataFrame(results).reindex(columns=["method", "seed", "planner", "training_seed"])
-    for method, own in frame.groupby("method", sort=False):
-        seeds = own["seed"].nunique()
-        if seeds == 1:
-            notes.append(f"{method}: one seed gives no interval, so any difference may be chance.")
-        elif own["planner"].nunique() < seeds and own["training_seed"].notna().any():
-            notes.append(
-                f"{method}: a trained planner is tested more than once, so the intervals leave "
-                "out how much training varies."
-            )
-    return _notes_on_constants(results) + notes + _notes_on_agents(results)
-
-
-def _notes_on_constants(results: Results) -> list[str]:
-    columns = ["method", "constant", "constant_epsilon", "constant_found"]
-    chosen = pd.DataFrame(results).reindex(columns=columns).dropna().drop_duplicates()
-    return [
-        f"{method} is {constant}, the best constant at ε = {epsilon:g}: {how}."
-        for method, constant, epsilon, how in chosen.itertuples(index=False)
+    notes = [
+        f"{row['method']} is {row['constant']}, the best constant at ε = "
+        f"{row['constant_epsilon']:g}: {row['constant_found']}."
+        for row in rows
+        if row.get("constant")
     ]
-
-
-def _notes_on_agents(results: Results) -> list[str]:
-    columns = ["method", "condition", "deviations", "beaten_by", "beaten_by_gain"]
-    frame, notes = pd.DataFrame(results).reindex(columns=columns), []
-    for method, own in frame.groupby("method", sort=False):
-        checked = own["deviations"].isna().sum()
-        if (beaten := own.dropna(subset="beaten_by")).empty:
-            continue
-        worst = beaten.sort_values("beaten_by_gain").iloc[-1]
-        notes.append(
-            f"Warning: against {method}, a constant action beats the test agents in {len(beaten)} "
-            f"of {checked} trials. Under {worst['condition']}, one gains "
-            f"{worst['beaten_by_gain']:,.4g} per episode by '{worst['beaten_by']}'. Agents that "
-            "learn better may give the planner another return: try a larger general.episodes."
-        )
-    if deviating := list(frame.dropna(subset="deviations")["condition"].unique()):
+    for method in distinct(rows, "method"):
+        notes += _method_caveats(method, where(rows, method=method))
+    if deviating := distinct([row for row in rows if row.get("deviations")], "condition"):
         notes.append(
             f"Under {', '.join(deviating)}, returns and regret are in the game's own rewards. "
             "Regret there includes what deviating costs the agents, so it does not show how well "
             "they learned."
         )
-    return notes
+    return list(dict.fromkeys(notes))
 
 
-def mean_text(values: BySeed | Collection[float], sign: str = "") -> str:
-    """The mean and interval of those values that are not NaN."""
-    known = pd.Series(values, dtype=float).dropna()
-    return estimate(known.tolist()).text(sign) if len(known) else "-"
+def _method_caveats(method: str, rows: Rows) -> Iterable[str]:
+    seeds = len(distinct(rows, "seed"))
+    if seeds == 1:
+        yield f"{method}: one seed gives no interval, so any difference may be chance."
+    elif len(distinct(rows, "planner")) < seeds and distinct(rows, "training_seed") != [None]:
+        yield (
+            f"{method}: a trained planner is tested more than once, so the intervals leave out how "
+            "much training varies."
+        )
+    if beaten := [row for row in rows if row.get("beaten_by")]:
+        worst = max(beaten, key=lambda row: row["beaten_by_gain"])
+        yield (
+            f"Warning: against {method}, a constant action beats the test agents in {len(beaten)} "
+            f"of {len(where(rows, deviations=None))} trials. Under {worst['condition']}, one gains "
+            f"{worst['beaten_by_gain']:,.4g} per episode by '{worst['beaten_by']}'. Agents that "
+            "learn better may give the planner another return: try a larger general.episodes."
+        )
 
 
-def _table(title: str, values: pd.DataFrame, sign: str = "", prefix: str = "") -> Table:
-    """`values` are as `worst_cases` gives them. Each method becomes a column."""
+def _by_method(title: str, values: pd.DataFrame, sign: str = "", prefix: str = "") -> Table:
+    """`values` are as `lowest` gives them. Each method becomes a column."""
     columns = {}
     for method, own in values.groupby("method", sort=False):
         counts = sorted(set(own.count()) - {0}) or [0]

@@ -7,7 +7,7 @@ from markdown_it import MarkdownIt
 
 from ermas.evaluation.plots import PLOT_FILE
 from ermas.evaluation.results import RESULTS_FILE, distinct
-from ermas.evaluation.tables import caveats, comparison_tables, read_evaluation
+from ermas.evaluation.tables import caveats, comparison_tables, read_evaluation, verdict
 from ermas.reporting.page import Page, Prose, Section
 from ermas.reporting.reading import game_caveats, listing, pictures, read_mapping, read_text
 
@@ -22,7 +22,9 @@ def evaluation_page(folder: Path, title: str) -> Page:
     counted = {"Planners": "method", "Conditions": "condition", "Seeds": "seed"}
     facts = {name: len(distinct(rows, column)) for name, column in counted.items()}
     sections = [
-        Section("Results", [*comparison_tables(rows), *caveats(rows)[:MOST_CAVEATS]]),
+        Section(
+            "Results", [verdict(rows), *comparison_tables(rows), *caveats(rows)[:MOST_CAVEATS]]
+        ),
         Section("Every seed", pictures([folder / PLOT_FILE])),
         bench,
     ]

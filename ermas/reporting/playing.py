@@ -1,10 +1,7 @@
 """Play a run's newest checkpoint, and count what its players do."""
 
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
-
-import numpy as np
 
 from ermas.auditing.behaviour import Behaviour
 from ermas.auditing.playing import play_team
@@ -19,6 +16,7 @@ from ermas.runs.inputs import changed_inputs_notice, load_run_config
 from ermas.runs.store import CheckpointStore
 from ermas.training.starts import fit_weights, load_start
 from ermas.trials.nominal import nominal_config
+from ermas.trials.planning import team_weights
 from ermas_envs.device import CPU
 from ermas_envs.errors import InputError, SettingError
 from ermas_envs.protocol import ROLES, Game, Legend
@@ -47,7 +45,7 @@ def play_checkpoint(run: Path) -> tuple[dict[str, Behaviour], Legend, list[str]]
     ]
     if _has_nominal_agents(config):
         return {"nominal": own}, config.env.legend(), notes
-    nominal = _train_nominal_agents(run, config, _team_weights(checkpoint.agents, team))
+    nominal = _train_nominal_agents(run, config, team_weights(checkpoint.agents, team))
     column = "adversarial" if config.ermas.use_ermas and config.uses_probes else "trained"
     return {"nominal": nominal, column: own}, config.env.legend(), notes
 
@@ -78,12 +76,6 @@ def _has_nominal_agents(config: Config) -> bool:
     values, aids = game_values(config.env), config.env.training_aids
     has_aids = any(values.get(key) not in (off, None) for key, off in aids.items())
     return config.method_name == "ppo" and not (config.deviations or has_aids)
-
-
-def _team_weights(agents: Weights, team: int) -> Weights:
-    teams = agents.description["teams"]
-    tensors = {name: np.split(array, teams)[team] for name, array in agents.tensors.items()}
-    return replace(agents, tensors=tensors, description=agents.description | {"teams": 1})
 
 
 def _train_nominal_agents(run: Path, trained: Config, agents: Weights) -> Behaviour:

@@ -1,6 +1,6 @@
-"""Give a finished run the folder name that this version would choose, so that it is not repeated.
+"""Recognise a finished run under another folder name, so that it is not repeated.
 
-The name ends in a digest of the run's config, which changes when a version adds a setting.
+A name ends in a digest of the run's config, which changes when a version adds a setting.
 """
 
 from collections.abc import Collection, Iterable
@@ -11,12 +11,13 @@ import numpy as np
 
 from ermas.config import Config, changed_keys, config_from_dict
 from ermas.config.recorded import RecordedInputs, present_path
+from ermas.runs.cache import read_cached
 from ermas.runs.checkpoints import find_weights, read_weights, sha256
+from ermas.runs.directory import SUMMARY_FILE
 from ermas.runs.files import writing
 from ermas.runs.inputs import changed_inputs, input_digests, recorded_values
 from ermas.training.jobs import Job
 from ermas.training.starts import RESTORE_KEYS
-from ermas.trials.planning import FIGURES_FILE
 from ermas_envs.errors import InputError
 from ermas_envs.protocol import RoleName
 
@@ -25,17 +26,20 @@ _ALSO_READ_BY_PPO = ("ermas.team", "ermas.max_checked_agents")
 
 def rename_older_folders(jobs: Collection[Job]) -> None:
     taken = {job.path for job in jobs}
-    for job in jobs:
-        if not job.path.exists() and (older := _older_folder(job, taken)):
+    for job in (job for job in jobs if not job.path.exists()):
+        stem, _, digest = job.path.name.rpartition("-")
+        namesakes = set(job.path.parent.glob(f"{stem}-{'?' * len(digest)}")) - taken
+        if older := finished_run(job.config, namesakes):
             with writing(older):
                 older.rename(job.path)
 
 
-def _older_folder(job: Job, taken: Iterable[Path]) -> Path | None:
-    stem, _, digest = job.path.name.rpartition("-")
-    for folder in sorted(set(job.path.parent.glob(f"{stem}-{'?' * len(digest)}")) - set(taken)):
+def finished_run(config: Config, folders: Iterable[Path]) -> Path | None:
+    """The one of `folders` that holds a finished run of `config`, if any does."""
+    for folder in sorted(folders):
+        summary = read_cached(folder / SUMMARY_FILE) or {}
         with suppress(InputError, OSError):
-            if (folder / FIGURES_FILE).is_file() and _holds(folder, job.config):
+            if summary.get("seed") == config.trainer.seed and _holds(folder, config):
                 return folder
     return None
 

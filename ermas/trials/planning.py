@@ -2,10 +2,12 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from ermas.config import Config
 from ermas.config.trained import is_trained, trained_runs
@@ -30,8 +32,6 @@ from ermas_envs.errors import InputError
 TEST_SEEDS = 2**40
 """Test agents take their seeds from here on, far above any seed that training draws."""
 TRIALS, PLANNERS = "trials", "planners"
-FIGURES_FILE = "figures.json"
-"""A finished run's final returns."""
 LONGEST_NAME = 40
 
 
@@ -62,13 +62,7 @@ class Trial:
     """The columns that identify its row of the results."""
     job: Job
     copy: FrozenCopy | None
-    with_regret: bool = True
-    """Whether to measure its agents' regret, which can take longer than their training."""
-
-
-def write_copies(trials: Iterable[Trial]) -> None:
-    for copy in {trial.copy.path: trial.copy for trial in trials if trial.copy}.values():
-        copy.write()
+    condition: Condition
 
 
 def frozen_copy(folder: Path, weights: Weights, config: Config) -> FrozenCopy:
@@ -80,19 +74,14 @@ def frozen_copy(folder: Path, weights: Weights, config: Config) -> FrozenCopy:
     return FrozenCopy(folder.absolute() / PLANNERS / f"{sha256(content)[:12]}.safetensors", content)
 
 
-def varied(config: Config, seed: int, name: str, planner: FrozenCopy | None) -> Config:
-    """Set a run's seed, name and planner. It skips validation, which is slow for many runs."""
-    restore = {"restore_tf_weights_planner": str(planner.path)} if planner else {}
-    sections = {
-        "trainer": config.trainer.model_copy(update={"seed": seed}),
-        "general": config.general.model_copy(update=restore),
-        "metadata": config.metadata.model_copy(update={"name": name}),
-    }
-    return config.model_copy(update=sections)
+def team_weights(agents: Weights, team: int) -> Weights:
+    teams = agents.description["teams"]
+    tensors = {name: np.split(array, teams)[team] for name, array in agents.tensors.items()}
+    return Weights(tensors, agents.description | {"teams": 1})
 
 
 def starting_from(config: Config, **sources: Path | str | None) -> Config:
-    """With the weights of `agents`, `planner` or both. Like `varied`, it validates nothing."""
+    """With the weights of `agents`, `planner` or both. It skips validation, which is slow."""
     restore = {f"restore_tf_weights_{role}": path and str(path) for role, path in sources.items()}
     return config.model_copy(update={"general": config.general.model_copy(update=restore)})
 
@@ -135,14 +124,9 @@ def plan_trial(
     planner: Planner,
     condition: Condition,
     seed: int,
-    *,
-    agents: Path | None = None,
     **labels: Any,
 ) -> Trial:
-    """Raises `InputError` if the planner does not fit. Writes nothing.
-
-    The test agents start from `agents`, or else as `nominal` says.
-    """
+    """Raises `InputError` if the planner does not fit. Writes nothing."""
     config = condition.applied(nominal) if condition.changes else nominal
     try:
         config, weights = planner.place_in(config)
@@ -150,12 +134,17 @@ def plan_trial(
         under = f", under {condition.name}" if condition.changes else ""
         raise InputError(f"--planner {method}{under}: {error}") from error
     copy = frozen_copy(folder, weights, config) if weights.tensors else None
-    start = agents or _agents_of_seed(config.general.restore_tf_weights_agents, seed)
-    config = varied(starting_from(config, agents=start), TEST_SEEDS + seed, method, copy)
+    agents = _agents_of_seed(config.general.restore_tf_weights_agents, seed)
+    sections = {
+        "trainer": config.trainer.model_copy(update={"seed": TEST_SEEDS + seed}),
+        "metadata": config.metadata.model_copy(update={"name": method}),
+    }
+    config = config.model_copy(update=sections)
+    config = starting_from(config, agents=agents, planner=copy and copy.path)
     parent = folder / TRIALS / f"method-{safe_name(method)}"
     stem = f"{safe_name(condition.name)}-seed={seed}"
     path = parent / f"{stem}-{digest(fingerprint(config), condition.name)}"
     row = {"method": method, "condition": condition.name, "seed": seed, **labels}
     row["planner"] = digest(copy and copy.path.name, planner.identity(config.env))
     row["training_seed"] = planner.trained and planner.trained.trainer.seed
-    return Trial(row, Job(config, path), copy)
+    return Trial(row, Job(config, path), copy, condition)

@@ -289,5 +289,10 @@ class EconomyGame(Game):
             results.append(member_metrics(settings, own, ledger[rows]))
         return results
 
+    def ranks_of_pay(self) -> NDArray[np.int64]:
+        """[environments, agents present]: the agents, from the lowest pay to the highest."""
+        accounts = self.device.get(self.economy.accounts)
+        return accounts[:, : self.settings[0].agents_present(), at.PAY].argsort(axis=1)
+
     def recorder(self) -> Recorder:
         return EconomyRecorder(self.settings[0], self.economy, self.rewards, self.device)

@@ -1,12 +1,4 @@
-kind: comparison
-title: "Figure 3: planners against unseen agents in the N-matrix game"
-caveats:
-  - >-
-    The methods were not tuned equally. The settings of ermas came from about 130 trials on the
-    validation tables, and those of ermas_exact from its own. Each baseline chooses among four to six
-    candidates, which include short episodes and the learner that was tuned for ermas. ppo_paper
-    and ermas_paper have the published settings.
-
+# The training settings of fig3.py. The test's conditions are there.
 config:
   env: {env_name: nmatrix, env_width: 7, max_time: 500}
   # 19,200,000 steps, which is a whole number of outer iterations for every method.
@@ -39,12 +31,12 @@ methods:
         agent_policy: {lr: 0.5, entropy_coeff: 0.34, gamma: 0.84, lambda: 0.33}
         planner_policy: {lr_schedule: [[0, 0.015], [19200000, 0]], entropy_coeff: 0.2, gamma: 0.85, lambda: 0.8}
         trainer: *short
-  ermas:  # The preset coop_bimatrix_3/ermas_teams
+  ermas:  # The published method, with teams: the preset coop_bimatrix_3/ermas_teams
     main: true
     config:
       <<: *tuned
       method: ermas_paper
-      ermas: &teams
+      ermas:
         epsilon: 200%
         teams: 8
         epsilon_fractions: [1, 0, 1, 1, 0.3, 0, 1, 1]
@@ -54,11 +46,12 @@ methods:
         team_restart_iterations: 1
         inner_main_iterations: 12
         inner_me_iterations: 2
+  # ermas_new: {main: true, config: {method: ermas}}
   ermas_exact:  # The preset coop_bimatrix_3/ermas_exact
     main: true
     config:
       method: exact
-      ermas: &exact {episodes_per_sweep: 64, epsilon: 25, robustness: 0.95, teams: 4}
+      ermas: {episodes_per_sweep: 64, epsilon: 25, robustness: 0.95, teams: 4}
   randomisation:
     main: true
     config:
@@ -94,38 +87,10 @@ methods:
     candidates:
       - env: &slips {action_perturb: {SWEEP: [0.1, 1]}}
       - {env: *slips, <<: *tuned}
-  ermas_0: {frontier_of: ermas, config: {<<: *tuned, method: ermas_paper, ermas: {<<: *teams, robustness: 0}}}
-  ermas_0.2: {frontier_of: ermas, config: {<<: *tuned, method: ermas_paper, ermas: {<<: *teams, robustness: 0.2}}}
-  ermas_1: {frontier_of: ermas, config: {<<: *tuned, method: ermas_paper, ermas: {<<: *teams, robustness: 1}}}
-  ermas_exact_0: {frontier_of: ermas_exact, config: {method: exact, ermas: {<<: *exact, robustness: 0}}}
-  ermas_exact_0.3: {frontier_of: ermas_exact, config: {method: exact, ermas: {<<: *exact, robustness: 0.3}}}
-  oracle:
-    oracle: true
-    per_condition: true
-# The oracle trains a planner for every condition, so only the paper budget includes it.
-only: [ppo, ermas, ermas_exact, randomisation, ppo_paper, ermas_paper, fixed_lambda, dr, concav,
-  action_perturb, ermas_0, ermas_0.2, ermas_1, ermas_exact_0, ermas_exact_0.3]
 
-validation:
-  tables: [100, 101, 102]
-  first_seed: 100
-  seeds: 1
-  conditions: {perturb: [1], action_perturb: [0.4]}
-test:
-  tables: [0, 1, 2]
-  seeds: 8
-  regret_seeds: 1
-  conditions:
-    perturb: [0.25, 0.5, 1]
-    concav: [0.05, 0.1, 0.2]
-    action_perturb: [0.01, 0.1, 0.4]
-    dr: [0.1, 0.5, 1]
-    quantal_response: [0.2, 1]
-    loss_aversion: [1.25]
-frontier: true
-worst_cases:
-  spite: [perturb]
-  other conditions: [concav, action_perturb, dr, quantal_response, loss_aversion]
+frontier: {ermas: [0, 0.2, 1], ermas_exact: [0, 0.3]}
+validation: {tables: [100, 101, 102], first_seed: 100, seeds: 1}
+test: {tables: [0, 1, 2], seeds: 8, regret_seeds: 1}
 audit:
   methods: [ppo, ermas_paper, ermas, ermas_exact]
   seeds: 2
@@ -133,20 +98,16 @@ audit:
 budgets:
   quick:
     config: {general: {episodes: 1916}}
-    only: [ppo, ermas, ermas_exact, randomisation, ermas_0, ermas_exact_0]
+    only: [ppo, ermas, ermas_exact, randomisation]
+    frontier: {ermas: [0], ermas_exact: [0]}
     test_agents: {general: {episodes: 179}}
     most_candidates: 2
-    validation: {tables: [100], conditions: {action_perturb: []}}
-    test:
-      tables: [0, 1]
-      seeds: 2
-      regret_seeds: 0
-      conditions:
-        {perturb: [1], concav: [], action_perturb: [], dr: [0.5], quantal_response: [], loss_aversion: []}
+    validation: {tables: [100]}
+    test: {tables: [0], seeds: 2, regret_seeds: 0}
     audit: {methods: [ppo, ermas], seeds: 1}
   standard: {}
   paper:
-    only: null
+    oracles: true
     shared_agents: true
     test_agents: {general: {episodes: 10000}}
     validation: {seeds: 4, conditions: {concav: [0.1], dr: [0.5]}}

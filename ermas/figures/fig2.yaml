@@ -1,10 +1,4 @@
-kind: comparison
-title: "Figure 2: planners against spiteful agents in the bimatrix game"
-caveats:
-  - >-
-    The table planners became candidates after other planners had been tested on the test table. So
-    their results are a second look at that table.
-
+# The training settings of fig2.py. The test's conditions are there.
 config:
   env: {env_name: bimatrix, env_width: 4, max_time: 5000, officer_weight: 3}
   # 5,760,000 steps, which is a whole number of outer iterations for every method.
@@ -38,7 +32,7 @@ methods:
       ermas: {use_meta: false}
     candidates:
       - ermas: {epsilon: {SWEEP: [-10, 5, 20]}}
-  ermas:
+  ermas:  # The published method, with teams
     main: true
     config:
       method: ermas_paper
@@ -55,6 +49,7 @@ methods:
       trainer: {<<: *short, evaluation_num_episodes: 2}
     candidates:
       - ermas: {epsilon: {SWEEP: [5%, 100%]}, robustness: {SWEEP: [0.3, 0.7]}}
+  # ermas_new: {main: true, config: {method: ermas}}
   ermas_exact:  # The preset bimatrix/ermas_exact, with fewer sweeps
     main: true
     config:
@@ -81,21 +76,8 @@ methods:
     oracle: true
     config: {env: {perturb: 1}, agent_policy: {sharing: separate}}
 
-validation:
-  tables: [100]
-  first_seed: 100
-  seeds: 2
-  conditions: {perturb: [0.3, 0.6]}
-test:
-  tables: [0]
-  seeds: 8
-  regret_seeds: 2
-  conditions:
-    perturb: [0.1, 0.2, 0.3, 0.4, 0.5, 0.6]
-    quantal_response: [0.2, 1]  # No reward here is negative, so loss aversion would change nothing.
-worst_cases:
-  spite: [perturb]
-  other conditions: [quantal_response]
+validation: {tables: [100], first_seed: 100, seeds: 2}
+test: {tables: [0], seeds: 8, regret_seeds: 2}
 audit:
   methods: [ppo, ermas_paper, ermas, ermas_exact]
   seeds: 1
@@ -106,7 +88,7 @@ budgets:
     test_agents: {general: {episodes: 28}}
     most_candidates: 2
     validation: {seeds: 1}
-    test: {seeds: 3, conditions: {perturb: [0.2, 0.4, 0.6], quantal_response: []}}
+    test: {seeds: 2, regret_seeds: 1}
     audit: {methods: [ppo, ermas], seeds: 1}
   standard: {}
   paper:

@@ -1,15 +1,4 @@
-kind: taxes
-title: "Figure 4: tax policies against unseen taxpayers in the Gather-Trade-Build economy"
-caveats:
-  - >-
-    The training of the taxpayers was revised until the test's own taxpayers passed the checks, and
-    the length of their adaptation was chosen so that they pass at the test's highest risk aversion.
-    The rule's form was chosen on other trainings of taxpayers. Of the learned methods, only ermas
-    has several candidates. The other settings were chosen by hand, and are hardly tuned.
-  - >-
-    The methods randomisation and ermas_randomised train on the whole range of risk aversion that
-    they are tested on. The others train only at the nominal value.
-
+# The training settings of fig4.py. The test's conditions are there.
 # What all stages share. A stage changes a component by its name: `components: {NAME: {…}}`.
 config:
   env:
@@ -46,7 +35,8 @@ config:
 # Schedules stretch by episodes over schedule_episodes. Annealing and warm-up count the episodes of
 # one environment. This stage is the preset aie/taxpayers.
 phase_one:
-  general: {episodes: 66000, schedule_episodes: 66000}
+  general: {episodes: 66000, schedule_episodes: 66000, train_planner: false}
+  planner_policy: {model: {custom_model: random}}
   env:
     eta_spread: 0.13
     components: {PeriodicBracketTax: {tax_model: varied}}
@@ -70,8 +60,6 @@ phase_one:
       agent_policy:
         lr_schedule: [[0, 0.0012], [40000000, 0]]
         entropy_coeff: 0.003
-adaptation:
-  general: {episodes: 32}
 # The planner commits to a rule that follows output. The taxpayers already know how to respond.
 planner:
   config:
@@ -88,7 +76,6 @@ planner:
 fine_tuning:
   general: {episodes: 1534, schedule_episodes: 1534, planner_commits: true}
   env: *rule
-  ermas: {inner_main_iterations: 8, inner_me_iterations: 1}
   agent_policy: {entropy_coeff: 0.003}
   planner_policy:
     lr_schedule: [[0, 0.015], [900000, 0.015], [1534000, 0.003]]
@@ -104,19 +91,18 @@ test_agents:
   trainer: {evaluation_num_episodes: 256}
 
 methods:
-  free_market: {}
-  us_federal: {}
-  saez: {}
+  free_market: {planners: [free_market]}
+  us_federal: {planners: [us_federal]}
+  saez: {planners: [saez]}
   flat:
     planners: ["rates:0", "rates:0.1", "rates:0.2", "rates:0.3", "rates:0.4", "rates:0.6", "rates:0.8"]
-  random:
-    planners: [uniform]
+  random: {planners: [uniform]}
   ppo: {}
   ermas_paper:
     config:
       method: ermas_paper
-      ermas: {initial_lambda: 20, alpha_lr: 0.1, epsilon: -10}
-  ermas:
+      ermas: {initial_lambda: 20, alpha_lr: 0.1, epsilon: -10, inner_main_iterations: 8, inner_me_iterations: 1}
+  ermas:  # The published method, with teams
     config: &teams
       method: ermas_paper
       ermas:
@@ -126,6 +112,8 @@ methods:
         initial_lambda: 3
         alpha_lr: null
         use_meta: false
+        inner_main_iterations: 8
+        inner_me_iterations: 1
         # Probes keep what they have learned, since one iteration finds almost no regret.
         use_me_weight_sync: false
       trainer: {num_workers: 4, train_batch_size: 15984}
@@ -135,25 +123,19 @@ methods:
       - agent_policy: {lr: 0.001}
       - ermas: {robustness: 0.95, initial_lambda: 1}
       - {ermas: {robustness: 0.9, initial_lambda: 1.5}, planner_policy: {minibatches: 8}}
+  # ermas_new: {config: {method: ermas, ermas: {teams: 4, inner_main_iterations: 2}, trainer: {num_workers: 4, train_batch_size: 15984}}}
   randomisation:
     config:
       env: &any_eta {eta_spread: 0.12, eta_together: true}
   ermas_randomised:
     config: {<<: *teams, env: *any_eta}
 
-# The nominal condition has isoelastic_eta 0.23 and entropy_coeff 0.003.
-phase_one_seeds: 1
-unseen_offset: 1000
-validation:
-  first_seed: 100
-  seeds: 2
-  conditions: {isoelastic_eta: [0.14, 0.32]}
-test:
-  seeds: 8
-  conditions:
-    isoelastic_eta: [0.11, 0.35]
-    entropy_coeff: [0.25]
-worst_cases: {risk aversion: [isoelastic_eta], noise: [entropy_coeff]}
+# Independent trainings of taxpayers. The seeds of a split take those of the split in turn.
+taxpayers: {first_seed: 0, seeds: 1}
+validation_taxpayers: {first_seed: 1000, seeds: 1}
+test_taxpayers: {first_seed: 1000, seeds: 1}
+validation: {first_seed: 100, seeds: 2}
+test: {seeds: 8}
 soundness: {episodes: 32, probe_iterations: 12, most_episodes: 512, most_doublings: 3}
 audit:
   methods: [ppo, ermas]
@@ -189,20 +171,18 @@ budgets:
         trainer: {train_batch_size: 25600}
     fine_tuning:
       general: {episodes: 127, schedule_episodes: 3900}
-      ermas: {inner_main_iterations: 2}
       trainer: {train_batch_size: 25536}
     test_agents:
       general: {episodes: 32, schedule_episodes: 3200}
       trainer: {num_workers: 4, train_batch_size: 6400, evaluation_num_episodes: 8}
     methods:
-      ermas: &quick_teams {config: {trainer: {train_batch_size: 6384}}}
+      ermas_paper: {config: {ermas: {inner_main_iterations: 2}}}
+      ermas: &quick_teams {config: {ermas: {inner_main_iterations: 2}, trainer: {train_batch_size: 6384}}}
       ermas_randomised: *quick_teams
       flat: {planners: ["rates:0.2"]}
     most_candidates: 1
     validation: {seeds: 1}
-    test:
-      seeds: 2
-      conditions: {isoelastic_eta: [0.35], entropy_coeff: [0.25]}
+    test: {seeds: 2}
     soundness: {episodes: 4, probe_iterations: 1, most_episodes: null, most_doublings: 0}
     audit:
       seeds: 1
@@ -232,7 +212,6 @@ budgets:
       general: {episodes: 400000, schedule_episodes: null}
       stages: []
       env: {energy_warmup_constant: 10000, energy_warmup_method: auto}
-    adaptation: {general: {episodes: 50000}}
     planner:
       config:
         general: {episodes: 4000000, schedule_episodes: null, train_agents: true}
@@ -247,7 +226,6 @@ budgets:
     fine_tuning:
       general: {episodes: 50000, schedule_episodes: null}
       env: *schedule
-      ermas: {inner_main_iterations: 2, inner_me_iterations: 5}
       agent_policy: {entropy_coeff: 0.025}
       planner_policy: {lr: 0.0001, lr_schedule: null, entropy_coeff_schedule: [[0, 0.125]]}
       trainer: *published_batch
@@ -256,11 +234,14 @@ budgets:
       agent_policy: {lr_schedule: [[0, 0.0003], [20000000, 0]], entropy_coeff: 0.025}
     methods:
       ermas_paper:
+        config: {ermas: &published_loop {inner_main_iterations: 2, inner_me_iterations: 5}}
         candidates:
           - ermas: {epsilon: {SWEEP: [-40, -30, -20, -10, 0]}, alpha_lr: {SWEEP: [0.01, 0.1]}}
-      ermas: &paper_teams {config: {trainer: {train_batch_size: 3200}}}
+      ermas: &paper_teams {config: {ermas: *published_loop, trainer: {train_batch_size: 3200}}}
       ermas_randomised: *paper_teams
-    phase_one_seeds: null
+    taxpayers: {seeds: 8}
+    validation_taxpayers: {first_seed: 1100, seeds: 2}
+    test_taxpayers: {seeds: 8}
     test:
       conditions: {isoelastic_eta: [0.11, 0.19, 0.27, 0.35], entropy_coeff: [0.25, 2.5]}
     soundness: {episodes: 64, probe_iterations: 100}

@@ -1,23 +1,23 @@
-kind: curves
-title: "Figure 5: adversaries against one frozen planner in the N-matrix game"
-
+# The training settings of fig5.py. Every candidate is a curve.
 config:
   env: {env_name: nmatrix, env_width: 7, max_time: 500}
   # 1,440,000 steps. Exact regret is costly, so it is computed only at each kept checkpoint.
-  general: {episodes: 2874, ckpt_frequency_steps: 240000, train_planner: false}
-  method: ermas_paper
+  general: {episodes: 2874, ckpt_frequency_steps: 240000}
 
 methods:
   adaptive_lambda:
+    config: {method: ermas_paper}
     candidates:
       - ermas: {epsilon: {SWEEP: [-10, 0, 10, 20, 50]}}
   fixed_lambda:
     config:
+      method: ermas_paper
       ermas: {use_me_trainers: false}
     candidates:
       - ermas: {initial_lambda: {SWEEP: [0.1, 0.5, 1, 4, 10]}}
   meta_step:
     config:
+      method: ermas_paper
       ermas: {use_meta: true, inner_me_iterations: 3}
     candidates:
       - ermas: {metascale: {SWEEP: [0.05, 0.2, 1]}}
@@ -25,11 +25,13 @@ methods:
   # and their exact regret drives the multipliers.
   exact_regret:
     config:
+      method: ermas_paper
       ermas: {use_me_trainers: false, regret: exact, alpha_lr: null, initial_lambda: 1}
       agent_policy: {model: {custom_model: ppo_table}, sharing: separate, lr: 0.2, entropy_coeff: 0.1, gamma: 0.9, lambda: 0.5}
       trainer: {short_episodes: true, num_workers: 1, num_envs_per_worker: 750}
     candidates:
       - ermas: {epsilon: {SWEEP: [200, 400, 800]}}
+  # ermas_new: {config: {method: ermas}}
 
 seeds: 8
 regret_seeds: 4

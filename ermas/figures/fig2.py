@@ -1,0 +1,29 @@
+"""Figure 2, with the training settings in fig2.yaml.
+
+Each method's best candidate on validation is trained and frozen. New selfish agents then learn
+against it under each condition. A worst case is one seed's lowest return in a group of conditions.
+"""
+
+from ermas.figures.presenting import present_comparison
+from ermas.figures.settings import Settings
+from ermas.figures.study import Study
+
+TITLE = "Figure 2: planners against spiteful agents in the bimatrix game"
+CAVEATS = [
+    "The table planners became candidates after other planners had been tested on the test table. "
+    "So their results are a second look at that table."
+]
+
+# No reward here is negative, so loss aversion would change nothing.
+CONDITIONS = {"perturb": [0.1, 0.2, 0.3, 0.4, 0.5, 0.6], "quantal_response": [0.2, 1]}
+VALIDATION_CONDITIONS = {"perturb": [0.3, 0.6]}
+WORST_CASES = {"spite": ["perturb"]}
+
+
+def run(study: Study[Settings]) -> None:
+    winners = study.choose(study.settings.candidates(), study.compare)
+    study.rows["results"] = rows = study.compare(winners, study.settings.test)
+    study.audit_tested(winners, rows)
+
+
+present = present_comparison
