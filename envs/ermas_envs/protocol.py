@@ -173,6 +173,8 @@ class GameSettings(Section, ABC):
     decide. A planner takes its values along into an evaluation."""
     built_in_planners: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     """Planners that the game plays itself. Each name has its values of `planner_keys`."""
+    trained_weights: ClassVar[Path | None] = None
+    """A folder of runs that come with the game, which users name as `trained:NAME`."""
     caveats: ClassVar[tuple[str, ...]] = ()
     """What a reader of any result from this game must know. They open its reports."""
 

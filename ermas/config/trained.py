@@ -2,17 +2,15 @@
 
 from pathlib import Path
 
-from ermas_envs import economy
 from ermas_envs.errors import InputError
+from ermas_envs.registry import GAME_NAMES, settings_class
 
 PREFIX = "trained:"
-FOLDER = Path(economy.__file__).resolve().with_name("trained")
-"""The `trained` folder that `ermas reproduce fig4` writes."""
-PHASE_ONE, TEST_AGENTS, EVERY_PLANNER = "phase_one", "test_agents", "all"
-TAXPAYERS, TEST_TAXPAYERS = "taxpayers", "test_taxpayers"
-AGENTS_ALONE = (PHASE_ONE, TEST_AGENTS, TAXPAYERS, TEST_TAXPAYERS)
-"""The names without a planner. The first two learned in a free market, and the rest under taxes."""
 TEST_FILE, ORIGIN_FILE = "test.yaml", "origin.json"
+
+
+def _folder() -> Path:
+    return next(filter(None, (settings_class(game).trained_weights for game in GAME_NAMES)))
 
 
 def is_trained(source: object) -> bool:
@@ -27,7 +25,7 @@ def run_folder(folder: Path, name: str, seed: int | str) -> Path:
 def trained_names() -> dict[str, list[int]]:
     """Each name and its seeds."""
     found: dict[str, list[int]] = {}
-    for run in FOLDER.glob(run_folder(Path(), "*", "*").as_posix()):
+    for run in _folder().glob(run_folder(Path(), "*", "*").as_posix()):
         if (seed := run.name.removeprefix("seed=")).isdecimal():
             found.setdefault(run.parents[1].name, []).append(int(seed))
     return {name: sorted(seeds) for name, seeds in sorted(found.items())}
@@ -37,11 +35,6 @@ def trained_runs(source: str) -> list[Path]:
     """The runs that `source` names, by seed."""
     name, _, seed = source.strip().removeprefix(PREFIX).strip().partition("/")
     names = trained_names()
-    if not names:
-        raise InputError(
-            f"{source}: this copy of ermas has no trained weights. Make them with "
-            "ermas reproduce fig4, and name the folders under its trained/."
-        )
     if name not in names:
         choices = ", ".join(PREFIX + each for each in names)
         raise InputError(f"{source}: no such trained weights. Choose from {choices}.")
@@ -49,9 +42,9 @@ def trained_runs(source: str) -> list[Path]:
     if not seeds:
         choices = ", ".join(map(str, names[name]))
         raise InputError(f"{source}: no such seed. Those of {PREFIX}{name} are {choices}.")
-    return [run_folder(FOLDER, name, each) for each in seeds]
+    return [run_folder(_folder(), name, each) for each in seeds]
 
 
 def trained_test() -> Path:
     """The config of the test that the trained planners took."""
-    return FOLDER / TEST_FILE
+    return _folder() / TEST_FILE

@@ -17,14 +17,7 @@ from ermas.cluster.settings import Ray
 from ermas.config import Config, changed_keys, dump_yaml, load_config
 from ermas.config.presets import Changes, Source, config_source
 from ermas.config.sweep import MAX_POINTS
-from ermas.config.trained import (
-    AGENTS_ALONE,
-    EVERY_PLANNER,
-    PREFIX,
-    is_trained,
-    trained_names,
-    trained_test,
-)
+from ermas.config.trained import PREFIX, is_trained, trained_names, trained_runs, trained_test
 from ermas.display.tables import Table, markdown_text
 from ermas.evaluation.measuring import measure
 from ermas.evaluation.plots import PLOT_FILE, plot_results
@@ -39,7 +32,7 @@ from ermas.planners import (
     find_planners,
 )
 from ermas.runs.files import locked_directory, write_atomically
-from ermas.runs.inputs import changed_inputs, name_changes
+from ermas.runs.inputs import changed_inputs, load_run_config, name_changes
 from ermas.runs.results import check_folder, keeping_earlier_results
 from ermas.runs.wandb_mirror import WandbMirror
 from ermas.training.jobs import Job, Options, RunFailedError
@@ -243,7 +236,7 @@ def _takes_trained_test(planners: Sequence[Planner]) -> bool:
     if any(is_trained(planner.source) for planner in planners):
         return True
     has_formula = any(isinstance(planner, BuiltInPlanner) for planner in planners)
-    return has_formula and not any(each.trained for each in planners) and trained_test().exists()
+    return has_formula and not any(each.trained for each in planners)
 
 
 def _named_planners(planners: Named, folder: Path | None) -> dict[str, list[Planner]]:
@@ -290,13 +283,19 @@ def _names_and_sources(planners: Named) -> Iterator[tuple[str, PlannerSource]]:
     for name, source in pairs:
         if not name.strip() or not str(source).strip() or not name.isprintable():
             raise InputError(f"--planner {name!r}: write it as NAME=SOURCE, on one line.")
-        if source == PREFIX + EVERY_PLANNER and (names := trained_names()):
-            learned = [each for each in names if each not in AGENTS_ALONE]
-            yield from ((PREFIX + each, PREFIX + each) for each in learned)
-            game = load_config(trained_test(), strict=False).points[0].config.env
-            yield from ((each, each) for each in game.built_in_planners if ":" not in each)
+        if source == f"{PREFIX}all":
+            yield from ((each, each) for each in _all_trained())
         else:
             yield name.strip(), source
+
+
+def _all_trained() -> list[str]:
+    """The planners that come with the package, and the formulas of their game."""
+    runs = {
+        PREFIX + name: load_run_config(trained_runs(PREFIX + name)[0]) for name in trained_names()
+    }
+    learned = [name for name, config in runs.items() if config.general.train_planner]
+    return learned + [name for name in runs[learned[0]].env.built_in_planners if ":" not in name]
 
 
 def _test_seeds(seed: int | None, seeds: int | None, most_planners: int) -> range:

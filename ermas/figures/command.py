@@ -16,6 +16,7 @@ from ermas.cluster.settings import Ray
 from ermas.config import stage_configs
 from ermas.config.messages import explain
 from ermas.config.overrides import apply_overrides
+from ermas.config.presets import Changes
 from ermas.config.reading import read_file
 from ermas.config.spelling import for_validation, respell
 from ermas.config.tree import merge
@@ -30,7 +31,6 @@ from ermas.planners import find_planner
 from ermas.runs.cache import read_cached
 from ermas.runs.files import locked_directory, plain, write_atomically, write_json
 from ermas.runs.results import check_folder, keeping_earlier_results
-from ermas.config.presets import Changes
 from ermas.training.jobs import Options, RunFailedError
 from ermas.trials.conditions import parse_conditions
 from ermas_envs import user_code

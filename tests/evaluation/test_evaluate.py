@@ -239,6 +239,8 @@ def test_intervals_match_scipy_and_pair_by_seed(tmp_path):
     best, lead = ["ppo", "new"][int(low + high > 0)], f"{abs(low + high) / 2:.0f} ± "
     assert verdict(rows).startswith(f"{best} has the highest") and f"is {lead}" in verdict(rows)
     assert ("may be chance" in verdict(rows)) == (low < 0 < high)
+    alone = f"The return of ppo in its worst condition is {worst[1].mean():.0f} ± "
+    assert verdict(where(rows, method="ppo")).startswith(alone)
 
 
 def test_seeds_that_differ_only_by_rounding_show_no_spread():

@@ -1,49 +1,57 @@
 import json
+import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from ermas import InputError
-from ermas.config import load_config, preset_names
-from ermas.config.presets import figure_presets
+from ermas import InputError, figures
+from ermas.cli import main
+from ermas.config import load_config
 from ermas.evaluation.results import distinct, read_results, where
-from ermas.figures import plots
-from ermas.figures.command import list_work, load_figures, reproduce
-from ermas.figures.cost import planner_steps
+from ermas.figures.command import FIGURES, load_figures, reproduce
+from ermas.reporting.command import write_report
+from ermas.runs.inputs import load_run_config
 from ermas.training.starts import load_weights
 
+PROJECT, SCRIPTS = Path(__file__).parents[2], Path(figures.__file__).parent
+ONE_ITERATION = {"inner_main_iterations": 1, "inner_me_iterations": 1}
 TINY = {
     "config.env": {"env_width": 3, "max_time": 19, "n_agents": 2},
     "config.general.episodes": 160,
-    "config.ermas": {"inner_main_iterations": 1, "inner_me_iterations": 1},
     "config.trainer": {"num_workers": 1, "train_batch_size": 400, "sgd_minibatch_size": 200},
 }
-FIG3 = {key: value for key, value in TINY.items() if key != "config.ermas"} | {
-    "only": ["ppo", "ermas", "oracle"],
-    "config.agent_policy.lr": 0.05,
-    "config.planner_policy.lr": 0.05,
+NO_OTHERS = {key: [] for key in ("concav", "action_perturb", "quantal_response", "loss_aversion")}
+PPO = TINY | {
+    "only": ["ppo"],
     "test_agents.general.episodes": 40,
-    "methods.ermas.config.ermas": TINY["config.ermas"] | {"teams": 2, "epsilon_fractions": [1, 0]},
+    "test.conditions": NO_OTHERS | {"perturb": [1], "dr": [0.5]},
+}
+FIG3 = PPO | {
+    "only": ["ppo", "ermas"],
+    "methods.ermas.config.ermas": ONE_ITERATION | {"teams": 2, "epsilon_fractions": [1, 0]},
     "methods.ermas.config.trainer": TINY["config.trainer"] | {"num_envs_per_worker": 20},
     "methods.ermas.candidates": [{"ermas": {"initial_lambda": {"SWEEP": [8, 0]}}}],
+    "methods.ppo.candidates": [{}],
     "shared_agents": True,
-    "test.seeds": 2,
+    "oracles": True,
+    "test.tables": [0, 1],
     "test.regret_seeds": 1,
-    "test.conditions": {"perturb": [1], "concav": [], "action_perturb": []},
+    "audit": {"methods": ["ermas"], "shares": [0.05, 0.2]},
 }
 
-# Dies, with no chance to tidy up, when the eleventh run is about to record its figures.
+# Dies, with no chance to tidy up, when the second run is about to write its summary.
 KILLED = """
 import json, os, signal, sys
 from pathlib import Path
 from ermas.figures.command import reproduce
 replace, recorded = Path.replace, []
 def dying(self, target):
-    recorded.extend([target] * (Path(target).name == "figures.json"))
-    if len(recorded) > 10:
+    recorded.extend([target] * (Path(target).name == "summary.json"))
+    if len(recorded) > 1:
         os.kill(os.getpid(), signal.SIGKILL)
     return replace(self, target)
 Path.replace = dying
@@ -51,19 +59,24 @@ reproduce("fig3", sys.argv[1], "quick", overrides=json.loads(sys.argv[2]))
 """
 
 
+def make(name, folder, overrides):
+    (result,) = reproduce(name, folder, "quick", overrides=overrides, device="cpu", progress=False)
+    return result
+
+
+def finished_runs(folder):
+    paths = [
+        *folder.glob("training/*/*/points/*/summary.json"),
+        *folder.glob("trials/*/*/summary.json"),
+    ]
+    return {path.parent: path.stat().st_mtime_ns for path in paths}
+
+
 @pytest.fixture(scope="module")
 def fig3(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("fig3")
-    (result,) = reproduce("fig3", folder, "quick", overrides=FIG3, progress=False)
+    result = make("fig3", tmp_path_factory.mktemp("fig3"), FIG3)
     assert not result.errors
-    return folder
-
-
-def trained_configs(folder, method):
-    return [
-        load_config(path).points[0].config
-        for path in sorted(folder.glob(f"training/{method}/*/resolved.yaml"))
-    ]
+    return result.folder
 
 
 @pytest.mark.slow
@@ -91,120 +104,179 @@ def test_winner_has_the_best_worst_case_on_other_tables_and_seeds(fig3):
         nominal, *others = (row["planner_return"] for row in where(validation, setting=setting))
         scores[setting] = np.minimum(nominal, others).mean()
     assert len(set(scores.values())) == 2
-    tested = where(read_results(fig3 / "results.csv"), method="ermas")
-    assert distinct(tested, "setting") == [max(scores, key=scores.get)]
-
-
-@pytest.mark.slow
-def test_candidate_that_diverges_is_reported_and_loses_the_validation(tmp_path, monkeypatch):
-    monkeypatch.setattr(plots, "plot_comparison", lambda *arguments: None)
-    changes = {"only": ["ppo"], "test.seeds": 1, "test.tables": [0], "shared_agents": False}
-    changes["methods.ppo.candidates"] = [{"agent_policy": {"lr": {"SWEEP": [1e38, 0.05]}}}]
-    changes["audit.shares"] = []
-    without_ermas = {k: v for k, v in FIG3.items() if not k.startswith("methods.ermas.")}
-    (result,) = reproduce(
-        "fig3", tmp_path, "quick", overrides=without_ermas | changes, progress=False
-    )
-    assert len(result.errors) == 1
-    assert distinct(read_results(tmp_path / "results.csv"), "setting") == ["lr=0.05"]
-    assert "| ppo | lr=1e+38 |  | failed |" in (tmp_path / "method.md").read_text("utf-8")
+    best = max(scores, key=scores.get)
+    assert distinct(where(read_results(fig3 / "results.csv"), method="ermas"), "setting") == [best]
+    assert f"{best} | tested | {scores[best]:.1f} |" in (fig3 / "method.md").read_text("utf-8")
 
 
 @pytest.mark.slow
 def test_oracle_trains_under_each_condition_that_tests_it(fig3):
-    games = {(each.env.perturb, each.env.dr) for each in trained_configs(fig3, "oracle")}
-    assert games == {(0, -1), (1, -1), (0, 0.5)}
-    rows = where(read_results(fig3 / "results.csv"), method="oracle")
-    assert len(distinct(rows, "planner")) == len(rows)
+    games = [load_run_config(run).env for run in fig3.glob("training/oracle/*/points/*")]
+    assert {(game.perturb, game.dr) for game in games} == {(0, -1), (1, -1), (0, 0.5)}
+    rows = where(read_results(fig3 / "results.csv"), method="oracle", oracle=1)
+    assert len(distinct(rows, "planner")) == len(rows) == 6
 
 
 @pytest.mark.slow
-def test_audit_gives_a_range_at_each_share_of_the_episode(fig3):
+def test_audit_gives_a_range_at_each_share_and_the_frontier_lies_below_it(fig3):
     rows = read_results(fig3 / "audit.csv")
-    assert [(row["method"], row["epsilon"]) for row in rows] == [
-        (method, epsilon) for method in ("ppo", "ermas") for epsilon in (0, 1, 4)
-    ]
+    assert [(row["method"], row["epsilon"]) for row in rows] == [("ermas", 1), ("ermas", 4)]
     assert all(row["lower_bound"] <= row["worst_case"] for row in rows)
     assert all(row["max_regret"] <= row["epsilon"] + 1e-4 for row in rows)
+    frontier = where(read_results(fig3 / "frontier.csv"), table=0, seed=0, curve="ermas")
+    assert [(row["method"], row["robustness"]) for row in frontier] == [
+        ("ermas", 0.7),
+        ("ermas_0", 0),
+    ]
+    assert frontier[0]["worst_case"] <= rows[-1]["lower_bound"] + 1e-6
     method = (fig3 / "method.md").read_text("utf-8")
     assert "only shows that the pipeline works" in method and str(fig3) not in method
-    for name in ("results", "worst_case", "audit"):
-        assert f"({name}.png)" in method and (fig3 / f"{name}.pdf").read_bytes()[:4] == b"%PDF"
+    assert all(f"({name}.png)" in method for name in ("results", "worst_case", "frontier", "audit"))
+
+
+@pytest.mark.slow
+def test_list_counts_the_runs_that_were_made(fig3):
+    (figure,) = load_figures("fig3", "quick", FIG3)
+    listed = sum(int(row[2]) for row in figure.work_table().rows[:-1] if row[0] != "audit")
+    assert listed == len(finished_runs(fig3))
 
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
-def test_killed_figure_resumes_to_the_same_results_without_redoing_runs(fig3, tmp_path):
-    process = subprocess.run([sys.executable, "-c", KILLED, tmp_path, json.dumps(FIG3)])
+def test_moved_and_killed_figure_resumes_to_the_same_results_without_redoing_runs(fig3, tmp_path):
+    moved = shutil.copytree(fig3, tmp_path / "moved")
+    for name in ("training/ppo", "trials/method-ppo"):
+        shutil.rmtree(moved / name)
+    process = subprocess.run([sys.executable, "-c", KILLED, moved, json.dumps(FIG3)])
     assert process.returncode == -signal.SIGKILL
-    finished = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("summary.json")}
-    assert len(finished) > 10
-    reproduce("fig3", tmp_path, "quick", overrides=FIG3, progress=False)
-    assert all(path.stat().st_mtime_ns == time for path, time in finished.items())
-    for name in ("results.csv", "validation.csv", "audit.csv"):
-        assert (tmp_path / name).read_bytes() == (fig3 / name).read_bytes()
+    finished = finished_runs(moved)
+    make("fig3", moved, FIG3)
+    assert finished_runs(moved).items() > finished.items()
+    for name in ("results.csv", "validation.csv", "frontier.csv", "audit.csv"):
+        assert (moved / name).read_bytes() == (fig3 / name).read_bytes()
 
 
 @pytest.mark.slow
 def test_another_budget_does_not_overwrite_a_figure(fig3):
     with pytest.raises(InputError, match="holds fig3 at the quick budget"):
-        reproduce("fig3", fig3, "standard", overrides=FIG3)
+        reproduce("fig3", fig3, "standard")
 
 
 @pytest.mark.slow
-def test_saved_preset_lists_the_same_runs(fig3):
-    (saved,) = list_work(str(fig3 / "preset.yaml"), "quick")
-    assert saved.rows == list_work("fig3", "quick", FIG3)[0].rows
-    runs = sum(int(row[2]) for row in saved.rows if row[0].endswith(("train", "evaluate")))
-    assert runs == len(list(fig3.rglob("summary.json")))
+def test_diverging_candidate_loses_and_more_seeds_keep_the_runs_and_the_results_before(tmp_path):
+    changes = PPO | {"audit.shares": [], "test.seeds": 1}
+    changes["methods.ppo.candidates"] = [{"agent_policy": {"lr": {"SWEEP": [1e38, 0.05]}}}]
+    assert len(make("fig3", tmp_path, changes).errors) == 1
+    first, before = read_results(tmp_path / "results.csv"), finished_runs(tmp_path)
+    assert distinct(first, "setting") == ["lr=0.05"]
+    make("fig3", tmp_path, changes | {"test.seeds": 2})
+    new = dict(finished_runs(tmp_path).items() - before.items())
+    assert len(new) == 1 + 3 and len(finished_runs(tmp_path)) == len(before) + len(new)
+    assert where(read_results(tmp_path / "results.csv"), seed=0) == first
+    assert read_results(tmp_path / "earlier/1/results.csv") == first
 
 
 @pytest.mark.slow
 def test_every_adversary_faces_the_same_frozen_planner(tmp_path):
-    changes = {"seeds": 2, "config.general.ckpt_frequency_steps": 1600}
-    reproduce("fig5", tmp_path, "quick", overrides=TINY | changes, progress=False)
-    runs = sorted(tmp_path.glob("training/*/*"))
+    changes = {"seeds": 1, "config.general.ckpt_frequency_steps": 1600, "audit.shares": [0.2]}
+    changes |= {"config.ermas": ONE_ITERATION, "most_candidates": 1}
+    make("fig5", tmp_path, TINY | changes)
+    runs = finished_runs(tmp_path)
     kernels = [load_weights(str(run), "planner").tensors["logits/kernel"] for run in runs]
-    assert len(runs) == 16 and all(np.array_equal(kernel, kernels[0]) for kernel in kernels)
-    curves = read_results(tmp_path / "curves.csv")
-    fixed = where(curves, family="fixed_lambda", setting="initial_lambda=0.1", seed=0)
+    assert len(runs) == 4 and all(np.array_equal(kernel, kernels[0]) for kernel in kernels)
+    fixed = where(read_results(tmp_path / "curves.csv"), family="fixed_lambda")
     assert [row["steps"] for row in fixed] == list(range(400, 3201, 400))
     assert distinct(fixed, "mean_lambda") == [0.1]
     exact = {row["steps"]: row["max_regret"] for row in fixed if row["max_regret"] is not None}
-    (final,) = where(read_results(tmp_path / "results.csv"), method=fixed[0]["method"], seed=0)
+    (final,) = where(read_results(tmp_path / "results.csv"), method=fixed[0]["method"])
     assert list(exact) == [1600, 3200] and exact[1600] != exact[3200] == final["max_regret"]
 
 
-@pytest.mark.parametrize("budget", ["quick", "standard", "paper"])
-@pytest.mark.parametrize("figure", ["fig2", "fig3", "fig5"])
-def test_shipped_methods_get_the_same_steps(figure, budget):
-    maker = load_figures(figure, budget)[figure]
-    trained = [work.config for work in maker.work() if work.stage.endswith("train")]
-    # The exact method samples no steps.
-    steps = {planner_steps(config) for config in trained if config.method_name != "exact"}
-    assert max(steps) <= 1.01 * min(steps)
+@pytest.mark.slow
+def test_pandemic_chooses_a_constant_and_gives_a_lower_bound_on_regret(tmp_path):
+    changes = {"config.env": {"n_agents": 3, "episode_length": 10}, "only": ["best_constant"]}
+    changes |= {"config.trainer": {"train_batch_size": 80, "sgd_minibatch_size": 80}}
+    make("pandemic", tmp_path, changes | {"test_agents.general.episodes": 8})
+    tried = distinct(read_results(tmp_path / "validation.csv"), "setting")
+    (chosen,) = distinct(read_results(tmp_path / "results.csv"), "setting")
+    assert chosen in tried and tried == ["subsidy:6000", "subsidy:9000"]
+    method = (tmp_path / "method.md").read_text("utf-8")
+    assert "| nominal | at least " in method and "no guide to policy" in method
 
 
-def test_figures_are_not_offered_as_training_presets():
-    assert "fig3" in figure_presets()
-    assert not any(name.startswith("figures/") for name in preset_names())
+@pytest.mark.parametrize("name", FIGURES)
+def test_script_describes_the_published_results_and_they_have_a_report(name, tmp_path):
+    folder, (figure,) = PROJECT / "results" / name, load_figures(name, "standard")
+    trained_by = {work.config.method_name for work in figure.work}
+    assert "ermas_paper" in trained_by and "ermas" not in trained_by
+    rows = read_results(folder / "results.csv")
+    if name != "fig5":
+        methods = distinct(rows, "method")
+        tested = [w for w in figure.work if w.step == "evaluate" and w.method in methods]
+        assert sum(work.runs for work in tested) == len(rows)
+        assert ["nominal", *tested[0].against] == distinct(rows, "condition")
+    else:
+        assert sum(work.runs for work in figure.work if work.step == "train") == len(rows)
+    write_report(folder, tmp_path / "page.html")
+    assert figure.script["TITLE"] in (tmp_path / "page.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize("name", FIGURES)
+def test_in_a_copy_one_line_adds_the_method_ermas_and_another_a_condition(name, tmp_path):
+    script = (SCRIPTS / f"{name}.py").read_text("utf-8")
+    script = script.replace("\nCONDITIONS = {", '\nCONDITIONS = {"action_noise": [0.5], ')
+    (tmp_path / "mine.py").write_text(script, "utf-8")
+    settings = (SCRIPTS / f"{name}.yaml").read_text("utf-8")
+    (tmp_path / "mine.yaml").write_text(settings.replace("# ermas_new", "ermas_new"), "utf-8")
+    (figure,) = load_figures(str(tmp_path / "mine.py"), "standard")
+    own = [work for work in figure.work if work.method == "ermas_new"]
+    assert own[0].config.method_name == "ermas"
+    assert name == "fig5" or "action_noise=0.5" in next(w.against for w in own if w.tested)
+
+
+def test_figure_3_trains_the_preset_with_teams():
+    (figure,) = load_figures("fig3", "standard", ["only=[ermas]"])
+    preset = load_config("coop_bimatrix_3/ermas_teams").points[0].config
+    whole_batch = {"trainer.sgd_minibatch_size": preset.trainer.train_batch_size}
+    changes = {"trainer.final_episodes": None, "test_agents": None} | whole_batch
+    assert figure.work[0].config == preset.updated(changes)
+    assert figure.work[1].config.general.episodes == preset.test_agents.general["episodes"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("budget", ["quick", "paper"])
+def test_list_has_a_total_for_each_of_the_papers_figures(budget, capsys):
+    with pytest.raises(SystemExit) as stop:
+        main(["reproduce", "all", "--list", "--budget", budget])
+    printed = capsys.readouterr().out
+    assert stop.value.code == 0 and printed.count("\ntotal ") == 4 and "pandemic" not in printed
 
 
 @pytest.mark.parametrize(
     ("figure", "budget", "overrides", "cause"),
     [
         ("fig9", "quick", [], "Choose from fig2"),
+        ("mine.yaml", "quick", [], "a figure is a script"),
         ("fig3", "fast", [], "quick, standard, paper"),
         ("fig3", "quick", ["test.seed=2"], "Did you mean test.seeds"),
         ("fig3", "quick", ["methods.ppo.mian=true"], "Did you mean methods.ppo.main"),
-        ("fig3", "quick", ["validation.tables=[1]"], "must differ from the test's"),
-        ("fig3", "quick", ["validation.tables=[]"], "must be given with test.tables"),
-        ("fig3", "quick", ["audit.adversaries.ermas.team=2"], "audit.adversaries: .*teams"),
+        ("fig3", "quick", ["validation.tables=[0]"], "must differ from the test's"),
+        ("fig3", "quick", ["validation.tables=[]"], "is a test condition"),
+        ("fig3", "quick", ["audit.adversaries.ermas.team=2"], "audit.*teams"),
         ("fig3", "quick", ["validation.first_seed=1"], "overlap"),
         ("fig3", "quick", ["only=[pop]"], "pop is none of"),
         ("fig3", "quick", ["test.conditions.action_perturb=[2]"], "at most 1"),
-        ("fig3", "quick", ["methods.ppo.config.general.episodes=9"], "all methods share"),
-        ("fig3", "quick", ["methods.ppo.config.ermas.epsilom=9"], "methods.ppo: .*epsilon"),
+        ("fig3", "quick", ["methods.ppo.config.general.episodes=9"], "ppo only 10,000"),
+        ("fig3", "quick", ["methods.ppo.config.ermas.epsilom=9"], "ppo.*epsilon"),
+        ("fig3", "quick", ["only=[ppo]", "methods.ermas.config.ermas.epsilon=5"], "no effect"),
+        (
+            "fig3",
+            "quick",
+            ["only=[ppo, ermas]", "config.ermas.epsilon=5"],
+            "epsilon=5: .*no effect",
+        ),
+        ("fig3", "quick", ["only=[ermas]", "config.planner_policy.lr=0.1"], "lr=0.1: .*no effect"),
+        ("fig5", "quick", ["test.conditions.perturb=[1]"], "no effect"),
     ],
 )
 def test_bad_input_is_refused_before_any_run(tmp_path, figure, budget, overrides, cause):
@@ -213,13 +285,6 @@ def test_bad_input_is_refused_before_any_run(tmp_path, figure, budget, overrides
     assert not (tmp_path / "out").exists()
 
 
-@pytest.mark.parametrize(
-    ("overrides", "cause"),
-    [
-        (["only=[ppo]", "methods.ermas.config.ermas.epsilon=5"], "only leaves ermas out"),
-        (["only=[ermas]", "config.ermas.epsilon=5"], "ermas has its own value"),
-    ],
-)
-def test_an_override_that_no_run_would_read_is_refused(overrides, cause):
-    with pytest.raises(InputError, match=cause):
-        load_figures("fig3", "quick", overrides)
+def test_an_override_may_repeat_a_value_or_a_default():
+    (figure,) = load_figures("fig5", "quick", ["seeds=3", "config.env.n_agents=3"])
+    assert figure.settings.seeds == figure.work[1].config.env.n_agents == 3

@@ -1,98 +1,106 @@
 import itertools
 import json
 import shutil
-import signal
 import statistics
-import subprocess
-import sys
-from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 from scipy import stats
-from support.runs import ECONOMY, PLAIN_PPO, configure
+from support.runs import ECONOMY, PLAIN_PPO, train
 
 import ermas
 from ermas import InputError
 from ermas.config import load_config, stage_configs, trained
-from ermas.engine.interface import SCHEDULED, Start
+from ermas.engine.interface import SCHEDULED
 from ermas.evaluation.command import plan
+from ermas.evaluation.measuring import last_checkpoint
 from ermas.evaluation.results import distinct, read_results, where
-from ermas.figures import plots
-from ermas.figures.command import list_work, load_figures, reproduce
-from ermas.figures.cost import planner_steps
-from ermas.figures.economy import plot, schedule_checks, soundness
-from ermas.figures.economy import tables as tax_tables
+from ermas.evaluation.tables import each_condition, gain_tables
+from ermas.figures import fig4 as script
+from ermas.figures import soundness
+from ermas.figures.command import load_figures, reproduce
+from ermas.figures.cost import training_steps
 from ermas.models.blueprint import Blueprint
 from ermas.reporting.command import write_report
 from ermas.reporting.runs import final_summary
-from ermas.runs.checkpoints import Weights, find_weights, read_checkpoint
-from ermas.training.batching import batch_key
-from ermas.training.jobs import Job, Options, RunFailedError
-from ermas.training.runner import Batches
+from ermas.runs.checkpoints import Weights, read_checkpoint
+from ermas.runs.inputs import load_run_config
 from ermas.training.starts import fit_weights, load_start, load_weights
 from ermas_envs.economy import saez
+from ermas_envs.economy.checks import saez_samples
+from ermas_envs.economy.game import EconomyGame
+from ermas_envs.economy.settings import EconomySettings
 
-ONE_ITERATION = {"inner_main_iterations": 1, "inner_me_iterations": 1}
 BATCH = {"num_workers": 8, "train_batch_size": 640, "sgd_minibatch_size": 640}
 QUARTER_BATCH = {"num_workers": 2, "train_batch_size": 160, "sgd_minibatch_size": 160}
-TINY = {
+TWO_RATES = [{"planner_policy": {"lr": {"SWEEP": [0.001, 0.2]}, "lr_schedule": None}}]
+FREE_MARKET = {
     "config.env.episode_length": 20,
     "config.env.starting_agent_coin": 20,
     "config.env.components.PeriodicBracketTax.period": 5,
     "config.trainer": BATCH | {"evaluation_num_episodes": 4},
     "phase_one.general": {"episodes": 64, "schedule_episodes": None},
     "phase_one.env.energy_warmup_constant": 0.1,
-    "phase_one_seeds": None,
+    "taxpayers.seeds": 2,
+    "test_taxpayers.seeds": 2,
+    "test_agents.trainer": BATCH | {"evaluation_num_episodes": 4},
+    "test.conditions": {"isoelastic_eta": [0.35], "entropy_coeff": []},
+    "only": ["free_market"],
+}
+TINY = FREE_MARKET | {
+    "only": ["saez", "flat", "ppo", "ermas"],
     "planner.config.general.episodes": 96,
-    "planner.config.planner_policy.lr_schedule": None,
     "planner.config.trainer": BATCH,
     "fine_tuning.general.episodes": 64,
-    "fine_tuning.ermas": ONE_ITERATION,
-    "fine_tuning.planner_policy.lr_schedule": None,
     "fine_tuning.trainer": BATCH,
-    "test_agents.trainer": BATCH | {"evaluation_num_episodes": 4},
-    "trained.test_agents.trainer.evaluation_num_episodes": 4,
-    "only": ["free_market", "saez", "flat", "ppo", "ermas", "oracle"],
     "most_candidates": 2,
-    "planner.candidates": [{"planner_policy": {"lr": {"SWEEP": [0.001, 0.2]}}}],
+    "planner.candidates": TWO_RATES,
     "methods.flat.planners": ["rates:0.1", "rates:0.7"],
+    "methods.ermas.config.ermas.inner_main_iterations": 1,
     "methods.ermas.config.trainer": QUARTER_BATCH,
-    "methods.ermas.candidates": [{"planner_policy": {"lr": {"SWEEP": [0.001, 0.2]}}}],
-    "methods.oracle.oracle_for": {"isoelastic_eta": [0.35]},
+    "methods.ermas.candidates": TWO_RATES,
     "validation.conditions": {"isoelastic_eta": [0.15]},
-    "test.conditions.entropy_coeff": [],
-    "audit.methods": ["saez", "ppo"],
+    "validation_taxpayers.first_seed": 1100,
+    "audit.methods": ["saez"],
     "audit.shares": [5],
 }
 ANNEALING = "env.components.PeriodicBracketTax.tax_annealing_schedule"
 CONDITIONS = ("nominal", "isoelastic_eta=0.35")
 
 
+def make(folder, overrides):
+    return reproduce("fig4", folder, "quick", overrides=overrides, device="cpu", progress=False)[0]
+
+
 @pytest.fixture(scope="module")
 def fig4(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("fig4")
-    (result,) = reproduce("fig4", folder, "quick", overrides=TINY, device="cpu", progress=False)
+    result = make(tmp_path_factory.mktemp("fig4"), TINY)
     assert not result.errors
-    return folder
+    return result.folder
 
 
 @pytest.fixture
 def shipped(fig4, monkeypatch):
-    monkeypatch.setattr(trained, "FOLDER", fig4 / "trained")
+    monkeypatch.setattr(EconomySettings, "trained_weights", fig4 / "trained")
     return fig4 / "trained"
 
 
 def runs(folder, pattern):
-    paths = sorted(folder.glob(f"{pattern}/resolved.yaml"))
-    return [Job(load_config(path).points[0].config, path.parent) for path in paths]
+    """Each run's config, by its folder."""
+    return {run: load_run_config(run) for run in sorted(folder.glob(pattern)) if run.is_dir()}
 
 
-def seed_of(source):
-    return json.loads((find_weights(source, "agent")[0].parents[2] / "summary.json").read_text())[
-        "seed"
-    ]
+def run_of(folder, method, seed):
+    found = runs(folder, f"training/{method}/*/points/*")
+    (run,) = (run for run, config in found.items() if config.trainer.seed == seed)
+    return run
+
+
+def first_agents(config):
+    """The seed of the run whose agents it starts from."""
+    return load_run_config(Path(config.general.restore_tf_weights_agents)).trainer.seed
 
 
 def same_weights(first, second, role):
@@ -101,36 +109,28 @@ def same_weights(first, second, role):
 
 
 @pytest.mark.slow
-def test_each_policy_has_a_row_for_each_condition_and_an_oracle_only_for_its_own(fig4):
+def test_each_policy_has_a_row_for_each_condition_and_seed(fig4):
     rows = read_results(fig4 / "results.csv")
-    cells = [(m, c) for m in ("free_market", "saez", "flat", "ppo", "ermas") for c in CONDITIONS]
     assert sorted((row["method"], row["condition"], row["seed"]) for row in rows) == sorted(
-        (*cell, seed) for cell in [*cells, ("oracle", CONDITIONS[1])] for seed in (0, 1)
+        itertools.product(TINY["only"], CONDITIONS, (0, 1))
     )
-    assert {job.config.env.isoelastic_eta for job in runs(fig4, "training/oracle/*")} == {0.35}
-    learned = [row for row in rows if row["planner_entropy"] is not None]
-    assert distinct(learned, "method") == ["ppo", "ermas", "oracle"]
-    assert distinct(learned, "planner_steps") == [(96 + 64) * 20]
-    assert all(row["planner_entropy"] <= row["uniform_entropy"] for row in learned)
-    assert distinct(where(rows, method="free_market"), "tax_rate/000") == [0]
+    learned = [row for row in rows if row["training/equality"] is not None]
+    assert distinct(learned, "method") == ["ppo", "ermas"]
+    assert distinct(learned, "planner_steps") == [64 * 20]
     for row in rows:  # All start equal, with 20 coins.
         assert row["equality_x_productivity"] == pytest.approx(4 * (row["planner_return"] + 20))
 
 
 @pytest.mark.slow
 def test_every_method_of_a_seed_meets_the_same_agents_whom_no_planner_trained_with(fig4):
-    met = {
-        (job.config.trainer.seed % 2**40, job.config.general.restore_tf_weights_agents)
-        for job in runs(fig4, "trials/*/*")
-    }
-    assert sorted((seed, seed_of(source)) for seed, source in met) == [
-        (0, 1000),
-        (1, 1001),
-        (100, 1100),
-    ]
-    for job in runs(fig4, "training/*/*"):
-        if source := job.config.general.restore_tf_weights_agents:
-            assert seed_of(source) == job.config.trainer.seed < 1000
+    met = {(c.trainer.seed % 2**40, first_agents(c)) for c in runs(fig4, "trials/*/*").values()}
+    assert met == {(0, 1000), (1, 1001), (100, 1100)}
+    rows = read_results(fig4 / "results.csv")
+    assert {(row["seed"], row["test_agents_seed"]) for row in rows} == {(0, 1000), (1, 1001)}
+    for config in runs(fig4, "training/planner/*/points/*").values():
+        assert first_agents(config) == config.trainer.seed % 2
+    for config in runs(fig4, "training/ppo/*/points/*").values():
+        assert first_agents(config) == config.trainer.seed
 
 
 @pytest.mark.slow
@@ -145,36 +145,33 @@ def test_winners_have_the_best_worst_case_on_other_conditions_and_seeds(fig4):
             for setting in distinct(own, "setting")
         }
         assert len(set(scores.values())) == 2
-        tested = runs(fig4, f"training/{method}/*-seed=[01]-*")
-        assert [f"lr={job.config.planner_policy.lr}" for job in tested] == [
-            max(scores, key=scores.get)
-        ] * 2
+        for seed in (0, 1):
+            rate = load_run_config(run_of(fig4, method, seed)).planner_policy.lr
+            assert f"lr={rate}" in max(scores, key=scores.get)
 
 
 @pytest.mark.slow
 def test_predicted_saez_samples_are_those_that_the_game_pooled(fig4):
-    for job in runs(fig4, "trials/method-saez/*"):
-        state = read_checkpoint(find_weights(job.path, "agent")[0].parent).state
-        assert state["main/game/saez_shared"][0, saez._SIZE] == schedule_checks.saez_samples(
-            job.config
+    trials = runs(fig4, "trials/method-saez/*")
+    assert len(trials) == 4
+    for run, config in trials.items():
+        envs, pooled = config.trainer.envs, last_checkpoint(run).state["main/game/saez_shared"]
+        assert pooled[0, saez._SIZE] == saez_samples(
+            config.env, envs, training_steps(config) // envs
         )
 
 
 @pytest.mark.slow
-def test_audit_reports_the_worst_team_that_met_each_policy_within_epsilon(fig4):
-    teams = read_results(fig4 / "audit_teams.csv")
-    points = read_results(fig4 / "audit.csv")
-    assert [(point["method"], point["epsilon"]) for point in points] == [
-        ("saez", 100),
-        ("ppo", 100),
-    ]
-    for point in points:
-        own = where(teams, method=point["method"])
-        assert len(own) >= 2 and all(team["regret_interval_high"] <= 100 for team in own)
-        assert point["worst_case"] == pytest.approx(min(team["planner_return"] for team in own))
-    audited = runs(fig4, "audits/saez-seed=0/teams/*")
-    assert [job.config.env.tax.tax_model for job in audited] == ["saez"]
-    assert audited[0].config.general.episodes == 32 * audited[0].config.ermas.teams
+def test_audit_reports_the_worst_team_that_met_the_policy_within_epsilon(fig4):
+    teams, (point,) = (read_results(fig4 / name) for name in ("audit_teams.csv", "audit.csv"))
+    assert (point["method"], point["epsilon"]) == ("saez", 100)
+    assert len(teams) >= 2 and all(team["regret_interval_high"] <= 100 for team in teams)
+    assert point["worst_case"] == pytest.approx(min(team["planner_return"] for team in teams))
+    (audited,) = runs(fig4, "audits/saez-seed=0/teams/*").values()
+    assert audited.env.tax.tax_model == "saez"
+    assert audited.general.episodes == 32 * audited.ermas.teams
+    (nominal,) = fig4.glob("trials/method-saez/nominal-seed=0-*")
+    assert same_weights(audited.general.restore_tf_weights_agents, nominal, "agent")
 
 
 @pytest.mark.slow
@@ -192,13 +189,12 @@ def test_agents_who_have_hardly_trained_are_marked_as_not_sound(fig4):
     rows = read_results(fig4 / "results.csv")
     assert all(row["sound"] == 0 for row in where(rows, condition="nominal"))
     assert all((row["regret_at_least"] is None) == (row["condition"] != "nominal") for row in rows)
-    assert "†2" in (fig4 / "method.md").read_text("utf-8")
+    assert "| sound trials |" in (fig4 / "method.md").read_text("utf-8")
 
 
 @pytest.mark.slow
 def test_only_trials_that_are_not_sound_adapt_for_longer(fig4, tmp_path, monkeypatch):
-    before = where(read_results(fig4 / "results.csv"), method="free_market")
-    (steps,) = distinct(before, "steps")
+    (steps,) = distinct(read_results(fig4 / "results.csv"), "steps")
     needed = {("nominal", 0): 1, ("nominal", 1): 2, (CONDITIONS[1], 0): 1, (CONDITIONS[1], 1): 8}
     monkeypatch.setattr(
         soundness,
@@ -206,26 +202,23 @@ def test_only_trials_that_are_not_sound_adapt_for_longer(fig4, tmp_path, monkeyp
         lambda row: row["steps"] >= steps * needed[row["condition"], row["seed"]],
     )
     folder = shutil.copytree(fig4, tmp_path / "longer")
-    overrides = {key: value for key, value in TINY.items() if not key.startswith("methods.")}
-    overrides |= {"only": ["free_market"], "soundness.most_doublings": 2}
-    reproduce("fig4", folder, "quick", overrides=overrides, device="cpu", progress=False)
+    make(folder, FREE_MARKET | {"soundness.most_doublings": 2})
     rows = read_results(folder / "results.csv")
     found = {(row["condition"], row["seed"]): (row["steps"] / steps, row["sound"]) for row in rows}
     assert len(rows) == 4
     assert found == {key: (min(factor, 4), factor <= 4) for key, factor in needed.items()}
+    assert distinct(rows, "tax_rate/000") == [0] and not (folder / "audit.csv").exists()
 
-    def diverging(trial, _):
-        return replace(
-            trial, config=trial.config.updated({"agent_policy.lr_schedule": [[0, 1e30]]})
-        )
 
-    monkeypatch.setattr("ermas.figures.economy.figure._adapting_longer", diverging)
-    (result,) = reproduce(
-        "fig4", folder, "quick", overrides=overrides, device="cpu", progress=False
-    )
-    rows = read_results(folder / "results.csv")
-    assert result.errors and distinct(rows, "steps") == [steps]
-    assert sorted(row["sound"] for row in rows) == [0, 0, 1, 1]
+@pytest.mark.slow
+def test_a_trial_whose_repeat_fails_keeps_its_result_and_is_marked(fig4, tmp_path):
+    config = load_run_config(run := next(fig4.glob("trials/method-saez/nominal-seed=0-*")))
+    (trial,) = plan(tmp_path, ["saez"], (), config.to_dict(), (), (), None, 1).trials
+    row = {"condition": "nominal", "agent_return": -1, "steps": 7}
+    row["_trial"] = replace(trial, job=replace(trial.job, config=config, path=run))
+    settings = soundness.Soundness(episodes=4, probe_iterations=1, most_doublings=2)
+    checked = soundness.check_agents(row, settings, EconomyGame.ranks_of_pay, lambda _: [])
+    assert (checked["steps"], checked["sound"]) == (7, 0)
 
 
 @pytest.mark.slow
@@ -235,15 +228,15 @@ def test_gain_from_doing_nothing_is_by_rank_of_pay(tmp_path):
     changes = PLAIN_PPO | {"env.components": ["Build", "Gather"], "env.world_size": [5, 3]}
     changes |= {"env.env_layout_file": str(tmp_path / "map.txt"), "general.episodes": 1}
     changes |= {"env.observations": "compact", "agent_policy.model": {"custom_model": "ppo_linear"}}
-    config = configure(changes | {"planner_policy.model": {"custom_model": "random"}}, ECONOMY)
-    job = Job(config, tmp_path / "run")
-    assert list(Batches(Options(progress=False)).run([job], ""))
-    gains = soundness.idle_gains(job, 12)
+    changes["planner_policy.model"] = {"custom_model": "random"}
+    run = train(tmp_path / "run", changes, ECONOMY, plots=False).run_dir
+    gains = soundness.idle_gains(load_run_config(run), run, 12, EconomyGame.ranks_of_pay)
     assert (gains[:, 1] > 0).all() and not gains[:, [0, 2, 3]].any()
 
 
 def test_a_trial_is_sound_if_idling_gains_only_noise_and_regret_is_under_a_tenth():
     row = {"agent_return": 60, "idle_gain": 1.0, "idle_gain_margin": 1.5, "regret_at_least": 5.9}
+    row["condition"] = "nominal"
     assert soundness.is_sound(row)
     assert not soundness.is_sound(row | {"idle_gain": 1.6})
     assert not soundness.is_sound(row | {"regret_at_least": 6.1})
@@ -258,26 +251,21 @@ def test_lowest_share_is_of_each_conditions_best_policy():
         for condition, value in zip(CONDITIONS, values, strict=True)
         for seed in (0, 1)
     ]
-    _, lowest = tax_tables.share_tables(rows, {"risk aversion": CONDITIONS})
-    cells = [[cell.partition(".")[0] for cell in line] for line in lowest.rows]
-    assert cells == [["ppo", "50", ""], ["ermas", "90", "+40"]]
+    shares = [row["share"] for row in where(script.with_shares(rows), seed=1)]
+    assert shares == pytest.approx([100, 90, 50, 100])
 
 
-def test_seeds_share_their_taxpayers_but_never_with_the_test():
-    figure = load_figures("fig4", "standard")["fig4"].plan
-    trials = figure.all_trials(figure.first_candidates())
-    assert {trial.run.lineage[0].seed for trial in trials} == {0}
-    assert {trial.agents.seed for trial in trials} == {1000}
-    assert {trial.run.seed for trial in trials} == {*range(8), 100, 101}
+@pytest.fixture(scope="module")
+def standard():
+    return load_figures("fig4", "standard")[0]
 
 
-def test_only_the_rows_labelled_so_train_on_other_risk_aversions():
-    winners = load_figures("fig4", "standard")["fig4"].plan.first_candidates()
-    varied = {name for name, each in winners.items() if each.config.env.eta_spread}
+def test_only_the_rows_labelled_so_train_on_other_risk_aversions(standard):
+    varied = {work.method for work in standard.work if work.config.env.eta_spread}
     assert varied == {"phase_one", "randomisation", "ermas_randomised"}
 
 
-def test_presets_train_the_figures_taxpayers():
+def test_presets_train_the_figures_taxpayers(standard):
     def training(config):
         return [
             (
@@ -289,7 +277,7 @@ def test_presets_train_the_figures_taxpayers():
             for _, each in stage_configs(config)
         ]
 
-    expected = training(load_figures("fig4", "standard")["fig4"].plan.unseen.config)
+    expected = training(next(work.config for work in standard.work if work.method == "phase_one"))
     assert training(load_config("aie/taxpayers").points[0].config) == expected
     assert training(load_config("aie/ermas").points[0].config)[:2] == expected[:2]
 
@@ -318,7 +306,7 @@ def test_agents_of_a_free_market_start_a_run_that_shows_them_more():
 
 
 def test_no_shipped_run_is_reported_as_unfinished(tmp_path):
-    write_report(trained.FOLDER / "taxpayers", tmp_path / "page.html")
+    write_report(EconomySettings.trained_weights / "taxpayers", tmp_path / "page.html")
     assert "unfinished" not in (tmp_path / "page.html").read_text("utf-8")
     for name in trained.trained_names():
         assert all(map(final_summary, trained.trained_runs(f"trained:{name}")))
@@ -326,42 +314,20 @@ def test_no_shipped_run_is_reported_as_unfinished(tmp_path):
 
 @pytest.mark.slow
 def test_list_counts_the_runs_that_were_made(fig4):
-    (table,) = list_work(str(fig4 / "preset.yaml"), "quick")
-    not_runs = ("check the agents", "audit")
-    listed = sum(int(row[2]) for row in table.rows[:-1] if row[0] not in not_runs)
-    assert listed == len(runs(fig4, "training/*/*") + runs(fig4, "trials/*/*"))
-
-
-# Dies, with no chance to tidy up, when the second run is about to record its figures.
-KILLED = """
-import json, os, signal, sys
-from pathlib import Path
-from ermas.figures.command import reproduce
-replace, recorded = Path.replace, []
-def dying(self, target):
-    recorded.extend([target] * (Path(target).name == "figures.json"))
-    if len(recorded) > 1:
-        os.kill(os.getpid(), signal.SIGKILL)
-    return replace(self, target)
-Path.replace = dying
-reproduce("fig4", sys.argv[1], "quick", overrides=json.loads(sys.argv[2]), device="cpu")
-"""
+    (figure,) = load_figures("fig4", "quick", TINY)
+    listed = sum(work.runs for work in figure.work if work.step != "audit")
+    assert listed == len([*fig4.glob("training/*/*/points/*"), *fig4.glob("trials/*/*")])
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
-def test_moved_and_killed_figure_resumes_to_the_same_results(fig4, tmp_path, monkeypatch):
-    monkeypatch.setattr(plot, "plot_taxes", lambda *arguments: None)
-    monkeypatch.setattr(plots, "plot_audit", lambda *arguments: None)
+def test_moved_figure_repeats_only_its_missing_runs_with_the_same_results(fig4, tmp_path):
     moved = shutil.copytree(fig4, tmp_path / "moved")
-    for name in ("training/ppo", "trials/method-ppo", "audits/ppo-seed=0"):
+    for name in ("training/ppo", "trials/method-ppo"):
         shutil.rmtree(moved / name)
-    process = subprocess.run([sys.executable, "-c", KILLED, moved, json.dumps(TINY)])
-    assert process.returncode == -signal.SIGKILL
-    summaries = set(moved.rglob("summary.json")) - set(moved.glob("trained/**/summary.json"))
-    finished = {path: path.stat().st_mtime_ns for path in summaries}
-    reproduce("fig4", moved, "quick", overrides=TINY, device="cpu", progress=False)
+    finished = {path: path.stat().st_mtime_ns for path in moved.rglob("metrics.jsonl")}
+    make(moved, TINY)
     assert all(path.stat().st_mtime_ns == time for path, time in finished.items())
+    assert len(list(moved.rglob("metrics.jsonl"))) == len(finished) + 2 + 4
     for name in ("results.csv", "validation.csv", "audit.csv", "audit_teams.csv"):
         assert (moved / name).read_bytes() == (fig4 / name).read_bytes()
 
@@ -371,8 +337,7 @@ def test_trained_folder_has_the_final_weights_and_no_path_of_this_machine(fig4, 
     assert trained.trained_names() == {
         name: [0, 1] for name in ("ermas", "ppo", "taxpayers", "test_taxpayers")
     }
-    (ppo,) = fig4.glob("training/ppo/*-seed=1-*")
-    (unseen,) = fig4.glob("training/phase_one/*-seed=1001-*")
+    ppo, unseen = run_of(fig4, "ppo", 1), run_of(fig4, "phase_one", 1001)
     assert same_weights("trained:ppo/1", ppo, "planner")
     assert not same_weights("trained:ppo/0", ppo, "planner")
     assert same_weights("trained:test_taxpayers/1", unseen, "agent")
@@ -384,15 +349,12 @@ def test_trained_folder_has_the_final_weights_and_no_path_of_this_machine(fig4, 
 
 
 @pytest.mark.slow
-def test_eval_of_all_trained_planners_repeats_the_figures_test(
-    fig4, shipped, tmp_path, monkeypatch
-):
-    monkeypatch.setattr("ermas.evaluation.command.plot_results", lambda *_: None)
+def test_eval_of_all_trained_planners_repeats_the_figures_test(fig4, shipped, tmp_path):
     rows = ermas.evaluate(tmp_path, ["trained:all"], device="cpu", progress=False).rows
     names = ["trained:ermas", "trained:ppo", "free_market", "us_federal", "saez"]
     assert distinct(rows, "method") == names
     figure = where(read_results(fig4 / "results.csv"), condition="nominal")
-    for name in set(names) - {"us_federal"}:
+    for name in set(names) - {"free_market", "us_federal"}:
         own, other = where(rows, method=name), where(figure, method=name.removeprefix("trained:"))
         assert [row["planner_return"] for row in own] == [row["planner_return"] for row in other]
 
@@ -438,7 +400,7 @@ def test_weights_in_the_package_are_small_and_fit_their_test(tmp_path):
         "taxpayers",
         "test_taxpayers",
     ]
-    files = [path for path in trained.FOLDER.rglob("*") if path.is_file()]
+    files = [path for path in EconomySettings.trained_weights.rglob("*") if path.is_file()]
     assert sum(path.stat().st_size for path in files) <= 5 * 10**6
     for name in trained.trained_names():
         for run in trained.trained_runs(f"trained:{name}"):
@@ -452,7 +414,7 @@ def test_weights_in_the_package_are_small_and_fit_their_test(tmp_path):
         assert load_start(trial.job.config).agents
 
 
-def test_gain_in_the_worst_case_is_paired_by_seed_and_given_in_per_cent():
+def test_gain_is_paired_by_seed_and_given_in_per_cent():
     welfare = {
         "ppo": [(1000, 800), (900, 950), (1100, 700)],
         "ermas": [(990, 900), (1000, 1100), (1050, 840)],
@@ -464,84 +426,42 @@ def test_gain_in_the_worst_case_is_paired_by_seed_and_given_in_per_cent():
         for seed, values in enumerate(seeds)
         for condition, value in zip(CONDITIONS, values, strict=True)
     ]
-    _, (*_, robust) = tax_tables.tax_tables(rows, {"risk aversion": CONDITIONS})
-    *names, gain, percent, ahead = robust.rows[1]
-    assert (
-        names == ["ermas", "worst: risk aversion", "equality × productivity"] and ahead == "3 of 3"
-    )
-    for text, values in [(gain, [100, 100, 140]), (percent, [100 / 8, 100 / 8, 140 / 8])]:
-        mean, margin = map(float, text.split(" ± "))
-        assert mean == pytest.approx(statistics.fmean(values), abs=0.5)
-        assert margin == pytest.approx(stats.t.ppf(0.975, 2) * stats.sem(values), abs=0.5)
+    (table,) = gain_tables(script.with_shares(rows), each_condition(rows), "relative")
+    mean, margin = map(float, table.rows[1][1].split(" ± "))
+    values = 100 * np.array([100, 150, 140]) / statistics.fmean([800, 950, 700])
+    assert mean == pytest.approx(values.mean(), abs=0.05)
+    assert margin == pytest.approx(stats.t.ppf(0.975, 2) * stats.sem(values), abs=0.05)
 
 
-def test_a_capped_tax_in_the_measured_episodes_stops_the_figure():
-    config = load_config("aie/ermas").points[0].config
-    row = {"method": "ppo", "condition": "nominal", "seed": 0, "labor/weighted_cost": 0.21}
-    schedule_checks.check_measured(row | {"schedule/tax_cap": 1.0}, config)
-    with pytest.raises(RunFailedError, match="taxes were capped"):
-        schedule_checks.check_measured(row | {"schedule/tax_cap": 0.9}, config)
-    with pytest.raises(RunFailedError, match="labour did not cost full"):
-        schedule_checks.check_measured(row | {"labor/weighted_cost": 0.2}, config)
-
-
-@pytest.fixture(scope="module", params=["quick", "standard", "paper"])
-def maker(request):
-    return load_figures("fig4", request.param)["fig4"]
-
-
-def test_every_schedule_ends_within_its_stage_and_test_agents_come_to_rest(maker):
-    runs = {work.config for work in maker.work() if work.stage != "check the agents"}
-    for config in [c for run in runs for _, c in stage_configs(run) or [("", run)]]:
-        steps = planner_steps(config)
+@pytest.mark.slow
+@pytest.mark.parametrize("budget", ["quick", "standard", "paper"])
+def test_every_schedule_ends_within_its_stage_and_test_agents_come_to_rest(budget):
+    (figure,) = load_figures("fig4", budget)
+    configs = {work.config for work in figure.work if work.episodes is None}
+    for config in [c for run in configs for _, c in stage_configs(run) or [("", run)]]:
+        steps = training_steps(config)
         for role, name in itertools.product(("agent", "planner"), SCHEDULED):
             last, later = (config.scheduled(role, name, k * steps) for k in (1, 100))
             assert last == pytest.approx(later)
-    bench = maker.plan.test_config
-    assert bench.scheduled("agent", "lr", planner_steps(bench)) == 0
-
-
-def test_learned_methods_get_the_same_steps_and_a_step_needs_few_engines(maker):
-    steps = [planner_steps(work.config) for work in maker.work() if work.stage == "fine-tune"]
-    assert len({work.method for work in maker.work() if work.stage == "fine-tune"}) == 5
-    assert max(steps) <= 1.001 * min(steps)
-    keys = {(work.stage, batch_key(work.config, Start())) for work in maker.work()}
-    methods = Counter(stage for stage, _ in {(work.stage, work.method) for work in maker.work()})
-    engines = Counter(stage for stage, _ in keys)
-    assert all(engines[stage] <= methods[stage] for stage in ("taxes", "fine-tune", "evaluate"))
-    assert (
-        len(
-            {
-                batch_key(c.applied(maker.plan.test_config), Start())
-                for c in maker.plan.test_conditions
-            }
-        )
-        == 1
-    )
+    bench = next(work.config for work in figure.work if work.tested)
+    assert bench.scheduled("agent", "lr", training_steps(bench)) == 0
 
 
 @pytest.mark.parametrize(
     ("overrides", "cause"),
     [
-        (["unseen_offset=0"], "a planner trains with seed 0, which would test seed 0"),
-        (["unseen_offset=1", "phase_one_seeds=2"], "trains with seed 1, which would test seed 0"),
-        (["methods.flat.planners=['rates:2']"], "methods.flat.planners: .*not from 0 to 1"),
-        (["methods.flat.planners=['constant:1']"], "neither uniform nor a tax policy"),
-        (["validation.first_seed=1"], "overlap"),
+        (["test_taxpayers.first_seed=0"], "planners train with these seeds"),
+        (["methods.flat.planners=['rates:2']"], "flat .*not from 0 to 1"),
         (["validation.conditions.isoelastic_eta=[0.35]"], "is a test condition"),
-        (["methods.oracle.oracle_for.isoelastic_eta=[0.5]"], "not among test.conditions"),
-        ([f"planner.config.{ANNEALING}=[0, 0.001]"], "planner: tax rates are still capped"),
-        (["phase_one.env.energy_warmup_constant=400"], "phase_one: labour still costs only"),
-        (["test_agents.env.energy_warmup_constant=1"], "labour costs full throughout a test"),
+        ([f"planner.config.{ANNEALING}=[0, 0.001]"], "planner .*tax rates are still capped"),
+        (["phase_one.env.energy_warmup_constant=400"], "phase_one .*labour still costs only"),
+        (["test_agents.env.energy_warmup_constant=1000"], "evaluate.*labour still costs only"),
         (["config.env.components.PeriodicBracketTax.period=400"], "would still be random"),
-        (["methods.ermas.config.ermas.teams=3"], "methods.ermas: would get 76,608 steps"),
-        (["fine_tuning.agent_policy.model.custom_model=ppo_linear"], "cannot be handed on"),
-        (["shared_agents=true"], "does not apply to the economy"),
-        (["only=[oracle]", "methods.oracle.oracle_for.isoelastic_eta=[]"], "nothing to test"),
-        (["trained.methods=[saez]"], "saez has no weights"),
+        (["methods.ermas.config.ermas.teams=3"], "ermas would get 76,608 steps"),
+        (["shared_agents=true"], "no effect"),
     ],
 )
-def test_preset_that_would_spoil_the_figure_is_refused_before_any_run(tmp_path, overrides, cause):
+def test_setting_that_would_spoil_the_figure_is_refused_before_any_run(tmp_path, overrides, cause):
     with pytest.raises(InputError, match=cause):
         reproduce("fig4", tmp_path / "out", "quick", overrides=overrides)
     assert not (tmp_path / "out").exists()

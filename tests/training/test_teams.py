@@ -6,10 +6,6 @@ from support.engines import run_batch
 from support.runs import ECONOMY, assert_same_run, configure, normal_form, train
 
 import ermas
-from ermas.config import load_config
-from ermas.config.presets import figure_presets
-from ermas.figures.plan import candidates_by_method
-from ermas.figures.preset import load_preset
 from ermas.methods.base import team_shares
 from ermas.trials.nominal import nominal_config
 from ermas_envs.errors import InputError
@@ -105,18 +101,6 @@ def test_bad_settings_are_named(tmp_path, changes, words):
 def test_short_episodes_are_refused_where_a_decision_outlasts_a_step():
     with pytest.raises(InputError, match=r"short_episodes.*5 steps"):
         configure({"trainer.short_episodes": True}, ECONOMY)
-
-
-def test_figure_3_tests_the_preset_with_teams_against_its_own_test_agents():
-    preset = load_preset(figure_presets()["fig3"], "standard", ())
-    (candidate,) = candidates_by_method(preset)["ermas"]
-    default = load_config("coop_bimatrix_3/ermas_teams").points[0].config
-    whole_batch = {"trainer.sgd_minibatch_size": default.trainer.train_batch_size}
-    assert default.trainer.sgd_minibatch_size is None
-    values = default.updated({"trainer.final_episodes": None} | whole_batch).to_dict()
-    del values["test_agents"]
-    assert values == candidate.config.to_dict()
-    assert nominal_config(default).general.episodes == preset.test_agents["general"]["episodes"]
 
 
 @pytest.mark.slow

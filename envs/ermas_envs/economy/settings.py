@@ -97,6 +97,7 @@ class EconomySettings(EconomyKeys):
         f"{TAX}.pareto_weight_type": "inverse_income",
         f"{TAX}.saez_fixed_elas": None,
     }
+    trained_weights: ClassVar[Path | None] = Path(__file__).resolve().with_name("trained")
     built_in_planners: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         **FORMULAS,
         "rates:R": {

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import ermas
-from ermas.figures.command import load_figures, reproduce
 from ermas.reporting.command import write_report
 from ermas_envs.errors import InputError
 
@@ -68,21 +67,6 @@ def test_built_in_planners_pay_what_they_say(tmp_path):
 def test_a_subsidy_that_cannot_be_paid_is_refused(tmp_path, source, cause):
     with pytest.raises(InputError, match=cause):
         ermas.evaluate(tmp_path, {"bad": source}, config=SMALL, progress=False)
-
-
-def test_the_comparison_loads_at_every_budget_and_is_none_of_the_papers_figures():
-    for budget in ("quick", "standard", "paper"):
-        assert CAVEAT in load_figures("pandemic", budget)["pandemic"].preset.caveats[0]
-    assert "pandemic" not in load_figures("all", "quick")
-
-
-def test_a_comparison_gives_a_lower_bound_on_the_regions_regret(tmp_path):
-    preset = {"kind": "comparison", "title": "Small", "config": SMALL, "methods": {"ppo": {}}}
-    preset["validation"] = {"seeds": 1, "first_seed": 9, "conditions": {}}
-    preset["test"] = {"seeds": 1, "regret_seeds": 1, "conditions": {}}
-    (tmp_path / "small.yaml").write_text(json.dumps(preset | {"budgets": {"standard": {}}}))
-    reproduce(str(tmp_path / "small.yaml"), tmp_path / "figure", progress=False)
-    assert "| nominal | at least " in (tmp_path / "figure" / "method.md").read_text()
 
 
 @pytest.mark.slow
