@@ -31,7 +31,7 @@ methods:
       trainer: {short_episodes: true, num_workers: 1, num_envs_per_worker: 750}
     candidates:
       - ermas: {epsilon: {SWEEP: [200, 400, 800]}}
-  # ermas_new: {config: {method: ermas}}
+  # ermas_new: {config: {method: ermas, ermas: {teams: 1}}}
 
 seeds: 8
 regret_seeds: 4

@@ -14,7 +14,7 @@ import pytest
 from ermas.config.reading import read_file
 from ermas.config.writing import dump_values
 from ermas.evaluation.results import distinct, read_results
-from ermas.figures.command import reproduce
+from ermas.figures.command import load_figures, reproduce
 
 PROJECT = Path(__file__).parents[2]
 TINY_SCRIPT = """
@@ -27,7 +27,8 @@ ALONE["planner_policy.model"] = {"custom_model": "random"}
 
 def run(study):
     def train(name, seeds, changes=(), **start):
-        return study.train(Candidate(name, "", study.settings.config).changed(changes), seeds, **start)
+        candidate = Candidate(name, "", study.settings.config).changed(changes)
+        return study.train(candidate, seeds, **start)
 
     agents = train("phase_one", [0, 1000], ALONE).runs
     first = train("planner", [0], agents=agents[0]).runs[0]
@@ -82,7 +83,7 @@ def test_documented_figure_survives_a_move_and_notices_new_payoffs(tmp_path, mon
     small = {
         "config.env": {"game_file": "game.npy", "episode_length": 5},
         "config.general.episodes": 8,
-        "config.trainer": {"num_workers": 1, "train_batch_size": 40, "sgd_minibatch_size": 40},
+        "config.trainer": {"num_workers": 1, "num_envs_per_worker": 4, "train_batch_size": 40},
         "methods.ermas.config.ermas": {"inner_main_iterations": 1, "teams": 1},
         "validation.seeds": 1,
         "test.seeds": 1,
@@ -94,6 +95,8 @@ def test_documented_figure_survives_a_move_and_notices_new_payoffs(tmp_path, mon
     (first / "mine.yaml").write_text(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1])
     (first / "mine.py").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
     write_game(first, 2)
+    monkeypatch.chdir(first)
+    assert load_figures("mine.py", "standard", {"config.env.game_file": "game.npy"})
     before, runs = make(first), finished_runs(first)
     first.rename(moved)
     assert make(moved) == before and finished_runs(moved) == runs

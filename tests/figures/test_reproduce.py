@@ -180,6 +180,7 @@ def test_diverging_candidate_loses_and_more_seeds_keep_the_runs_and_the_results_
 def test_every_adversary_faces_the_same_frozen_planner(tmp_path):
     changes = {"seeds": 1, "config.general.ckpt_frequency_steps": 1600, "audit.shares": [0.2]}
     changes |= {"config.ermas": ONE_ITERATION, "most_candidates": 1}
+    changes["methods.exact_regret.config.trainer.num_envs_per_worker"] = 20
     make("fig5", tmp_path, TINY | changes)
     runs = finished_runs(tmp_path)
     kernels = [load_weights(str(run), "planner").tensors["logits/kernel"] for run in runs]
@@ -266,7 +267,7 @@ def test_list_has_a_total_for_each_of_the_papers_figures(budget, capsys):
         ("fig3", "quick", ["validation.first_seed=1"], "overlap"),
         ("fig3", "quick", ["only=[pop]"], "pop is none of"),
         ("fig3", "quick", ["test.conditions.action_perturb=[2]"], "at most 1"),
-        ("fig3", "quick", ["methods.ppo.config.general.episodes=9"], "ppo only 10,000"),
+        ("fig3", "quick", ["methods.ppo.config.general.episodes=9"], "ppo only 15,000"),
         ("fig3", "quick", ["methods.ppo.config.ermas.epsilom=9"], "ppo.*epsilon"),
         ("fig3", "quick", ["only=[ppo]", "methods.ermas.config.ermas.epsilon=5"], "no effect"),
         (
