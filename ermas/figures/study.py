@@ -58,6 +58,7 @@ class Study(Generic[OwnSettings]):
     notes: dict[str, list[str]] = field(default_factory=dict)
     """What the audits remark, and of which planners."""
     errors: list[str] = field(default_factory=list)
+    _sweeps: dict[Path, dict[int, str]] = field(default_factory=dict)
 
     def begin(self, *work: Work) -> bool:
         """Note some work, and say whether to do it."""
@@ -90,6 +91,8 @@ class Study(Generic[OwnSettings]):
         resolved = load_config(config, overrides=changes).points[0].config
         home, stem = self.folder / "training" / safe_name(method), candidate.setting or method
         sweep = home / f"{safe_name(stem)}-{digest(content_key(resolved), list(seeds))}"
+        if sweep in self._sweeps:
+            return Trained(candidate, self._sweeps[sweep])
         # Other sweeps of this setting, or single runs of an earlier version, may have some seeds.
         others = set(home.glob(f"{safe_name(stem)}-*")) - {sweep}
         others |= {point for other in others for point in other.glob("points/*")}
@@ -101,7 +104,8 @@ class Study(Generic[OwnSettings]):
             for seed, run in zip(missing, result.runs, strict=True):
                 runs[seed] = None if run.error else run.path
             self.errors += [run.error for run in result.runs if run.error]
-        return Trained(candidate, {seed: str(run) for seed, run in runs.items() if run})
+        self._sweeps[sweep] = {seed: str(run) for seed, run in runs.items() if run}
+        return Trained(candidate, self._sweeps[sweep])
 
     def evaluate(
         self, methods: Sequence[Trained], split: Split, changes: Tree, only: str | None = None
