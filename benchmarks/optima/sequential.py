@@ -54,6 +54,20 @@ def patrol() -> Tables:
     return Tables(1, 12, 0.5, np.arange(2), following, *rewards, np.eye(2), np.eye(2))
 
 
+def tax_audit() -> Tables:
+    """A taxpayer whose income is private may evade, and an office may pay for an audit.
+
+    The office sees only whether it caught the taxpayer last year, which doubles the fine.
+    """
+    state, evades, audits = np.indices((4, 2, 2))
+    was_caught, is_rich = np.divmod(state, 2)
+    hidden = np.where(is_rich, 0.7, 0.3) * evades * (1 - audits)
+    taxpayer = hidden - 1.2 * (1 + was_caught) * evades * audits
+    following = 2 * (evades * audits)[..., None] + np.arange(2)
+    rewards = np.stack([taxpayer] * 2, axis=-1), 1 - 1.5 * hidden - 0.5 * audits
+    return Tables(1, 8, 0.3, np.arange(2), following, *rewards, np.eye(4), np.eye(2).repeat(2, 0))
+
+
 TOLLS, DETOURS, DRIVERS = np.arange(8) / 8, np.array([0.6, 1.0, 1.6]), 4
 
 
@@ -76,7 +90,9 @@ def road() -> Tables:
 
 @cache
 def tables(name: str) -> Tables:
-    return {"inspection": inspection, "patrol": patrol, "road": road}[name]()
+    return {"inspection": inspection, "patrol": patrol, "tax audit": tax_audit, "road": road}[
+        name
+    ]()
 
 
 def worst_case(name: str, chances: Any) -> float:
@@ -91,7 +107,7 @@ def _worst_agent(game: Tables, chances: Any) -> float:
         values = np.zeros(len(rewards))
         for _ in range(game.steps):
             onward = rewards + values[game.following].mean(axis=-1)
-            values = np.einsum("sap,sp->sa", onward, chances).max(axis=1)
+            values = np.einsum("sap,sp->sa", onward, game.planner_sees @ chances).max(axis=1)
         return float(values[game.first].mean())
 
     own = game.agent_reward[..., 0]

@@ -11,7 +11,7 @@ from scipy.optimize import differential_evolution
 
 from benchmarks.optima import contracts, matrices, sequential
 
-HELD_OUT = ("flat tax", "patrol", "cartel")
+HELD_OUT = ("flat tax", "tax audit", "cartel")
 """No default was chosen with a look at these."""
 RANDOM_GAMES, ROUNDS, EPSILON_PER_ROUND = 10, 100, 0.05
 FOLDER = Path(__file__).parent
@@ -104,7 +104,7 @@ def suite(folder: Path) -> dict[str, list[Case]]:
     randoms = [matrices.random_game(seed) for seed in range(RANDOM_GAMES)]
     return {
         **{name: [_contract(name)] for name in contracts.CONTRACTS},
-        **{name: [_sequential(name)] for name in ("inspection", "patrol", "road")},
+        **{name: [_sequential(name)] for name in ("inspection", "patrol", "tax audit", "road")},
         "cartel": [_matrix(matrices.cartel(), folder / "cartel.npy")],
         "random": [_matrix(game, folder / f"{k}.npy") for k, game in enumerate(randoms)],
     }

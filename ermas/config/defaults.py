@@ -53,7 +53,9 @@ CHANGED_DEFAULTS = ("ermas.alpha_lr", "ermas.regret")
 # Under the method `ermas`:
 FIRST_MULTIPLIERS = 3.0
 """Their sum. It is high, since at a small λ a planner stops deterring, and λ falls further."""
-UPDATES, STEPS_PER_UPDATE, MOST_ENVS, FEWEST_ENVS = 1500, 320, 64, 4
+UPDATES, STEPS_PER_UPDATE, MOST_ENVS, FEWEST_ENVS = 1500, 320, 32, 4
+TEAMS = 4
+"""One agent needs several too: a single team lags behind the planner, which then overshoots."""
 LONGEST_ROLLOUT, SMALL_OBSERVATION = 50, 64
 _TEST_SECTIONS = ("general.episodes", "agent_policy.", "trainer.")
 
@@ -97,22 +99,22 @@ def _for_ermas(game: GameSettings, given: Tree, commits: bool) -> dict[str, Any]
 def ermas_learner(game: GameSettings, commits: bool) -> dict[str, Any]:
     """Many small updates, in which the agents learn some twenty times as fast as the planner."""
     spec = game.spec()
-    length, teams = spec.episode_length, 1 if spec.n_agents == 1 else 4
+    length, is_alone = spec.episode_length, spec.n_agents == 1
     rollout = math.ceil(length / math.ceil(length / LONGEST_ROLLOUT))
-    envs = max(min(STEPS_PER_UPDATE // (teams * rollout), MOST_ENVS // min(teams, 2)), FEWEST_ENVS)
+    envs = max(min(STEPS_PER_UPDATE // (TEAMS * rollout), MOST_ENVS), FEWEST_ENVS)
     # A planner that decides rarely has fewer updates in which to move.
     rarity = max((length if commits else spec.planner.period) / rollout, 1.0)
     is_small = [role.features <= SMALL_OBSERVATION for role in (spec.agent, spec.planner)]
     # Against several agents the planner's gradient is noisier, and so Adam takes smaller steps.
-    planner_rate = (0.001 if is_small[1] else 0.0003) * teams
+    planner_rate = (0.001 if is_small[1] else 0.0003) * (1 if is_alone else 4)
     learner = {"gamma": 1.0 if length <= 200 else 0.995, "vf_loss_coeff": 1.0}
     learner["lambda"] = round(min(max(0.8, 1 - 4 / length), 0.95), 3)
     return {
-        "general.episodes": math.ceil(UPDATES * teams * envs * rollout / length),
-        "ermas.teams": teams,
+        "general.episodes": math.ceil(UPDATES * TEAMS * envs * rollout / length),
+        "ermas.teams": TEAMS,
         "ermas.max_probes": 4,
         "ermas.inner_main_iterations": 25,
-        "ermas.team_restart_iterations": None if teams == 1 else 2,
+        "ermas.team_restart_iterations": 2,
         **{f"{role}_policy.{key}": learner[key] for role in ROLES for key in learner},
         "agent_policy.lr": 0.007 if is_small[0] else 0.003,
         "agent_policy.entropy_coeff": 0.01 if spec.agent.bounds else 0.0,
