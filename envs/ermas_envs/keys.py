@@ -1,7 +1,10 @@
 """Walk nested settings by their dotted keys."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from operator import is_
 from typing import Any
+
+from pydantic import BaseModel
 
 KeyPath = tuple[str | int, ...]
 
@@ -45,6 +48,27 @@ def walk(
 def leaves(value: Any, whole: Collection[str] = ()) -> Iterator[tuple[str, Any]]:
     """`walk`, with dotted keys."""
     return ((dotted(path), leaf) for path, leaf in walk(value, whole))
+
+
+def texts_in(value: Any) -> Iterator[str]:
+    """Every text in a section, a dict or a list, at any depth."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, BaseModel | dict | list | tuple):
+        for part in value if isinstance(value, list | tuple) else dict(value).values():
+            yield from texts_in(part)
+
+
+def with_texts(value: Any, change: Callable[[str], str]) -> Any:
+    """`value` with each of those texts changed. A part without a change stays the same object."""
+    if isinstance(value, BaseModel | dict):
+        parts = ((key, old, with_texts(old, change)) for key, old in dict(value).items())
+        if changed := {key: new for key, old, new in parts if new is not old}:
+            return value | changed if isinstance(value, dict) else value.model_copy(update=changed)
+    elif type(value) in (list, tuple):
+        items = [with_texts(item, change) for item in value]
+        return value if all(map(is_, items, value)) else type(value)(items)
+    return change(value) if isinstance(value, str) else value
 
 
 def _has_named_items(value: Any) -> bool:

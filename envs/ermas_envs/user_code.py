@@ -5,6 +5,7 @@ config gives `/folder/module.py:name`, or `/folder/package.module:name` inside a
 reference loads from any working directory.
 """
 
+import functools
 import hashlib
 import inspect
 import os
@@ -13,36 +14,33 @@ import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
-from dataclasses import dataclass
 from difflib import get_close_matches
 from importlib import import_module, invalidate_caches
 from importlib.machinery import PathFinder
 from importlib.util import module_from_spec, spec_from_file_location
+from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, cast
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator
+from pydantic import AfterValidator, BeforeValidator
 
 from ermas_envs import user_files
 from ermas_envs.errors import InputError
+from ermas_envs.keys import texts_in, with_texts
 
 Find = Callable[[str], Path | None]
 """From a path as it was written to the file that it means, or None."""
-Stamp = tuple[int, int] | None
-"""A file's time and size, or None if it is gone."""
+Base = TypeVar("Base")
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 _REFERENCE = re.compile(r"(.+\.py|(.*[/\\])?\w+(\.\w+)*):\w+(\.\w+)*")
-Base = TypeVar("Base")
-
 _IN_MEMORY = "__main__"
 """The module in the reference of an object that no other process can import."""
 
 
 class Reference(str):
     """The value of a `UserCode` field."""
-
-    __slots__ = ()
 
 
 def is_reference(text: str) -> bool:
@@ -55,37 +53,21 @@ def checked_reference(text: str) -> Reference:
     return Reference(text)
 
 
-UserCode = Annotated[
-    str,
-    BeforeValidator(lambda value: reference_to(value) if callable(value) else value),
-    AfterValidator(checked_reference),
-]
+def as_text(value: Any) -> Any:
+    """A config in Python may give a class or function in place of its reference."""
+    return reference_to(value) if callable(value) else value
+
+
+UserCode = Annotated[str, BeforeValidator(as_text), AfterValidator(checked_reference)]
 """A config's `module:name`. Loading the config locates it, and its files count as inputs."""
 
 
-def references_in(value: Any) -> Iterator[Reference]:
-    """Every `UserCode` value in a section, at any depth."""
-    if isinstance(value, Reference):
-        yield value
-    elif isinstance(value, BaseModel | dict):
-        yield from references_in(list(dict(value).values()))
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from references_in(item)
+def references_in(section: Any) -> Iterator[Reference]:
+    return (text for text in texts_in(section) if isinstance(text, Reference))
 
 
-def with_located_code(value: Any, find: Find) -> Any:
-    """A section with every `UserCode` value in it located. It is the same object if it has none."""
-    if not any(references_in(value)):
-        return value
-    if isinstance(value, Reference):
-        return locate(value, find)
-    if isinstance(value, BaseModel):
-        parts = {key: part for key, part in value if any(references_in(part))}
-        return value.model_copy(update=with_located_code(parts, find))
-    if isinstance(value, dict):
-        return {key: with_located_code(part, find) for key, part in value.items()}
-    return type(value)(with_located_code(item, find) for item in value)
+def with_located_code(section: Any, find: Find) -> Any:
+    return with_texts(section, lambda text: locate(text, find) if type(text) is Reference else text)
 
 
 def within(folder: Path) -> Find:
@@ -97,22 +79,17 @@ def among(paths: Iterable[Path]) -> Find:
     """Finds the first of these files whose path ends in the given name."""
 
     def find(name: str) -> Path | None:
-        ending = tuple(part for part in Path(name).parts if part != "..")
-        return next(
-            (path for path in paths if ending and path.parts[-len(ending) :] == ending), None
-        )
+        end = tuple(part for part in Path(name).parts if part != "..")
+        return next((path for path in paths if end and path.parts[-len(end) :] == end), None)
 
     return find
 
 
 def file_of(reference: str, find: Find | None = None) -> Path | None:
     """The module's file, if it lies where `find` looks: by default, in the working directory."""
-    written = reference.rpartition(":")[0]
-    if written == _IN_MEMORY:
-        return None
-    folder, module = os.path.split(written)
+    folder, module = os.path.split(reference.rpartition(":")[0])
     names = [module] if module.endswith(".py") else user_files.file_names(module)
-    paths = (os.path.join(folder, name) for name in names)  # noqa: PTH118
+    paths = (os.path.join(folder, name) for name in names if module != _IN_MEMORY)  # noqa: PTH118
     return next(filter(None, map(find or within(Path.cwd()), paths)), None)
 
 
@@ -138,37 +115,110 @@ def _module_name(reference: str) -> str:
     return Path(reference.rpartition(":")[0]).name.removesuffix(".py")
 
 
+def reference_to(code: Any) -> Reference:
+    """A reference that loads this very class or function here, and its source elsewhere."""
+    module = sys.modules.get(getattr(code, "__module__", ""))
+    name, file = getattr(code, "__qualname__", ""), Path(getattr(module, "__file__", None) or "")
+    versions = {}
+    if not (module and file.is_file() and _attribute(module, name) is code):
+        digest = hashlib.sha256(user_files.description(code).encode()).hexdigest()[:8]
+        reference = f"{_IN_MEMORY}:{re.sub(r'[^0-9A-Za-z]', '', name.split('.')[-1])}_{digest}"
+    elif module.__name__ == "__main__":
+        reference = f"{file.absolute()}:{name}"
+    elif user_files.is_library(file):
+        reference = f"{module.__name__}:{name}"
+    else:
+        reference = at_file(f"{module.__name__}:{name}", file.absolute())
+        versions = _versions([file])  # After an edit, the reference means the new code.
+    if reference not in _given or _given[reference][0] is not code:
+        _clear_caches()
+    _given[reference] = code, versions
+    return Reference(reference)
+
+
+def was_given(reference: str) -> bool:
+    """Whether it names a class or function that was passed in Python."""
+    return reference in _given
+
+
 # Loading
 
 
-@dataclass
-class _Loaded:
-    """A module that a reference names, and what is known to be behind it."""
+class Source:
+    """A module that a reference names, and the user's files behind it."""
 
-    module: ModuleType
-    root: Path | None
-    """The folder that it is imported from. None for an installed library."""
-    imports: dict[str, Path | None]
-    """The modules that it imports, each with its file if that is the user's."""
-    stamps: dict[Path, Stamp]
-    """Of those files, and of the data that it has read."""
-    files: dict[str, Path]
+    def __init__(self, reference: str):
+        name, file = _module_name(reference), file_of(reference)
+        self._folder = file and user_files.import_root(name, file)
+        _search_in(self._folder)
+        modules = user_files.imported_modules(name, self._folder)
+        is_namesake = bool(file and file.parent == self._folder and _is_taken(name))
+        self._imports = {key: modules[key] for key in modules if key != name or not is_namesake}
+        self.prefer()
+        roots = {key: user_files.import_root(key, path) for key, path in modules.items() if path}
+        self.root = roots.get(name, self._folder)
+        """The folder that it is imported from. None for an installed library."""
+        with user_files.files_opened(self.root) as (read, _):
+            # Code that was passed in Python has run already, perhaps as a script.
+            self.module = None if was_given(reference) else _execute(reference, file, is_namesake)
+        code = {
+            path.relative_to(roots[key]).as_posix(): path for key, path in modules.items() if path
+        }
+        self._files = user_files.named(code, read, self.root)
+        self.versions = _versions(self._files.values())
+
+    def files(self, data: Iterable[Path] = ()) -> dict[str, Path]:
+        """Its modules, the files that they read on import, and `data`, by their paths from `root`.
+
+        From now on, an edit of `data` counts as one of the code.
+        """
+        files = user_files.named(self._files, data, self.root)
+        self.versions = _versions(files.values()) | self.versions
+        return files
+
+    def prefer(self) -> None:
+        """Make its imports give its own files, and not a library or another folder's namesake."""
+        _search_in(self._folder)
+        for name, file in self._imports.items():
+            package = name.partition(".")[0]
+            own = self._folder and file and PathFinder.find_spec(package, [str(self._folder)])
+            if own and own.origin != getattr(PathFinder.find_spec(package), "origin", None):
+                sys.path.insert(0, str(self._folder))  # As for an edited copy of a library
+            loaded = _file_of_module(name)
+            if loaded and (loaded.resolve() != file.resolve() if file else _is_in_roots(loaded)):
+                for module in [each for each in sys.modules if each.partition(".")[0] == package]:
+                    del sys.modules[module]
 
 
-_loaded: dict[tuple[str, Path | None, bool], _Loaded] = {}
+_sources: dict[tuple[str, Path | None, bool], Source] = {}
 """The latest in use comes last."""
-_given: dict[str, tuple[Any, dict[Path, Stamp]]] = {}
-"""The classes and functions that were passed in Python, each with the file that it came from."""
-_replaced: list[str] = []
+_given: dict[str, tuple[Any, dict[Path, Any]]] = {}
+"""The classes and functions that were passed in Python, each with the version of its file."""
 _roots: list[str] = []
 """The folders that were added to `sys.path`, the latest in use first."""
+_caches: list[Any] = []
+
+
+def source_of(reference: str) -> Source:
+    if not is_reference(reference):
+        raise InputError(f"{reference}: write it as module:name, as in my_module:MyClass.")
+    if (key := (_module_name(reference), file_of(reference), was_given(reference))) not in _sources:
+        _sources[key] = Source(reference)
+    elif key != next(reversed(_sources)):  # Another module was used since, with other neighbours.
+        _sources[key] = _sources.pop(key)
+        _sources[key].prefer()
+    return _sources[key]
+
+
+def input_files(reference: str) -> dict[str, Path]:
+    return source_of(reference).files()
 
 
 def load(reference: str) -> Any:
     """The object that `reference` names. Any fault is an `InputError`."""
-    if reference in _given:
+    if was_given(reference):
         return _given[reference][0]
-    module, name = _import(reference).module, reference.rpartition(":")[2]
+    module, name = source_of(reference).module, reference.rpartition(":")[2]
     with redirect_stdout(sys.stderr), blamed(f"importing {reference}"):
         found = _attribute(module, name)
     if found is None:
@@ -188,67 +238,15 @@ def load_subclass(reference: str, base: type[Base]) -> type[Base]:
     return found
 
 
-def _attribute(owner: Any, dotted_name: str) -> Any:
-    for name in dotted_name.split("."):
-        owner = getattr(owner, name, None)
-    return owner
+def cached(function: Function) -> Function:
+    """`functools.cache` for what a user's code has shown. It is cleared when such code changes."""
+    _caches.append(functools.cache(function))
+    return cast(Function, _caches[-1])
 
 
-def input_files(reference: str, data: Iterable[Path] = ()) -> dict[str, Path]:
-    """The user's modules behind `reference`, the files that they read on import, and `data`.
-
-    Each is named by its path from the folder that it is imported from.
-    """
-    loaded = _import(reference)
-    files = user_files.named(loaded.files, data, loaded.root)
-    loaded.stamps = _stamps(files.values()) | loaded.stamps
-    return files
-
-
-def root_of(reference: str) -> Path | None:
-    """The folder from which the module is imported. None for an installed library."""
-    return _import(reference).root
-
-
-def edits() -> int:
-    """A count that rises whenever loaded code is replaced. Caches of its results compare it."""
-    return len(_replaced)
-
-
-def _import(reference: str) -> _Loaded:
-    name, file = _module_name(reference), file_of(reference)
-    if not is_reference(reference):
-        raise InputError(f"{reference}: write it as module:name, as in my_module:MyClass.")
-    if (key := (name, file, reference in _given)) not in _loaded:
-        _loaded[key] = _import_anew(reference, name, file)
-    elif key != next(reversed(_loaded)):  # Another module was used since, with other neighbours.
-        _loaded[key] = loaded = _loaded.pop(key)
-        _search_in(loaded.root if file else None)
-        _prefer(loaded.imports, loaded.root if file else None)
-    return _loaded[key]
-
-
-def _import_anew(reference: str, name: str, file: Path | None) -> _Loaded:
-    root = file and user_files.import_root(name, file)
-    _search_in(root)
-    is_namesake = bool(file and file.parent == root and _is_taken(name))
-    modules = user_files.imported_modules(name, root)
-    imports = {key: path for key, path in modules.items() if not (is_namesake and key == name)}
-    _prefer(imports, root)
-    if own_file := modules[name]:
-        root = user_files.import_root(name, own_file)
-    with user_files.files_opened(root) as (read, _):
-        if reference in _given:
-            module = ModuleType(name)  # It has run already, perhaps as a script.
-        else:
-            module = _execute(reference, name, file, is_namesake)
-    code = {
-        path.relative_to(user_files.import_root(key, path)).as_posix(): path
-        for key, path in modules.items()
-        if path
-    }
-    files = user_files.named(code, read, root)
-    return _Loaded(module, root, imports, _stamps(files.values()), files)
+def _attribute(module: ModuleType | None, dotted_name: str) -> Any:
+    with suppress(AttributeError):
+        return attrgetter(dotted_name)(module)
 
 
 def _search_in(root: Path | None) -> None:
@@ -260,23 +258,21 @@ def _search_in(root: Path | None) -> None:
     invalidate_caches()
 
 
-def _prefer(imports: dict[str, Path | None], root: Path | None) -> None:
-    """Make these imports give these files, and not a library or another folder's namesake."""
-    for name, file in imports.items():
-        package = name.partition(".")[0]
-        own = root and file and PathFinder.find_spec(package, [str(root)])
-        if own and own.origin != getattr(PathFinder.find_spec(package), "origin", None):
-            sys.path.insert(0, str(root))  # As for an edited copy of a library
-        present = _file_of_module(name)
-        is_users = present and any(map(present.is_relative_to, _roots))
-        is_other = present and file and present.resolve() != file.resolve()
-        if is_other or (present and is_users and not file and not user_files.is_library(present)):
-            for module in [each for each in sys.modules if each.partition(".")[0] == package]:
-                del sys.modules[module]
+def _is_in_roots(file: Path) -> bool:
+    return any(map(file.is_relative_to, _roots)) and not user_files.is_library(file)
 
 
-def _execute(reference: str, name: str, file: Path | None, is_namesake: bool) -> ModuleType:
-    written = reference.rpartition(":")[0]
+def _is_taken(name: str) -> bool:
+    """Whether a library has this name, as `platform` does, or no module can have it."""
+    if not name.isidentifier() or user_files.is_reserved(name):
+        return True
+    spec = PathFinder.find_spec(name)
+    return bool(spec and spec.origin and user_files.is_library(Path(spec.origin)))
+
+
+def _execute(reference: str, file: Path | None, is_namesake: bool) -> ModuleType:
+    """A library's namesake is imported under another name."""
+    name, written = _module_name(reference), reference.rpartition(":")[0]
     if name == _IN_MEMORY:
         raise InputError(
             f"{reference} was a class or function of a running Python program, which no other can "
@@ -288,35 +284,23 @@ def _execute(reference: str, name: str, file: Path | None, is_namesake: bool) ->
     writes_none, sys.dont_write_bytecode = sys.dont_write_bytecode, bool(file)
     try:
         with redirect_stdout(sys.stderr):
-            return _import_under_alias(file) if file and is_namesake else import_module(name)
-    except (Exception, SystemExit) as error:
-        problem = raised(f"importing {name}", error)
-        if not isinstance(error, ModuleNotFoundError):
-            raise problem from error
+            if not (file and is_namesake):
+                return import_module(name)
+            alias = f"{file.stem}_{hashlib.sha256(bytes(file)).hexdigest()[:8]}"
+            spec: Any = spec_from_file_location(alias, file)
+            sys.modules[alias] = module = module_from_spec(spec)
+            spec.loader.exec_module(module)
+            return module
+    except ModuleNotFoundError as error:
         if f"{name}.".startswith(f"{error.name}."):
             advice = "Put it beside the config or in the working directory, or install it."
             raise InputError(f"there is no module {name}. {advice}") from error
         advice = f"Install {error.name}, or put it beside that module."
-        raise InputError(f"{problem} {advice}") from error
+        raise InputError(f"{raised(f'importing {name}', error)} {advice}") from error
+    except (Exception, SystemExit) as error:
+        raise raised(f"importing {name}", error) from error
     finally:
         sys.dont_write_bytecode = writes_none
-
-
-def _is_taken(name: str) -> bool:
-    """Whether a library has this name, as `platform` does, or no module can have it."""
-    if not name.isidentifier() or user_files.is_reserved(name):
-        return True
-    spec = PathFinder.find_spec(name)
-    return bool(spec and spec.origin and user_files.is_library(Path(spec.origin)))
-
-
-def _import_under_alias(file: Path) -> ModuleType:
-    alias = f"{file.stem}_{hashlib.sha256(bytes(file)).hexdigest()[:8]}"
-    spec = spec_from_file_location(alias, file)
-    assert spec is not None and spec.loader is not None
-    sys.modules[alias] = module = module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
 
 
 def _file_of_module(name: str) -> Path | None:
@@ -325,51 +309,27 @@ def _file_of_module(name: str) -> Path | None:
     return Path(file) if isinstance(file, str) and name != "__main__" else None
 
 
-def _stamps(paths: Iterable[Path]) -> dict[Path, Stamp]:
+def _versions(paths: Iterable[Path]) -> dict[Path, tuple[int, int] | None]:
+    """Each file's time and size, or None if it is gone."""
     return {p: (p.stat().st_mtime_ns, p.stat().st_size) if p.exists() else None for p in paths}
 
 
 def _forget_edited() -> None:
-    for reference, (_, stamps) in list(_given.items()):
-        if _stamps(stamps) != stamps:
+    for reference, (_, versions) in list(_given.items()):
+        if _versions(versions) != versions:
             del _given[reference]
-    for key, loaded in list(_loaded.items()):
-        if edited := {path for path, _ in _stamps(loaded.stamps).items() - loaded.stamps.items()}:
-            del _loaded[key]
-            _replaced.append(key[0])
-            stale = edited | {path for path in loaded.stamps if loaded.root in path.parents}
+    for key, source in list(_sources.items()):
+        if edited := dict(_versions(source.versions).items() - source.versions.items()):
+            del _sources[key]
+            _clear_caches()
+            stale = {*edited, *(path for path in source.versions if source.root in path.parents)}
             for name in [name for name in list(sys.modules) if _file_of_module(name) in stale]:
                 del sys.modules[name]
 
 
-# Classes and functions that are passed in Python
-
-
-def reference_to(code: Any) -> Reference:
-    """A reference that loads this very class or function here, and its source elsewhere."""
-    module = sys.modules.get(getattr(code, "__module__", ""))
-    name = getattr(code, "__qualname__", "")
-    file = getattr(module, "__file__", None)
-    named, stamps = _attribute(module, name), {}
-    if not (module and file and named is code and Path(file).is_file()):
-        digest = hashlib.sha256(user_files.description(code).encode()).hexdigest()[:8]
-        reference = f"{_IN_MEMORY}:{re.sub(r'[^0-9A-Za-z]', '', name.split('.')[-1])}_{digest}"
-    elif module.__name__ == "__main__":
-        reference = f"{Path(file).absolute()}:{name}"
-    elif user_files.is_library(Path(file)):
-        reference = f"{module.__name__}:{name}"
-    else:
-        reference = at_file(f"{module.__name__}:{name}", Path(file).absolute())
-        stamps = _stamps([Path(file)])  # After an edit, the reference means the new code.
-    if reference not in _given or _given[reference][0] is not code:
-        _replaced.append(reference)
-    _given[reference] = code, stamps
-    return Reference(reference)
-
-
-def was_given(reference: str) -> bool:
-    """Whether it names a class or function that was passed in Python."""
-    return reference in _given
+def _clear_caches() -> None:
+    for cache in _caches:
+        cache.cache_clear()
 
 
 # Errors

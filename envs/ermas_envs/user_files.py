@@ -49,10 +49,6 @@ def file_names(module: str) -> list[str]:
     return [f"{stem}/__init__.py", f"{stem}.py"]
 
 
-def file_in(folder: Path, module: str) -> Path | None:
-    return next(filter(os.path.isfile, (folder / name for name in file_names(module))), None)
-
-
 def import_root(module: str, file: Path) -> Path:
     """The folder from which `file` is imported as `module`."""
     depth = module.count(".") + (file.name == "__init__.py")
@@ -81,17 +77,14 @@ def imported_modules(module: str, root: Path | None) -> dict[str, Path | None]:
 
 def _own_file(module: str, root: Path | None) -> Path | None:
     """Besides `root`, a user's modules may lie on PYTHONPATH or in an editable installation."""
-    if root and (file := file_in(root, module)):
-        return file
+    folders, package = [root] if root else [], module.partition(".")[0]
     with suppress(ImportError, ValueError):
         # `find_spec` alone would prefer a loaded module, which may be another folder's.
-        if spec := PathFinder.find_spec(package := module.partition(".")[0]) or find_spec(package):
-            for place in spec.submodule_search_locations or [spec.origin or ""]:
-                if (file := file_in(Path(place).absolute().parent, module)) and not is_library(
-                    file
-                ):
-                    return file
-    return None
+        if spec := PathFinder.find_spec(package) or find_spec(package):
+            places = map(Path, spec.submodule_search_locations or [spec.origin or ""])
+            folders += [place.absolute().parent for place in places if not is_library(place)]
+    files = (folder / name for folder in folders for name in file_names(module))
+    return next(filter(os.path.isfile, files), None)
 
 
 @lru_cache(maxsize=1024)

@@ -6,9 +6,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import chdir, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
-
-from pydantic import BaseModel
 
 from ermas.cluster.resources import Needs
 from ermas.config import Config
@@ -19,6 +16,7 @@ from ermas.training.jobs import Job, Options
 from ermas_envs.device import Device
 from ermas_envs.errors import InputError
 from ermas_envs.external.settings import CustomSettings
+from ermas_envs.keys import with_texts
 from ermas_envs.user_code import references_in, with_located_code
 
 
@@ -122,7 +120,8 @@ def unpacked(inputs: Inputs | None, folder: Path) -> Iterator[dict[str, Path]]:
 
 def worker_config(run: PackedRun, copies: dict[str, Path]) -> Config:
     """The run's config, naming the copies of its files."""
-    config: Config = with_located_code(_with_copies(run.config, copies), copies.get)
+    moved = with_texts(run.config, lambda text: _copy_of(text, copies))
+    config: Config = with_located_code(moved, copies.get)
     notices = config.env.notices()
     for original, copy in copies.items():
         notices = [notice.replace(str(copy), original) for notice in notices]
@@ -134,16 +133,5 @@ def worker_config(run: PackedRun, copies: dict[str, Path]) -> Config:
     return config
 
 
-def _with_copies(value: Any, copies: dict[str, Path]) -> Any:
-    """`value` with each path of an input replaced, at any depth."""
-    if isinstance(value, str):
-        return str(copies[path]) if (path := os.path.normpath(value)) in copies else value
-    if isinstance(value, BaseModel):
-        fields = _with_copies(dict(value), copies)
-        changed = {key: fields[key] for key, earlier in value if fields[key] != earlier}
-        return value.model_copy(update=changed) if changed else value
-    if isinstance(value, dict):
-        return {key: _with_copies(item, copies) for key, item in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(_with_copies(item, copies) for item in value)
-    return value
+def _copy_of(text: str, copies: dict[str, Path]) -> str:
+    return str(copies[path]) if (path := os.path.normpath(text)) in copies else text

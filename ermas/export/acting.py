@@ -1,8 +1,8 @@
 """`ermas.load_planner` and `ermas.load_agents`: trained policies that act on observations."""
 
 import warnings
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,18 +11,14 @@ from scipy.special import expit, softmax
 
 from ermas.config.presets import Changes, Source
 from ermas.engine.distributions import CERTAIN, beta_of
-from ermas.export.in_torch import TorchNetwork
-from ermas.export.observations import OwnSpaces, Rows, read_observation
+from ermas.export.observations import Rows, own_seat, read_observation, read_own_observation
 from ermas.export.policy import Policy, find_agent_policies, find_policy
 from ermas.models.blueprint import INDEX_FIELD
-from ermas.models.given import Given
 from ermas.planners import Location, PlannerSource
 from ermas_envs.adapters.parallel import PLANNER
 from ermas_envs.errors import InputError
 
 Flags = NDArray[np.bool_]
-Actions = tuple[NDArray[np.int64], NDArray[np.float32]]
-"""The discrete and the continuous ones, each [rows, actions]."""
 
 
 def load_planner(
@@ -40,9 +36,7 @@ def load_planner(
 
     A source that does not come from a run needs `config`, which says what the game is.
     """
-    policy = find_policy(source, config, overrides)
-    kind = CommittedPlanner if policy.role.commits else TrainedPlanner
-    return kind(policy, _generator(seed), spaces)
+    return TrainedPlanner(find_policy(source, config, overrides), _generator(seed), spaces)
 
 
 def load_agents(
@@ -67,30 +61,29 @@ def _generator(seed: int | None) -> np.random.Generator:
         raise InputError(f"seed is {seed!r}. Give an integer, 0 or more, or None.") from None
 
 
-def _network_of(policy: Policy) -> Callable[..., Any]:
-    if isinstance(model := policy.blueprint.build(), Given):
-        return lambda features: torch.from_numpy(model.outputs(features.numpy()))
-    return TorchNetwork(policy)
+class Episodes(NamedTuple):
+    """What a policy keeps for each row of a batch. All of it is zero when an episode starts."""
+
+    memory: NDArray[np.float64]
+    has_decided: Flags
+    """In the last step or, if it commits, in any."""
+    commitments: NDArray[np.float64]
 
 
 class Actor:
-    """Plays one policy, and keeps its memory from step to step."""
+    """Plays one policy. Inside it, an action is its choices and then its shares of their ranges."""
 
     def __init__(self, policy: Policy, generator: np.random.Generator, spaces: Any = None):
-        self._policy, self._role, self._network = policy, policy.role, _network_of(policy)
-        self._spaces = None if spaces is None else OwnSpaces(policy.role, spaces)
-        self._generator = generator
-        self._memory: NDArray[np.float32] | None = None
-        self._just_decided: Flags = np.zeros(1, np.bool_)
+        self._policy, self._role, self._generator = policy, policy.role, generator
+        self._seat = None if spaces is None else own_seat(policy.role, spaces)
+        self._episodes: Episodes | None = None
 
     def reset(self, finished: ArrayLike | None = None) -> None:
-        """Clear the memory: all of it, or that of the rows of a batch where `finished` is true."""
+        """Clear the memory and any commitment: all, or of the rows where `finished` is true."""
         if finished is None:
-            self._memory, self._just_decided = None, np.zeros(1, np.bool_)
-        elif self._memory is not None:
-            going_on = ~_flags("finished", finished, len(self._memory))
-            self._memory = self._memory * going_on[:, None]
-            self._just_decided = self._just_decided & going_on
+            self._episodes = None
+        for kept in self._episodes or ():
+            kept[_flags("finished", finished, len(kept))] = 0
 
     def act(
         self,
@@ -107,34 +100,25 @@ class Actor:
         batch of either. Between decisions the action is 0, or the lower bound. `decides` says
         whether this step is one; by default the mask tells.
         """
-        role, spaces = self._role, self._spaces
-        sits_out = role.period == 1 and decides is not None and not np.any(decides)
-        rows = spaces.resting() if spaces and sits_out else self._read(observation, mask)
-        choices, values = self._choose(rows, greedy, decides)
-        if spaces is not None:
-            return spaces.action([*choices[0].tolist(), *values[0].tolist()])
-        discrete: Any = choices[:, 0] if len(role.heads) == 1 else choices
-        if rows.features.ndim == 1:
-            discrete, values = int(discrete[0]) if len(role.heads) == 1 else discrete[0], values[0]
-        if role.heads and role.bounds:
+        role, heads = self._role, len(self._role.heads)
+        if self._seat and role.period == 1 and decides is not None and not np.any(decides):
+            rows = Rows(np.zeros((1, role.features), np.float32), None, is_batch=False)
+        else:
+            rows = self._read(observation, mask)
+        kept, count = self._kept(rows), len(rows.features)
+        if role.commits or self._policy.memory_size:
+            self._episodes = kept
+        turns = None if decides is None else _flags("decides", decides, count)
+        actions = (self._commit if role.commits else self._choose)(rows, kept, turns, greedy)
+        choices, values = actions[:, :heads].astype(np.int64), self._in_bounds(actions[:, heads:])
+        if self._seat:
+            return self._seat.action([*choices[0].tolist(), *values[0].tolist()])
+        discrete: Any = choices[:, 0] if heads == 1 else choices
+        if not rows.is_batch:
+            discrete, values = int(discrete[0]) if heads == 1 else discrete[0], values[0]
+        if heads and role.bounds:
             return discrete, values
         return values if role.bounds else discrete
-
-    def _choose(self, rows: Rows, greedy: bool, decides: ArrayLike | None) -> Actions:
-        outputs, memory = self._forward(rows)
-        heads = self._by_head(outputs, rows.mask)
-        deciding = self._deciding(heads, rows, decides, len(outputs))
-        if memory is not None:
-            is_known = rows.mask is not None or decides is not None
-            self._advance_memory(memory, deciding, is_known)
-        choices = np.zeros((len(outputs), len(heads)), np.int64)
-        for head, logits in enumerate(heads):
-            scores = logits[deciding]
-            noise = 0.0 if greedy else self._generator.gumbel(size=scores.shape)
-            choices[deciding, head] = (scores + noise).argmax(axis=1)
-        shares = np.zeros((len(outputs), len(self._role.bounds)))
-        shares[deciding] = self._shares(outputs[deciding], greedy)
-        return choices, self._within_bounds(shares)
 
     def probabilities(self, observation: Any, mask: Any = None) -> NDArray[np.float64]:
         """What `act` would draw from: the heads end to end, then each continuous action's mean.
@@ -144,9 +128,58 @@ class Actor:
         rows = self._read(observation, mask)
         outputs, _ = self._forward(rows)
         parts = [softmax(head, axis=1) for head in self._by_head(outputs, rows.mask)]
-        parts.append(self._within_bounds(self._shares(outputs, greedy=True)))
-        joined = np.concatenate(parts, axis=1, dtype=np.float64)
-        return joined if rows.features.ndim > 1 else np.asarray(joined[0])
+        joined = np.hstack(
+            [*parts, self._in_bounds(self._shares(outputs, greedy=True))], dtype=float
+        )
+        return joined if rows.is_batch else np.asarray(joined[0])
+
+    def _choose(
+        self, rows: Rows, kept: Episodes, turns: Flags | None, greedy: bool
+    ) -> NDArray[Any]:
+        outputs, memory = self._forward(rows)
+        heads = self._by_head(outputs, rows.mask)
+        deciding: Any = np.ones(len(outputs), np.bool_) if turns is None else turns
+        if turns is None and self._role.period > 1 and rows.mask is not None and heads:
+            # Between decisions, a game's mask allows only action 0.
+            deciding = np.isfinite(np.hstack([head[:, 1:] for head in heads])).any(axis=1)
+        if (
+            self._policy.every_step
+            and self._role.period > 1
+            and (kept.has_decided & deciding).any()
+        ):
+            warnings.warn(
+                "This planner's memory advances on every step, as it did in training. "
+                "Call act() between its decisions too.",
+                stacklevel=3,
+            )
+        kept.has_decided[:] = deciding & (rows.mask is not None or turns is not None)
+        np.copyto(kept.memory, memory, where=deciding[:, None] | self._policy.every_step)
+        actions = np.zeros((len(outputs), self._role.action_size))
+        actions[deciding] = self._draw(outputs[deciding], [h[deciding] for h in heads], greedy)
+        return actions
+
+    def _commit(
+        self, rows: Rows, kept: Episodes, turns: Flags | None, greedy: bool
+    ) -> NDArray[Any]:
+        """Draw once in an episode. As in training, a mask counts only on the planner's turns."""
+        mask = rows.mask if rows.mask is None or turns is None else rows.mask | ~turns[:, None]
+        if (free := ~kept.has_decided).any():
+            outputs, _ = self._forward(rows)
+            kept.commitments[free] = self._draw(outputs, self._by_head(outputs, mask), greedy)[free]
+            kept.has_decided[:] = True
+        actions = kept.commitments.copy()
+        for head, scores in enumerate(
+            self._by_head(np.zeros((len(free), self._role.logits)), mask)
+        ):
+            is_forbidden = np.isinf(scores[np.arange(len(free)), actions[:, head].astype(int)])
+            actions[is_forbidden, head] = scores[is_forbidden].argmax(axis=1)
+        return actions
+
+    def _draw(self, outputs: NDArray[Any], heads: list[NDArray[Any]], greedy: bool) -> NDArray[Any]:
+        noisy = (
+            head if greedy else head + self._generator.gumbel(size=head.shape) for head in heads
+        )
+        return np.column_stack([*(h.argmax(axis=1) for h in noisy), self._shares(outputs, greedy)])
 
     def _shares(self, outputs: NDArray[np.float64], greedy: bool) -> NDArray[np.float64]:
         """The continuous actions as shares of their ranges: draws, or if `greedy` the means."""
@@ -158,27 +191,26 @@ class Actor:
         shares = beta.mean.numpy() if greedy else self._generator.beta(*shapes)
         return np.where(own[:, 1::2] >= CERTAIN, expit(own[:, ::2]), shares)
 
-    def _within_bounds(self, shares: NDArray[np.float64]) -> NDArray[np.float32]:
+    def _in_bounds(self, shares: NDArray[np.float64]) -> NDArray[np.float32]:
         low, high = np.reshape(self._role.bounds, (-1, 2)).T
         return np.asarray(np.clip(low + shares * (high - low), low, high), np.float32)
 
     def _read(self, observation: Any, mask: Any) -> Rows:
-        if self._spaces is not None:
-            observation, mask = self._spaces.translate(observation, mask)
+        if self._seat:
+            return read_own_observation(self._seat, observation, mask)
         return read_observation(self._role, observation, mask)
 
-    def _forward(self, rows: Rows) -> tuple[NDArray[np.float64], NDArray[np.float32] | None]:
+    def _forward(self, rows: Rows) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """The network's outputs, and the memory after this step."""
-        features = torch.tensor(np.atleast_2d(rows.features))
+        features = torch.tensor(rows.features).double()
+        if self._policy.memory_size:
+            outputs, memory = self._policy(features, torch.tensor(self._kept(rows).memory))
+            return outputs.numpy(), memory.numpy()
         try:
-            if self._policy.memory_size:
-                memory = torch.tensor(self._current_memory(len(features)))
-                outputs, after = self._network(features, memory)
-                return outputs.double().numpy(), after.numpy()
-            return self._network(features).double().numpy(), None
-        except IndexError as error:
+            return self._policy(features).numpy(), np.zeros(0)
+        except RuntimeError as error:  # From a table
             raise InputError(
-                "observation: holds a state or an index that this policy does not know. "
+                "observation: holds a state that this policy does not know. "
                 "Use the game that it was trained on."
             ) from error
 
@@ -186,91 +218,30 @@ class Actor:
         """Each head's masked logits. As in training, a mask that allows nothing allows all."""
         ends = np.cumsum(self._role.heads, dtype=int)
         *heads, _ = np.split(outputs.copy(), ends, axis=1)
-        if mask is not None:
-            for head, allowed in zip(heads, np.split(np.atleast_2d(mask), ends, 1), strict=False):
-                head[~allowed & allowed.any(axis=1, keepdims=True)] = -np.inf
+        for head, allowed in zip(
+            heads, [] if mask is None else np.split(mask, ends, 1), strict=False
+        ):
+            head[~allowed & allowed.any(axis=1, keepdims=True)] = -np.inf
         return heads
 
-    def _deciding(
-        self, heads: list[NDArray[Any]], rows: Rows, decides: ArrayLike | None, count: int
-    ) -> Flags:
-        """Between decisions, a game's mask allows only action 0."""
-        if decides is not None:
-            return _flags("decides", decides, count)
-        if self._role.period == 1 or rows.mask is None or not heads:
-            return np.ones(count, np.bool_)
-        return np.asarray(np.any([np.isfinite(head[:, 1:]).any(axis=1) for head in heads], axis=0))
-
-    def _current_memory(self, count: int) -> NDArray[np.float32]:
-        if self._memory is None:
-            return np.zeros((count, self._policy.memory_size), np.float32)
-        if len(self._memory) != count:
+    def _kept(self, rows: Rows) -> Episodes:
+        count, sizes = len(rows.features), (self._policy.memory_size, self._role.action_size)
+        if self._episodes is None:
+            memory, commitments = (np.zeros((count, size)) for size in sizes)
+            return Episodes(memory, np.zeros(count, np.bool_), commitments)
+        if len(self._episodes.memory) != count:
             raise InputError(
                 f"observation: is a batch of {count}, but the policy remembers "
-                f"{len(self._memory)} episodes. Call reset() before changing the batch size."
+                f"{len(self._episodes.memory)} episodes. Call reset() before changing the size."
             )
-        return self._memory
-
-    def _advance_memory(self, memory: NDArray[np.float32], deciding: Flags, is_known: bool) -> None:
-        every_step = self._policy.every_step
-        if every_step and self._role.period > 1 and (self._just_decided & deciding).any():
-            warnings.warn(
-                "This planner's memory advances on every step, as it did in training. "
-                "Call act() between its decisions too.",
-                stacklevel=3,
-            )
-        self._just_decided = deciding & is_known
-        self._memory = np.where(
-            deciding[:, None] | every_step, memory, self._current_memory(len(memory))
-        )
+        return self._episodes
 
 
 class TrainedPlanner(Actor):
-    """Call `reset` when an episode starts, and `act` on each of its steps."""
+    """Call `reset` when an episode starts, and `act` on each of its steps.
 
-
-class CommittedPlanner(TrainedPlanner):
-    """Draws its action in the first `act` after `reset`, and repeats it until the next `reset`."""
-
-    _commitments: Actions | None = None
-    _is_bound: Flags
-
-    def reset(self, finished: ArrayLike | None = None) -> None:
-        """Release the commitments: all, or those of a batch's rows where `finished` is true."""
-        if finished is None:
-            self._commitments = None
-        elif self._commitments is not None:
-            self._is_bound = self._is_bound & ~_flags("finished", finished, len(self._is_bound))
-
-    def _choose(self, rows: Rows, greedy: bool, decides: ArrayLike | None) -> Actions:
-        """As in training, a mask counts only on the planner's turns."""
-        count = len(np.atleast_2d(rows.features))
-        if rows.mask is not None and decides is not None:
-            has_turn = _flags("decides", decides, count)[:, None]
-            rows = rows._replace(mask=(rows.mask | ~has_turn).reshape(rows.mask.shape))
-        if self._commitments is None:
-            self._commitments, self._is_bound = self._draw(rows, greedy), np.ones(count, np.bool_)
-        if len(self._is_bound) != count:
-            raise InputError(
-                f"observation: is a batch of {count}, but the planner has committed in "
-                f"{len(self._is_bound)} episodes. Call reset() before changing the batch size."
-            )
-        choices, values = self._commitments
-        if (free := ~self._is_bound).any():
-            new_choices, new_values = self._draw(rows, greedy)
-            choices[free], values[free] = new_choices[free], new_values[free]
-            self._is_bound = np.ones(count, np.bool_)
-        choices, values = choices.copy(), values.copy()
-        heads = self._by_head(np.zeros((count, self._role.logits)), rows.mask)
-        for head, scores in enumerate(heads):
-            is_forbidden = np.isinf(scores[np.arange(count), choices[:, head]])
-            choices[is_forbidden, head] = scores[is_forbidden].argmax(axis=1)
-        return choices, values
-
-    def _draw(self, rows: Rows, greedy: bool) -> Actions:
-        drawn = super()._choose(rows, greedy, decides=True)
-        super().reset()  # A commitment is always drawn with an empty memory.
-        return drawn
+    One that commits draws its action in the first `act`, and repeats it until the next `reset`.
+    """
 
 
 class TrainedAgents:
@@ -318,7 +289,7 @@ class TrainedAgents:
         return own
 
 
-def _flags(name: str, values: ArrayLike, count: int) -> Flags:
+def _flags(name: str, values: ArrayLike | None, count: int) -> Flags:
     flags = np.asarray(values)
     if flags.shape not in ((), (count,)) or flags.dtype not in (np.bool_, np.uint8):
         raise InputError(

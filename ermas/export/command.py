@@ -1,18 +1,22 @@
 """`ermas export`: write a planner and its description, without harming what is there."""
 
+import io
 import json
 import logging
 import os
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from importlib.util import find_spec
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
+
+import torch
 
 from ermas.config.policy import CONSTANT, FUNCTION
 from ermas.config.presets import Changes, Source
 from ermas.config.recorded import RESOLVED_FILE
-from ermas.export.description import describe
+from ermas.engine.distributions import CERTAIN, LEAST_SHAPE, LOG_CONCENTRATIONS
 from ermas.export.policy import Policy, find_policy
 from ermas.planners import Location, expanded
 from ermas.runs.checkpoints import sha256
@@ -24,6 +28,7 @@ DEFAULT_NAMES = {
     "saved_model": "planner_saved_model",
     "torch": "planner.pt2",
 }
+FORMAT_VERSION = 1
 EXPORT_FOLDER = "export"
 GRAPH_FILE = "saved_model.pb"
 _QUIET_TENSORFLOW = {
@@ -58,10 +63,53 @@ def export_planner(
         if output is not None:
             path = _destination(output, format_name)
         replaces = _check_free(path, description, force, is_home=bool(home) and path == default)
-        _write(_saver(format_name), policy, description, path)
+        _write(policy, description, path)
     if replaces:
         logger.info("Replaced the earlier %s.", path)
     return path
+
+
+def describe(policy: Policy, format_name: str) -> dict[str, Any]:
+    """The JSON file beside a model: how to feed it, and how to read what it gives."""
+
+    def span(stop: int, size: int) -> dict[str, int]:
+        return {"start": stop - size, "stop": stop}
+
+    def tensors(widths: Mapping[str, int]) -> list[dict[str, Any]]:
+        return [
+            {"name": name, "shape": [None, widths[name]], "dtype": "float32"} for name in widths
+        ]
+
+    role, slices = policy.role, policy.role.slices()
+    beta: dict[str, Any] = {
+        "distribution": "beta",
+        "log_concentration_range": list(LOG_CONCENTRATIONS),
+    }
+    beta |= {"least_shape": LEAST_SHAPE, "certain_from": CERTAIN}
+    continuous = [
+        {**span(role.logits + 2 * number, 2), "low": low, "high": high, **beta}
+        for number, (low, high) in enumerate(role.bounds, 1)
+    ]
+    advances = "every_step" if policy.every_step else "on_decisions"
+    memory = {"size": policy.memory_size, "advances": advances}
+    return {
+        "format_version": FORMAT_VERSION,
+        "format": format_name,
+        "architecture": policy.architecture,
+        "inputs": tensors(policy.inputs),
+        "outputs": tensors(policy.outputs),
+        "fields": [
+            {"name": f.name, "shape": list(f.shape), **span(slices[f.name].stop, f.size)}
+            for f in role.fields
+        ],
+        "heads": list(map(span, accumulate(role.heads), role.heads)),
+        **({"continuous": continuous} if continuous else {}),
+        "masked": role.masked,
+        "period": role.period,
+        **({"commits": True} if role.commits else {}),
+        "memory": memory if policy.memory_size else None,
+        "weights_sha256": sha256(b"".join(array.tobytes() for array in policy.weights.values())),
+    }
 
 
 def description_path(model: Path) -> Path:
@@ -77,27 +125,33 @@ def _check_format(name: str) -> None:
         )
 
 
-def _saver(format_name: str) -> Callable[[Policy, Path], None]:
-    if format_name == "torch":
-        from ermas.export.in_torch import save_program
+def _save_program(policy: Policy, path: Path) -> None:
+    # Traced on one row, the program would take no other number of rows.
+    examples = tuple(torch.zeros(2, width, dtype=torch.float32) for width in policy.inputs.values())
+    shapes = ({0: torch.export.Dim("batch")},) * len(examples)
+    program = torch.export.export(policy.float(), examples, dynamic_shapes=shapes)
+    for node in program.graph.nodes:
+        node.meta.pop("stack_trace", None)  # It holds paths on this machine.
+    content = io.BytesIO()
+    torch.export.save(program, content)  # Its own writer aborts the process if a file fails.
+    path.write_bytes(content.getvalue())
 
-        return save_program
+
+def _save_with_keras(policy: Policy, path: Path) -> None:
     os.environ["KERAS_BACKEND"] = "tensorflow"  # The `.keras` file still loads on any backend.
     for name, value in _QUIET_TENSORFLOW.items():
         os.environ.setdefault(name, value)
     from ermas.export.in_keras import save_keras, save_saved_model
 
-    return save_keras if format_name == "keras" else save_saved_model
+    (save_keras if path.suffix == ".keras" else save_saved_model)(policy, path)
 
 
-def _write(
-    save: Callable[[Policy, Path], None], policy: Policy, description: dict[str, Any], path: Path
-) -> None:
+def _write(policy: Policy, description: dict[str, Any], path: Path) -> None:
     """Make every file in a folder beside `path` first, so that a failed write replaces nothing."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".export-") as folder:
         model = Path(folder, DEFAULT_NAMES[description["format"]])
-        save(policy, model)
+        (_save_program if description["format"] == "torch" else _save_with_keras)(policy, model)
         # A model of one file has the name ".".
         files = sorted(filter(Path.is_file, [model, *model.rglob("*")]))
         names = [file.relative_to(model).as_posix() for file in files]

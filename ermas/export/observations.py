@@ -9,57 +9,40 @@ from numpy.typing import NDArray
 from ermas_envs.adapters.spaces import MASK
 from ermas_envs.commitment.settings import COMMITMENT
 from ermas_envs.errors import InputError
-from ermas_envs.external.faults import UnsupportedError
-from ermas_envs.external.seats import Encoding, Player, Seat, role_of
+from ermas_envs.external.seats import Player, Seat, role_of
 from ermas_envs.protocol import Role
 
 
 class Rows(NamedTuple):
-    """One observation has no batch axis."""
-
     features: NDArray[np.float32]
-    """[batch, role.features]"""
+    """[rows, role.features]"""
     mask: NDArray[np.bool_] | None
-    """[batch, role.logits]"""
+    """[rows, role.logits]"""
+    is_batch: bool
+    """If not, the one row was given without a batch axis."""
 
 
-class OwnSpaces:
-    """Translates for a user's own environment, with the code that did so in training."""
-
-    def __init__(self, role: Role, spaces: Any):
-        if not isinstance(spaces, tuple | list) or len(spaces) != 2:
-            raise InputError("spaces: give the planner's (observation_space, action_space).")
-        try:
-            player = Player("the planner", *spaces)
-        except UnsupportedError as error:
-            raise InputError(f"spaces: {error}") from error
-        given, needed = (
-            ({field.name: field.shape for field in each.fields}, each.heads, each.bounds)
-            for each in (role_of([player]), role)
+def own_seat(role: Role, spaces: Any) -> Seat:
+    """What translates for a user's own environment, as it did in training."""
+    if not isinstance(spaces, tuple | list) or len(spaces) != 2:
+        raise InputError("spaces: give the planner's (observation_space, action_space).")
+    player = Player("the planner", *spaces)
+    given, needed = (
+        ({field.name: field.shape for field in each.fields}, each.heads, each.bounds)
+        for each in (role_of([player]), role)
+    )
+    if given != needed:
+        raise InputError(
+            f"spaces: they have the fields, action heads and bounds {given}, but this planner "
+            f"has {needed}. Give the planner's spaces in the game that it was trained on."
         )
-        if given != needed:
-            raise InputError(
-                f"spaces: they have the fields, action heads and bounds {given}, but this planner "
-                f"has {needed}. Give the planner's spaces in the game that it was trained on."
-            )
-        self._arrays = np.zeros(role.features, np.float32), np.zeros(role.logits, np.uint8)
-        self._seat = Seat(Encoding(player, role), *self._arrays)
+    return Seat(player, role)
 
-    def translate(self, observation: Any, mask: Any) -> tuple[NDArray[Any], NDArray[Any]]:
-        """The flat features and mask."""
-        try:
-            self._seat.see(observation, {MASK: mask})
-        except UnsupportedError as error:
-            raise InputError(f"observation: {error}") from error
-        return self._arrays
 
-    def resting(self) -> Rows:
-        """What the planner saw in training on the steps that it sat out."""
-        self._seat.rest()
-        return Rows(self._arrays[0], None)
-
-    def action(self, flat: list[float]) -> Any:
-        return self._seat.action(flat)
+def read_own_observation(seat: Seat, observation: Any, mask: Any) -> Rows:
+    features, allowed = np.zeros(seat.role.features, np.float32), seat.free_mask.copy()
+    seat.see(observation, mask, features, allowed)
+    return read_observation(seat.role, features, allowed)
 
 
 def read_observation(role: Role, observation: Any, mask: Any = None) -> Rows:
@@ -67,22 +50,21 @@ def read_observation(role: Role, observation: Any, mask: Any = None) -> Rows:
     if isinstance(observation, Mapping):
         features = _from_fields(role, observation)
         mask = observation.get(MASK) if mask is None else mask
-    elif _is_list_of_dicts(observation):
+    elif (
+        isinstance(observation, list | tuple)
+        and observation
+        and isinstance(observation[0], Mapping)
+    ):
         rows = [read_observation(role, each) for each in observation]
-        if any(row.features.ndim > 1 for row in rows):
+        if any(row.is_batch for row in rows):
             raise InputError("observation: each dict in a list must be a single observation.")
-        features = np.stack([row.features for row in rows])
+        features = np.vstack([row.features for row in rows])
         if mask is None and any(row.mask is not None for row in rows):
-            everything = np.ones(role.logits, np.bool_)
-            mask = np.stack([everything if row.mask is None else row.mask for row in rows])
+            mask = np.vstack([np.ones(role.logits) if r.mask is None else r.mask for r in rows])
     else:
         features = _flattened("observation", observation, (role.features,))
-    return Rows(features, None if mask is None else _read_mask(role, mask, features.shape[:-1]))
-
-
-def _is_list_of_dicts(value: Any) -> bool:
-    is_list = isinstance(value, list | tuple) and len(value) > 0
-    return is_list and all(isinstance(each, Mapping) for each in value)
+    allowed = None if mask is None else np.atleast_2d(_read_mask(role, mask, features.shape[:-1]))
+    return Rows(np.atleast_2d(features), allowed, is_batch=features.ndim > 1)
 
 
 def _from_fields(role: Role, observation: Mapping[str, Any]) -> NDArray[np.float32]:

@@ -1,10 +1,10 @@
 """From a source to the network of a planner or an agent: the policy alone, without its critic."""
 
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
+import torch
+from torch import Tensor
 
 from ermas.config import Config
 from ermas.config.presets import Changes, Source, config_source
@@ -25,40 +25,50 @@ from ermas.runs.checkpoints import Weights
 from ermas.training.starts import fit_weights, load_weights
 from ermas.trials.nominal import load_nominal_config
 from ermas_envs.errors import InputError
-from ermas_envs.protocol import Role
 
 
-@dataclass(frozen=True, eq=False)
-class Policy:
-    blueprint: Blueprint
-    weights: dict[str, NDArray[np.float32]]
-    """Those on which the logits depend, without a policy axis."""
-    every_step: bool
-    """Whether its memory advances on every step, or only when it decides."""
+class Policy(torch.nn.Module):
+    """One step of the model that trains. Double precision keeps it from that model's kernels."""
 
-    @property
-    def architecture(self) -> str:
-        return self.blueprint.architecture
-
-    @property
-    def role(self) -> Role:
-        return self.blueprint.role
-
-    @property
-    def memory_size(self) -> int:
+    def __init__(self, stored: Weights, index: int):
+        super().__init__()
+        self.blueprint = blueprint = Blueprint.from_json(stored.description["model"])
+        self.architecture, self.role = blueprint.architecture, blueprint.role
+        self.every_step = self.role.period == 1 or stored.description["every_step"]
+        """Whether its memory advances on every step, or only when it decides."""
+        self._model = model = blueprint.build()
+        self.memory_size = model.memory_size // 2
         """The LSTM's output and then its cell, or 0."""
-        return 2 * len(self.weights.get("lstm_pol/recurrent_kernel", ()))
+        self.inputs, self.outputs = (
+            {"observation": self.role.features},
+            {"logits": self.role.outputs},
+        )
+        """The width of each, in order."""
+        if self.memory_size:
+            self.inputs["memory"] = self.outputs["next_memory"] = self.memory_size
+        own = [name for name, parameter in model.parameters.items() if not parameter.critic]
+        self.weights = {name: stored.tensors[name][index] for name in own}
+        """Those on which the logits depend, without a policy axis."""
+        tensors = {name: torch.zeros(each.shape) for name, each in model.parameters.items()}
+        tensors |= {name: torch.tensor(array) for name, array in self.weights.items()}
+        for name, tensor in model.prepared(
+            {n: t[None].double() for n, t in tensors.items()}
+        ).items():
+            if name in own or name not in tensors:  # The second kind has the policy's tower first.
+                self.register_buffer(
+                    name.replace("/", "__"), tensor if name in own else tensor[:, :1].clone()
+                )
 
-    @property
-    def inputs(self) -> dict[str, int]:
-        """The width of each of the network's inputs, in order."""
-        memory = {"memory": self.memory_size} if self.memory_size else {}
-        return {"observation": self.role.features} | memory
-
-    @property
-    def outputs(self) -> dict[str, int]:
-        memory = {"next_memory": self.memory_size} if self.memory_size else {}
-        return {"logits": self.role.outputs} | memory
+    def forward(self, observation: Tensor, memory: Tensor | None = None) -> Any:
+        """The logits before masking, or for a recurrent policy (logits, next memory)."""
+        weights = {name.replace("__", "/"): tensor for name, tensor in self.named_buffers()}
+        both = None if memory is None else memory.repeat(1, 2)[None]  # With room for the critic's
+        logits, _, after = self._model.forward(
+            weights, observation[None, :, None], both, critic=False
+        )
+        return (
+            logits[0, :, 0] if after is None else (logits[0, :, 0], after[0, :, : self.memory_size])
+        )
 
 
 def find_policy(source: PlannerSource, config: Source | None, overrides: Changes) -> Policy:
@@ -72,16 +82,10 @@ def find_policy(source: PlannerSource, config: Source | None, overrides: Changes
         )
     if isinstance(planner, GivenPlanner):
         planner.as_network = True
-    if (
-        isinstance(planner, StoredPlanner)
-        and planner.blueprint
-        and config is None
-        and not overrides
-    ):
-        weights = planner.weights
+    if isinstance(planner, StoredPlanner) and planner.blueprint and not (config or overrides):
+        policy = Policy(planner.weights, 0)
     else:
-        weights = planner.place_in(_game_config(planner, config, overrides))[1]
-    policy = _policy(weights, 0)
+        policy = Policy(planner.place_in(_game_config(planner, config, overrides))[1], 0)
     if not policy.role.has_choice:
         raise InputError(
             f"{source}: this planner has nothing to decide, so it has no network. "
@@ -110,16 +114,8 @@ def find_agent_policies(
     if team not in range(teams):
         raise InputError(f"team is {team!r}, but the teams of {source} are 0 to {teams - 1}.")
     per_team = len(next(iter(weights.tensors.values()), range(teams))) // teams
-    policies = [_policy(weights, int(team) * per_team + index) for index in range(per_team)]
+    policies = [Policy(weights, int(team) * per_team + index) for index in range(per_team)]
     return [policies[agent % per_team] for agent in range(agents)]
-
-
-def _policy(weights: Weights, index: int) -> Policy:
-    blueprint = Blueprint.from_json(weights.description["model"])
-    parameters = blueprint.build().parameters
-    arrays = {name: weights.tensors[name][index] for name, p in parameters.items() if not p.critic}
-    every_step = blueprint.role.period == 1 or weights.description["every_step"]
-    return Policy(blueprint, arrays, every_step)
 
 
 def _game_config(planner: Planner, config: Source | None, overrides: Changes) -> Config:

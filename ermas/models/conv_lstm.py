@@ -231,7 +231,7 @@ class ConvLstm(Model):
 
 
 def _has_kernels(tensor: Tensor) -> bool:
-    return tensor.is_cpu and tensor.dtype == torch.float32
+    return tensor.is_cpu and tensor.dtype == torch.float32 and not torch.compiler.is_exporting()
 
 
 def _for_each_tower(tensor: Tensor, towers: int) -> Tensor:

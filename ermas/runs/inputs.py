@@ -5,7 +5,7 @@ game behaves as it did. The second shows what no file does, such as an edit of a
 """
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from functools import lru_cache
@@ -32,7 +32,7 @@ from ermas.runs.checkpoints import find_weights
 from ermas.runs.files import write_json
 from ermas_envs.errors import InputError
 from ermas_envs.external.settings import CustomSettings
-from ermas_envs.keys import leaves
+from ermas_envs.keys import leaves, with_texts
 from ermas_envs.user_code import is_reference
 
 HASH_SEEDS = ("1", "2", "3")
@@ -60,15 +60,16 @@ def content_key(config: Config) -> dict[str, Any]:
 
     For a game that its settings alone define, this is `config.to_dict()`.
     """
-    values = config.to_dict()
-    digests = {}
-    for key, value in _paths_in(values).items():
-        if digest := _digest(_file_behind(key, value)):
-            digests[value] = digest + _name_in(value)
+    digests = {
+        value: digest + _name_in(value)
+        for key, value in _paths_in(config).items()
+        if (digest := _digest(_file_behind(key, value)))
+    }
+    values = with_texts(config.to_dict(), lambda text: digests.get(text, text))
     inputs = input_digests(config)
     if behaviour := config.env.behaviour():
         inputs["behaviour"] = " ".join(f"{number:.6g}" for number in behaviour)
-    return dict(_replaced(values, digests)) | ({"inputs": inputs} if inputs else {})
+    return dict(values) | ({"inputs": inputs} if inputs else {})
 
 
 def load_run_config(run: Path, overrides: Overrides = ()) -> Config:
@@ -82,10 +83,11 @@ def load_run_config(run: Path, overrides: Overrides = ()) -> Config:
 def changed_inputs(run: Path, config: Config | None = None) -> list[Change]:
     """What is no longer as it was when `run` trained. `config` says where its files lie now."""
     recorded = RecordedInputs.of(run)
-    places = {} if config is None else _places(config)
+    # The first version of `inputs.json` named a file by its key.
+    places: dict[str, Any] = {**_paths_in(config), **_input_files(config)} if config else {}
     changes = []
     for name, entry in recorded.files.items():
-        path = places.get(name) or Path(present_path(run, entry))
+        path = Path(places.get(name) or present_path(run, entry))
         is_unused = config is not None and name not in places and not path.exists()
         if "sha256" in entry and not is_unused and _digest(path) != entry["sha256"]:
             changes.append(Change(name, path))
@@ -141,9 +143,8 @@ def record_inputs(run: Path, config: Config, is_new: bool) -> None:
         path = present_path(run, entry)
         if name not in files and path not in places and Path(path).is_file():
             files[name] = _entry(run, path, Path(path))
-    if (
-        recorded := RecordedInputs(paths, files, earlier.accepted, config.env.behaviour())
-    ) != stored:
+    recorded = RecordedInputs(paths, files, earlier.accepted, config.env.behaviour())
+    if recorded != stored:
         _write(run, recorded)
 
 
@@ -174,7 +175,8 @@ def recorded_values(run: Path, like: Config | None = None) -> dict[str, Any]:
         is_same_name = _name_in(old.get("path", "")) == _name_in(entry["path"])
         if is_same_name and entry.items() & old.items():
             places[old["path"]] = entry["path"]
-    values = dict(_replaced(values, {old: new for old, new in places.items() if old != new}))
+    moved = {old: new for old, new in places.items() if old != new}
+    values = dict(with_texts(values, lambda text: moved.get(text, text)))
     state_layout(values, Path)
     return values
 
@@ -182,12 +184,6 @@ def recorded_values(run: Path, like: Config | None = None) -> dict[str, Any]:
 def _name_in(value: str) -> str:
     """The `:name` of a user's `module:name`. Nothing for a plain path."""
     return f":{value.rpartition(':')[2]}" if is_reference(value) else ""
-
-
-def _places(config: Config) -> dict[str, Path]:
-    """The first version of `inputs.json` named a file by its key."""
-    by_key = {key: Path(value) for key, value in _paths_in(config.to_dict()).items()}
-    return by_key | _input_files(config)
 
 
 def _input_files(config: Config) -> dict[str, Path]:
@@ -198,16 +194,16 @@ def _input_files(config: Config) -> dict[str, Path]:
     return files
 
 
-def _paths_in(values: Mapping[str, Any]) -> dict[str, str]:
+def _paths_in(config: Config) -> dict[str, str]:
     return {
         key: value
-        for key, value in leaves(values)
+        for key, value in leaves(config.to_dict())
         if isinstance(value, str) and Path(value).is_absolute() and not key.startswith("metadata.")
     }
 
 
 def _entries(run: Path, config: Config) -> dict[str, Entry]:
-    paths = _paths_in(config.to_dict())
+    paths = _paths_in(config)
     return {key: _entry(run, value, _file_behind(key, value)) for key, value in paths.items()}
 
 
@@ -231,14 +227,6 @@ def _digest(path: Path) -> str | None:
             with path.open("rb") as file:
                 return file_digest(file, "sha256").hexdigest()
     return None
-
-
-def _replaced(value: Any, texts: Mapping[str, str]) -> Any:
-    if isinstance(value, dict):
-        return {key: _replaced(child, texts) for key, child in value.items()}
-    if isinstance(value, list):
-        return [_replaced(item, texts) for item in value]
-    return texts.get(value, value) if isinstance(value, str) else value
 
 
 def _write(run: Path, recorded: RecordedInputs) -> None:

@@ -8,7 +8,7 @@ from support.resuming import train_with_stops
 from support.runs import ECONOMY, assert_same_run, rows, train
 
 import ermas
-from ermas.export.description import describe
+from ermas.export.command import describe
 from ermas.export.policy import find_policy
 from ermas.methods.team_baseline import centre_commitments
 from ermas.reporting.playing import play_checkpoint

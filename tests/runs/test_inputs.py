@@ -9,6 +9,7 @@ from contextlib import closing
 import pytest
 from support.own_games import LEARNER
 from support.runs import PLAIN_PPO, rows, write_config
+from support.short_trials import short_trials  # noqa: F401
 
 import ermas
 from ermas.config import load_config

@@ -1,6 +1,7 @@
 """Any scenario of Foundation (the `ai-economist` package) as a PettingZoo parallel environment."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from importlib.util import find_spec
 from typing import Any, ClassVar
 
@@ -69,7 +70,12 @@ class FoundationEnv(ParallelEnv):  # type: ignore[misc]
         players = {str(player.idx): player for player in scenario.all_agents}
         self.possible_agents = list(players)
         self.action_spaces = {name: _action_space(player) for name, player in players.items()}
-        self.observation_spaces = {name: _space_of(seen) for name, seen in self.reset()[0].items()}
+        self.observation_spaces: dict[str, spaces.Space[Any]] = {
+            name: _map_leaves(
+                lambda part: spaces.Box(-np.inf, np.inf, part.shape), seen, spaces.Dict
+            )
+            for name, seen in self.reset()[0].items()
+        }
 
     def observation_space(self, agent: str) -> spaces.Space[Any]:
         return self.observation_spaces[agent]
@@ -126,34 +132,23 @@ class FoundationEnv(ParallelEnv):  # type: ignore[misc]
         return {player: {} for player in self.possible_agents}
 
     def _observations(self, observations: ByPlayer) -> ByPlayer:
-        return {name: _arrays(seen) for name, seen in self._by_player(observations).items()}
+        arrays = partial(np.array, dtype=np.float32, ndmin=1)
+        return dict(_map_leaves(arrays, self._by_player(observations)))
 
     def _by_player(self, values: ByPlayer) -> ByPlayer:
         """Some scenarios collate their agents, along the last axis of each array."""
         if COLLATED not in values:
             return values
-        agents = enumerate(self.possible_agents[:-1])
-        return {name: _entry(values[COLLATED], k) for k, name in agents} | {
-            PLANNER: values[PLANNER]
-        }
+        return {
+            name: _map_leaves(partial(np.take, indices=k, axis=-1), values[COLLATED])
+            for k, name in enumerate(self.possible_agents[:-1])
+        } | {PLANNER: values[PLANNER]}
 
 
-def _entry(collated: Any, agent: int) -> Any:
-    if isinstance(collated, Mapping):
-        return {key: _entry(part, agent) for key, part in collated.items()}
-    return np.asarray(collated)[..., agent]
-
-
-def _arrays(seen: Any) -> Any:
-    if isinstance(seen, Mapping):
-        return {key: _arrays(part) for key, part in seen.items()}
-    return np.array(seen, np.float32, ndmin=1)
-
-
-def _space_of(seen: Any) -> spaces.Space[Any]:
-    if isinstance(seen, Mapping):
-        return spaces.Dict({key: _space_of(part) for key, part in seen.items()})
-    return spaces.Box(-np.inf, np.inf, seen.shape, np.float32)
+def _map_leaves(function: Callable[[Any], Any], tree: Any, node: Callable[..., Any] = dict) -> Any:
+    if isinstance(tree, Mapping):
+        return node({key: _map_leaves(function, part, node) for key, part in tree.items()})
+    return function(tree)
 
 
 def _action_space(player: Any) -> spaces.Space[Any]:

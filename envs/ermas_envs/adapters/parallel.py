@@ -1,23 +1,26 @@
 """Any game as a PettingZoo parallel environment."""
 
-from collections.abc import Mapping
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from difflib import get_close_matches
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, cast
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Space
 from pettingzoo import ParallelEnv
+from pydantic import ValidationError
 
 from ermas_envs.adapters import spaces
-from ermas_envs.adapters.sections import checked_settings, checked_task
 from ermas_envs.commitment.settings import CommittedSettings
 from ermas_envs.device import CPU
-from ermas_envs.errors import InputError
-from ermas_envs.protocol import GameSettings, Role
-from ermas_envs.tasks import task_values
-
-if TYPE_CHECKING:
-    from ermas_envs.commitment.game import CommittedGame
+from ermas_envs.errors import InputError, SettingError
+from ermas_envs.keys import dotted
+from ermas_envs.protocol import GameSettings
+from ermas_envs.registry import game_name, parse_settings, settings_class
+from ermas_envs.tasks import task_of, task_values
 
 PLANNER = "p"
 
@@ -33,6 +36,49 @@ def parallel_env(env_section: Mapping[str, Any], planner_commits: bool = False) 
     return GameEnv(checked_settings(env_section), planner_commits)
 
 
+def checked_settings(section: Any, implied_game: str | None = None) -> GameSettings:
+    """The settings of `section`, with files found from the working directory."""
+    with _explained(section, implied_game):
+        values = {**section, "env_name": section.get("env_name") or implied_game}
+        if implied_game not in (None, game_name(values)):
+            problem = f"is {values['env_name']!r}, but this class plays {implied_game!r}."
+            raise SettingError("env_name", f"{problem} Remove the key, or use that game's class.")
+        settings = parse_settings(values).locate_files(_existing_file)
+    for notice in settings.notices():
+        warnings.warn(notice, stacklevel=3)
+    return settings
+
+
+def _existing_file(name: str) -> Path | None:
+    with suppress(OSError, RuntimeError, ValueError):
+        return path if (path := Path(name).expanduser().resolve()).is_file() else None
+    return None
+
+
+@contextmanager
+def _explained(section: Any, game: str | None = None) -> Iterator[None]:
+    """A fault in these keys of `env` becomes one line that names its key."""
+    if not isinstance(section, Mapping):
+        raise InputError(f"env: expected a mapping such as {{'n_agents': 2}}, not {section!r}.")
+    try:
+        yield
+    except SettingError as error:
+        raise InputError(f"env.{dotted(error.key)}: {error}") from None
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key, cause = dotted(["env", *problem["loc"]]), problem.get("ctx", {}).get("error")
+        if isinstance(cause, SettingError):
+            raise InputError(f"{key}.{dotted(cause.key)}: {cause}") from None
+        if problem["type"] != "extra_forbidden":
+            raise InputError(
+                f"{key}: {cause or problem['msg']} (got {problem['input']!r})."
+            ) from None
+        known = settings_class(game or game_name(section)).model_fields
+        close = get_close_matches(dotted(problem["loc"]), known, n=1)
+        hint = f"Did you mean env.{close[0]}?" if close else "Remove it."
+        raise InputError(f"unknown key {key}. {hint}") from None
+
+
 class GameEnv(ParallelEnv):  # type: ignore[misc]
     """One environment. Every player who is present stays until the episode ends."""
 
@@ -44,17 +90,15 @@ class GameEnv(ParallelEnv):  # type: ignore[misc]
         self._task, self.training_aids = settings, settings.training_aids
         spec = self._played().spec()
         self.episode_length = spec.episode_length + planner_commits
-        self._roles: dict[str, Role] = {str(agent): spec.agent for agent in range(spec.n_agents)}
-        self._roles[PLANNER] = spec.planner
+        self._roles = {str(k): spec.agent for k in range(spec.n_agents)} | {PLANNER: spec.planner}
         self.possible_agents = list(self._roles)
         self.agents: list[str] = []
         roles = self._roles.items()
         self.observation_spaces = {name: spaces.observation_space(role) for name, role in roles}
         self.action_spaces = {name: spaces.action_space(role) for name, role in roles}
-        self._game = self._played().game_class()([self._played()], 1, CPU)
-        self._seeds = np.random.default_rng()
-        self._finished = False
-        self._begin()
+        self._game: Any = self._played().game_class()([self._played()], 1, CPU)
+        self._seeds, self._finished = np.random.default_rng(), False
+        self._game.reset(self._seeds.integers(2**63, size=1))
         self._first_state = self._game.state()
 
     def observation_space(self, agent: str) -> Space[Any]:
@@ -65,7 +109,8 @@ class GameEnv(ParallelEnv):  # type: ignore[misc]
 
     def set_task(self, task: Mapping[str, Any]) -> None:
         """From the next `reset` on, play with these changes to the section that built the game."""
-        self._task = checked_task(self.settings, task)
+        with _explained(task):
+            self._task = task_of(self.settings, task)
 
     def get_task(self) -> dict[str, Any]:
         """Each key that a task may change, with its value in the next episode."""
@@ -85,10 +130,9 @@ class GameEnv(ParallelEnv):  # type: ignore[misc]
             self._finished = False
         if seed is None and self._finished:
             self._game.restart()
-            self._finished = False
         else:
-            self._begin()
-        self.agents = self._present()
+            self._game.reset(self._seeds.integers(2**63, size=1))
+        self.agents, self._finished = self._present(), False
         return self._observations(), self._infos()
 
     def step(
@@ -101,7 +145,7 @@ class GameEnv(ParallelEnv):  # type: ignore[misc]
         spec = self._game.spec
         planner_action = np.array([[planner]], spec.planner.action_dtype)
         if self._is_committing():
-            cast("CommittedGame", self._game).commit(planner_action)
+            self._game.commit(planner_action)
             paid = dict.fromkeys(self.possible_agents, 0.0)
         else:
             self._game.step(np.array([agents], spec.agent.action_dtype), planner_action)
@@ -116,17 +160,13 @@ class GameEnv(ParallelEnv):  # type: ignore[misc]
 
     def metrics(self) -> dict[str, float]:
         """The game's own figures for the latest finished episode."""
-        return self._game.metrics()[0]
+        return dict(self._game.metrics()[0])
 
     def _played(self) -> GameSettings:
         return CommittedSettings(inner=self._task) if self._commits else self._task
 
     def _is_committing(self) -> bool:
-        return self._commits and self._game.planner_acts
-
-    def _begin(self) -> None:
-        self._game.reset(self._seeds.integers(2**63, size=1))
-        self._finished = False
+        return self._commits and bool(self._game.planner_acts)
 
     def _present(self) -> list[str]:
         return [*self.possible_agents[: self._game.get_task()[0].agents_present()], PLANNER]
@@ -150,16 +190,10 @@ class GameEnv(ParallelEnv):  # type: ignore[misc]
         for player in actions:
             if player not in self._roles:
                 raise InputError(f"there is no player {player!r}. The players are {players}.")
-        choices = []
         for player, decides in self._deciding().items():
             if decides and player not in actions:
                 raise InputError(f"player {player!r} decides in this step. Give it an action.")
-            role = self._roles[player]
-            if player in actions:
-                choices.append(spaces.checked_action(role, player, actions[player]))
-            else:
-                choices.append(spaces.idle_action(role))
-        return choices
+        return [spaces.flat_action(role, player, actions) for player, role in self._roles.items()]
 
     def _observations(self) -> ByPlayer:
         seats = [

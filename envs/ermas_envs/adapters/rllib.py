@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from ermas_envs.adapters.foundation import FoundationEnv, make_scenario
-from ermas_envs.adapters.parallel import PLANNER, ByPlayer, GameEnv
-from ermas_envs.adapters.sections import checked_settings
+from ermas_envs.adapters.parallel import PLANNER, ByPlayer, GameEnv, checked_settings
 from ermas_envs.errors import InputError
 
 try:

@@ -1,5 +1,6 @@
 """Between a role's flat arrays and Gymnasium's spaces."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -60,13 +61,11 @@ def by_field(role: Role, features: NDArray[Any], mask: NDArray[Any] | None) -> d
     return observation
 
 
-def idle_action(role: Role) -> list[float]:
-    """A valid flat action, for a player whose action does not count."""
-    return [0] * len(role.heads) + [low for low, _ in role.bounds]
-
-
-def checked_action(role: Role, player: str, action: Any) -> list[float]:
-    """The action, flat. Kernels check no bounds, so nothing else may reach them."""
+def flat_action(role: Role, player: str, actions: Mapping[str, Any]) -> list[float]:
+    """The player's action, or a stand-in. Kernels check no bounds, so no other may reach them."""
+    if player not in actions:
+        return [0] * len(role.heads) + [low for low, _ in role.bounds]
+    action = actions[player]
     try:
         is_mixed = role.heads and role.bounds
         parts = action if is_mixed else ((), action) if role.bounds else (action, ())

@@ -3,12 +3,16 @@
 import gc
 import random
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from logging import Logger
 from types import FunctionType, ModuleType
 from typing import Any, Literal
 
 import numpy as np
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
+
+from ermas_envs.user_code import blamed
 
 Libraries = frozenset[Literal["numpy", "python"]]
 """Those whose global generators an environment draws from."""
@@ -22,7 +26,7 @@ _FIRST_STATE = random.Random(0).getstate()
 class GlobalGenerators:
     """Many environments draw from NumPy's or Python's global generator, so each copy has its own.
 
-    Inside `with`, these stand in for the global ones. Enter it only within a `Shelter`.
+    Inside `with`, these stand in for the global ones. It does not put the caller's back.
     """
 
     def __init__(self, libraries: Libraries = BOTH):
@@ -47,8 +51,21 @@ class GlobalGenerators:
             self._python = random.getstate()
 
 
+@contextmanager
+def sandbox(subject: str) -> Iterator[None]:
+    """For a user's code outside episodes. It always draws the same global random numbers, prints
+    to the standard error, and is blamed for its faults as `subject`."""
+    generator, python_state = get_bit_generator(), random.getstate()
+    try:
+        with GlobalGenerators(), redirect_stdout(sys.stderr), blamed(subject):
+            yield
+    finally:
+        set_bit_generator(generator)
+        random.setstate(python_state)
+
+
 class Shelter:
-    """Inside `with`, prints go to the standard error, and the caller's global generators are safe.
+    """For episodes: prints go to the standard error, and the caller's global generators are safe.
 
     Swapping generators for each copy costs more than many games' steps, so it is done only for
     the libraries that a shelter has seen in use.

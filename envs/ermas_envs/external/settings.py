@@ -1,8 +1,10 @@
 """The `env` section of a user's own game."""
 
 import json
+import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import replace
 from functools import cache, partial
@@ -10,37 +12,34 @@ from pathlib import Path
 from typing import Any, Literal, Self, cast
 
 from pydantic import Field as Key
-from pydantic import StrictInt, field_validator
+from pydantic import StrictInt, ValidationError, field_validator
 
 from ermas_envs import user_code
 from ermas_envs.device import Device
-from ermas_envs.external import learning, tasks
-from ermas_envs.external.aids import aid_keys
-from ermas_envs.external.episodes import Recipe
-from ermas_envs.external.factories import Factory
-from ermas_envs.external.faults import UnsupportedError, as_setting_error, listed
+from ermas_envs.errors import InputError, SettingError
+from ermas_envs.external import learning
+from ermas_envs.external.dialects import CONFIG_PARAMETERS, UnsupportedError, listed
 from ermas_envs.external.game import PythonGame
-from ermas_envs.external.survey import (
-    Survey,
-    idle_players,
-    legend_of,
-    present_behaviour,
-    survey,
-    trial_of_task,
-)
-from ermas_envs.external.trials import Trial, planner_is_hidden
+from ermas_envs.external.stepping import Recipe, seats_of
+from ermas_envs.external.survey import Survey
+from ermas_envs.external.trials import LONG_EPISODE, Trial, planner_is_hidden, summary_of
 from ermas_envs.grid.keys import MAX_EPISODE_LENGTH
+from ermas_envs.keys import Names, leaves, texts_in, with_texts
 from ermas_envs.markov import MarkovGame
-from ermas_envs.protocol import (
-    Game,
-    GameSettings,
-    GameSpec,
-    Legend,
-    Normalisation,
-    RoleName,
-    SettingError,
-)
+from ermas_envs.protocol import Game, GameSettings, GameSpec, Legend, Normalisation, RoleName
 from ermas_envs.stakes import Stakes, stakes_of
+from ermas_envs.tasks import task_of, task_values
+
+_survey, _trial = user_code.cached(Survey), user_code.cached(Trial)
+
+
+@contextmanager
+def _blaming(key: str | None = None) -> Iterator[None]:
+    """Tie a fault of the user's game to `key`, or else to the key of `env` that has to change."""
+    try:
+        yield
+    except InputError as error:
+        raise SettingError(key or getattr(error, "key", "factory"), str(error)) from error
 
 
 class CustomSettings(GameSettings):
@@ -68,13 +67,8 @@ class CustomSettings(GameSettings):
 
     @field_validator("factory", mode="before")
     @classmethod
-    def _may_be_given_in_python(cls, value: Any) -> Any:
-        return str(user_code.reference_to(value)) if callable(value) else value
-
-    @field_validator("factory")
-    @classmethod
-    def _names_a_callable(cls, text: str) -> str:
-        if not user_code.is_reference(text):
+    def _names_a_callable(cls, value: Any) -> str:
+        if not user_code.is_reference(text := str(user_code.as_text(value))):
             raise ValueError("write it as module:callable, as in my_game:parallel_env")
         return text
 
@@ -89,38 +83,141 @@ class CustomSettings(GameSettings):
                 raise SettingError(str(key), problem) from None
         return {} if arguments is None else arguments
 
-    @property
-    def config_defaults(self) -> Mapping[str, Any]:  # type: ignore[override]
-        """They depend on the game that the factory builds. A batched game's own come first."""
-        inner = self.batched()
-        own = inner.config_defaults.items() if inner else ()
-        derived = learning.learner_defaults(self.spec(), as_setting_error()(self.stakes))
-        return derived | {key: partial(deepcopy, value) for key, value in own}
+    # What the factory builds
 
-    @property
-    def commitment_defaults(self) -> Mapping[str, Any]:  # type: ignore[override]
-        return inner.commitment_defaults if (inner := self.batched()) else {}
+    def batched(self) -> GameSettings | None:
+        """The settings that the factory returned, with `task`, if it builds a batched game."""
+        if not isinstance(game := self._surveyed().game, GameSettings):
+            return None
+        try:
+            return task_of(game, self._task_changes()) if self.task != {} else game
+        except ValidationError as error:
+            fault = error.errors()[0]
+            raise SettingError(("task", *fault["loc"]), f"{fault['msg']}.") from None
+
+    def recipe(self) -> Recipe:
+        """How to play the environment, if the factory builds one."""
+        recipe = cast(Recipe, self._surveyed().game)
+        if self.task == {}:
+            return recipe
+        first, changes = json.loads(recipe.task or "{}"), self._task_changes()
+        task = first | changes if isinstance(first, dict) else changes
+        recipe = recipe._replace(task=json.dumps(task))
+        if not 1 <= recipe.agents_present() <= recipe.spec.n_agents:
+            problem = f"must be from 1 to {recipe.spec.n_agents}."
+            raise SettingError(("task", "active_agents"), problem)
+        with _blaming("task"):
+            _trial(recipe)  # A stage of a curriculum is refused now, not when the run reaches it.
+        return recipe
+
+    def trial(self) -> Trial:
+        return self._surveyed().trial if self.task == {} else _trial(self.recipe())
+
+    def parameters(self) -> list[str]:
+        """The keys that `kwargs` may hold, as far as the factory's signature tells."""
+        return [n for n in self._surveyed().factory.parameters() if n not in CONFIG_PARAMETERS]
+
+    @_blaming()
+    def _surveyed(self) -> Survey:
+        planner = None if self.planner is None else str(self.planner)
+        arguments = json.dumps(self.kwargs)
+        return _survey(self.factory, self.factory_file, arguments, planner, self.episode_length)
+
+    def spec(self) -> GameSpec:
+        return inner.spec() if (inner := self.batched()) else self.recipe().spec
+
+    def game_class(self) -> type[Game]:
+        return _unwrapping(inner.game_class()) if (inner := self.batched()) else PythonGame
+
+    def legend(self) -> Legend:
+        inner = self.batched()
+        return inner.legend() if inner else Legend([s.legend() for s in seats_of(self.recipe())])
+
+    # Tasks
+
+    def task_keys(self) -> tuple[str, ...]:
+        """A task that is not a mapping, such as a level, is replaced as a whole."""
+        if isinstance(game := self._surveyed().game, GameSettings):
+            return tuple(f"task.{key}" for key in game.task_keys())
+        first = json.loads(game.task or "{}")
+        return tuple(f"task.{key}" for key in first) if isinstance(first, dict) else ("task",)
+
+    def _task_changes(self) -> Any:
+        """`task`, checked, with the keys that the game's own task has."""
+        if not (known := self.task_keys()):
+            raise SettingError("task", "needs an environment with get_task and set_task.")
+        given = {k: v for k, v in leaves({"task": self.task}, known) if not isinstance(v, Names)}
+        for key in given.keys() - set(known):
+            raise SettingError("task", f"cannot set {key}. Choose from {listed(known)}.")
+        return given.get("task", {key.removeprefix("task."): given[key] for key in given})
+
+    def agents_present(self) -> int:
+        return (self.batched() or self.recipe()).agents_present()
 
     @property
     def training_aids(self) -> Mapping[str, Any]:  # type: ignore[override]
-        return aid_keys(self._surveyed().game, self.kwargs)
+        """An aid is the factory's argument of the same name, or else a part of the game's task."""
+        found, arguments = self._surveyed(), dict(leaves({"kwargs": self.kwargs}))
+        game, aids = found.game, dict[str, Any]()
+        task = (
+            task_values(game) if isinstance(game, GameSettings) else json.loads(game.task or "{}")
+        )
+        for aid, off in found.training_aids.items():
+            name = aid.rpartition(".")[2]
+            if keys := [key for key in arguments if key.rpartition(".")[2] == name]:
+                aids |= dict.fromkeys(keys, off)
+            elif isinstance(task, dict) and task.get(aid, off) != off:
+                aids[f"task.{aid}"] = off
+        return aids
+
+    # Files
+
+    def locate_files(self, find: Callable[[str], Path | None]) -> Self:
+        def moved(text: str) -> str:
+            """A relative path is the environment's to interpret."""
+            path = find(text) if Path(text).is_absolute() else None
+            return str(path) if path and path != Path(os.path.normpath(text)) else text
+
+        factory, path = user_code.locate(self.factory, find), user_code.file_of(self.factory, find)
+        recorded = find(self.factory_file) if self.factory_file else None
+        # A recorded file is out of date once `factory` names another module.
+        if recorded and user_code.file_of(self.factory, user_code.among([recorded])):
+            path = recorded
+        changes = {"factory_file": path and str(path), "kwargs": with_texts(self.kwargs, moved)}
+        changes |= {"factory": str(factory)} if Path(self.factory).is_absolute() else {}
+        (located := self.model_copy(update=changes)).spec()
+        _present_behaviour.cache_clear()  # A database may change at any time.
+        return located
+
+    def input_files(self) -> dict[str, Path]:
+        """The user's modules, the files that `kwargs` names, and those that a trial run opened."""
+        found = self._surveyed()
+        module, data = user_code.file_of(found.factory.reference), set(found.read)
+        folders = list(filter(None, [module and module.parent, found.source.root, Path.cwd()]))
+        for text in texts_in([self.kwargs, self.task]):
+            places = (user_code.within(folder)(text) for folder in folders)
+            named = [Path(os.path.normpath(path)) for path in places if path]
+            data.update(named[:1] if found.read.isdisjoint(named) else ())
+        if isinstance(found.game, GameSettings):
+            data.update(path.absolute() for path in found.game.input_files().values())
+        return found.source.files(data - found.written)
+
+    @_blaming()
+    def behaviour(self) -> list[float]:
+        if inner := self.batched():
+            return [*inner.behaviour(), *stakes_of(inner).mean, *stakes_of(inner).std]
+        return _present_behaviour(self.recipe(), self.trial())
+
+    # Learning
 
     @property
-    def keeps_its_learner(self) -> bool:  # type: ignore[override]
-        return inner.keeps_its_learner if (inner := self.batched()) else False
+    def config_defaults(self) -> Mapping[str, Any]:  # type: ignore[override]
+        """They depend on the game that the factory builds. A batched game's own come first."""
+        own = inner.config_defaults.items() if (inner := self.batched()) else ()
+        derived = learning.learner_defaults(self.spec(), self.stakes)
+        return derived | {key: partial(deepcopy, value) for key, value in own}
 
-    def ermas_defaults(self, commits: bool) -> Mapping[str, Any]:
-        return inner.ermas_defaults(commits) if (inner := self.batched()) else {}
-
-    def shows_planner(self) -> bool:
-        return inner.shows_planner() if (inner := self.batched()) else False
-
-    def hides_planner(self) -> bool:
-        if inner := self.batched():
-            return inner.hides_planner()
-        with as_setting_error():
-            return planner_is_hidden(self.recipe())
-
+    @_blaming()
     def stakes(self) -> Stakes:
         if inner := self.batched():
             return replace(stakes_of(inner), same_length=False)  # No offset is subtracted for it.
@@ -132,104 +229,54 @@ class CustomSettings(GameSettings):
     def normalisation(self, role: RoleName, pooled: bool) -> Normalisation | None:
         return None if self.batched() else self.trial().moments[role].normalisation(pooled)
 
+    @_blaming()
+    def hides_planner(self) -> bool:
+        inner = self.batched()
+        return inner.hides_planner() if inner else planner_is_hidden(self.recipe())
+
+    @_blaming()
     def check_learnable(self) -> None:
-        with as_setting_error():
-            if refusal := self._surveyed().refusal:
-                raise refusal
-            if not self.batched() and self._all_agents_are_idle():
-                raise UnsupportedError(f"has no agent to train: {_never_act(self._idle_players())}")
-
-    def spec(self) -> GameSpec:
-        found = self._tasked()
-        return found.spec() if isinstance(found, GameSettings) else found.spec
-
-    def recipe(self) -> Recipe:
-        found = self._tasked()
-        assert not isinstance(found, GameSettings)
-        return found
-
-    def trial(self) -> Trial:
-        found, recipe = self._surveyed(), self.recipe()
-        if found.trial and recipe == found.game:
-            return found.trial
-        return trial_of_task(recipe, user_code.edits())
-
-    def batched(self) -> GameSettings | None:
-        """The settings that the factory returned, if it builds a batched game."""
-        found = self._tasked()
-        return found if isinstance(found, GameSettings) else None
-
-    def task_keys(self) -> tuple[str, ...]:
-        return tasks.keys_of(self._surveyed().game)
-
-    def agents_present(self) -> int:
-        found = self._tasked()
-        return found.agents_present() if isinstance(found, GameSettings) else tasks.present(found)
-
-    def parameters(self) -> list[str]:
-        """The keys that `kwargs` may hold, as far as the factory's signature tells."""
-        return self._factory().parameters()
-
-    def input_files(self) -> dict[str, Path]:
-        """The user's modules, the files that `kwargs` names, and those that a trial run opened."""
-        found = self._surveyed()
-        game, opened, written = found.game, found.files, found.written
-        reference = self._factory().reference
-        module, root = user_code.file_of(reference), user_code.root_of(reference)
-        folders = [folder for folder in (module and module.parent, root, Path.cwd()) if folder]
-        data = set(opened)
-        for text in _texts([self.kwargs, self.task]):
-            places = (user_code.within(folder)(text) for folder in folders)
-            named = [Path(os.path.normpath(path)) for path in places if path]
-            data.update(named[:1] if opened.isdisjoint(named) else ())
-        if isinstance(game, GameSettings):
-            data.update(path.absolute() for path in game.input_files().values())
-        return user_code.input_files(reference, data - written)
-
-    def behaviour(self) -> list[float]:
-        if inner := self.batched():
-            stakes = stakes_of(inner)
-            return [*inner.behaviour(), *stakes.mean, *stakes.std]
-        with as_setting_error():
-            return present_behaviour(self.recipe(), tuple(self.trial().summary()))
-
-    def game_class(self) -> type[Game]:
-        return _unwrapping(inner.game_class()) if (inner := self.batched()) else PythonGame
-
-    def locate_files(self, find: Callable[[str], Path | None]) -> Self:
-        factory = user_code.locate(self.factory, find)
-        path = user_code.file_of(self.factory, find)
-        recorded = find(self.factory_file) if self.factory_file else None
-        # A recorded file is out of date once `factory` names another module.
-        if recorded and user_code.file_of(self.factory, user_code.among([recorded])):
-            path = recorded
-        located = self.model_copy(
-            update={
-                "factory": str(factory) if Path(self.factory).is_absolute() else self.factory,
-                "factory_file": path and str(path),
-                "kwargs": _with_moved_paths(self.kwargs, find),
-            }
-        )
-        located.spec()
-        present_behaviour.cache_clear()
-        return located
+        if refusal := self._surveyed().refusal:
+            raise refusal
+        if not self.batched() and (idle := self._idleness())[1]:
+            raise UnsupportedError(f"has no agent to train: {idle[0]}")
 
     def notices(self) -> list[str]:
         if inner := self.batched():
             return inner.notices()
-        with as_setting_error():
-            players = [] if self._all_agents_are_idle() else self._idle_players()
-        idle = [_never_act(players)] if players else []
-        return [f"{self.factory}: {notice}" for notice in [*self._surveyed().notices, *idle]]
+        idle, is_refused = self._idleness()
+        notices = [*self._surveyed().notices, *([idle] if idle and not is_refused else [])]
+        return [f"{self.factory}: {notice}" for notice in notices]
 
-    def legend(self) -> Legend:
-        return inner.legend() if (inner := self.batched()) else legend_of(self.recipe())
+    def _idleness(self) -> tuple[str, bool]:
+        """A sentence on the players who never acted in whole episodes, and whether no agent did."""
+        recipe, trial, present = self.recipe(), self.trial(), range(self.agents_present())
+        turns = [count for each in trial.moments.values() for count in each.counts[:, 0]]
+        idle = [recipe.players[player] for player in [*present, -1] if not turns[player]]
+        if not idle or (not trial.all_ended and recipe.spec.episode_length > LONG_EPISODE):
+            return "", False
+        sentence = (
+            f"{listed(idle)} never act{'s' * (len(idle) == 1)} in a trial of random play. A player "
+            "acts only when reset or step gives it an observation, or the turn, before the "
+            "episode ends."
+        )
+        return sentence, not any(turns[player] for player in present)
 
-    def stretched(self, factor: float) -> Self:
-        return self._varied(lambda inner: inner.stretched(factor))
+    # What only a batched game declares
 
-    def for_team(self, seed: int) -> Self:
-        return self._varied(lambda inner: inner.for_team(seed))
+    @property
+    def commitment_defaults(self) -> Mapping[str, Any]:  # type: ignore[override]
+        return inner.commitment_defaults if (inner := self.batched()) else {}
+
+    @property
+    def keeps_its_learner(self) -> bool:  # type: ignore[override]
+        return inner.keeps_its_learner if (inner := self.batched()) else False
+
+    def ermas_defaults(self, commits: bool) -> Mapping[str, Any]:
+        return inner.ermas_defaults(commits) if (inner := self.batched()) else {}
+
+    def shows_planner(self) -> bool:
+        return inner.shows_planner() if (inner := self.batched()) else False
 
     def markov_size(self) -> tuple[int, int] | None:
         return inner.markov_size() if (inner := self.batched()) else None
@@ -237,55 +284,24 @@ class CustomSettings(GameSettings):
     def markov(self) -> MarkovGame:
         return inner.markov() if (inner := self.batched()) else super().markov()
 
+    def stretched(self, factor: float) -> Self:
+        return self._varied(lambda inner: inner.stretched(factor))
+
+    def for_team(self, seed: int) -> Self:
+        return self._varied(lambda inner: inner.for_team(seed))
+
     def _varied(self, vary: Callable[[GameSettings], GameSettings]) -> Self:
         """A batched game's own settings stand in for these, once they differ from the factory's."""
         inner = self.batched()
         return self if inner is None or vary(inner) == inner else cast(Self, vary(inner))
 
-    def _factory(self) -> Factory:
-        return Factory(self.factory, self.factory_file, json.dumps(self.kwargs))
 
-    def _surveyed(self) -> Survey:
-        planner = None if self.planner is None else str(self.planner)
-        with as_setting_error():
-            return survey(self._factory(), planner, self.episode_length)
-
-    def _idle_players(self) -> list[str]:
-        return idle_players(self.recipe(), self.trial(), self.agents_present())
-
-    def _all_agents_are_idle(self) -> bool:
-        return set(self._idle_players()) >= set(self.recipe().players[: self.agents_present()])
-
-    def _tasked(self) -> Recipe | GameSettings:
-        found = self._surveyed().game
-        with as_setting_error():
-            return found if self.task == {} else tasks.with_task(found, self.task)
-
-
-def _never_act(players: list[str]) -> str:
-    return (
-        f"{listed([*players])} never act{'s' * (len(players) == 1)} in a trial of random play. A "
-        "player acts only when reset or step gives it an observation, or the turn, before the "
-        "episode ends."
-    )
-
-
-def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _texts(item)
-
-
-def _with_moved_paths(value: Any, find: user_code.Find) -> Any:
-    """Only absolute paths follow their files. A relative one is the environment's to interpret."""
-    if isinstance(value, dict):
-        return {key: _with_moved_paths(item, find) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_with_moved_paths(item, find) for item in value]
-    path = find(value) if isinstance(value, str) and Path(value).is_absolute() else None
-    return str(path) if path and path != Path(os.path.normpath(value)) else value
+@cache
+def _present_behaviour(recipe: Recipe, earlier: Trial) -> list[float]:
+    """The summary of a new trial, or nothing if trials do not repeat."""
+    summary = summary_of(recipe)
+    repeats = summary == earlier.summary() or summary == summary_of(recipe)
+    return summary if repeats and all(map(math.isfinite, summary)) else []
 
 
 @cache
@@ -295,12 +311,14 @@ def _unwrapping(game_class: type[Game]) -> type[Game]:
     def own(settings: Sequence[Any]) -> list[Any]:
         return [each.batched() if isinstance(each, CustomSettings) else each for each in settings]
 
-    def build(self: Game, settings: Sequence[Any], envs: int, device: Device) -> None:
-        game_class.__init__(self, own(settings), envs, device)
+    class Unwrapping(game_class):  # type: ignore[misc, valid-type]
+        independent_steps = game_class.independent_steps
 
-    def set_task(self: Game, settings: Sequence[Any]) -> None:
-        game_class.set_task(self, own(settings))
+        def __init__(self, settings: Sequence[Any], envs: int, device: Device):
+            super().__init__(own(settings), envs, device)
 
-    members = {"__init__": build, "set_task": set_task}
-    promise = {"independent_steps": game_class.independent_steps}
-    return type(game_class.__name__, (game_class,), members | promise)
+        def set_task(self, settings: Sequence[Any]) -> None:
+            super().set_task(own(settings))
+
+    Unwrapping.__name__ = game_class.__name__
+    return Unwrapping

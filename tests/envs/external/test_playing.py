@@ -2,7 +2,6 @@
 
 import pickle
 import random
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,7 +10,7 @@ from support.runs import configure
 
 from ermas_envs.device import Device
 from ermas_envs.errors import InputError
-from ermas_envs.external import stepping
+from ermas_envs.external import stepping, workers
 from ermas_envs.external.generators import BOTH
 from ermas_envs.protocol import Field
 from ermas_envs.registry import parse_settings
@@ -82,15 +81,13 @@ def test_an_environment_depends_on_its_own_seed_alone(noise):
 @pytest.mark.parametrize("steps", [3, 5])
 def test_global_generators_that_the_trial_missed_are_each_copys_own_all_the_same(steps):
     def play(libraries):
-        recipe = replace(
-            parse_settings(section("Stormy", steps=steps)).recipe(), libraries=libraries
-        )
-        copies, shown = stepping.EnvironmentList([recipe] * 3), []
-        copies.call("reset", np.array([1, 2, 1]))
+        recipe = parse_settings(section("Stormy", steps=steps)).recipe()
+        copies, shown = stepping.Copies([recipe._replace(libraries=libraries)] * 3), []
+        copies.call(stepping.Environment.reset, [1, 2, 1])
         for _ in range(8):
-            frame = copies.call("step", np.full((3, 2, 1), 2), np.zeros((3, 1, 1), int))
+            frame, _ = copies.call(stepping.Environment.step, [[2, 2]] * 3, [[0]] * 3)
             shown.append([part.tolist() for part in frame])
-            copies.call("restart")
+            copies.call(stepping.Environment.restart, frame.done.tolist())
         return shown
 
     np.random.seed(5), random.seed(5)
@@ -106,16 +103,18 @@ def test_only_the_global_generators_in_use_are_swapped(noise):
     assert parse_settings(section("Guess", noise=noise)).recipe().libraries == {noise} - {"own"}
 
 
-def test_a_list_cut_into_pickled_parts_plays_as_the_whole():
-    def in_parts(recipes):
-        cuts, copy = (slice(0, 1), slice(1, 4)), lambda value: pickle.loads(pickle.dumps(value))
-        parts = {cut.start: stepping.EnvironmentList(copy(recipes[cut])) for cut in cuts}
-        return lambda method, *arguments: stepping.joined(
-            [copy(parts[c.start].call(method, *(a[c] for a in arguments))) for c in cuts]
-        )
+def test_copies_that_are_cut_into_pickled_parts_play_as_the_whole(monkeypatch):
+    def ask(self, requests):
+        """Each request is answered as in a process of its own."""
+        answers = []
+        for request, shares in zip(pickle.loads(pickle.dumps(requests)), held, strict=True):
+            monkeypatch.setattr(workers, "_shares", shares)
+            answers.append(pickle.loads(pickle.dumps(request[0](*request[1:]))))
+        return answers
 
-    env = section("Uneven", max_steps=6)
-    with stepping.hosted_by(in_parts):
+    env, held = section("Uneven", max_steps=6), [{}, {}, {}]
+    monkeypatch.setattr(workers.Workers, "_ask", ask)
+    with stepping.hosted_by(workers.Workers(3, seconds_per_step=1).host):
         split = started(env, envs=4)
     whole = started(env, envs=4)
     assert history(split) == history(whole)
@@ -197,7 +196,7 @@ def test_what_is_not_supported_is_refused_by_name_in_one_line(env, message):
 
 
 def test_a_fault_that_comes_late_names_the_factory(monkeypatch):
-    monkeypatch.setattr("ermas_envs.external.survey.LONG_EPISODE", 1)
+    monkeypatch.setattr("ermas_envs.external.trials.LONG_EPISODE", 1)
     monkeypatch.setattr("ermas_envs.external.trials.PAIRED_STEPS", 1)
     game = started(section("faulty", None, 5, fault="nan reward", after=2))
     with pytest.raises(InputError, match=r"env.factory .*:faulty: the reward of b is nan"):

@@ -1,6 +1,8 @@
 """Games that would silently learn nothing, or the wrong thing, are put right or refused."""
 
 import random
+from functools import cache
+from operator import attrgetter
 from types import SimpleNamespace
 
 import numpy as np
@@ -19,6 +21,7 @@ from ermas.engine.native import NativeEngine
 from ermas.export.command import export_planner
 from ermas_envs.device import CPU
 from ermas_envs.errors import InputError
+from ermas_envs.external.survey import Survey
 from ermas_envs.protocol import ROLES
 from ermas_envs.registry import parse_settings
 
@@ -92,6 +95,7 @@ class Grading(Simple):
         return float(action == (self.value > 0.5))
 
 
+@pytest.mark.slow
 def test_players_learn_whatever_the_units_and_stored_policies_take_raw_observations(tmp_path):
     config = {"env": {"factory": Grading}, "general": {"episodes": 16_000}}
     summary = ermas.train(tmp_path, config, seed=0, **QUIET).summary
@@ -197,7 +201,7 @@ class Tireless(Simple):
 
 @pytest.mark.parametrize(("factory", "kwargs"), [(Tireless, {}), (Guess, {"steps": 10**9})])
 def test_a_game_that_may_never_end_needs_a_length(tmp_path, monkeypatch, factory, kwargs):
-    monkeypatch.setattr("ermas_envs.external.episodes.ENDLESS", 50)
+    monkeypatch.setattr("ermas_envs.external.survey.ENDLESS", 50)
     with pytest.raises(InputError, match=r"env.episode_length: an episode had not ended after 50"):
         train_tiny(tmp_path, factory, **kwargs)
     assert train_tiny(tmp_path, factory, {"env.episode_length": 4}, **kwargs)["iteration"]
@@ -208,7 +212,7 @@ def test_an_environments_own_length_cuts_only_episodes_that_it_does_not_end(fact
     game, lengths = started({"factory": factory, "kwargs": {"episode_length": 2}}, 30), set()
     for _ in range(6):
         advance(game)
-        lengths |= {each["episode_length"] for each in game._call("metrics") if each}
+        lengths |= {each["episode_length"] for each in game._call(attrgetter("metrics")) if each}
         game.restart()
     assert max(lengths) == longest
 
@@ -216,7 +220,7 @@ def test_an_environments_own_length_cuts_only_episodes_that_it_does_not_end(fact
 def test_a_resumed_run_keeps_the_unit_of_its_budget(tmp_path, monkeypatch):
     train_tiny(tmp_path, Uneven, {"general.episodes": 7})
     monkeypatch.setattr("ermas_envs.external.trials.Trial.longest", 3)
-    monkeypatch.setattr("ermas_envs.external.survey._surveys", {})
+    monkeypatch.setattr("ermas_envs.external.settings._survey", cache(Survey))
     train_tiny(tmp_path, Uneven, {"general.episodes": 14})
     assert [row["episodes_total"] for row in rows(tmp_path)] == [3, 7, 10, 14]
 
@@ -373,6 +377,7 @@ class Investment(Simple):
         return self.time == self.episode_length
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["ppo", "ermas"])
 @pytest.mark.parametrize(("who", "player"), [("p", "planner"), ("a", "agent_0")])
 def test_a_decision_gets_its_rewards_from_later_rollouts(tmp_path, method, who, player):

@@ -2,18 +2,19 @@
 
 import multiprocessing
 import os
+import subprocess
 import sys
 import time
 from pathlib import Path
 
 import psutil
 import pytest
-from support.runs import assert_same_run, wait_for_rows
+from support.runs import assert_same_run, rows, wait_for_rows
 from support.worker_runs import train, train_until_killed
 
 import ermas
 
-MARKETPLACE = Path(__file__).parents[2] / "examples" / "marketplace" / "marketplace.py"
+MARKETPLACE = Path(__file__).parents[3] / "examples" / "marketplace" / "marketplace.py"
 TRACED = """
 import itertools, os, pathlib
 
@@ -133,3 +134,25 @@ def test_a_class_that_was_passed_in_python_stays_here(tmp_path, config):
     config["env"]["factory"], config["general"]["episodes"] = namespace["Traced"], 2
     assert not any(run.error for run in train(tmp_path / "a", config, spread=True))
     assert not workers_seen(tmp_path)
+
+
+SCRIPT = """
+from support.own_games import Guess, LEARNER
+from support.runs import values
+import ermas
+
+class Mine(Guess):
+    pass
+
+if __name__ == "__main__":
+    ermas.train("run", values({"env.factory": Mine, "general.episodes": 4}, LEARNER), device="cpu")
+"""
+
+
+@pytest.mark.slow
+def test_a_run_on_a_scripts_own_class_resumes_in_another_process(tmp_path):
+    tests = str(Path(__file__).parents[2])
+    (tmp_path / "study.py").write_text(f"import sys; sys.path.append({tests!r})\n{SCRIPT}")
+    subprocess.run([sys.executable, "study.py"], cwd=tmp_path, check=True)
+    ermas.train(tmp_path / "run", overrides={"general.episodes": 12}, device="cpu", progress=False)
+    assert [row["iteration"] for row in rows(tmp_path / "run")] == [1, 2, 3]

@@ -3,6 +3,7 @@
 import pytest
 from support.own_games import Seasonal, advance, base, section, started
 from support.runs import assert_same_run, configure, rows, train
+from support.short_trials import short_trials  # noqa: F401
 
 from ermas_envs.errors import InputError
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from support.own_games import advance, base, section, started
 from support.runs import assert_same_run, configure, train
+from support.short_trials import short_trials  # noqa: F401
 
 from ermas_envs.adapters.foundation import FoundationEnv, allow_new_numpy, make_scenario
 from ermas_envs.errors import InputError

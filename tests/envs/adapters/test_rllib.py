@@ -35,7 +35,6 @@ def test_rllib_checks_pass_and_the_episode_ends_for_all(section):
         ("BimatrixEnvWrapper", 2, 3, ()),
         ("CoopBimatrixEnvWrapper3", 3, 3, ()),
         ("AIEnvWrapper", 4, 50, (7,)),
-        ("AIEnvWrapper", 4, 50, (7,)),
     ],
 )
 def test_the_class_implies_the_game(name, agents, choices, planner_shape):

@@ -6,6 +6,7 @@ import sys
 import pytest
 from support.own_games import base
 from support.runs import rows, write_config
+from support.short_trials import short_trials  # noqa: F401
 
 import ermas
 from ermas.cli import main

@@ -15,6 +15,7 @@ from support.runs import (
     rows,
     train,
 )
+from support.short_trials import short_trials  # noqa: F401
 
 import ermas
 from ermas.engine.interface import Start
@@ -23,7 +24,7 @@ from ermas.trials.conditions import parse_conditions
 from ermas_envs.device import CPU
 from ermas_envs.errors import InputError
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "marketplace"
+EXAMPLE = Path(__file__).parents[3] / "examples" / "marketplace"
 QUIET = {"device": "cpu", "progress": False}
 
 

@@ -3,7 +3,6 @@
 import enum
 import functools
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -15,7 +14,8 @@ from pettingzoo import AECEnv
 from pettingzoo.test import parallel_api_test
 from pettingzoo.utils.conversions import turn_based_aec_to_parallel
 from support.own_games import LEARNER, Guess, advance, base, started
-from support.runs import configure, rows, values, write_config
+from support.runs import PLAIN_PPO, configure, values, write_config
+from support.short_trials import short_trials  # noqa: F401
 
 import ermas
 from ermas.config import load_config
@@ -68,10 +68,8 @@ class Wage(Guess):
 
 
 def trained(tmp_path, factory, **env):
-    config = values({f"env.{key}": value for key, value in env.items()}, LEARNER)
-    config.setdefault("env", {})["factory"] = factory
-    config["ermas"] = {"use_ermas": False}
-    config["general"] = {"episodes": 4}
+    changes = {f"env.{key}": value for key, value in env.items()} | PLAIN_PPO
+    config = values(changes | {"env.factory": factory, "general.episodes": 4}, LEARNER)
     return ermas.train(tmp_path / "run", config, device="cpu", progress=False).summary
 
 
@@ -171,6 +169,7 @@ def test_the_advice_for_a_gymnasium_game_works(tmp_path):
     assert trained(tmp_path, TwoInGymnasium)["evaluation/planner"] == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("attribute", ["action_space", "action_spaces"])
 def test_rllibs_method_outranks_its_attributes(attribute):
     MultiAgentEnv = pytest.importorskip("ray.rllib.env.multi_agent_env").MultiAgentEnv
@@ -197,28 +196,6 @@ def test_functions_without_a_name_train_and_are_told_apart(tmp_path):
         trained(tmp_path, paying(3))
 
 
-SCRIPT = """
-from support.own_games import Guess, LEARNER
-from support.runs import values
-import ermas
-
-class Mine(Guess):
-    pass
-
-if __name__ == "__main__":
-    ermas.train("run", values({"env.factory": Mine, "general.episodes": 4}, LEARNER), device="cpu")
-"""
-
-
-@pytest.mark.slow
-def test_a_run_on_a_scripts_own_class_resumes_in_another_process(tmp_path):
-    tests = str(Path(__file__).parents[1])
-    (tmp_path / "study.py").write_text(f"import sys; sys.path.append({tests!r})\n{SCRIPT}")
-    subprocess.run([sys.executable, "study.py"], cwd=tmp_path, check=True)
-    ermas.train(tmp_path / "run", overrides={"general.episodes": 12}, device="cpu", progress=False)
-    assert [row["iteration"] for row in rows(tmp_path / "run")] == [1, 2, 3]
-
-
 FOUNDATION = "ai_economist.foundation:make_env_instance"
 SCENARIO = {
     "scenario_name": "layout_from_file/simple_wood_and_stone",
@@ -240,6 +217,7 @@ BUILD = "def build(**settings):\n    from ai_economist import foundation\n"
 BUILD += "    return foundation.make_env_instance(**settings)\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("factory", [FOUNDATION, "builder:build"])
 def test_an_edited_foundation_beside_the_config_is_the_one_that_runs(
     tmp_path, factory, monkeypatch
