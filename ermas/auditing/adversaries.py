@@ -35,6 +35,8 @@ HOSTILE_TEAM, CONVERTED_TEAM, SELFISH_TEAM = "hostile", "selfish after a hostile
 HOSTILE_START, AT_FULL_RATE, WITH_ENTROPY = 0.1, 0.5, 0.7
 """Shares of the training."""
 MOST_SEPARATE_POLICIES, FEWEST_ENVS = 8, 4
+WATCHED_TEAMS = 4
+"""Watching so many teams takes as many steps as one measurement of all regrets."""
 LONG_EPISODE = 1000
 """From so many steps on, small batches and a high entropy bonus undo what agents have learned."""
 SHORT_ENTROPY, SHORT_MINIBATCHES = 0.1, 4
@@ -155,6 +157,11 @@ class Adversaries:
             self._request.probe_iterations or budget.probe_iterations,
             max(episodes, budget.least_episodes, self._request.check_episodes),
         )
+
+    def episodes_to_watch(self, teams: int) -> int:
+        """On which each team's return is measured. That takes no deviations, so it affords more."""
+        affordable = self.check_steps // (WATCHED_TEAMS * (self._length + 2))
+        return max(min(affordable, 8 * self.budget.least_episodes), self.effort(teams).episodes)
 
     def episodes_to_train(self) -> int:
         return self.episodes * len(self.rungs)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ermas.auditing.findings import AuditResult as AuditResult
-from ermas.auditing.folder import choose_folder, run_audit
+from ermas.auditing.folder import choose_folder, doing, run_audit
 from ermas.auditing.mechanisms import GivenParameters, audit_mechanism, find_mechanism
 from ermas.auditing.normal_forms import audit_game_file
 from ermas.auditing.request import Numbers, checked_request
@@ -20,6 +20,8 @@ from ermas_envs.mechanism.definition import Concept, Mechanism
 from ermas_envs.normal_form.files import GAME_SUFFIXES, OTHER_GAMBIT_FORMATS, Layout
 
 Target = str | PathLike[str] | Callable[..., Any]
+
+SEARCHING = "Searching for witnesses and floors"
 
 logger = logging.getLogger("ermas")
 
@@ -76,7 +78,8 @@ def audit(
         if len(sources) != 1:
             raise InputError("--parameters: belong to one mechanism. Name its config, once.")
         mechanism, folder = find_mechanism(sources[0], overrides)[0], choose_folder(folder, None)
-        findings, audited = audit_mechanism(mechanism, parameters or {}, request)
+        with doing(SEARCHING, progress):
+            findings, audited = audit_mechanism(mechanism, parameters or {}, request)
         return run_audit(lambda _: findings, audited, [], folder)
     if not targets:
         raise InputError("Name a planner or a game file to audit, or a mechanism's --parameters.")
@@ -85,9 +88,9 @@ def audit(
         given |= {"--method teams": method == "teams"}
         _refuse(given | for_runs, f"{targets[0]} is a game file")
         folder = choose_folder(folder, None)
-        findings, audited = audit_game_file(
-            game_file, request, planner, strategy, layout, concept or "coarse"
-        )
+        with doing(SEARCHING, progress):
+            choices = planner, strategy, layout, concept or "coarse"
+            findings, audited = audit_game_file(game_file, request, *choices)
         return run_audit(lambda _: findings, audited, [], folder)
     # Imported here, so that a game file is audited without loading torch.
     from ermas.auditing.planner import audit_planner, compare_planners, is_exact

@@ -3,7 +3,7 @@
 A lottery draws one team before the episode. Its return and its regrets are the means of its teams'.
 """
 
-import logging
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from ermas.auditing.request import Request
 from ermas.auditing.subjects import Seated
 from ermas.auditing.teams import Team, Teams, regret_figures
 from ermas.cluster.placement import own_device
+from ermas.display.intervals import estimate
 from ermas.exact.lottery import cheapest_lottery
 from ermas.models.blueprint import Blueprint
 from ermas.runs.cache import cached
@@ -30,10 +31,9 @@ from ermas_envs.errors import InputError
 from ermas_envs.protocol import SettingError
 from ermas_envs.stakes import stakes_of
 
+METHOD = "adversary teams"
 NEGLIGIBLE_SHARE = 0.01
 """Learned teams are never exact equilibria. A regret of this share may stand in for none."""
-
-logger = logging.getLogger("ermas")
 
 
 class Estimation:
@@ -62,7 +62,7 @@ class Estimation:
     def run(self, folder: Path) -> Findings:
         if max(self._epsilons) < 0:
             curve = [estimated_point(epsilon, []) for epsilon in self._epsilons]
-            return Findings("adversary teams", PLANNER_RETURN, curve)
+            return Findings(METHOD, PLANNER_RETURN, curve)
         adversaries, batches = self._adversaries, Batches(self._options)
         job = adversaries.job(folder, self._planner, self._agents)
         if not list(batches.run([job], "Training teams")):
@@ -72,18 +72,20 @@ class Estimation:
             teams = cached(record, lambda: self._measure(job))
         negligible = NEGLIGIBLE_SHARE * stakes_of(adversaries.config.env).epsilon_base
         curve = [estimated_point(epsilon, teams, negligible) for epsilon in self._epsilons]
+        bulky = ("behaviour", "episode_returns")
         details = {
-            "teams": [{key: team[key] for key in team if key != "behaviour"} for team in teams],
+            "teams": [{key: team[key] for key in team if key not in bulky} for team in teams],
             "run": job.path.relative_to(folder).as_posix(),
             "behaviour": _behaviour(curve, teams),
         }
-        notes = [self._procedure(teams), *cautions(curve, teams)]
+        notes = cautions(curve, teams)
         if (checked := len(teams[0]["regrets"])) < adversaries.config.env.agents_present():
             notes.append(
                 f"Regret was measured for only {checked} of the agents, and the others may have "
                 "more. Raise ermas.max_checked_agents with --set."
             )
-        return Findings("adversary teams", PLANNER_RETURN, curve, notes, details)
+        procedure = [self._procedure(teams)]
+        return Findings(METHOD, PLANNER_RETURN, curve, notes, procedure, details=details)
 
     def _measure(self, job: Job) -> list[Team]:
         ladder, _ = CheckpointStore(job.path / CHECKPOINTS).newest()
@@ -94,17 +96,16 @@ class Estimation:
         return teams
 
     def _procedure(self, teams: Sequence[Team]) -> str:
-        adversaries, start = (
-            self._adversaries,
-            "the run's own agents" if self._agents else "scratch",
-        )
+        adversaries = self._adversaries
+        start = "the run's own agents" if self._agents else "scratch"
         if adversaries.config.general.restore_tf_weights_agents:
             start = "the restored agents"
         probes = f", after {adversaries.effort(len(teams)).probe_iterations:,} probe iterations"
         return (
             f"{len(adversaries.rungs)} teams, from hostile to selfish, each trained for "
             f"{adversaries.episodes:,} episodes from {start}. With teams that need no training, "
-            f"{len(teams)} distinct ones were measured on {teams[0]['episodes']:,} episodes each"
+            f"{len(teams)} distinct ones had their regret measured on "
+            f"{teams[0]['episodes']:,} episodes each"
             f"{'' if teams[0]['regret_kind'] == 'exact' else probes}."
         )
 
@@ -134,13 +135,30 @@ def estimated_point(epsilon: float, teams: Sequence[Team], negligible: float = 0
     if limit > epsilon:
         point["reason"] = f"no team's regret is this low, so this is the worst case at {limit:.3g}."
     weights, is_exact = lottery.weights, teams[0]["regret_kind"] == "exact"
-    mean = float(weights @ returns)
-    margin = float(np.linalg.norm(weights * ([t["interval"][1] for t in teams] - returns)))
+    # All teams play the same episodes, so their errors add up. An error in a regret moves the
+    # lottery, at the rate that the program's multiplier gives.
+    mean, regret_margins = float(weights @ returns), np.sqrt(weights**2 @ margins**2)
+    by_returns = weights @ [team["interval"][1] for team in teams] - mean
+    by_regrets = float(np.linalg.norm(lottery.multipliers * regret_margins))
+    margin = math.hypot(by_returns, by_regrets)
     point |= {"worst_case": mean, "interval": [mean - margin, mean + margin]}
-    point |= regret_figures(weights @ regrets, np.sqrt(weights**2 @ margins**2), is_exact)
+    if "episode_returns" in teams[0]:  # Earlier versions did not keep them.
+        episodes = weights @ np.array([team["episode_returns"] for team in teams])
+        point |= {"episode_returns": episodes.tolist(), "margin_from_regrets": by_regrets}
+    point |= regret_figures(weights @ regrets, regret_margins, is_exact)
     point["max_regret"] = min(point["max_regret"], limit)  # The solver's rounding may pass it.
     drawn = {t["team"]: w for t, w in zip(teams, weights.tolist(), strict=True) if w > 1e-9}
     return point | {"team": max(drawn, key=drawn.__getitem__), "lottery": drawn}
+
+
+def paired_difference(point: Point, other: Point) -> Point:
+    """One estimate less another. The luck of the episodes, which both share, cancels out."""
+    first, second = (each.get("episode_returns") for each in (point, other))
+    if point is other or not first or len(first) != len(second or ()):
+        return {}
+    mean, margin = estimate(np.subtract(first, other["episode_returns"]).tolist())
+    margin = math.hypot(margin or 0.0, *(each["margin_from_regrets"] for each in (point, other)))
+    return {"difference": mean, "difference_interval": [mean - margin, mean + margin]}
 
 
 def cautions(curve: Sequence[Point], teams: Sequence[Team]) -> list[str]:
@@ -170,11 +188,9 @@ def _behaviour(curve: Sequence[Point], teams: Sequence[Team]) -> dict[str, Any]:
     for point in curve:
         if lottery := point.get("lottery"):
             drawn = ", ".join(f"{weight:.0%} “{team}”" for team, weight in lottery.items())
-            name = (
-                f"a lottery over teams, {drawn}"
-                if len(lottery) > 1
-                else f"the team “{point['team']}”"
-            )
+            name = f"a lottery over teams, {drawn}"
+            if len(lottery) == 1:
+                name = f"the team “{point['team']}”"
             played = mixed_behaviour([(w, by_name[t]["behaviour"]) for t, w in lottery.items()])
             known = {"epsilon": point["epsilon"], "planner_return": point["worst_case"]}
             worst.append(known | {"name": name} | played)

@@ -14,6 +14,8 @@ from ermas_envs.mechanism.parameters import FIGURE_SUFFIXES
 Point = dict[str, Any]
 
 PLANNER_RETURN = "the planner's return"
+NAMES = {"planner": "planner", "action": "planner's action", "constant": "best constant"}
+"""The keys that say whose point it is, and their headings."""
 LEGEND = {
     "exact": "exact: the worst case is proven, and so is the regret of the play that reaches it.",
     "bound": "bound: the true worst case is proven to lie between the floor and the exact return "
@@ -26,6 +28,15 @@ THREATS = (
     "without threats: the exact return of the worst witness whose agents punish no past move, as "
     "learned agents do not. Threats enforce almost any play, so with them ε changes little."
 )
+DIFFERENCE = (
+    "less the first: the difference from the first planner's worst case, on the same episodes."
+)
+SPREADS = {
+    "round": "reward under random play",
+    "episode": "reward under random play, times the episode length",
+    "play": "utility under random parameters and actions",
+}
+"""For each unit of ε: what an ε of 100% is the standard deviation of."""
 UNIFORM = "uniform planner: the same as without threats, for a planner that acts at random."
 BEST_POSSIBLE = (
     "best possible: some planner's worst case is proven to reach the lower end, and no planner's "
@@ -39,11 +50,14 @@ class Findings:
     objective: str
     curve: list[Point]
     notes: list[str] = field(default_factory=list)
+    background: list[str] = field(default_factory=list)
+    """Notes that only explain, and that nobody needs in order to rely on the figures."""
+    unit: str = "episode"
+    """What ε and the returns are sums over."""
     details: Mapping[str, Any] = field(default_factory=dict)
     """More entries for `audit.json`."""
     files: Mapping[str, Callable[[Path], None]] = field(default_factory=dict)
     """What writes each file of witnesses, by name."""
-    errors: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -56,14 +70,16 @@ class AuditResult:
     folder: Path | None
     """None if nothing was saved."""
     errors: list[str]
-    """One for each team that failed to train."""
+    """Always empty: an audit that fails raises `RunFailedError`."""
     teams: list[Point] = field(default_factory=list)
     """In an estimated audit, every team's `planner_return` and `max_regret`."""
+    background: list[str] = field(default_factory=list)
+    """Those of the notes that only explain."""
 
 
-def exact_point(point: AuditPoint[Any], action: str | None = None) -> Point:
+def exact_point(point: AuditPoint[Any]) -> Point:
     """`witness` names the play in the file of witnesses."""
-    entry: Point = dict(point.summary()) | ({} if action is None else {"action": action})
+    entry: Point = dict(point.summary())
     if point.witness is not None:
         entry["witness"] = f"epsilon={point.epsilon!r}"
     if point.reason:
@@ -75,86 +91,98 @@ def exact_point(point: AuditPoint[Any], action: str | None = None) -> Point:
     return entry
 
 
-def with_shares(findings: Findings, base: float, unit: str) -> Findings:
+def with_shares(findings: Findings, base: float) -> Findings:
     """Give each ε its `unit`, and its `share` of the game's base if that is not 0."""
     curve = [
-        point | {"share": float(f"{point['epsilon'] / base:.10g}") if base else None, "unit": unit}
+        point | {"share": share_of_base(point["epsilon"], base), "unit": findings.unit}
         for point in findings.curve
     ]
-    spread = "the standard deviation of an agent's reward under random play"
-    spread += ", times the episode length" if unit == "episode" else ""
-    notes = [f"An ε of 100% is {base:g} per {unit}: {spread}."] if base else []
+    background = base_note(base, findings.unit) + findings.background
     details = {**findings.details, "epsilon_base": base}
-    return replace(findings, curve=curve, notes=notes + findings.notes, details=details)
+    return replace(findings, curve=curve, background=background, details=details)
+
+
+def share_of_base(epsilon: float, base: float) -> float | None:
+    return float(f"{epsilon / base:.10g}") if base else None
+
+
+def base_note(base: float, unit: str) -> list[str]:
+    spread = f"the standard deviation of an agent's {SPREADS[unit]}"
+    return [f"An ε of 100% is {base:g} per {unit}: {spread}."] if base else []
 
 
 def printed_point(point: Point, with_share: bool) -> Point:
     """What `--json` shows. The keys after the first five appear only where they apply."""
-    keys = ["epsilon", "worst_case", "lower_bound", "max_regret", "kind"]
-    keys += [
-        "planner",
-        "action",
-        "constant",
-        "interval",
-        "regret_interval",
-        "without_threats",
-        "uniform",
-    ]
-    keys += ["best_attained", "upper_limit", "distance"]
-    keys += ["scenario", "feasible", "worst_case_se"]
+    keys = ["epsilon", "worst_case", "lower_bound", "max_regret", "kind", *NAMES]
+    keys += ["interval", "regret_interval", "difference", "difference_interval"]
+    keys += ["without_threats", "uniform", "uniform_floor"]
+    keys += ["best_attained", "upper_limit", "distance", "scenario", "feasible", "worst_case_se"]
     keys += [key for key in point if key.endswith(FIGURE_SUFFIXES) and key not in keys]
     keys += ["share", "unit"] if with_share else []
     return {key: point[key] for key in keys if key in point}
 
 
 def curve_table(curve: Sequence[Point], objective: str) -> Table:
-    """A column appears if some point has a value for it."""
-    filled = {key for point in curve for key, value in point.items() if value is not None}
-    names = {"planner": "planner", "action": "planner's action", "constant": "best constant"}
-    unit, has_threats = curve[0].get("unit"), "without_threats" in filled
-    columns = names | {
-        "epsilon": f"ε per {unit}" if unit else "ε",
+    has_threats = any(point.get("without_threats") is not None for point in curve)
+    columns = {
         "share": "ε as a share",
         "without_threats": "without threats",
         "uniform": "uniform planner",
         "worst_case": "with threats" if has_threats else "worst found",
+        "difference": "less the first",
         "lower_bound": "proven floor",
         "max_regret": "largest regret",
         "kind": "kind",
         "upper_limit": "best possible",
         "distance": "distance",
     }
-    columns = {key: name for key, name in columns.items() if key in filled | {"worst_case"}}
-    rows = [[_cell(point, key) for key in columns] for point in curve]
-    labels = len(names.keys() & filled)
-    return Table(f"Worst case of {objective}", list(columns.values()), rows, labels)
+    return _table(f"Worst case of {objective}", curve, columns, _cell)
 
 
 def answer_table(curve: Sequence[Point], objective: str) -> Table:
-    """`curve_table` in brief, for the terminal: each worst case is one cell."""
-    full = curve_table(curve, objective)
-    cells = [dict(zip(full.header, row, strict=True)) for row in full.rows]
-    names, epsilon = full.header[: full.labels], full.header[full.labels]
-    beside = ("without threats", "uniform planner", "best possible")
-    others = [name for name in beside if name in full.header]
-    rows = [
-        [
-            *(own[name] for name in names),
-            f"{own[epsilon]} ({own['ε as a share']})" if point.get("share") else own[epsilon],
-            _answer(point),
-            *(own[name] for name in others),
-        ]
-        for point, own in zip(curve, cells, strict=True)
-    ]
-    header = [*names, epsilon, "worst case", *others]
-    return Table(f"{full.title} (higher is better)", header, rows, len(names) + 1)
+    """For the terminal: the worst case as one cell, beside what it can be compared with."""
+    is_alone = objective == PLANNER_RETURN and NAMES.keys().isdisjoint(curve[0])
+    columns = {
+        "worst_case": "this planner" if is_alone else "worst case",
+        "difference": "less the first",
+        "uniform_floor": "uniform",
+        "best_attained": "best possible",
+    }
+    table = _table(f"Worst case of {objective} (higher is better)", curve, columns, _answer)
+    return replace(table, labels=table.labels + 1)
 
 
-def _answer(point: Point) -> str:
-    found, floor = _cell(point, "worst_case"), _cell(point, "lower_bound")
-    if point["kind"] != "bound":
-        return found if point["worst_case"] is None else f"{found} ({point['kind']})"
-    return f"at least {floor} (proven)" if found == "none" else f"{floor} to {found} (proven)"
+def _table(
+    title: str, curve: Sequence[Point], columns: dict[str, str], cell: Callable[[Point, str], str]
+) -> Table:
+    """A column appears if some point has a value for it."""
+    filled = {key for point in curve for key, value in point.items() if value is not None}
+    unit = curve[0].get("unit")
+    columns = NAMES | {"epsilon": f"ε per {unit}" if unit else "ε"} | columns
+    columns = {key: name for key, name in columns.items() if key in filled | {"worst_case"}}
+    rows = [[cell(point, key) for key in columns] for point in curve]
+    return Table(title, list(columns.values()), rows, len(NAMES.keys() & filled))
+
+
+def _answer(point: Point, key: str) -> str:
+    value, floor = point.get(key), point["lower_bound"]
+    if key == "epsilon" and point.get("share"):
+        return f"{_cell(point, key)} ({_cell(point, 'share')})"
+    if key in ("uniform_floor", "best_attained") and value is not None:
+        shown = _rounded(point, value)
+        is_best = key == "best_attained" and shown == _rounded(point, point["upper_limit"])
+        return shown if is_best else f"at least {shown}"
+    if key == "worst_case" and point["kind"] == "bound":
+        ends = f"at least {number_cell(floor)}" if value is None else _rounded(point, floor, value)
+        return f"{ends} (proven)"
+    has_kind = key == "worst_case" and value is not None
+    return _cell(point, key) + f" ({point['kind']})" * has_kind
+
+
+def _rounded(point: Point, *ends: float) -> str:
+    """To four digits, or to more where a large constant would hide the differences."""
+    size = max(abs(ends[-1] - (point["lower_bound"] or 0.0)), min(abs(ends[0]), 9999))
+    return _span(ends[0], ends[-1], size)
 
 
 def reasons(curve: Sequence[Point]) -> list[str]:
@@ -167,6 +195,7 @@ def explanations(curve: Sequence[Point]) -> list[str]:
     kinds -= {"estimate"} if "worst_case_se" in curve[0] else set()  # No adversary was trained.
     lines = reasons(curve) + [text for kind, text in LEGEND.items() if kind in kinds]
     columns = {"without_threats": THREATS, "uniform": UNIFORM, "upper_limit": BEST_POSSIBLE}
+    columns["difference"] = DIFFERENCE
     return lines + [text for key, text in columns.items() if any(key in each for each in curve)]
 
 
@@ -201,6 +230,8 @@ def _cell(point: Point, key: str) -> str:
         return value
     if key == "share":
         return f"{100 * value:.3g}%"
+    if key == "difference":
+        return Estimate(value, point["difference_interval"][1] - value).text("+")
     if key in ("upper_limit", "distance"):
         low, high = value if key == "distance" else (point["best_attained"], value)
         return _span(low, high, max(point["distance"][1], min(abs(point["upper_limit"]), 9999)))

@@ -1,23 +1,30 @@
-"""The folder of an audit: `audit.json`, `audit.png` and the witnesses."""
+"""Carrying an audit out, and its folder: `audit.json`, `audit.png` and the witnesses."""
 
+import io
 import json
 import logging
 import tempfile
+import threading
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ermas.auditing.findings import AuditResult, Findings
 from ermas.auditing.plot import plot_curve
 from ermas.runs.cache import read_cached
 from ermas.runs.directory import package_versions
-from ermas.runs.files import locked_directory, write_json, writing
+from ermas.runs.files import locked_directory, write_atomically, write_json, writing
 from ermas.runs.results import commands_in, keeping_earlier_results
 from ermas_envs.errors import InputError
 
 FORMAT_VERSION = 2
 RECORD_FILE, PLOT_FILE = "audit.json", "audit.png"
+SILENT_SECONDS, SECONDS_BETWEEN_LINES = 3.0, 10.0
 
 logger = logging.getLogger("ermas")
 
@@ -54,18 +61,39 @@ def run_audit(
         if record is None:
             findings = work(place)
             record = _record(findings, identity)
-        record |= {"audited": audited, "notes": [*notes, *record["method_notes"]]}
+        background = record.get("background", [])
+        record |= {"audited": audited, "notes": [*notes, *record["method_notes"], *background]}
         if folder is not None:
             _save(folder, record, findings.files if findings else {}, plots)
-    return AuditResult(
-        record["curve"],
-        record["objective"],
-        audited,
-        record["notes"],
-        folder,
-        findings.errors if findings else [],
-        record.get("teams", []),
-    )
+    curve, objective, teams = record["curve"], record["objective"], record.get("teams", [])
+    return AuditResult(curve, objective, audited, record["notes"], folder, [], teams, background)
+
+
+@contextmanager
+def doing(task: str, is_shown: bool) -> Iterator[None]:
+    """Says what is being done, if it takes more than a few seconds, and for as long as it does."""
+    done, started = threading.Event(), time.monotonic()
+
+    def report(wait: float = SILENT_SECONDS) -> None:
+        while is_shown and not done.wait(wait):
+            logger.info("%s: %.0f s so far", task, time.monotonic() - started)
+            wait = SECONDS_BETWEEN_LINES
+
+    threading.Thread(target=report, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
+
+
+def save_arrays(arrays: NDArray[Any] | Mapping[str, Any], path: Path) -> None:
+    """One as a .npy file, or several by name as a .npz file."""
+    content = io.BytesIO()
+    if isinstance(arrays, Mapping):
+        np.savez_compressed(content, **arrays)
+    else:
+        np.save(content, arrays)
+    write_atomically(path, content.getvalue())
 
 
 @contextmanager
@@ -87,14 +115,14 @@ def _stored_record(folder: Path, identity: str | None) -> dict[str, Any] | None:
 
 
 def _record(findings: Findings, identity: str | None) -> dict[str, Any]:
-    """An audit in which a team failed has no identity, so that the same command tries again."""
     return {
         "format_version": FORMAT_VERSION,
-        "identity": None if findings.errors else identity,
+        "identity": identity,
         "method": findings.method,
         "objective": findings.objective,
         "curve": findings.curve,
         "method_notes": findings.notes,
+        "background": findings.background,
         **findings.details,
         "files": list(findings.files),
         "versions": package_versions(),
@@ -121,15 +149,19 @@ def _save(
 
 
 def read_audit(folder: Path) -> dict[str, Any]:
-    path = folder / RECORD_FILE
+    return read_record(folder / RECORD_FILE, "audit", FORMAT_VERSION)
+
+
+def read_record(path: Path, command: str, version: int) -> dict[str, Any]:
+    """What `command` saved, in a format up to `version`."""
     try:
         record = dict(json.loads(path.read_bytes()))
-        newer = record["format_version"] > FORMAT_VERSION
+        is_newer = record["format_version"] > version
     except (OSError, ValueError, TypeError, KeyError) as error:
         raise InputError(
-            f"{path}: is not the record of an audit. Run ermas audit again."
+            f"{path}: is not the record of ermas {command}. Run that command again."
         ) from error
-    if newer:
+    if is_newer:
         raise InputError(f"{path}: has a newer format. Use the ermas that wrote it.")
     return record
 

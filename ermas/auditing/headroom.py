@@ -7,16 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ermas.auditing.findings import Point
-from ermas.exact.arrays import Floats
 from ermas.exact.markov.audit import SIZE_LIMIT, fits_exactly, proven_floors, worst_of_all_play
-from ermas.exact.markov.limit import MaxMin, best_worst_case, ignores_planner, upper_limits
+from ermas.exact.markov.limit import MaxMin, attainable, best_worst_case, upper_limits
 from ermas.exact.markov.recipes import Effort
-from ermas.exact.normal_form.limit import best_normal_form, fits_search
 from ermas_envs.errors import InputError
 from ermas_envs.protocol import GameSettings
 
-Ends = tuple[float, float | None]
-"""A worst case that some planner is proven to attain, and one that none can exceed, if known."""
+Ends = dict[float, tuple[float, float]]
+"""By ε: a worst case that some planner is proven to attain, and one that none can exceed."""
 
 
 class Headroom(NamedTuple):
@@ -42,8 +40,7 @@ def headroom(settings: GameSettings, epsilon: float | None = None) -> Headroom:
     uniform = np.full((game.states, actions), 1 / actions)
     if epsilon is None:
         return Headroom(worst_of_all_play(game, uniform), grid_max_min(settings).limit)
-    limit = grid_ends(settings, (epsilon,), "standard")[0][1]
-    assert limit is not None
+    limit = grid_ends(settings, (epsilon,), "standard")[epsilon][1]
     return Headroom(proven_floors(game, uniform, [epsilon])[0], limit)
 
 
@@ -53,29 +50,21 @@ def grid_max_min(settings: GameSettings) -> MaxMin:
 
 
 @lru_cache(maxsize=8)
-def grid_ends(settings: GameSettings, epsilons: tuple[float, ...], effort: Effort) -> list[Ends]:
-    game, max_min = settings.markov(), grid_max_min(settings)
-    attained = [max_min.attained] * len(epsilons)
-    if ignores_planner(game):  # Here ε binds, and the floor is far above the max-min value.
-        floors = proven_floors(game, max_min.policy, [max(epsilon, 0) for epsilon in epsilons])
-        attained = np.maximum(attained, floors).tolist()
-    return list(zip(attained, upper_limits(game, epsilons, effort), strict=True))
+def grid_ends(settings: GameSettings, epsilons: tuple[float, ...], effort: Effort) -> Ends:
+    """There are none below ε = 0."""
+    game, best = settings.markov(), grid_max_min(settings)
+    if not (asked := sorted(epsilon for epsilon in epsilons if epsilon >= 0)):
+        return {}
+    ends = zip(attainable(game, asked, best), upper_limits(game, asked, best, effort), strict=True)
+    return dict(zip(asked, ends, strict=True))
 
 
-def normal_form_ends(payoffs: Floats, epsilons: Sequence[float], rounds: int) -> dict[float, Ends]:
-    """By ε, where they can be found. The planner is the last player."""
-    possible = {epsilon for epsilon in epsilons if epsilon >= 0 and fits_search(payoffs)}
-    return {epsilon: best_normal_form(payoffs, epsilon, rounds) for epsilon in possible}
-
-
-def add_limits(curve: Sequence[Point], ends: dict[float, Ends]) -> None:
+def add_limits(curve: Sequence[Point], ends: Ends) -> None:
     """Give the points `best_attained`, `upper_limit`, and the two ends of their `distance`."""
     for point in curve:
-        attained, limit = ends.get(point["epsilon"], (0.0, None))
         floor, witness = point["lower_bound"], point["worst_case"]
-        if limit is not None and floor is not None:
-            attained = max(attained, floor)
-            limit = max(limit, attained)
+        if point["epsilon"] in ends and floor is not None:
+            attained, limit = np.maximum.accumulate([floor, *ends[point["epsilon"]]]).tolist()[1:]
             least = 0.0 if witness is None else max(attained - witness, 0.0)
             point |= {"best_attained": attained, "upper_limit": limit}
             point["distance"] = [least, limit - floor]

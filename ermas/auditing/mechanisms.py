@@ -1,25 +1,26 @@
 """The audit of a mechanism at given parameters, and what `design` shares with it."""
 
-import io
 import json
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ermas.auditing.findings import Findings, exact_point, with_shares
+from ermas.auditing.findings import PLANNER_RETURN, Findings, exact_point, with_shares
+from ermas.auditing.folder import save_arrays
 from ermas.auditing.request import Request
 from ermas.config import Config, load_config
 from ermas.config.overrides import Overrides, overridden_keys
 from ermas.exact.mechanisms.assessment import Assessor, assessed_types
 from ermas.exact.mechanisms.by_type import deviations, type_name
 from ermas.exact.mechanisms.solvers import WorstCase
-from ermas.runs.files import plain, write_atomically
+from ermas.runs.files import plain
 from ermas_envs.errors import InputError
 from ermas_envs.external.settings import CustomSettings
 from ermas_envs.mechanism.definition import Mechanism
@@ -27,6 +28,10 @@ from ermas_envs.mechanism.parameters import FIGURE_SUFFIXES, RESERVED_NAMES, wri
 from ermas_envs.mechanism.population import Floats
 from ermas_envs.mechanism.settings import MechanismSettings
 from ermas_envs.stakes import stakes_of
+
+if TYPE_CHECKING:  # A mechanism is audited without loading torch.
+    from ermas.auditing.subjects import Seated
+    from ermas.worst_cases.solvers import Solver
 
 WITNESS_FILE = "witnesses.npz"
 
@@ -61,18 +66,16 @@ def find_mechanism(
     return game.mechanism, config
 
 
+def check_epsilons(epsilons: Sequence[float]) -> None:
+    if epsilons[0] < 0:
+        raise InputError(f"--epsilon {epsilons[0]:g}: must be 0 or more for a mechanism.")
+
+
 def epsilons_for(mechanism: Mechanism, request: Request) -> tuple[list[float], float]:
     """In rising order, and an ε of 100%. That is the same as when the mechanism is a game."""
     base = stakes_of(MechanismSettings(mechanism=mechanism)).epsilon_base
-    epsilons = request.epsilons(base)
-    if epsilons[0] < 0:
-        raise InputError(f"--epsilon {epsilons[0]:g}: must be 0 or more for a mechanism.")
+    check_epsilons(epsilons := request.epsilons(base))
     return epsilons, base
-
-
-def base_note(base: float) -> list[str]:
-    spread = "the standard deviation of an agent's utility under random parameters and actions"
-    return [f"An ε of 100% is {base:g}: {spread}."] if base else []
 
 
 def regret_note(regret: str, agents: int, concept: str) -> str:
@@ -116,6 +119,23 @@ def audit_mechanism(
     """The findings, and a description of what was audited."""
     point, assessor = _given_point(mechanism, given), assessor_for(mechanism, request.seed)
     epsilons, base = epsilons_for(mechanism, request)
+    parameters, types = mechanism.space.named(point), len(assessor.mechanism.population)
+    game = {"title": "a mechanism", "agents": mechanism.agents, "types": types}
+    audited = {"target": written(parameters), "parameters": plain(parameters), "game": game}
+    return with_shares(_findings(assessor, point, epsilons), base), audited
+
+
+def audit_constant(
+    solver: "Solver", seated: "Seated", epsilons: list[float], request: Request
+) -> Findings:
+    """A planner who always chooses the same parameters."""
+    check_epsilons(epsilons)
+    assessor = assessor_for(solver.game.mechanism, request.seed)
+    findings = _findings(assessor, solver.strategy(seated.planner), epsilons)
+    return replace(findings, objective=PLANNER_RETURN)
+
+
+def _findings(assessor: Assessor, point: Floats, epsilons: list[float]) -> Findings:
     design, mechanism, solver = assessor.prove(point, epsilons), assessor.mechanism, assessor.solver
     plays = zip(design.cases, design.nominal_actions, strict=True)
     details = {
@@ -130,14 +150,12 @@ def audit_mechanism(
     means = {"objective": design.nominal} | design.nominal_figures
     notes = [f"The nominal {name} is {mean:.6g}." for name, mean in means.items()]
     notes += [note for each in curve if (note := _details_note(mechanism, each))]
-    notes += [regret_note(mechanism.regret, mechanism.agents, mechanism.concept)]
     notes += [coverage_note(mechanism), *solver.notes]
+    background = [regret_note(mechanism.regret, mechanism.agents, mechanism.concept)]
     files = {WITNESS_FILE: partial(save_witnesses, mechanism, design.cases)}
-    findings = Findings(solver.method, "the objective", curve, notes, details, files)
-    game = {"title": "a mechanism", "agents": mechanism.agents, "types": len(mechanism.population)}
-    parameters = mechanism.space.named(point)
-    audited = {"target": written(parameters), "parameters": plain(parameters), "game": game}
-    return with_shares(findings, base, "play"), audited
+    return Findings(
+        solver.method, "the objective", curve, notes, background, "play", details, files
+    )
 
 
 def _interval(case: WorstCase, error: float | None) -> dict[str, Any]:
@@ -168,8 +186,7 @@ def save_witnesses(mechanism: Mechanism, points: Sequence[WorstCase], path: Path
     for point in points:
         parts = vars(point.witness).items() if point.witness else ()
         arrays |= {f"epsilon={point.epsilon!r}/{name}": part for name, part in parts}
-    np.savez_compressed(content := io.BytesIO(), **arrays)
-    write_atomically(path, content.getvalue())
+    save_arrays(arrays, path)
 
 
 def _given_point(mechanism: Mechanism, given: GivenParameters) -> Floats:

@@ -1,29 +1,29 @@
 """The exact audit of a normal-form game: of one round from its file, or of a run's episodes."""
 
-import io
-from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any, cast
-
-import numpy as np
+from typing import TYPE_CHECKING, Any, cast
 
 from ermas.auditing import behaviour
 from ermas.auditing.findings import PLANNER_RETURN, Findings, exact_point, with_shares
-from ermas.auditing.headroom import add_limits, normal_form_ends
+from ermas.auditing.folder import save_arrays
+from ermas.auditing.headroom import add_limits
 from ermas.auditing.request import Numbers, Request, parse_strategy
 from ermas.exact.arrays import Floats, distributions
 from ermas.exact.normal_audit import audit_normal_form
-from ermas.exact.normal_form.limit import fits_search
-from ermas.exact.normal_form.solver import Curve, Method
+from ermas.exact.normal_form.limit import best_normal_form, fits_search
+from ermas.exact.normal_form.solver import Method
 from ermas.exact.selfish import selfish_play
-from ermas.runs.files import write_atomically
 from ermas_envs.errors import InputError
 from ermas_envs.mechanism.definition import Concept
 from ermas_envs.normal_form.files import Layout, read_game
-from ermas_envs.normal_form.settings import NormalFormSettings
 from ermas_envs.normal_form.table import NormalForm
 from ermas_envs.stakes import Stakes
+
+if TYPE_CHECKING:  # A game file is audited without loading torch.
+    from ermas.auditing.subjects import Seated
+    from ermas.worst_cases.solvers import Solver
 
 JOINT_FILE = "witnesses.npz"
 CORRELATED = "Correlated equilibrium: a deviation may depend on the action that it replaces."
@@ -52,17 +52,18 @@ def audit_game_file(
     base = Stakes.of_rewards(game.payoffs[..., [*agents, -1]], [1]).epsilon_base
     findings = _audit(game, request.epsilons(base), request.method, axis, mixed, concept=concept)
     table = {"title": game.title, "players": list(game.players), "shape": list(game.shape)}
-    return with_shares(findings, base, "round"), {"target": str(path), "game": table}
+    return with_shares(findings, base), {"target": str(path), "game": table}
 
 
 def audit_repeated(
-    settings: NormalFormSettings, strategy: Floats, epsilons: list[float], method: str
+    solver: "Solver", seated: "Seated", epsilons: list[float], request: Request
 ) -> Findings:
-    """A planner who plays `strategy` in every round."""
-    rounds, game = settings.episode_length, settings.seated_game()
-    findings = _audit(game, epsilons, method, len(game.players) - 1, strategy, rounds)
+    """A planner who plays the same mixed strategy in every round."""
+    rounds, game = solver.game.episode_length, solver.game.seated_game()
+    strategy = solver.strategy(seated.planner)[0]
+    findings = _audit(game, epsilons, request.method, len(game.players) - 1, strategy, rounds)
     note = f"ε and returns are sums over {rounds:,} rounds, for agents that remember no past round."
-    return replace(findings, objective=PLANNER_RETURN, notes=[note, *findings.notes])
+    return replace(findings, objective=PLANNER_RETURN, background=[note], unit="episode")
 
 
 def _audit(
@@ -80,66 +81,42 @@ def _audit(
     labels = [_action_names(game, axis) for axis in axes]
     agents = [names[a] for a in axes if a != planner], [labels[a] for a in axes if a != planner]
 
-    def solve(payoffs: Floats, mixed: Any) -> Curve:
-        options = {"planner": planner, "strategy": mixed, "rounds": rounds, "concept": concept}
-        return audit_normal_form(payoffs, epsilons, method=cast(Method, method), **options)
-
-    curves: dict[str | None, Curve]
     details: dict[str, Any] = {}
-    nominal: behaviour.Behaviour | None = None
-    planners_actions = []
+    plays: list[tuple[str | None, Floats, Any]] = [(None, game.payoffs, strategy)]
+    nominal, worst, curve, witnesses, methods = None, [], [], {}, set()
     if planner is not None and strategy is None:
-        actions = enumerate(labels[planner])
-        curves = {name: solve(game.payoffs.take([k], planner), [1.0]) for k, name in actions}
+        plays = [(a, game.payoffs.take([k], planner), [1.0]) for k, a in enumerate(labels[planner])]
     else:
-        curves = {None: solve(game.payoffs, strategy)}
         joint, value = selfish_play(game.payoffs, planner, strategy)
         nominal = {"name": behaviour.SELFISH_LEARNERS, "planner_return": rounds * value}
         nominal |= behaviour.joint_behaviour(joint, *agents)
+    solve = partial(audit_normal_form, planner=planner, rounds=rounds, concept=concept)
+    for number, (action, payoffs, mixed) in enumerate(plays):
+        whose = {} if action is None else {"action": action}
+        for point in solve(payoffs, epsilons, strategy=mixed, method=cast(Method, method)):
+            curve.append(entry := exact_point(point) | whose)
+            methods.add(point.method)
+            if point.witness is not None:
+                entry["witness"] += f",action={number}" * len(whose)
+                witnesses[entry["witness"]] = point.witness
+                known = {"epsilon": point.epsilon, "planner_return": point.worst_case} | whose
+                played = behaviour.joint_behaviour(point.witness, *agents)
+                worst.append(known | {"name": "the witness"} | played)
     if planner is not None and strategy is not None:
         details["strategy"] = strategy.tolist()
-        planners_actions = [behaviour.action_frequencies(names[planner], strategy, labels[planner])]
-    worst: list[behaviour.Behaviour] = [
-        {"epsilon": point.epsilon, "name": "the witness", "planner_return": point.worst_case}
-        | ({} if action is None else {"action": action})
-        | behaviour.joint_behaviour(point.witness, *agents)
-        for action, curve in curves.items()
-        for point in curve
-        if point.witness is not None
-    ]
-    for each in filter(None, [nominal, *worst]):
-        each["actions"] = each["actions"] + planners_actions
-    details["behaviour"] = {"nominal": nominal, "worst_case": worst}
-    objective = "the total payoff" if planner is None else f"the payoff of {names[planner]}"
-    findings = _findings(objective, curves, details)
+        own = behaviour.action_frequencies(names[planner], strategy, labels[planner])
+        for each in filter(None, [nominal, *worst]):
+            each["actions"] = [*each["actions"], own]
+    details["behaviour"], notes = {"nominal": nominal, "worst_case": worst}, []
     if concept == "correlated":  # The limits of other planners are proven for coarse play only.
-        return replace(findings, notes=[CORRELATED], details=details | {"concept": concept})
-    if planner is None:
-        return findings
-    seated = game.planner_last(planner)
-    add_limits(findings.curve, normal_form_ends(seated, epsilons, rounds))
-    return findings if fits_search(seated) else replace(findings, notes=[NO_LIMIT])
-
-
-def _findings(
-    objective: str, curves: Mapping[str | None, Curve], details: dict[str, Any]
-) -> Findings:
-    """`curves` are by the planner's action, or under None if there is only one."""
-    entries = []
-    witnesses: dict[str, Any] = {}
-    for number, (action, curve) in enumerate(curves.items()):
-        for point in curve:
-            entries.append(entry := exact_point(point, action))
-            if point.witness is not None:
-                entry["witness"] += "" if action is None else f",action={number}"
-                witnesses[entry["witness"]] = point.witness
-
-    def save(path: Path) -> None:
-        np.savez_compressed(content := io.BytesIO(), **witnesses)
-        write_atomically(path, content.getvalue())
-
-    method = " and ".join(sorted({point.method for curve in curves.values() for point in curve}))
-    return Findings(method, objective, entries, details=details, files={JOINT_FILE: save})
+        details["concept"], notes = concept, [CORRELATED]
+    elif planner is not None and fits_search(seated := game.planner_last(planner)):
+        add_limits(curve, {e: best_normal_form(seated, e, rounds) for e in epsilons if e >= 0})
+    elif planner is not None:
+        notes = [NO_LIMIT]
+    objective = "the total payoff" if planner is None else f"the payoff of {names[planner]}"
+    files, used = {JOINT_FILE: partial(save_arrays, witnesses)}, " and ".join(sorted(methods))
+    return Findings(used, objective, curve, notes, unit="round", details=details, files=files)
 
 
 def _action_names(game: NormalForm, axis: int) -> list[str]:

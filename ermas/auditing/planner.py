@@ -1,20 +1,20 @@
 """Audit planners: exactly if their game and their network allow, and otherwise by estimate."""
 
 import logging
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import cache, partial
 from pathlib import Path
 
 from ermas.auditing.constants import Action, search_constants
-from ermas.auditing.estimates import Estimation
+from ermas.auditing.estimates import Estimation, paired_difference
 from ermas.auditing.findings import PLANNER_RETURN, AuditResult, Findings, with_shares
-from ermas.auditing.folder import choose_folder, run_audit
+from ermas.auditing.folder import choose_folder, doing, run_audit
 from ermas.auditing.grids import audit_grid
-from ermas.auditing.mechanisms import audit_mechanism
+from ermas.auditing.mechanisms import audit_constant
 from ermas.auditing.normal_forms import audit_repeated
 from ermas.auditing.request import Request, checked_request
-from ermas.auditing.subjects import Seated, Subject, seat
+from ermas.auditing.subjects import Subject, seat
 from ermas.config import Config
 from ermas.planners import UNIFORM, BestConstant, ConstantPlanner, Planner
 from ermas.runs.checkpoints import Weights
@@ -25,6 +25,12 @@ from ermas_envs.errors import InputError
 from ermas_envs.stakes import stakes_of
 
 COMPARISON_FOLDER, PLANNERS_FOLDER, SEARCH_FOLDER = "comparison", "planners", "constants"
+EXACT_AUDITS: dict[str, Callable[..., Findings]] = {
+    "markov": audit_grid,
+    "normal_form": audit_repeated,
+    "mechanism": audit_constant,
+}
+"""By the form that a game declares in `GameSettings.exact_form`."""
 
 logger = logging.getLogger("ermas")
 
@@ -58,17 +64,17 @@ def compare_planners(
         name = _folder_name(subject.name)
         results[subject.name] = audit(own or (folder and folder / PLANNERS_FOLDER / name))
     first = results[names[0]]
-    shared = _shared_notes(results.values())
-    findings = Findings(
-        "each planner's own audit",
-        first.objective,
-        [{"planner": name} | point for name, each in results.items() for point in each.curve],
-        [f"{name}: {n}" for name, each in results.items() for n in each.notes if n not in shared],
-        {"audits": {name: each.folder and str(each.folder) for name, each in results.items()}},
-        errors=[error for each in results.values() for error in each.errors],
-    )
+    baseline = {point["epsilon"]: point for point in first.curve}
+    curve = [
+        {"planner": name} | point | paired_difference(point, baseline[point["epsilon"]])
+        for name, each in results.items()
+        for point in each.curve
+    ]
+    folders = {name: each.folder and str(each.folder) for name, each in results.items()}
+    notes, details = _merged_notes(results), {"audits": folders}
+    findings = Findings("each planner's own audit", first.objective, curve, *notes, details=details)
     audited = {"target": ", ".join(names), "game": first.audited["game"]}
-    return run_audit(lambda _: findings, audited, shared, folder, plots=options.plots)
+    return run_audit(lambda _: findings, audited, [], folder, plots=options.plots)
 
 
 def is_exact(subject: Subject, request: Request) -> bool:
@@ -148,8 +154,7 @@ def _prepare(
     seated, base = seat(subject, request.seed), stakes_of(subject.config.env).epsilon_base
     solver, epsilons = _solver(seated.config), request.epsilons(base)
     obstacle, notes = _obstacle(seated.config, seated.planner, request), list(subject.notes)
-    is_program = solver and not obstacle and solver.game.exact_form() == "normal_form"
-    if request.method in ("program", "sampler") and not is_program:
+    if request.method not in (solver if solver and not obstacle else Solver).methods:
         raise InputError(
             f"--method {request.method}: needs a normal-form game, and a planner without memory "
             "that does not commit at random. Leave it out."
@@ -163,9 +168,11 @@ def _prepare(
 
     def work(folder: Path) -> Findings:
         if estimation:
-            return with_shares(estimation.run(folder), base, "episode")
+            return with_shares(estimation.run(folder), base)
         assert solver is not None
-        return _exact_findings(solver, seated, epsilons, request)
+        audit = EXACT_AUDITS[solver.game.exact_form()]
+        with doing(f"{subject.name}: searching for witnesses and floors", options.progress):
+            return with_shares(audit(solver, seated, epsilons, request), base)
 
     identity = digest(seated.identity, asdict(request), obstacle)
     return partial(
@@ -203,37 +210,13 @@ def _prepare_best_constant(
         notes = [
             f"The best constant at ε = {e:g} is {name}: {how}." for e, (name, how) in best.items()
         ]
-        return Findings(
-            "each constant's own audit",
-            PLANNER_RETURN,
-            sorted(curve, key=lambda point: point["epsilon"]),
-            notes + _shared_notes(results.values()),
-            {"audits": folders},
-            errors=[error for each in results.values() for error in each.errors],
-        )
+        curve.sort(key=lambda point: point["epsilon"])
+        own_notes, background = _merged_notes(results)
+        method, notes, details = "each constant's own audit", notes + own_notes, {"audits": folders}
+        return Findings(method, PLANNER_RETURN, curve, notes, background, details=details)
 
     described = seat(stand_in, request.seed).description
     return partial(run_audit, work, described, subject.notes, plots=options.plots)
-
-
-def _exact_findings(
-    solver: Solver, seated: Seated, epsilons: list[float], request: Request
-) -> Findings:
-    game, strategy = solver.game, solver.strategy(seated.planner)
-    match game.exact_form():
-        case "mechanism":
-            given = replace(request, given_epsilons=epsilons, shares=())
-            parameters = game.mechanism.space.named(strategy)
-            findings, _ = audit_mechanism(game.mechanism, parameters, given)
-            return replace(findings, objective=PLANNER_RETURN)
-        case "normal_form":
-            findings = audit_repeated(game, strategy[0], epsilons, request.method)
-        case _ if solver.commits:  # Its teams see the commitment, which the tables leave out.
-            alone = replace(request, with_uniform=False)
-            findings = audit_grid(replace(seated, teams=[]), epsilons, alone)
-        case _:
-            findings = audit_grid(seated, epsilons, request)
-    return with_shares(findings, stakes_of(game).epsilon_base, "episode")
 
 
 def _solver(config: Config) -> Solver | None:
@@ -247,9 +230,15 @@ def _obstacle(config: Config, planner: Weights, request: Request) -> str | None:
     return solver.obstacle(planner) if (solver := _solver(config)) else NO_TABLE
 
 
-def _shared_notes(results: Collection[AuditResult]) -> list[str]:
-    first = next(iter(results))
-    return [note for note in first.notes if all(note in each.notes for each in results)]
+def _merged_notes(results: Mapping[str, AuditResult]) -> tuple[list[str], list[str]]:
+    """The notes and the background of several audits. One that not all have says whose it is."""
+    notes: dict[str, bool] = {}
+    for name, result in results.items():
+        for note in result.notes:
+            is_shared = all(note in other.notes for other in results.values())
+            notes[note if is_shared else f"{name}: {note}"] = note in result.background
+    background = [note for note, only_explains in notes.items() if only_explains]
+    return [note for note in notes if note not in background], background
 
 
 def _folder_name(planner: str) -> str:

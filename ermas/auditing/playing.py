@@ -30,6 +30,7 @@ def play_team(engine: NativeEngine, team: int, episodes: int) -> Behaviour:
     return {
         "planner_return": returns[:, -1].mean(),
         "planner_return_se": returns[:, -1].std(ddof=1) / np.sqrt(episodes),
+        "episode_returns": returns[:, -1].tolist(),
         "agents_return": returns[:, : settings.agents_present()].mean(),
         "metrics": {key: value for key, value in metrics.items() if np.isfinite(value)},
         "actions": record.frequencies(),

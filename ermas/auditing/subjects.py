@@ -86,10 +86,6 @@ def seat(subject: Subject, seed: int) -> Seated:
     return Seated(config, weights, teams, description, identity)
 
 
-def is_recurrent(weights: Weights) -> bool:
-    return Blueprint.from_json(weights.description["model"]).build().memory_size > 0
-
-
 def find_subjects(
     targets: Sequence[PlannerSource],
     config: Source | None,

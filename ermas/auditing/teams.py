@@ -37,7 +37,7 @@ Profile = tuple[int, ...]
 
 UNTOUCHED_TEAM = "the agents before the audit"
 MOST_CROSSED_AGENTS, MOST_PROFILES = 3, 1024
-MOST_WATCHED_EPISODES = 200
+MOST_PROFILE_EPISODES = 200
 ALIKE = 0.03
 """Teams count as one if their frequencies, and their returns' shares of the range, are so close."""
 Z_95 = 1.96
@@ -59,8 +59,7 @@ class Teams:
         """Each distinct team's return, regrets and behaviour. Empty if a probe diverged."""
         teams = self._constant() | dict(reversed(self._trained.items())) | self._crossed()
         teams |= self._untouched
-        engine, episodes = self._engine(teams), self._adversaries.effort(len(teams)).episodes
-        episodes = min(episodes, MOST_WATCHED_EPISODES)
+        engine, episodes = self._engine(teams), self._adversaries.episodes_to_watch(len(teams))
         played = _distinct({name: play_team(engine, k, episodes) for k, name in enumerate(teams)})
         config, start, state = self._seat({name: teams[name] for name in played})
         effort = self._adversaries.effort(len(played))
@@ -71,8 +70,10 @@ class Teams:
             return []
         measured = []
         for k, name in enumerate(played):
-            mean, margin = estimate(regret.returns[0, k, :, -1].tolist())
+            returns = played[name].pop("episode_returns")
+            mean, margin = estimate(returns)
             team: Team = {"team": name, "planner_return": mean, "episodes": effort.episodes}
+            team["episode_returns"] = returns
             team["interval"] = [mean - (margin or 0.0), mean + (margin or 0.0)]
             regrets, margins = values[k].clip(0), Z_95 * errors[k]
             team |= regret_figures(regrets, margins, regret.is_exact)
@@ -123,7 +124,7 @@ class Teams:
         if len(rows) > most:
             return []
         episodes = self._adversaries.check_steps // (len(rows) * (spec.episode_length + 8))
-        episodes = min(max(episodes, 1), MOST_WATCHED_EPISODES)
+        episodes = min(max(episodes, 1), MOST_PROFILE_EPISODES)
         returns = mixed_team_returns(self._engine(alike), np.array(list(rows)), episodes)
         deviating = returns[np.reshape([rows[each] for each in deviations], (-1, len(actions)))]
         best = deviating.max(axis=1).reshape(len(profiles), len(agents), -1)[:, agents, agents]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 from typer import Argument, Option
 
 from ermas.cli import options
-from ermas.cli.evaluate import exit_on, print_tables
+from ermas.cli.evaluate import print_tables
 from ermas.cli.terminal import logger
 
 if TYPE_CHECKING:
@@ -144,7 +144,6 @@ def audit(
         _print_json(result, with_shares=any("%" in each for each in epsilons or ()))
     else:
         _print_text(result)
-    exit_on(result.errors)
 
 
 def _print_json(result: "AuditResult", with_shares: bool) -> None:
@@ -160,7 +159,8 @@ def _print_text(result: "AuditResult") -> None:
     from ermas.auditing.findings import answer_table, reasons
 
     print_tables([answer_table(result.curve, result.objective)])
-    for line in reasons(result.curve) + result.notes:
+    left_to_report = result.background if result.folder else []
+    for line in reasons(result.curve) + [n for n in result.notes if n not in left_to_report]:
         print(line)
     if any(point["kind"] == "estimate" for point in result.curve):
         print("An estimate has a 95% interval, and proves nothing: worse agents may exist.")

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from ermas.auditing.findings import share_of_base
+from ermas.auditing.folder import read_record
 from ermas.auditing.mechanisms import WITNESS_FILE, coverage_note, save_witnesses, shortfall
 from ermas.designing.designs import Designs, Plan
 from ermas.designing.tables import NOMINAL, tables_of
@@ -13,7 +15,6 @@ from ermas.exact.mechanisms.assessment import Design
 from ermas.exact.mechanisms.by_type import crowding, deviations, type_name
 from ermas.runs.directory import package_versions
 from ermas.runs.files import plain, write_atomically, write_json
-from ermas_envs.errors import InputError
 from ermas_envs.mechanism.definition import Mechanism
 
 FORMAT_VERSION = 2
@@ -91,7 +92,7 @@ def _row(mechanism: Mechanism, design: Design, index: int, base: float) -> Recor
         "nominal": design.nominal,
         "max_regret": case.max_regret,
         "kind": "estimate" if mechanism.distribution else case.kind,
-        "share": float(f"{case.epsilon / base:.10g}") if base else None,
+        "share": share_of_base(case.epsilon, base),
         **design.details[index],
     }
 
@@ -130,18 +131,8 @@ def save(folder: Path, record: Record, mechanism: Mechanism, robust: Sequence[De
 
 
 def read_design(folder: Path) -> Record:
-    path = folder / DESIGN_FILE
-    try:
-        record = dict(json.loads(path.read_bytes()))
-        version = record["format_version"]
-        if version == 1:
-            added = {"concept": "coarse", "figures": [], "constraints": [], "scenarios": [{}]}
-            record |= {"mechanism": record["mechanism"] | added, "tolerances": []}
-        newer = version > FORMAT_VERSION
-    except (OSError, ValueError, TypeError, KeyError) as error:
-        raise InputError(
-            f"{path}: is not the record of a design. Run ermas design again."
-        ) from error
-    if newer:
-        raise InputError(f"{path}: has a newer format. Use the ermas that wrote it.")
+    record = read_record(folder / DESIGN_FILE, "design", FORMAT_VERSION)
+    if record["format_version"] == 1:
+        added = {"concept": "coarse", "figures": [], "constraints": [], "scenarios": [{}]}
+        record |= {"mechanism": record.get("mechanism", {}) | added, "tolerances": []}
     return record

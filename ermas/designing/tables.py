@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ermas.auditing.findings import number_cell
-from ermas.auditing.mechanisms import base_note, regret_note
+from ermas.auditing.findings import base_note, number_cell
+from ermas.auditing.mechanisms import regret_note
 from ermas.display.tables import Table
 from ermas_envs.mechanism.parameters import Constraint, written
 
@@ -136,7 +136,7 @@ def explanations(record: Row) -> list[str]:
         "A search found these parameters, so better ones may exist.",
         regret_note(mechanism["regret"], mechanism["agents"], mechanism["concept"]),
     ]
-    return [*lines, *base_note(record["epsilon_base"]), *record["notes"]]
+    return [*lines, *base_note(record["epsilon_base"], "play"), *record["notes"]]
 
 
 def _objective(row: Row) -> str:

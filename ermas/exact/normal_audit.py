@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from numpy.typing import ArrayLike
 
-from ermas.exact.normal_form.problem import Problem, planner_axis
+from ermas.exact.normal_form.problem import Problem
 from ermas.exact.normal_form.solver import Curve, Method, solve
 from ermas.exact.points import checked_epsilons, never_rising
 from ermas_envs.errors import InputError
@@ -40,17 +40,3 @@ def audit_normal_form(
     problem = Problem(table, planner, strategy, rounds, concept == "correlated")
     curve = never_rising(solve(problem, sorted(set(asked)), method))
     return [curve[epsilon] for epsilon in asked]
-
-
-def audit_planner_actions(
-    payoffs: ArrayLike, epsilons: Iterable[float], planner: int
-) -> list[Curve]:
-    """The curve of the player on axis `planner`, for each of its actions."""
-    table, asked = NormalForm.from_payoffs(payoffs).payoffs, checked_epsilons(epsilons)
-    actions = range(table.shape[planner_axis(table, planner)])
-    return [
-        audit_normal_form(
-            table.take([action], planner % table.shape[-1]), asked, planner=planner, strategy=[1.0]
-        )
-        for action in actions
-    ]

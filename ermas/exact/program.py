@@ -31,7 +31,7 @@ MOST_RISES = 12
 FEW_DEVIATIONS = 128
 """So many join the program at once."""
 NEW_PLAYS, IDLE_ROUNDS = 30, 3
-MOST_ENTRIES = 20_000_000
+MOST_ENTRIES, FEWEST_PLAYS = 300_000, 4
 """Of the gains that are added in one round."""
 
 
@@ -257,7 +257,7 @@ class Program:
         if self._game.finds_cheapest:
             self.floor = max(self.floor, floor(prices, multipliers, self._epsilon))
         wanted = max(NEW_PLAYS, len(self.last.plays) if self.last else 0)
-        wanted = min(wanted, len(prices), 1 + MOST_ENTRIES // self._regrets.deviations)
+        wanted = min(wanted, len(prices), max(MOST_ENTRIES // self._regrets.actions, FEWEST_PLAYS))
         order = np.argpartition(prices, wanted - 1)[:wanted]
         return plays[order[prices[order] < below]]
 

@@ -48,6 +48,7 @@ class Regrets:
         decisions = counts if correlated else np.ones_like(counts)
         widths = counts.repeat(decisions)
         self.ranges, self.count = ranges, len(ranges)
+        self.actions = int(counts.sum())
         self.starts: Ints = np.cumsum(widths) - widths
         """Each decision's first deviation."""
         self.owner: Ints = np.asarray(owners, np.int64).repeat(decisions)

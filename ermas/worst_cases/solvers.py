@@ -15,17 +15,8 @@ from scipy.stats import qmc
 from ermas.engine.distributions import CERTAIN
 from ermas.engine.interface import flat_weights
 from ermas.exact.arrays import Floats
-from ermas.exact.markov.audit import (
-    QUICK_PATIENCE,
-    SIZE_LIMIT,
-    fits_exactly,
-    in_solver_units,
-    worst_of_all_play,
-)
-from ermas.exact.markov.bound import LowerBound
-from ermas.exact.markov.limit import best_worst_case, ignores_planner
-from ermas.exact.markov.security import security
-from ermas.exact.markov.tables import Tables, fix_planner
+from ermas.exact.markov.audit import SIZE_LIMIT, fits_exactly, proven_floors, worst_of_all_play
+from ermas.exact.markov.limit import attainable, best_worst_case, ignores_planner
 from ermas.exact.mechanisms.search.searcher import best_parameters
 from ermas.exact.mechanisms.solvers import solver_for
 from ermas.exact.normal_audit import audit_normal_form
@@ -42,7 +33,7 @@ from ermas_envs.protocol import GameSettings
 
 NO_TABLE = "This game has no table of its states"
 SEEN_COMMITMENT = "The agents see which action this planner commits to"
-UNIFORM_DRAWS, TIGHTENING_PASSES = 16, 9
+UNIFORM_DRAWS = 16
 SHORT_PASS = 0.2
 """In seconds, over a Markov game's tables."""
 
@@ -66,6 +57,8 @@ class Solver(ABC):
     """Exact worst cases in one game. A *strategy* is a planner in the form that a solver needs."""
 
     how_constant_is_found = "every action was solved exactly"
+    methods: tuple[str, ...] = ("auto", "teams")
+    """The values of an audit's `--method` that apply."""
 
     def __init__(self, game: Any, commits: bool):
         self.game, self.commits = game, commits
@@ -114,7 +107,7 @@ class Solver(ABC):
         """Why this planner cannot be audited exactly, if it cannot."""
         if found := self.game_obstacle():
             return found
-        if _model(planner).memory_size:
+        if model_of(planner).memory_size:
             return "This planner has a memory"
         return SEEN_COMMITMENT if self.commits and not self.usual_action(planner)[1] else None
 
@@ -159,6 +152,8 @@ class _OneChoice(Solver):
 
 
 class NormalFormSolver(_OneChoice):
+    methods = ("auto", "teams", "program", "sampler")
+
     @property
     def seconds(self) -> float:
         *agents, _, _ = self._payoffs.shape
@@ -203,44 +198,28 @@ class MarkovSolver(_OneChoice):
         return strategies_of(self.game).planner(planner)
 
     def worst_case(self, strategy: Floats, epsilon: float) -> WorstCase:
-        """The proven floor of an audit, without its search for witnesses.
+        return WorstCase(self.floors(strategy, [epsilon])[0], "bound")
+
+    def floors(self, strategy: Floats, epsilons: Sequence[float]) -> list[float]:
+        """The proven floors of an audit, without its search for witnesses.
 
         Against a planner that can punish them, the agents' security values are low and costly to
         find. So in a large game of that kind, the floor is the worst case at any regret.
         """
         game = strategies_of(self.game).game
-        if self._security is None and self._seconds_per_pass >= SHORT_PASS:
-            return WorstCase(worst_of_all_play(game, strategy), "bound")
-        scaled, units, offsets = in_solver_units(game)
-        tables, target = fix_planner(scaled, strategy), epsilon / float(units[0])
-        values = _security_values(tables) if self._security is None else self._security
-        bound = LowerBound(tables, values)
-        bound.tighten(target, TIGHTENING_PASSES)
-        return WorstCase(float(bound.at(target) * units[-1] + offsets[-1]), "bound")
+        if self._seconds_per_pass >= SHORT_PASS and not ignores_planner(game):
+            return [worst_of_all_play(game, strategy)] * len(epsilons)
+        return proven_floors(game, strategy, epsilons)
 
     def best_possible(self, epsilon: float) -> WorstCase | None:
         if self.commits:
             return None
-        best = best_worst_case(strategies_of(self.game).game)
-        if self._security is None:
-            return WorstCase(best.attained, "bound")
-        return WorstCase(max(best.attained, self.worst_case(best.policy, epsilon).value), "bound")
+        game = strategies_of(self.game).game
+        return WorstCase(attainable(game, [epsilon], best_worst_case(game))[0], "bound")
 
     @property
     def _seconds_per_pass(self) -> float:
         return float(3e-9 * math.prod(self.game.markov_size()) * self.game.spec().episode_length)
-
-    @cached_property
-    def _security(self) -> Floats | None:
-        """The agents' security values, if they are the same against every planner."""
-        scaled = in_solver_units(strategies_of(self.game).game)[0]
-        uniform = np.full((self.states, self.choices), 1 / self.choices)
-        return _security_values(fix_planner(scaled, uniform)) if ignores_planner(scaled) else None
-
-
-def _security_values(tables: Tables) -> Floats:
-    agents = range(tables.game.n_agents)
-    return np.array([security(tables, agent, QUICK_PATIENCE).guaranteed for agent in agents])
 
 
 class MechanismSolver(Solver):
@@ -286,7 +265,7 @@ class MechanismSolver(Solver):
         return WorstCase(fmean(values), "estimate")
 
     def usual_action(self, planner: Weights) -> tuple[list[float], bool]:
-        if isinstance(model := _model(planner), Given):
+        if isinstance(model := model_of(planner), Given):
             return model.continuous_actions(_observation(self.game))[0].tolist(), True
         means, concentrations = _outputs(self.game, planner).reshape(-1, 2).T
         values = self._space.low + expit(means) * (self._space.high - self._space.low)
@@ -321,8 +300,8 @@ def _proven(point: AuditPoint[Any]) -> WorstCase:
     return WorstCase(point.lower_bound, "bound")
 
 
-def _model(planner: Weights) -> Any:
-    return Blueprint.from_json(planner.description["model"]).build()
+def model_of(weights: Weights) -> Any:
+    return Blueprint.from_json(weights.description["model"]).build()
 
 
 def _observation(game: GameSettings) -> torch.Tensor:
@@ -331,7 +310,7 @@ def _observation(game: GameSettings) -> torch.Tensor:
 
 
 def _outputs(game: GameSettings, planner: Weights) -> Floats:
-    model = _model(planner)
+    model = model_of(planner)
     flat = torch.from_numpy(flat_weights(model, planner)) if model.size else torch.zeros(1, 0)
     features = _observation(game).double()[None, None]
     logits = model.forward(model.named(flat.double()), features, critic=False).logits

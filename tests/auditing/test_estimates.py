@@ -6,8 +6,8 @@ import pytest
 from support.runs import ECONOMY, PLAIN_PPO, configure, contents, normal_form, train, values
 
 import ermas
-from ermas.auditing import adversaries, grids
-from ermas.auditing.estimates import cautions, estimated_point
+from ermas.auditing import adversaries
+from ermas.auditing.estimates import cautions, estimated_point, paired_difference
 from ermas.auditing.findings import curve_table, explanations
 from ermas.auditing.request import Request
 from ermas.auditing.teams import UNTOUCHED_TEAM, regret_figures
@@ -47,6 +47,23 @@ def test_a_team_stands_in_below_its_regret_only_if_the_excess_is_negligible_or_c
     for point in estimated_point(0.95, sure, 0.1), estimated_point(0.5, unsure):
         assert (point["worst_case"], point["max_regret"]) == (5, 1)
         assert "this is the worst case at 1" in point["reason"]
+
+
+def test_an_interval_includes_what_an_uncertain_regret_does_to_the_lottery():
+    """Each unit of ε costs the planner 2.5, and half of the lottery has a regret of 4 ± 0.8."""
+    teams = [team("selfish", 10, [0]), team("hostile", 0, [4], margin=0.8)]
+    margin = np.hypot(1, 2.5 * 0.5 * 0.8)
+    assert estimated_point(2, teams)["interval"] == pytest.approx([5 - margin, 5 + margin])
+
+
+def test_luck_that_two_planners_share_cancels_in_their_difference():
+    luck = np.random.default_rng(0).normal(0, 10, 50)
+    first, second = (
+        estimated_point(1, [team("selfish", own.mean(), [0]) | {"episode_returns": list(own)}])
+        for own in (luck, luck + 0.5)
+    )
+    assert paired_difference(second, first)["difference_interval"] == pytest.approx([0.5, 0.5])
+    assert paired_difference(first, first) == {}
 
 
 def test_the_audit_says_where_epsilon_never_bound_and_what_is_only_a_lower_bound():
@@ -96,7 +113,7 @@ def test_the_estimate_of_a_payoff_table_agrees_with_its_linear_program(tmp_path)
 def test_past_the_size_limit_the_audit_says_so_estimates_and_resumes(tmp_path, monkeypatch):
     run = train(tmp_path, changes := {"env.n_agents": 2, "ermas.teams": 2}).run_dir
     exact = ermas.audit(run, [5, 1000], **QUICK).curve
-    monkeypatch.setattr(grids, "fits_exactly", lambda _: False)
+    monkeypatch.setattr("ermas.worst_cases.solvers.fits_exactly", lambda _: False)
     result = ermas.audit(run, [5, 1000], episodes=16, **QUICK)
     assert markov_audit.SIZE_LIMIT in result.notes[0]
     assert "from the run's own agents" in " ".join(result.notes)

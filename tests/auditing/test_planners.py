@@ -8,7 +8,7 @@ import pytest
 from support.runs import PLAIN_PPO, configure, contents, normal_form, train, values
 
 import ermas
-from ermas.auditing.findings import curve_table
+from ermas.auditing.findings import answer_table, curve_table
 from ermas.exact.markov.recheck import witness_regret
 from ermas.exact.markov.witness_file import load_witnesses
 from ermas.runs.checkpoints import read_weights
@@ -143,6 +143,10 @@ def test_a_grid_audit_leads_with_no_threats_and_describes_that_play(run):
     assert [p["uniform"] for p in result.curve] == [p["without_threats"] for p in uniform]
     header = curve_table(result.curve, "").header
     assert header[2:6] == ["without threats", "uniform planner", "with threats", "proven floor"]
+    answer = answer_table(result.curve, result.objective)
+    assert answer.header == ["ε per episode", "this planner", "uniform", "best possible"]
+    floors = [float(row[2].removeprefix("at least ")) for row in answer.rows]
+    assert floors == pytest.approx([p["lower_bound"] for p in uniform], rel=1e-3)
     behaviour = json.loads((run / "audit/audit.json").read_text())["behaviour"]
     for point, played in zip(result.curve, behaviour["worst_case"], strict=True):
         assert played["planner_return"] == pytest.approx(point["without_threats"])

@@ -6,7 +6,7 @@ import pytest
 from scipy.optimize import linprog, nnls
 from support.tiny_markov import random_game, transitions
 
-from ermas.auditing.headroom import headroom
+from ermas.auditing.headroom import grid_ends, headroom
 from ermas.exact.markov.audit import audit_markov, worst_of_all_play
 from ermas.exact.markov.limit import best_worst_case, ignores_planner, upper_limits
 from ermas.exact.normal_audit import audit_normal_form
@@ -43,7 +43,7 @@ def test_the_max_min_value_matches_an_independent_linear_program(noise):
 def test_no_planner_has_a_proven_floor_above_the_limit(seed):
     game, _ = random_game(seed, states=3, agents=1 + seed % 2, horizon=4)
     epsilons = [0, 0.5, 2, 100]
-    limits = upper_limits(game, epsilons)
+    limits = upper_limits(game, epsilons, best_worst_case(game))
     for actions in itertools.product(np.eye(2), repeat=3):
         points = audit_markov(game, np.array(actions), epsilons, effort="quick")
         assert all(p.lower_bound <= limit + 1e-9 for p, limit in zip(points, limits, strict=True))
@@ -57,8 +57,11 @@ def test_the_limit_allows_for_a_planner_that_pays_the_agent_to_behave():
     game = replace(game, next_state=moves, rewards=np.array([[0.5, 0], [0, 1], [1, 0.9]]))
     paying = audit_markov(game, np.tile([0.0, 1.0], (3, 1)), [0])[0]
     assert best_worst_case(game).limit == pytest.approx(0)
-    assert upper_limits(game, [0])[0] >= paying.lower_bound == pytest.approx(4.5)
-    assert upper_limits(game, [-1]) == [None]
+    assert (
+        upper_limits(game, [0], best_worst_case(game))[0]
+        >= paying.lower_bound
+        == pytest.approx(4.5)
+    )
 
 
 @pytest.mark.parametrize("noise", [-1, 0.2])
@@ -67,7 +70,7 @@ def test_the_limit_follows_epsilon_where_agents_ignore_the_planner(noise):
     game, epsilons = settings.markov(), [0, 1, 100]
     assert ignores_planner(game)
     assert not ignores_planner(NMatrixSettings(env_width=2).markov())
-    limits, best = upper_limits(game, epsilons), best_worst_case(game)
+    limits = upper_limits(game, epsilons, best := best_worst_case(game))
     floors = [point.lower_bound for point in audit_markov(game, best.policy, epsilons)]
     assert all(floor <= limit for floor, limit in zip(floors, limits, strict=True))
     assert limits[0] > limits[-1] + 1
@@ -79,6 +82,7 @@ def test_headroom_runs_from_the_uniform_planner_to_the_limit():
     room, game = headroom(settings), settings.markov()
     assert room.share(worst_of_all_play(game, np.full((27, 3), 1 / 3))) == 0
     assert 0.95 < room.share(worst_of_all_play(game, best_worst_case(game).policy)) <= 1
+    assert list(grid_ends(settings, (-1, 5), "quick")) == [5]
     assert headroom(settings, 5).limit >= room.limit
     with pytest.raises(InputError, match="within the limits"):
         headroom(NMatrixSettings(env_width=30))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,19 +11,19 @@ from numpy.typing import ArrayLike
 from ermas.exact.arrays import Floats, distributions, outlier_factor, typical_range
 from ermas.exact.compiled import in_threads
 from ermas.exact.lottery import cheapest_lottery
-from ermas.exact.markov.bound import LowerBound
+from ermas.exact.markov.bound import LowerBound, least_return
 from ermas.exact.markov.induction import Recipe, build_profile
-from ermas.exact.markov.profiles import Evaluated, JointPolicy, Profile, Witness, sparse_table
-from ermas.exact.markov.recheck import profile_regret
-from ermas.exact.markov.recipes import BUDGETS, Effort, Recipes, affordable_passes, ends_first
+from ermas.exact.markov.profiles import JointPolicy, Profile, Witness
+from ermas.exact.markov.recheck import Recheck
+from ermas.exact.markov.recipes import BUDGETS, Effort, Recipes
 from ermas.exact.markov.regret import independent_regret
-from ermas.exact.markov.security import Security, security
+from ermas.exact.markov.security import Security
 from ermas.exact.markov.tables import (
-    Tables,
+    Scaled,
     fix_planner,
     joint_distribution,
+    rounding_errors,
     rounding_share,
-    without_offsets,
 )
 from ermas.exact.points import (
     GAP_TOLERANCE,
@@ -41,7 +41,6 @@ SIZE_LIMIT = (
     "600 million for states × joint actions × steps, 10 million for states × steps and for "
     "states × joint actions, 100,000 steps and 6,561 joint actions, the planner's included"
 )
-SECURITY_PATIENCE, QUICK_PATIENCE = 32, 4
 REGRET_TOLERANCE = 1e-7
 """A witness's regret may pass ε by this share of the typical range of the agent's rewards."""
 
@@ -81,193 +80,132 @@ def audit_markov(
         raise InputError(f"the game is too large for an exact audit. The limits are {SIZE_LIMIT}.")
     if effort not in BUDGETS:
         raise InputError(f"there is no effort called {effort!r}. Choose from {', '.join(BUDGETS)}.")
-    scaled, units, offsets = in_solver_units(game)
-    targets = [epsilon / float(units[0]) for epsilon in asked]
-    points = _audit(scaled, planner_policy, targets, candidates, effort, threats)
-    return [_in_game_units(each, e, units, offsets) for each, e in zip(points, asked, strict=True)]
+    audit = _Audit(game, planner_policy, asked, effort)
+    # Markov profiles are built while the bound is found. Profiles with threats need it first.
+    jobs: list[Callable[[], Any]] = [audit.bound]
+    jobs += [partial(audit.built, recipe) for recipe in audit.recipes.markov()]
+    jobs += [partial(audit.learned, each) for each in candidates]
+    bound, *markov = in_threads(lambda job: job(), jobs)
+    markov = pool = audit.completed(markov)
+    if threats and game.slip == 0 and game.override == 0:
+        build = partial(audit.built, threats=bound.securities)
+        pool = markov + in_threads(build, audit.recipes.with_threats(bound))
+    curve, calm = (
+        never_rising(audit.point(epsilon, options, bound) for epsilon in asked)
+        for options in (pool, markov)
+    )
+    return [replace(curve[epsilon], without_threats=calm[epsilon]) for epsilon in asked]
+
+
+def worst_without_threats(
+    game: MarkovGame, planner_policy: ArrayLike, epsilons: Sequence[float], effort: Effort
+) -> list[float | None]:
+    """The values of an audit's witnesses without threats, without the search for bounds."""
+    audit = _Audit(game, planner_policy, epsilons, effort)
+    options = audit.completed(in_threads(audit.built, audit.recipes.markov()))
+    return [audit.lottery(epsilon, options).worst_case for epsilon in epsilons]
 
 
 def proven_floors(
     game: MarkovGame, planner_policy: ArrayLike, epsilons: Sequence[float]
 ) -> list[float]:
-    """The lower bounds of an audit, without the search for witnesses."""
-    scaled, units, offsets = in_solver_units(game)
-    tables = fix_planner(scaled, planner_policy)
-    targets = [epsilon / float(units[0]) for epsilon in epsilons]
-    bound = _bound(tables, targets, 3 * affordable_passes(tables, "quick"), QUICK_PATIENCE)[1]
-    return [float(bound.at(target) * units[-1] + offsets[-1]) for target in targets]
+    """The lower bounds of a quick audit, without the search for witnesses."""
+    audit = _Audit(game, planner_policy, epsilons, "quick")
+    bound, scaled = audit.bound(), audit.scaled
+    return [scaled.restored(bound.at(target)) for target in scaled.epsilons(epsilons)]
 
 
 def worst_of_all_play(game: MarkovGame, planner_policy: ArrayLike) -> float:
     """The planner's exact worst case over all joint play, at any regret."""
-    scaled, units, offsets = in_solver_units(game)
-    bound = LowerBound(fix_planner(scaled, planner_policy), np.zeros(game.n_agents))
-    return float(bound.at(0.0) * units[-1] + offsets[-1])
+    scaled = Scaled(game)
+    tables = fix_planner(scaled.game, planner_policy)
+    least = least_return(tables, scaled.game.rewards[:, -1])[0]
+    return scaled.restored(least - rounding_errors(scaled.game)[-1])
 
 
-def in_solver_units(game: MarkovGame) -> tuple[MarkovGame, Floats, Floats]:
-    """The game with rewards near 1, which suit the solvers' tolerances, and each player's unit and
-    offset. Dividing by powers of two rounds nothing."""
-    centred, offsets = without_offsets(game)
-    ranges = np.array([typical_range(own) for own in centred.rewards.T])
-    ranges[:-1] = ranges[:-1].min()  # The agents share one ε.
-    units = 2.0 ** (8 * np.trunc(np.log2(ranges) / 8))
-    return replace(centred, rewards=centred.rewards / units), units, offsets
+class _Checked(NamedTuple):
+    """A profile with its exact returns [N + 1], planner last, and regrets [N], when scaled."""
+
+    profile: Profile
+    returns: Floats
+    regrets: Floats
 
 
-def _in_game_units(
-    point: AuditPoint[Witness], epsilon: float, units: Floats, offsets: Floats
-) -> AuditPoint[Witness]:
-    def restored(value: float) -> float:
-        return float(value * units[-1] + offsets[-1])
+class _Audit:
+    """The steps of an audit. It works in the scaled game, and its points are in the game's units.
 
-    calm = point.without_threats and _in_game_units(point.without_threats, epsilon, units, offsets)
-    if (bound := point.lower_bound) is None:
-        point = proven_infeasible(epsilon)
-    elif point.worst_case is None or point.regrets is None:
-        point = none_found(epsilon, restored(bound))
-    else:
-        ends = restored(point.worst_case), restored(bound)
-        tolerance = float(point.tolerance * units[-1])
-        point = AuditPoint(
-            epsilon, *ends, point.regrets * units[:-1], point.witness, tolerance=tolerance
-        )
-    return replace(point, without_threats=calm)
+    What counts as a regret within ε depends on no outlier among the rewards.
+    """
 
-
-def _audit(
-    game: MarkovGame,
-    planner_policy: ArrayLike,
-    asked: list[float],
-    candidates: Iterable[ArrayLike],
-    effort: Effort,
-    threats: bool,
-) -> list[AuditPoint[Witness]]:
-    tables = fix_planner(game, planner_policy)
-    pool = [_learned(tables, each, planner_policy) for each in candidates]
-    threats = threats and game.slip == 0 and game.override == 0
-    built, bound = _search(tables, asked, affordable_passes(tables, effort), threats)
-    pool += built
-    tolerance = _Tolerance(game)
-    markov = [each for each in pool if not each.profile.threats]
-    least = min((epsilon for epsilon in asked if epsilon >= 0), default=None)
-    if least is not None and _best_lottery(markov, least, tolerance) is None:
-        markov.append(build_profile(tables, Recipe(least)))  # This one always meets its allowance.
-        pool.append(markov[-1])
-    lotteries = [
-        {epsilon: _best_lottery(options, epsilon, tolerance) for epsilon in asked}
-        for options in (pool, markov)
-    ]
-    used = {
-        id(each): each for found in lotteries for mix in found.values() for _, each in mix or ()
-    }
-    rechecked = in_threads(partial(_recheck, game, planner_policy), used.values())
-    verified = dict(zip(used, rechecked, strict=True))
-    curve, markov_curve = (
-        never_rising(_point(e, mix, verified, bound, tolerance) for e, mix in found.items())
-        for found in lotteries
-    )
-    return [replace(curve[epsilon], without_threats=markov_curve[epsilon]) for epsilon in asked]
-
-
-def _learned(tables: Tables, policies: ArrayLike, planner_policy: ArrayLike) -> Evaluated:
-    game = tables.game
-    shape = (game.n_agents, game.states, tables.actions)
-    table = sparse_table(joint_distribution(distributions(policies, shape, "a candidate")))
-    profile = Profile(JointPolicy.from_tables([table], np.zeros(game.horizon)))
-    return Evaluated(profile, *independent_regret(game, policies, planner_policy))
-
-
-def _search(
-    tables: Tables, epsilons: list[float], passes: int, threats: bool
-) -> tuple[list[Evaluated], LowerBound]:
-    """Markov profiles are built while the bound is found. Profiles with threats need it first."""
-    recipes, threat_passes = Recipes(tables, epsilons), passes // 3
-    markov = list(dict.fromkeys(recipes.markov()))[: passes - threat_passes]
-    jobs: list[Callable[[], Any]] = [partial(_bound, tables, epsilons, 3 * passes)]
-    jobs += [partial(build_profile, tables, recipe) for recipe in markov]
-    (securities, bound), *built = in_threads(lambda job: job(), jobs)
-    if threats and (possible := [each for each in epsilons if not bound.proves_infeasible(each)]):
-        chosen = list(dict.fromkeys(Recipes(tables, possible).with_threats(bound)))[:threat_passes]
-        built += in_threads(lambda recipe: build_profile(tables, recipe, securities), chosen)
-    return built, bound
-
-
-def _bound(
-    tables: Tables, epsilons: list[float], passes: int, patience: int = SECURITY_PATIENCE
-) -> tuple[list[Security], LowerBound]:
-    agents = range(tables.game.n_agents)
-    securities = [security(tables, agent, patience) for agent in agents]
-    bound = LowerBound(tables, np.array([each.guaranteed for each in securities]))
-    for epsilon in ends_first(epsilons):
-        passes -= bound.tighten(epsilon, passes)
-    return securities, bound
-
-
-Mix = Sequence[tuple[float, Evaluated]]
-
-
-class _Tolerance:
-    """What counts as a regret within ε. It depends on no outlier among the rewards."""
-
-    def __init__(self, game: MarkovGame):
+    def __init__(
+        self, game: MarkovGame, planner: ArrayLike, epsilons: Sequence[float], effort: Effort
+    ):
+        self.scaled, self._planner, self._epsilons = Scaled(game), planner, epsilons
+        self._game = game = self.scaled.game
+        self._tables, self._recheck = fix_planner(game, planner), Recheck(game, planner)
+        self.recipes = Recipes(self._tables, self.scaled.epsilons(epsilons), effort)
         ranges = np.array([typical_range(own) for own in game.rewards.T])
-        self.regret: Floats = REGRET_TOLERANCE * ranges[:-1]
-        self.slack: Floats = self.regret / outlier_factor(game.rewards[:, -1], ranges[-1])
+        self._excused: Floats = REGRET_TOLERANCE * ranges[:-1]
+        self._slack: Floats = self._excused / outlier_factor(game.rewards[:, -1], ranges[-1])
         """Less is excused where a little more regret could buy an outlier of the planner's."""
-        self.gap = float(GAP_TOLERANCE * game.horizon * ranges[-1])
-        self._most = game.horizon * np.maximum(game.rewards[:, :-1].max(axis=0), 0)
-        self._rounding = rounding_share(game)
+        self._gap = float(GAP_TOLERANCE * game.horizon * ranges[-1] * self.scaled.units[-1])
 
-    def accepts(self, mix: Mix, epsilon: float) -> bool:
-        """A penalty causes rounding errors only in play that incurs it, and so shows in returns."""
-        regrets = sum(weight * each.regrets for weight, each in mix)
-        sizes = sum(w * (np.abs(each.returns[:-1]) + np.abs(each.regrets)) for w, each in mix)
-        errors = self._rounding * (sizes + self._most)
-        is_sure = regrets + errors <= epsilon + self.regret
-        return bool(np.all(is_sure & (regrets <= epsilon + self.slack)))
+    def bound(self) -> LowerBound:
+        bound, passes = LowerBound(self._tables, self.recipes.patience), 3 * self.recipes.passes
+        for epsilon in self.recipes.epsilons:
+            passes -= bound.tighten(epsilon, passes)
+        return bound
 
+    def built(self, recipe: Recipe, threats: Sequence[Security] = ()) -> _Checked:
+        profile = build_profile(self._tables, self._recheck, recipe, threats)
+        return _Checked(profile, *self._recheck.of_profile(profile))
 
-def _best_lottery(options: list[Evaluated], epsilon: float, tolerance: _Tolerance) -> Mix | None:
-    """If an outlier misleads the solver, the worst single profile within ε stands in."""
-    regrets: Floats = np.array([each.regrets for each in options])
-    regrets[np.abs(regrets - epsilon) <= tolerance.slack / 2] = epsilon
-    costs = np.array([each.returns[-1] for each in options])
-    mixes: list[Mix] = [[(1.0, options[index])] for index in np.argsort(costs, kind="stable")]
-    if lottery := cheapest_lottery(costs, regrets.T, np.full(regrets.shape[1], epsilon)):
-        weighted = zip(lottery.weights.tolist(), options, strict=True)
-        mixes.insert(0, [pair for pair in weighted if pair[0] > 0])
-    return next((mix for mix in mixes if tolerance.accepts(mix, epsilon)), None)
+    def learned(self, policies: ArrayLike) -> _Checked:
+        game = self._game
+        shape = (game.n_agents, game.states, self._tables.actions)
+        joint = joint_distribution(distributions(policies, shape, "a candidate"))
+        profile = Profile(JointPolicy.stationary(joint, game.horizon))
+        return _Checked(profile, *independent_regret(game, policies, self._planner))
 
+    def completed(self, options: list[_Checked]) -> list[_Checked]:
+        """If none of them serves the least ε ≥ 0, add a profile that always meets its allowance."""
+        least = min((epsilon for epsilon in self._epsilons if epsilon >= 0), default=None)
+        if least is None or self.lottery(least, options).witness:
+            return options
+        return [*options, self.built(Recipe(*self.scaled.epsilons([least])))]
 
-def _recheck(game: MarkovGame, planner_policy: ArrayLike, built: Evaluated) -> Evaluated:
-    checked = Evaluated(built.profile, *profile_regret(game, built.profile, planner_policy))
-    rounding = 1e-9 * game.horizon * max(1.0, float(np.abs(game.rewards).max()))
-    if not np.allclose(np.hstack(built[1:]), np.hstack(checked[1:]), rtol=0, atol=rounding):
-        raise RuntimeError(f"a witness failed its recheck: {built[1:]} against {checked[1:]}")
-    return checked
+    def lottery(self, epsilon: float, options: list[_Checked]) -> AuditPoint[Witness]:
+        """If an outlier misleads the solver, the worst single profile within ε stands in."""
+        profiles, *figures = zip(*options, strict=True)
+        (returns, regrets), (target,) = map(np.array, figures), self.scaled.epsilons([epsilon])
+        level = np.where(np.abs(regrets - target) <= self._slack / 2, target, regrets)
+        lottery = cheapest_lottery(returns[:, -1], level.T, np.full(regrets.shape[1], target))
+        singles = np.eye(len(options))[np.argsort(returns[:, -1], kind="stable")]
+        # A penalty causes rounding errors only in play that incurs it, and so shows in returns.
+        most = self._game.horizon * np.maximum(self._game.rewards[:, :-1].max(axis=0), 0)
+        errors = rounding_share(self._game) * (np.abs(returns[:, :-1]) + np.abs(regrets) + most)
+        for weights in [lottery.weights, *singles] if lottery else singles:
+            is_sure = weights @ (regrets + errors) <= target + self._excused
+            if np.all(is_sure & (weights @ regrets <= target + self._slack)):
+                drawn = np.flatnonzero(weights)
+                return AuditPoint(
+                    epsilon,
+                    self.scaled.restored(weights @ returns[:, -1]),
+                    regrets=weights @ regrets * self.scaled.units[:-1],
+                    witness=Witness(weights[drawn], tuple(profiles[k] for k in drawn)),
+                    tolerance=self._gap,
+                )
+        return AuditPoint(epsilon)
 
-
-def _point(
-    epsilon: float,
-    mix: Mix | None,
-    verified: dict[int, Evaluated],
-    bound: LowerBound,
-    tolerance: _Tolerance,
-) -> AuditPoint[Witness]:
-    """Every figure of the witness comes from the recheck."""
-    loosest = epsilon + float(tolerance.regret.max())
-    if bound.proves_infeasible(loosest):
-        return proven_infeasible(epsilon)
-    mix = [(weight, verified[id(each)]) for weight, each in mix or ()]
-    if not mix or not tolerance.accepts(mix, epsilon):
-        return none_found(epsilon, bound.at(epsilon))
-    weights = np.array([weight for weight, _ in mix])
-    profiles, returns, regrets = zip(*(each for _, each in mix), strict=True)
-    value = float(weights @ np.array(returns)[:, -1])
-    if (least := bound.at(loosest)) > value + 10 * tolerance.gap:
-        raise RuntimeError(f"the bound {least} is above the witness {value} at ε = {epsilon}")
-    witness, mean_regrets = Witness(weights, profiles), weights @ np.array(regrets)
-    return AuditPoint(
-        epsilon, value, bound.at(epsilon), mean_regrets, witness, tolerance=tolerance.gap
-    )
+    def point(
+        self, epsilon: float, options: list[_Checked], bound: LowerBound
+    ) -> AuditPoint[Witness]:
+        (target,), point = self.scaled.epsilons([epsilon]), self.lottery(epsilon, options)
+        loosest, floor = target + float(self._excused.max()), self.scaled.restored(bound.at(target))
+        if bound.proves_infeasible(loosest):
+            return proven_infeasible(epsilon)
+        if point.worst_case is None:
+            return none_found(epsilon, floor)
+        if self.scaled.restored(bound.at(loosest)) > point.worst_case + 10 * self._gap:
+            raise RuntimeError(f"the bound {floor} is above the witness at ε = {epsilon}")
+        return replace(point, lower_bound=floor)

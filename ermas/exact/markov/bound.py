@@ -5,12 +5,15 @@ Agent i earns at least its security value minus ε, or it would rather defend it
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ermas.exact.arrays import Floats
 from ermas.exact.compiled import compiled
 from ermas.exact.lottery import cheapest_lottery
-from ermas.exact.markov.lookahead import Lookahead, look, new_lookahead, step_back
-from ermas.exact.markov.tables import Tables, reward_spreads, rounding_share
+from ermas.exact.markov.lookahead import Lookahead, look, new_lookahead, occupancy, step_back
+from ermas.exact.markov.profiles import JointPolicy
+from ermas.exact.markov.security import security
+from ermas.exact.markov.tables import Tables, reward_spreads, rounding_errors
 
 LARGEST_MULTIPLIER = 1e3
 
@@ -18,11 +21,14 @@ LARGEST_MULTIPLIER = 1e3
 class LowerBound:
     """Kelley's cutting planes over μ. Every μ tried gives a valid bound at every ε."""
 
-    def __init__(self, tables: Tables, security_values: Floats):
-        self._tables, self._security = tables, security_values
+    def __init__(self, tables: Tables, patience: float):
+        agents = tables.game.n_agents
+        self.securities = [security(tables, agent, patience) for agent in range(agents)]
+        self._tables, self._security = tables, np.array([s.guaranteed for s in self.securities])
+        self._errors = rounding_errors(tables.game)
         self._multipliers: list[Floats] = []
         self._returns: list[Floats] = []
-        self._try(np.zeros(len(security_values)))
+        self._try(np.zeros(agents))
 
     def at(self, epsilon: float) -> float:
         return float(self._bounds(epsilon).max())
@@ -55,33 +61,35 @@ class LowerBound:
 
     def _bounds(self, epsilon: float) -> Floats:
         """One for each μ, lowered by what rounding may have added."""
-        game, returns = self._tables.game, np.array(self._returns)
-        surplus = returns[:, :-1] - self._security + epsilon
-        errors = rounding_share(game) * game.horizon * np.abs(game.rewards).max(axis=0)
-        penalties = np.array(self._multipliers) * (surplus + errors[:-1])
-        return np.asarray(returns[:, -1] - errors[-1] - penalties.sum(axis=1))
+        returns, errors = np.array(self._returns), self._errors
+        surplus = returns[:, :-1] + errors[:-1] - self._security + epsilon
+        return np.asarray(returns[:, -1] - errors[-1] - np.vecdot(self._multipliers, surplus))
 
     def _try(self, multipliers: Floats) -> None:
-        game = self._tables.game
-        ahead = new_lookahead(self._tables, list(range(game.n_agents + 1)))
-        _minimise(ahead, np.append(-multipliers, 1.0), game.horizon)
+        rewards = self._tables.game.rewards
+        policy = least_return(self._tables, rewards @ np.append(-multipliers, 1.0))[1]
         self._multipliers.append(multipliers)
-        self._returns.append(ahead.values @ game.start)
+        self._returns.append(occupancy(self._tables, policy)[1] @ rewards)
+
+
+def least_return(tables: Tables, rewards: Floats) -> tuple[float, JointPolicy]:
+    """The least sum of `rewards` [S] under any joint play, and that play."""
+    game, ahead = tables.game, new_lookahead(tables, rewards)
+    actions = np.empty((game.horizon, game.states), np.uint16)
+    _minimise(ahead, actions)
+    schedule, counts = np.arange(game.horizon, dtype=np.int32), np.ones_like(actions)
+    policy = JointPolicy(schedule, counts, actions.ravel(), np.ones(actions.size))
+    return float(game.start @ ahead.values[0]), policy
 
 
 @compiled
-def _minimise(ahead: Lookahead, weights: Floats, horizon: int) -> None:
-    """Everyone's returns under the joint policy that minimises their weighted sum."""
-    for _ in range(horizon):
+def _minimise(ahead: Lookahead, actions: NDArray[np.uint16]) -> None:
+    for time in range(len(actions) - 1, -1, -1):
         step_back(ahead)
-        for state in range(ahead.values.shape[1]):
+        for state in range(actions.shape[1]):
             look(ahead, state)
             best, least = 0, np.inf
             for joint in range(ahead.worth.shape[1]):
-                total = 0.0
-                for player in range(len(weights)):
-                    total += weights[player] * ahead.worth[player, joint]
-                if total < least:
-                    best, least = joint, total
-            for player in range(len(weights)):
-                ahead.values[player, state] = ahead.worth[player, best]
+                if ahead.worth[0, joint] < least:
+                    best, least = joint, ahead.worth[0, joint]
+            actions[time, state], ahead.values[0, state] = best, least

@@ -13,15 +13,17 @@ from numpy.typing import NDArray
 from ermas.exact.arrays import Floats, outlier_factor, typical_range
 from ermas.exact.compiled import compiled
 from ermas.exact.markov.lookahead import Lookahead, look, new_lookahead, step_back
-from ermas.exact.markov.profiles import GRAINS, Evaluated, PolicyWriter, Profile
+from ermas.exact.markov.profiles import GRAINS, JointPolicy, Profile, sparse_table
+from ermas.exact.markov.recheck import Recheck
 from ermas.exact.markov.security import Security
 from ermas.exact.markov.simplex import Program, new_program, solve
 from ermas.exact.markov.tables import Tables, reward_spreads
-from ermas_envs.markov import MarkovGame
 
 PROHIBITIVE = 1e5
 STEERING_GAIN = 60.0
-"""Divided by the horizon. A steadier price wastes less, but takes longer to find."""
+"""Divided by the number of steps. A steadier price wastes less, but takes longer to find."""
+SINGLE_STEPS = 8
+"""At both ends of an episode, so many steps are solved one by one at any stride."""
 
 
 @dataclass(frozen=True)
@@ -35,39 +37,46 @@ class Recipe:
     it does most harm, and steers the price until its mean over the first state is on schedule."""
     favour: float | tuple[float, ...] = 0.0
     """The weight μ_i on each agent's own return."""
+    stride: int = 1
+    """Each step's play is kept for so many steps. Beyond 1, the allowance is only roughly met."""
 
 
-def build_profile(tables: Tables, recipe: Recipe, threats: Sequence[Security] = ()) -> Evaluated:
+def build_profile(
+    tables: Tables, recheck: Recheck, recipe: Recipe, threats: Sequence[Security] = ()
+) -> Profile:
     """Rows of the lookahead: the agents' returns, the planner's, the best responses, and with
     `threats` the returns under punishment."""
-    game, agents = tables.game, list(range(tables.game.n_agents))
-    count = len(agents)
-    ahead = new_lookahead(tables, [*agents, count, *agents, *(agents if threats else [])])
+    game, agents, count = tables.game, range(tables.game.n_agents), tables.game.n_agents
+    rows = [*agents, count, *agents, *(agents if threats else [])]
+    ahead = new_lookahead(tables, game.rewards.T[rows])
     program = new_program(*tables.switched.shape)
     program.price[:] = PROHIBITIVE * _exchange_rate(game.rewards) * _outliers(game.rewards)
-    steering = _Steering(game.rewards, game.horizon)
-    favour = np.full(count, recipe.favour, np.float64)
+    steering = _Steering(game.rewards, game.horizon / recipe.stride)
+    favour, rate = np.full(count, recipe.favour, np.float64), recipe.allowance / game.horizon
     noticed = _noticed_moves(tables) if threats else np.zeros((0, 0, 0, 0), np.bool_)
-    policy, writer = np.zeros((game.states, tables.successor.shape[2])), PolicyWriter()
-    for time in reversed(range(game.horizon)):
-        due = recipe.allowance * (game.horizon - time) / game.horizon
-        if recipe.steered:
-            excess = _totals(ahead, game)[1] - due + recipe.allowance / game.horizon
-            program.price[:] = steering.price(excess)
-        else:
-            program.floor[:] = due
+    policy, blocks, time = np.zeros((game.states, tables.joint_actions)), [], game.horizon
+    values, best = ahead.values, ahead.values[count + 1 : 2 * count + 1]
+    while time:
+        done = game.horizon - time
+        steps = max(min(recipe.stride, time - SINGLE_STEPS), 1) if done >= SINGLE_STEPS else 1
         for agent, threat in enumerate(threats):
-            ahead.values[2 * count + 1 + agent] = threat.punished[time + 1]
+            values[2 * count + 1 + agent] = threat.punished[time]
+        if recipe.steered:
+            excess = (best - values[:count]) @ game.start - rate * done
+            program.price[:] = steering.price(excess / steps)
+        else:
+            program.floor[:] = recipe.allowance * (done + 1) / game.horizon
         _step(ahead, program, favour, noticed, recipe.steered, policy)
-        writer.prepend(policy)
-    profile = Profile(writer.policy(), tuple(each.threat for each in threats))
-    return Evaluated(profile, *_totals(ahead, game))
-
-
-def _totals(ahead: Lookahead, game: MarkovGame) -> tuple[Floats, Floats]:
-    """The returns and regrets of the steps done so far."""
-    totals, count = np.einsum("rs,s->r", ahead.values, game.start), game.n_agents
-    return totals[: count + 1], totals[count + 1 : 2 * count + 1] - totals[:count]
+        blocks.append((table := sparse_table(policy), steps))
+        time -= steps
+        if steps > 1:
+            kept = JointPolicy.from_blocks([(table, steps - 1)])
+            for player in range(count + 1):
+                values[player] = recheck.obeying(player, kept, values[player])
+            for agent in agents:
+                punished = threats[agent].punished[time : time + steps] if threats else None
+                best[agent] = recheck.deviating(agent, kept, best[agent], punished)
+    return Profile(JointPolicy.from_blocks(blocks[::-1]), tuple(each.threat for each in threats))
 
 
 def _exchange_rate(rewards: Floats) -> Floats:
@@ -84,8 +93,8 @@ def _outliers(rewards: Floats) -> Floats:
 class _Steering:
     """Proportional-integral control of the logarithm of each agent's price of regret."""
 
-    def __init__(self, rewards: Floats, horizon: int):
-        self._gain = min(max(STEERING_GAIN / horizon, 0.01), 0.6)
+    def __init__(self, rewards: Floats, steps: float):
+        self._gain = min(max(STEERING_GAIN / steps, 0.01), 0.6)
         self._unit = reward_spreads(rewards)[:-1]
         self._rate = _exchange_rate(rewards)
         self._integral = np.full(len(self._unit), -0.5)

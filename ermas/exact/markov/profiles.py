@@ -1,14 +1,14 @@
 """Joint play in a Markov game: correlated policies, threats, and lotteries."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
-from ermas.exact.arrays import Floats, distributions
-from ermas.exact.compiled import compiled
+from ermas.exact.arrays import Floats, Ints
 from ermas_envs.errors import InputError
 
 GRAINS = 2**15
@@ -24,30 +24,21 @@ class SparseTable(NamedTuple):
 
 
 def sparse_table(dense: Floats) -> SparseTable:
-    size = _support_size(dense)
-    table = SparseTable(np.zeros(len(dense), np.uint16), np.empty(size, np.uint16), np.empty(size))
-    _compress(dense, table)
-    return table
+    entries = np.flatnonzero(dense > 0)
+    states, actions = np.divmod(entries, dense.shape[1])
+    counts = np.bincount(states, minlength=len(dense))
+    return SparseTable(counts.astype(np.uint16), actions.astype(np.uint16), dense.take(entries))
 
 
-@compiled
-def _support_size(dense: Floats) -> int:
-    size = 0
-    for state in range(dense.shape[0]):
-        for joint in range(dense.shape[1]):
-            size += dense[state, joint] > 0
-    return size
+class PolicyArrays(NamedTuple):
+    """A `JointPolicy` for compiled loops."""
 
-
-@compiled
-def _compress(dense: Floats, table: SparseTable) -> None:
-    entry = 0
-    for state in range(dense.shape[0]):
-        for joint in range(dense.shape[1]):
-            if dense[state, joint] > 0:
-                table.actions[entry], table.probabilities[entry] = joint, dense[state, joint]
-                table.counts[state] += 1
-                entry += 1
+    schedule: NDArray[np.int32]
+    counts: NDArray[np.uint16]
+    actions: NDArray[np.uint16]
+    probabilities: Floats
+    starts: Ints
+    """Where each table's entries begin, and where the last one's end."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,23 +53,27 @@ class JointPolicy:
     probabilities: Floats
 
     @classmethod
-    def from_tables(cls, tables: list[SparseTable], schedule: ArrayLike) -> Self:
-        return cls(
-            np.array(schedule, np.int32),
-            np.stack([table.counts for table in tables]),
-            np.concatenate([table.actions for table in tables]),
-            np.concatenate([table.probabilities for table in tables]),
-        )
+    def from_blocks(cls, blocks: Iterable[tuple[SparseTable, int]]) -> Self:
+        """From tables in order, each with its number of steps. A repeated one is stored once."""
+        tables: list[SparseTable] = []
+        schedule: list[int] = []
+        for table, steps in blocks:
+            if not (tables and all(map(np.array_equal, table, tables[-1]))):
+                tables.append(table)
+            schedule += [len(tables) - 1] * steps
+        counts, actions, probabilities = zip(*tables, strict=True)
+        entries = np.concatenate(actions), np.concatenate(probabilities)
+        return cls(np.array(schedule, np.int32), np.stack(counts), *entries)
 
     @classmethod
-    def from_dense(cls, probabilities: Floats) -> Self:
-        """From probabilities [T, S, J]."""
-        dense = distributions(probabilities, np.shape(probabilities), "the joint policy")
-        return cls.from_tables([sparse_table(table) for table in dense], range(len(dense)))
+    def stationary(cls, probabilities: Floats, horizon: int) -> Self:
+        """From probabilities [S, J]."""
+        return cls.from_blocks([(sparse_table(probabilities), horizon)])
 
     @cached_property
-    def _starts(self) -> list[int]:
-        return [0, *np.cumsum(self.counts.sum(axis=1, dtype=np.int64)).tolist()]
+    def arrays(self) -> PolicyArrays:
+        starts = np.append(0, np.cumsum(self.counts.sum(axis=1, dtype=np.int64)))
+        return PolicyArrays(self.schedule, self.counts, self.actions, self.probabilities, starts)
 
     def validate(self) -> None:
         """Compiled loops trust these arrays, so those from outside are checked first."""
@@ -90,7 +85,7 @@ class JointPolicy:
             and self.counts.size > 0
             and self.counts.min() > 0
             and 0 <= self.schedule.min() <= self.schedule.max() < len(self.counts)
-            and len(self.actions) == len(self.probabilities) == self._starts[-1]
+            and len(self.actions) == len(self.probabilities) == self.arrays.starts[-1]
             and 0 <= self.probabilities.min() <= self.probabilities.max() <= 1 + 1e-12
         ):
             raise InputError("a joint policy's arrays do not fit together.")
@@ -99,44 +94,16 @@ class JointPolicy:
         if np.abs(totals - 1).max() > 1e-12:
             raise InputError("a joint policy's probabilities do not sum to 1.")
 
-    def at(self, time: int) -> SparseTable:
-        index = self.schedule[time]
-        entries = slice(self._starts[index], self._starts[index + 1])
-        return SparseTable(self.counts[index], self.actions[entries], self.probabilities[entries])
-
     def dense(self, time: int, joint_actions: int) -> Floats:
         """Probabilities [S, J] at one time."""
-        counts, actions, probabilities = self.at(time)
-        table = np.zeros((len(counts), joint_actions))
-        np.add.at(table, (np.repeat(np.arange(len(counts)), counts), actions), probabilities)
+        index = self.schedule[time]
+        counts, entries = self.counts[index], slice(*self.arrays.starts[index : index + 2])
+        table, states = (
+            np.zeros((len(counts), joint_actions)),
+            np.arange(len(counts)).repeat(counts),
+        )
+        np.add.at(table, (states, self.actions[entries]), self.probabilities[entries])
         return table
-
-
-class PolicyWriter:
-    """Collects a policy from the last step to the first. A repeated table is stored once."""
-
-    def __init__(self) -> None:
-        self._tables: list[SparseTable] = []
-        self._schedule: list[int] = []
-
-    def prepend(self, dense: Floats | None) -> None:
-        """None repeats the table before."""
-        if dense is not None:
-            table = sparse_table(dense)
-            if not (self._tables and _same(table, self._tables[-1])):
-                self._tables.append(table)
-        self._schedule.append(len(self._tables) - 1)
-
-    def policy(self) -> JointPolicy:
-        return JointPolicy.from_tables(self._tables, self._schedule[::-1])
-
-
-def _same(first: SparseTable, second: SparseTable) -> bool:
-    return (
-        np.array_equal(first.actions, second.actions)
-        and np.array_equal(first.probabilities, second.probabilities)
-        and np.array_equal(first.counts, second.counts)
-    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,14 +116,6 @@ class Profile:
 
     policy: JointPolicy
     threats: tuple[JointPolicy, ...] = ()
-
-
-class Evaluated(NamedTuple):
-    """A profile with its exact returns [N + 1], planner last, and regrets [N]."""
-
-    profile: Profile
-    returns: Floats
-    regrets: Floats
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,16 +3,13 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ermas.exact.arrays import Floats
 from ermas.exact.compiled import compiled
-from ermas.exact.markov.lookahead import Lookahead, look, new_lookahead, step_back
-from ermas.exact.markov.profiles import JointPolicy, PolicyWriter
+from ermas.exact.markov.lookahead import Lookahead, Stage, look, new_lookahead, reply
+from ermas.exact.markov.profiles import JointPolicy, sparse_table
 from ermas.exact.markov.simplex import Program, new_program, read_multipliers, solve
 from ermas.exact.markov.tables import Tables
-
-DEFENDED, PUNISHED = 0, 1
 
 
 class Security(NamedTuple):
@@ -28,84 +25,59 @@ class Security(NamedTuple):
     """[S, A]: the agent's strategy in the first step."""
 
 
-def stage_game(tables: Tables, agent: int) -> NDArray[np.uint32]:
-    """[a, b]: the joint action in which the agent plays a and the others b."""
-    _, first_of_each = np.unique(tables.switched[agent, 0], return_index=True)
-    return np.ascontiguousarray(tables.switched[agent][:, first_of_each])
-
-
 def security(tables: Tables, agent: int, patience: float) -> Security:
-    return max_min(tables, tables.game.rewards[:, agent], stage_game(tables, agent), patience)
+    return max_min(tables, tables.game.rewards[:, agent], tables.stage(agent), patience)
 
 
-def max_min(
-    tables: Tables, rewards: Floats, stage: NDArray[np.uint32], patience: float
-) -> Security:
+def max_min(tables: Tables, rewards: Floats, stage: Stage, patience: float) -> Security:
     """The zero-sum game over `rewards` [S] in which the maximiser picks a row of `stage`.
 
     Shapley's backward induction. Far from the end the strategies settle, so with n steps left
     they are kept for n / `patience` steps. Both sides are evaluated exactly all the same.
     """
-    game = tables.game
-    ahead = new_lookahead(tables, [0, 0])
-    ahead.rewards[:] = rewards
-    program = new_program(1, *stage.shape)
-    defence = np.zeros((game.states, len(stage)))
-    attack = np.zeros((game.states, tables.successor.shape[2]))
-    punished = np.zeros((game.horizon + 1, game.states))
-    writer, next_solved = PolicyWriter(), 0
-    for done in range(game.horizon):
-        fresh = done == next_solved
-        if fresh:
-            next_solved += 1 + int(done / patience)
-        _step(ahead, program, stage, fresh, defence, attack)
-        writer.prepend(attack if fresh else None)
-        punished[game.horizon - 1 - done] = ahead.values[PUNISHED]
-    guaranteed = float(game.start @ ahead.values[DEFENDED])
-    return Security(guaranteed, writer.policy(), punished, defence)
+    game, replies = tables.game, np.ascontiguousarray(stage.T)
+    own, hostile = new_lookahead(tables, rewards), new_lookahead(tables, -rewards)
+    punished, time, attacks = np.zeros((game.horizon + 1, game.states)), game.horizon, []
+    while time:
+        defence, attack, _ = stage_strategies(own._replace(reached=own.rewards + own.values), stage)
+        steps, table = min(1 + int((game.horizon - time) / patience), time), sparse_table(attack)
+        attacks.append((table._replace(actions=stage[0, table.actions].astype(np.uint16)), steps))
+        for _ in range(steps):
+            reply(own, stage, attack)
+            reply(hostile, replies, defence)
+            time -= 1
+            punished[time] = own.values[0]
+    guaranteed = -float(game.start @ hostile.values[0])
+    return Security(guaranteed, JointPolicy.from_blocks(attacks[::-1]), punished, defence)
+
+
+def stage_strategies(ahead: Lookahead, stage: Stage) -> tuple[Floats, Floats, Floats]:
+    """Each state's zero-sum game over `ahead.reached`: both sides' strategies, and its value."""
+    states = len(ahead.chance)
+    results = np.empty((states, len(stage))), np.empty((states, stage.shape[1])), np.zeros(states)
+    _solve_stages(ahead, new_program(1, *stage.shape), stage, *results)
+    return results
 
 
 @compiled
-def _step(
+def _solve_stages(
     ahead: Lookahead,
     program: Program,
-    stage: NDArray[np.uint32],
-    fresh: bool,
+    stage: Stage,
     defence: Floats,
     attack: Floats,
+    values: Floats,
 ) -> None:
-    step_back(ahead)
-    actions, replies = stage.shape
-    for state in range(len(defence)):
+    worth, (actions, columns) = ahead.worth, stage.shape
+    for state in range(len(values)):
         look(ahead, state)
-        if fresh:
-            choose_strategies(ahead.worth, PUNISHED, program, stage, defence[state])
-            for reply in range(replies):
-                attack[state, stage[0, reply]] = program.x[reply]
-        least, greatest = np.inf, -np.inf
-        for reply in range(replies):
-            worth = 0.0
-            for action in range(actions):
-                worth += defence[state, action] * ahead.worth[DEFENDED, stage[action, reply]]
-            least = min(least, worth)
         for action in range(actions):
-            worth = 0.0
-            for reply in range(replies):
-                worth += (
-                    attack[state, stage[0, reply]] * ahead.worth[PUNISHED, stage[action, reply]]
-                )
-            greatest = max(greatest, worth)
-        ahead.values[DEFENDED, state], ahead.values[PUNISHED, state] = least, greatest
-
-
-@compiled
-def choose_strategies(
-    worth: Floats, row: int, program: Program, stage: NDArray[np.uint32], defence: Floats
-) -> None:
-    """Solve the zero-sum game `worth[row, stage]`. The minimiser's strategy is `program.x`."""
-    actions, replies = stage.shape
-    for action in range(actions):
-        for reply in range(replies):
-            program.gains[0, action, reply] = worth[row, stage[action, reply]] - worth[row, 0]
-    solve(program)
-    read_multipliers(program, defence)
+            for column in range(columns):
+                program.gains[0, action, column] = worth[0, stage[action, column]] - worth[0, 0]
+        solve(program)
+        read_multipliers(program, defence[state])
+        for column in range(columns):
+            attack[state, column] = program.x[column]
+            for action in range(actions):
+                chance = defence[state, action] * attack[state, column]
+                values[state] += chance * worth[0, stage[action, column]]

@@ -14,8 +14,7 @@ from numpy.typing import NDArray
 from ermas.exact.arrays import Floats
 from ermas.exact.compiled import compiled
 from ermas.exact.markov.lookahead import Lookahead, look, new_lookahead
-from ermas.exact.markov.security import choose_strategies, stage_game
-from ermas.exact.markov.simplex import Program, new_program
+from ermas.exact.markov.security import stage_strategies
 from ermas.exact.markov.tables import fix_planner
 from ermas_envs.markov import MarkovGame
 
@@ -65,9 +64,10 @@ class Sweeper:
 
     def defence(self, agent: int, rewards: Floats, values: Floats) -> Floats:
         """The agent maximises its `rewards`, and the others jointly minimise them."""
-        play, stage = self._new_play(), stage_game(self.tables, agent)
-        ahead, program = self._lookahead(rewards[None], values[None]), new_program(1, *stage.shape)
-        _max_min(ahead, program, stage, np.empty(len(stage)), play)
+        play, stage = self._new_play(), self.tables.stage(agent)
+        ahead = self._lookahead(rewards[None], values[None])
+        defence, attack, values[:] = stage_strategies(ahead, stage)
+        play[:, stage] = defence[:, :, None] * attack[:, None, :]
         return play
 
     def selfish(self, team: Team, step: float) -> Floats:
@@ -126,7 +126,7 @@ class Sweeper:
         return np.empty(self.tables.successor.shape[::2])
 
     def _lookahead(self, rewards: Floats, values: Floats) -> Lookahead:
-        ahead = new_lookahead(self.tables, [0] * len(values))
+        ahead = new_lookahead(self.tables, rewards)
         return ahead._replace(values=values, reached=rewards + self.discount * values)
 
 
@@ -145,22 +145,6 @@ def _soft_minimum(ahead: Lookahead, temperature: float, play: Floats) -> None:
         for joint in range(joint_actions):
             play[state, joint] /= total
         ahead.values[0, state] = least
-
-
-@compiled
-def _max_min(
-    ahead: Lookahead, program: Program, stage: NDArray[np.uint32], defence: Floats, play: Floats
-) -> None:
-    for state in range(len(play)):
-        look(ahead, state)
-        choose_strategies(ahead.worth, 0, program, stage, defence)
-        value = 0.0
-        for action in range(stage.shape[0]):
-            for reply in range(stage.shape[1]):
-                joint = stage[action, reply]
-                play[state, joint] = defence[action] * program.x[reply]
-                value += play[state, joint] * ahead.worth[0, joint]
-        ahead.values[0, state] = value
 
 
 @compiled

@@ -1,11 +1,13 @@
 """A Markov game with the planner's policy folded into its transitions."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy.sparse import csr_array
 
 from ermas.exact.arrays import NEGLIGIBLE, Floats, distributions, typical_range
 from ermas_envs.errors import InputError
@@ -42,6 +44,29 @@ def rounding_share(game: MarkovGame) -> float:
     return 2e-15 * float(np.sqrt(game.horizon))
 
 
+def rounding_errors(game: MarkovGame) -> Floats:
+    """The most that rounding can add to each player's return."""
+    return np.asarray(rounding_share(game) * game.horizon * np.abs(game.rewards).max(axis=0))
+
+
+class Scaled:
+    """`game` has rewards near 1, which suit the solvers' tolerances. Its units are powers of two,
+    so that dividing by them rounds nothing."""
+
+    def __init__(self, game: MarkovGame):
+        centred, self._offsets = without_offsets(game)
+        ranges = np.array([typical_range(own) for own in centred.rewards.T])
+        ranges[:-1] = ranges[:-1].min()  # The agents share one ε.
+        self.units: Floats = 2.0 ** (8 * np.trunc(np.log2(ranges) / 8))
+        self.game = replace(centred, rewards=centred.rewards / self.units)
+
+    def epsilons(self, given: Iterable[float]) -> list[float]:
+        return [epsilon / float(self.units[0]) for epsilon in given]
+
+    def restored(self, planner_return: float | Floats) -> float:
+        return float(planner_return * self.units[-1] + self._offsets[-1])
+
+
 @dataclass(frozen=True)
 class Tables:
     """What the agents face: J joint actions, row-major, and K chance outcomes in each state."""
@@ -56,10 +81,27 @@ class Tables:
     def actions(self) -> int:
         return int(self.game.next_state.shape[1])
 
+    @property
+    def joint_actions(self) -> int:
+        return int(self.successor.shape[2])
+
+    def stage(self, agent: int) -> NDArray[np.uint32]:
+        """[A, J / A]: the joint action in which the agent plays a and the others b."""
+        _, first_of_each = np.unique(self.switched[agent, 0], return_index=True)
+        return np.ascontiguousarray(self.switched[agent][:, first_of_each])
+
+    def moves(self, stage: NDArray[np.uint32], others: Floats) -> csr_array:
+        """[A × S, S]: the chances of the next state after each row of `stage` [A, B], if its column
+        is drawn from `others` [S, B]. Nobody slips."""
+        targets = np.moveaxis(self.successor[:, :, stage], 2, 0).astype(np.int32, order="C")
+        chances = np.tile((self.chance[:, :, None] * others[:, None]).ravel(), len(stage))
+        starts = np.arange(0, targets.size + 1, targets[0, 0].size, np.int32)
+        return csr_array((chances, targets.ravel(), starts), (len(starts) - 1, self.game.states))
+
     @cached_property
     def switched(self) -> NDArray[np.uint32]:
         """[N, A, J]: the joint action that j becomes when agent i plays a."""
-        joint = np.arange(self.successor.shape[2], dtype=np.int64)
+        joint = np.arange(self.joint_actions, dtype=np.int64)
         strides = self.actions ** np.arange(self.game.n_agents)[::-1, None, None]
         change = np.arange(self.actions)[:, None] - joint // strides % self.actions
         return np.ascontiguousarray(joint + change * strides, np.uint32)
@@ -84,4 +126,4 @@ def fix_planner(game: MarkovGame, planner_policy: ArrayLike) -> Tables:
         successor = np.concatenate([successor, game.overridden_next_state], axis=-1)
         chance = np.hstack([(1 - game.override) * chance, game.override * chance])
     successor = successor.reshape(game.states, -1, chance.shape[1]).swapaxes(1, 2)
-    return Tables(game, np.ascontiguousarray(successor, np.uint32), chance)
+    return Tables(game, np.ascontiguousarray(successor, np.uint32), np.ascontiguousarray(chance))

@@ -13,6 +13,7 @@ import numpy as np
 
 from ermas.exact.mechanisms import one_agent
 from ermas.exact.mechanisms.solvers import WorstCase, solver_for
+from ermas.exact.mechanisms.witness import Distribution, mean_actions
 from ermas_envs.mechanism.definition import Mechanism, Parameters
 from ermas_envs.mechanism.parameters import Constraint
 from ermas_envs.mechanism.population import Floats
@@ -59,29 +60,33 @@ class Assessor:
     def estimate(self, point: Floats, epsilon: float | None) -> Floats:
         """The objective, then each slack: in the worst case, or for None under nominal play."""
         if epsilon is None:
-            values = [self._nominal(each, proving=False) for each in self._in_scenarios(point)]
+            values, has_figures = [], bool(self.mechanism.constraints)
+            for each in self._in_scenarios(point):
+                play = self.solver.nominal_play(each, proving=False) if has_figures else None
+                values.append(self._nominal(each, play))
             return np.asarray(self.signs * np.mean(values, axis=0)[self.rows] - self.limits)
         worst = [self._worst(each, epsilon) for each in self._in_scenarios(point)]
         return np.asarray(np.min(worst, axis=0) - self.limits)
 
     def guarantee(self, point: Floats, epsilon: float | None) -> Floats:
         """`estimate`, with slacks that a proof will confirm."""
-        values = self.estimate(point, epsilon)
+        values, scenarios = self.estimate(point, epsilon), self._in_scenarios(point)
         if self.mechanism.distribution:
             for place in range(1, len(values)):
-                parameters, case = self._lowest(place, point, [epsilon or 0.0])[0]
+                parameters, case = self._lowest(place, scenarios, [epsilon or 0.0])[0]
                 values[place] -= STANDARD_ERRORS * self._standard_error(place, parameters, case)
         elif self.mechanism.agents > 1 and epsilon is not None:
             for place in range(1, len(values)):
-                floor = _proven(self._lowest(place, point, [epsilon])[0][1])
+                floor = _proven(self._lowest(place, scenarios, [epsilon])[0][1])
                 values[place] = floor - self.limits[place]
         return values
 
     def prove(self, point: Floats, epsilons: Sequence[float]) -> Design:
         mechanism, scenarios = self.mechanism, self._in_scenarios(point)
-        nominal, *figures = np.mean([self._nominal(each, True) for each in scenarios], 0).tolist()
+        plays = [self.solver.nominal_play(each, proving=True) for each in scenarios]
+        nominal, *figures = np.mean(list(map(self._nominal, scenarios, plays)), axis=0).tolist()
         nominal_figures = dict(zip(mechanism.figures, figures, strict=True))
-        by_value = [self._lowest(place, point, epsilons) for place in range(len(self.rows))]
+        by_value = [self._lowest(place, scenarios, epsilons) for place in range(len(self.rows))]
         details = []
         for (parameters, case), *constrained in zip(*by_value, strict=True):
             scenario = {name: parameters[name] for name in mechanism.scenarios[0]}
@@ -91,9 +96,10 @@ class Assessor:
             for name, worst in self._figures_under(parameters, case).items():
                 entries |= {f"{name}_nominal": nominal_figures[name], f"{name}_worst": worst}
             details.append(entries | self._verdict([case for _, case in constrained]))
-        binding = {id(parameters): parameters for parameters, _ in by_value[0]}
-        played = {key: self.solver.nominal_play(own)[1] for key, own in binding.items()}
-        actions = [played[id(parameters)] for parameters, _ in by_value[0]]
+        played = dict(zip(map(id, scenarios), plays, strict=True))
+        actions = [
+            mean_actions(mechanism, played[id(p)], self.solver.counted) for p, _ in by_value[0]
+        ]
         cases = [case for _, case in by_value[0]]
         is_feasible = all(
             sign * (nominal_figures[name] - limit) >= -1e-9 * (1 + abs(limit))
@@ -105,11 +111,10 @@ class Assessor:
         parameters = self.mechanism.space.named(point)
         return [parameters | scenario for scenario in self.mechanism.scenarios]
 
-    def _nominal(self, parameters: Parameters, proving: bool) -> Floats:
-        """The objective and every figure. Without nominal play, the figures are unknown."""
+    def _nominal(self, parameters: Parameters, play: Distribution | None) -> Floats:
+        """The objective and every figure. Without nominal `play`, the figures are unknown."""
         mechanism = self.mechanism
-        needs_play = proving or mechanism.constraints
-        if needs_play and (play := self.solver.nominal_distribution(parameters, proving)):
+        if play:
             return mechanism.play_all(parameters, play[0], play[1])[1] @ play[2]
         return np.array([self.solver.nominal(parameters), *[np.nan] * len(mechanism.figures)])
 
@@ -122,11 +127,11 @@ class Assessor:
         return [one_agent.solve(each, weights, epsilon, each_type)[1] for each in tables]
 
     def _lowest(
-        self, place: int, point: Floats, epsilons: Sequence[float]
+        self, place: int, scenarios: list[Parameters], epsilons: Sequence[float]
     ) -> list[tuple[Parameters, WorstCase]]:
         """For each ε, the scenario with the lowest witness, and the lowest floor of any."""
         solver = [self.solver, *self._solvers][place]
-        first, *others = self._in_scenarios(point)
+        first, *others = scenarios
         lowest = [(first, case) for case in solver.prove(first, epsilons)]
         for parameters in others:
             for index, case in enumerate(solver.prove(parameters, epsilons)):

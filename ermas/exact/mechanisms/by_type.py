@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ermas.exact.mechanisms.solvers import WorstCase
-from ermas.exact.mechanisms.witness import marginals
+from ermas.exact.mechanisms.witness import marginals, mean_actions
 from ermas_envs.mechanism.definition import Mechanism
 from ermas_envs.mechanism.population import UNNAMED, Floats, Ints, Population
 
@@ -17,7 +17,7 @@ def deviations(mechanism: Mechanism, point: WorstCase, nominal: Floats) -> list[
     if point.witness is None or point.type_regrets is None:
         return []
     groups, labels = _groups(mechanism.population)
-    worst = point.witness.mean(mechanism.levels(mechanism.actions))
+    worst = mean_actions(mechanism, point.witness.distribution(mechanism), point.witness.shuffled)
     by_role = np.stack(np.broadcast_arrays(nominal, worst, point.type_regrets), axis=1)
     rows = []
     for role, (own, weights) in enumerate(zip(by_role, marginals(mechanism), strict=False)):

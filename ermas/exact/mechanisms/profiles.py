@@ -11,6 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
+from ermas.exact.compiled import compiled
 from ermas.exact.mechanisms.witness import likelihood, marginals, rounding
 from ermas.exact.regrets import ROUNDING, Regrets
 from ermas_envs.mechanism.definition import Mechanism, Parameters, agree
@@ -117,9 +118,32 @@ class Tables:
 
     def penalised(self, multipliers: Floats) -> Floats:
         """For each profile, the objective plus gains·multipliers, less any error of rounding."""
-        totals = (1 - ROUNDING) * self.per_type(multipliers).sum(axis=-1)[:, None]
-        gains = (1 + ROUNDING) * self.deviating(multipliers) - totals * self.utility
-        return self.objective - ROUNDING * np.abs(self.objective) + self.profiles.gathered(gains)
+        totals = (1 - ROUNDING) * self.per_type(multipliers).sum(axis=-1)
+        cost, profiles = self._least_objective.copy(), self.profiles
+        share = np.broadcast_to(profiles.share, profiles.joined.shape)
+        _add_gains(cost, profiles.joined, share, self.utility, self.deviating(multipliers), totals)
+        return cost
+
+    @cached_property
+    def _least_objective(self) -> Floats:
+        return self.objective - ROUNDING * np.abs(self.objective)
+
+
+@compiled
+def _add_gains(
+    cost: Floats, joined: Ints, share: Floats, utility: Floats, deviating: Floats, totals: Floats
+) -> None:
+    """`Profiles.gathered` for the gains, without the arrays that a search has no time for."""
+    roles, others, types, actions = utility.shape
+    is_advised = totals.shape[-1] > 1
+    for role in range(roles):
+        for row in range(others):
+            for own in range(types):
+                for action in range(actions):
+                    cell, advice = own * actions + action, action * is_advised
+                    gain = (1 + ROUNDING) * deviating[role, row, own, advice]
+                    gain -= totals[role, own, advice] * utility[role, row, own, action]
+                    cost[joined[role, row, cell]] += share[role, row, cell] * gain
 
 
 def tabulate(

@@ -70,34 +70,22 @@ class Solver(ABC):
         """At ε = 0."""
 
     def nominal(self, parameters: Parameters) -> float:
+        """The objective under nominal play, or under the nearest play that a short search finds."""
         if not self.mechanism.intended:
             return self._best_case(parameters, SEARCHING)[0]
-        types, chances = self._joint_types
-        actions = self.mechanism.intended_actions(parameters, types)
+        types, actions, chances = self._intended(parameters)
         return float(chances @ self.mechanism.play(parameters, types, actions)[1])
 
-    def nominal_distribution(self, parameters: Parameters, proving: bool) -> Distribution | None:
+    def nominal_play(self, parameters: Parameters, proving: bool) -> Distribution | None:
         """Intended play, or else the best play at ε = 0, if a search finds any."""
-        if not self.mechanism.intended:
-            witness = self._best_case(parameters, PROVING if proving else SEARCHING)[1]
-            return witness.distribution(self.mechanism) if witness else None
+        if self.mechanism.intended:
+            return self._intended(parameters)
+        witness = self._best_case(parameters, PROVING if proving else SEARCHING)[1]
+        return witness.distribution(self.mechanism) if witness else None
+
+    def _intended(self, parameters: Parameters) -> Distribution:
         types, chances = self._joint_types
         return types, self.mechanism.intended_actions(parameters, types), chances
-
-    def nominal_play(self, parameters: Parameters) -> tuple[float, Floats]:
-        """The nominal objective, and each type's mean action there, [roles or agents, types]."""
-        mechanism = self.mechanism
-        if not mechanism.intended:
-            value, witness = self._best_case(parameters, PROVING)
-            unknown = np.full((1, len(self._weights)), np.nan)
-            return value, witness.mean(mechanism.levels(mechanism.actions)) if witness else unknown
-        types, chances = self._joint_types
-        levels = mechanism.levels(mechanism.intended_actions(parameters, types))
-        sums = [np.bincount(own, chances * levels[:, k]) for k, own in enumerate(types.T)]
-        sums = [np.pad(each, (0, len(self._weights) - len(each))) for each in sums]
-        means = np.mean(sums, axis=0, keepdims=True) if self.counted else np.array(sums)
-        own = marginals(mechanism)[: len(means)]
-        return self.nominal(parameters), np.divide(means, own, out=0 * own, where=own > 0)
 
     @cached_property
     def _joint_types(self) -> tuple[Ints, Floats]:

@@ -37,11 +37,6 @@ class Witness:
     shuffled: bool = False
     """Whether each draw's policies are dealt to the agents in a random order."""
 
-    def mean(self, levels: Floats) -> Floats:
-        """Each type's mean action, [roles, types]. Shuffled agents have one role between them."""
-        means: Floats = np.tensordot(self.probabilities, levels[self.policies], 1)
-        return means.mean(axis=0, keepdims=True) if self.shuffled else means
-
     def distribution(self, mechanism: Mechanism) -> Distribution:
         """Shuffled agents come in one order only."""
         cells, chance = _cells(mechanism, self)
@@ -69,6 +64,18 @@ def replay(mechanism: Mechanism, parameters: Parameters, witness: Witness) -> tu
     regrets = gains.max(axis=1).reshape(roles, kinds, -1).sum(axis=-1) * roles / mechanism.agents
     own = marginals(mechanism)[:roles]
     return float(chance @ objective), np.divide(regrets, own, out=0 * own, where=own > 0)
+
+
+def mean_actions(mechanism: Mechanism, play: Distribution | None, counted: bool) -> Floats:
+    """Each type's mean action, [roles, types]. Agents who are `counted` share one role."""
+    if play is None:
+        return np.full((1, len(mechanism.population)), np.nan)
+    types, actions, chances = play
+    roles = np.arange(mechanism.agents) * (not counted)
+    sums, own = np.zeros((2, roles[-1] + 1, len(mechanism.population)))
+    np.add.at(sums, (roles, types), chances[:, None] * mechanism.levels(actions))
+    np.add.at(own, (roles, types), chances[:, None])
+    return np.divide(sums, own, out=0 * own, where=own > 0)
 
 
 def marginals(mechanism: Mechanism) -> Floats:

@@ -7,11 +7,8 @@ a correlated equilibrium the rows are (i, a, b), and cover only the profiles whe
 import math
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from ermas.exact.arrays import Floats, Ints, distributions
-from ermas_envs.errors import InputError
-from ermas_envs.normal_form.table import NormalForm
+from ermas.exact.arrays import Floats, Ints
 
 
 class Deviations:
@@ -80,25 +77,3 @@ def least_payoffs(payoffs: Floats) -> Floats:
     """
     flat = payoffs.reshape(-1, payoffs.shape[-1])
     return np.asarray(flat[np.abs(flat).argmin(axis=0), np.arange(flat.shape[1])])
-
-
-def joint_regret(payoffs: ArrayLike, joint: ArrayLike) -> tuple[Floats, Floats]:
-    """Each player's return and regret, for payoffs [A_0, …, n] and a distribution [A_0, …]."""
-    table = NormalForm.from_payoffs(payoffs).payoffs
-    if np.shape(joint) != table.shape[:-1]:
-        raise InputError(f"the play has shape {np.shape(joint)}, not {table.shape[:-1]}.")
-    x = distributions(np.ravel(joint), (table[..., 0].size,), "the joint distribution")
-    deviations = Deviations(table[None] - least_payoffs(table))
-    return x @ table.reshape(len(x), -1), deviations.regrets(x[None, None])[0, 0]
-
-
-def strategy_regret(payoffs: ArrayLike, strategies: list[ArrayLike]) -> tuple[Floats, Floats]:
-    """Each player's return and regret when all play independent mixed strategies."""
-    shape = np.shape(payoffs)[:-1]
-    if len(strategies) != len(shape):
-        raise InputError(f"there are {len(strategies)} strategies for {len(shape)} players.")
-    joint = np.ones(())
-    for player, strategy in enumerate(strategies):
-        mixed = distributions(strategy, (shape[player],), f"player {player + 1}'s strategy")
-        joint = np.multiply.outer(joint, mixed)
-    return joint_regret(payoffs, joint)

@@ -38,15 +38,6 @@ def as_fraction(number: float) -> Fraction:
     return simple if abs(simple - stored) <= 2 * step else stored
 
 
-def planner_axis(payoffs: Floats, planner: int) -> int:
-    players = payoffs.shape[-1]
-    if players < 2:
-        raise InputError("a game with a planner needs at least one more player.")
-    if not -players <= planner < players:
-        raise InputError(f"the planner's axis is {planner}, but the game has {players} players.")
-    return int(planner % players)
-
-
 class Problem:
     """The arguments are those of `audit_normal_form`. Only `point` sums over the rounds."""
 
@@ -178,7 +169,11 @@ def _by_planners_action(
         return payoffs[None], np.ones(1), players
     if planner is None or strategy is None:
         raise InputError("give both the planner and its strategy, or neither.")
-    axis = planner_axis(payoffs, planner)
+    if len(players) < 2:
+        raise InputError("a game with a planner needs at least one more player.")
+    if not -len(players) <= planner < len(players):
+        raise InputError(f"the planner's axis is {planner}, but there are {len(players)} players.")
+    axis = players[planner]
     played = distributions(strategy, (payoffs.shape[axis],), "the planner's strategy") > 0
     players.append(players.pop(axis))
     table = np.moveaxis(payoffs, axis, 0)[played][..., players]

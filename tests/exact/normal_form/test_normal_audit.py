@@ -3,9 +3,8 @@ import pytest
 from scipy.optimize import linprog
 from support.brute_force import gain_rows as whole_deviations
 
-from ermas.exact.normal_audit import audit_normal_form, audit_planner_actions
+from ermas.exact.normal_audit import audit_normal_form
 from ermas.exact.normal_form import sampling, solver
-from ermas.exact.normal_form.deviations import joint_regret, strategy_regret
 from ermas.exact.normal_form.no_regret import sample_decoupled, sample_per_deviation
 from ermas_envs.errors import InputError
 
@@ -29,6 +28,12 @@ def gain_rows(payoffs, player):
     )
 
 
+def joint_regret(payoffs, joint):
+    players = range(joint.ndim)
+    regrets = np.array([(gain_rows(payoffs, k) @ joint.ravel()).max() for k in players])
+    return np.tensordot(joint, payoffs, joint.ndim), regrets
+
+
 @pytest.mark.parametrize("shape", [(3,), (1, 4), (4, 3), (2, 3, 4)])
 def test_program_equals_one_written_out_by_loops(shape):
     (payoffs,) = random_games(1, shape)
@@ -38,7 +43,7 @@ def test_program_equals_one_written_out_by_loops(shape):
         expected = linprog(costs, matrix, [point.epsilon] * len(matrix), [costs * 0 + 1], [1]).fun
         assert point.worst_case == pytest.approx(expected) and point.kind == "exact"
         regrets = [(each @ point.witness.ravel()).max() for each in rows]
-        np.testing.assert_allclose(joint_regret(payoffs, point.witness)[1], regrets, atol=1e-12)
+        np.testing.assert_allclose(point.regrets, regrets, atol=1e-12)
         assert point.max_regret <= point.epsilon + 1e-9
 
 
@@ -103,15 +108,10 @@ def test_units_and_rounds_only_scale_the_result(scale):
     assert point.worst_case / scale == pytest.approx(540)
 
 
-def test_a_mixed_nash_equilibrium_has_no_regret():
-    returns, regrets = strategy_regret(CHICKEN, [[2 / 3, 1 / 3]] * 2)
-    assert returns == pytest.approx([14 / 3] * 2) and regrets == pytest.approx([0, 0])
-
-
 def test_the_planner_is_fixed_and_only_its_payoff_counts():
     (mixed,) = audit_normal_form(CHICKEN, [0], planner=0, strategy=[0.5, 0.5])
     assert mixed.worst_case == pytest.approx(6.5)  # The agent's best reply is to swerve.
-    swerve, dare = audit_planner_actions(CHICKEN, [0, 1], planner=1)
+    swerve, dare = (audit_normal_form(CHICKEN, [0, 1], planner=1, strategy=s) for s in np.eye(2))
     assert [point.worst_case for point in (*swerve, *dare)] == pytest.approx([2, 2, 7, 3.5])
 
 
@@ -167,7 +167,11 @@ def test_a_sample_that_misses_epsilon_is_reported_at_its_own_regret(monkeypatch)
     pennies = np.array([[[2, -2], [-1, 1]], [[-1, 1], [1, -1]]])
     (point,) = audit_normal_form(pennies, [0], method="sampler")
     assert point.worst_case is None and not point.infeasible
-    assert point.nearest.epsilon == joint_regret(pennies, point.nearest.witness)[1].max() > 0
+    assert (
+        0
+        < point.nearest.epsilon
+        == pytest.approx(joint_regret(pennies, point.nearest.witness)[1].max())
+    )
 
 
 @pytest.mark.parametrize("epsilons", [[], [float("nan")], [float("inf")]])

@@ -5,8 +5,8 @@ import pytest
 from support.tiny_markov import best_against_threats, brute_force, random_game, transitions
 
 from ermas.exact.markov.induction import Recipe, build_profile
-from ermas.exact.markov.profiles import JointPolicy, Profile, Witness
-from ermas.exact.markov.recheck import profile_regret, witness_regret
+from ermas.exact.markov.profiles import JointPolicy, Profile, Witness, sparse_table
+from ermas.exact.markov.recheck import Recheck, profile_regret, witness_regret
 from ermas.exact.markov.regret import independent_regret
 from ermas.exact.markov.security import security
 from ermas.exact.markov.tables import fix_planner, joint_distribution
@@ -15,12 +15,16 @@ from ermas_envs.errors import InputError
 VARIANTS = [{}, {"slip": 0.3}, {"override": 0.4}, {"agents": 3}, {"agents": 1}, {"actions": 3}]
 
 
+def from_dense(tables):
+    return JointPolicy.from_blocks((sparse_table(table), 1) for table in tables)
+
+
 def random_joint(game, seed):
     shape = game.next_state.shape[1:-1]
     flat = np.random.default_rng(seed).dirichlet(
         np.full(np.prod(shape), 0.3), (game.horizon, game.states)
     )
-    return Profile(JointPolicy.from_dense(flat)), flat.reshape(*flat.shape[:2], *shape)
+    return Profile(from_dense(flat)), flat.reshape(*flat.shape[:2], *shape)
 
 
 @pytest.mark.parametrize("variant", VARIANTS, ids=str)
@@ -47,7 +51,7 @@ def test_stopping_early_changes_nothing(concentration):
     game, planner = random_game(5, states=9, actions=3, horizon=2000)
     policies = np.random.default_rng(6).dirichlet(np.full(3, concentration), (2, 9))
     joint = np.tile(joint_distribution(policies), (game.horizon, 1, 1))
-    every_step = profile_regret(game, Profile(JointPolicy.from_dense(joint)), planner)
+    every_step = profile_regret(game, Profile(from_dense(joint)), planner)
     found = independent_regret(game, policies, planner)
     np.testing.assert_allclose(np.hstack(found), np.hstack(every_step), rtol=0, atol=1e-8)
 
@@ -87,8 +91,18 @@ def test_unlimited_allowance_reaches_the_unconstrained_minimum():
     table, values = transitions(game, planner).reshape(5, 4, 5), np.zeros(5)
     for _ in range(game.horizon):
         values = (table @ (game.rewards[:, -1] + values)).min(axis=1)
-    built = build_profile(fix_planner(game, planner), Recipe(1e4))
-    assert built.returns[-1] == pytest.approx(game.start @ values)
+    built = build_profile(fix_planner(game, planner), Recheck(game, planner), Recipe(1e4))
+    assert profile_regret(game, built, planner)[0][-1] == pytest.approx(game.start @ values)
+
+
+@pytest.mark.parametrize("noise", [{}, {"slip": 0.2}], ids=str)
+def test_play_that_is_kept_for_several_steps_is_still_steered_to_its_allowance(noise):
+    game, planner = random_game(13, states=8, actions=3, horizon=400, **noise)
+    tables, recheck = fix_planner(game, planner), Recheck(game, planner)
+    built = build_profile(tables, recheck, Recipe(20, steered=True, stride=5))
+    margin = 5 * 0.5 * game.rewards[:, :-1].std(axis=0).max()  # What an audit allows for.
+    assert len(built.policy.counts) < 100
+    assert recheck.of_profile(built)[1] == pytest.approx([20, 20], abs=margin)
 
 
 @pytest.mark.parametrize("bad", [np.ones((2, 2)), np.full((3, 2), 0.5), np.full((2, 2), np.nan)])

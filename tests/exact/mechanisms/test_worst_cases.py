@@ -6,6 +6,7 @@ from support.mechanisms import auction, brute_force, posted_price, random_mechan
 
 from ermas import InputError, Mechanism
 from ermas.exact.mechanisms import as_normal_form, columns, relaxation
+from ermas.exact.mechanisms.assessment import Assessor
 from ermas.exact.mechanisms.by_type import deviations
 from ermas.exact.mechanisms.solvers import solver_for
 
@@ -87,7 +88,8 @@ def test_a_buyer_and_a_seller_have_types_of_their_own():
     joint = [[0, 1, 3], [0, 0, 0], [0, 0, 0]]
     options = {"agents": 2, "intended": lambda p, values: (values == 0) | (values > p["x"])}
     trade = Mechanism(outcome, {"x": (0, 2)}, [0, 1, 2], joint, [0, 1], **options)
-    value, actions = solver_for(trade).nominal_play({"x": 1.5})
+    design = Assessor(trade).prove(np.array([1.5]), [0.0])
+    value, (actions,) = design.nominal, design.nominal_actions
     assert value == pytest.approx(0.75) and actions.tolist() == [[1, 0, 0], [0, 0, 1]]
     (point,) = points(trade, [0.0], x=1.5)
     assert point.worst_case == 0  # Both refuse.
