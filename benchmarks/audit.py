@@ -1,12 +1,17 @@
-"""The figures of docs/audit.md: `python benchmarks/audit.py nmatrix|bimatrix|samplers`."""
+"""The figures of docs/audit.md: `python -m benchmarks.audit nmatrix|bimatrix|samplers|audits`."""
 
 import argparse
 import resource
 import sys
+import tempfile
 import time
+from typing import Any
 
 import numpy as np
 
+from benchmarks.isolated import isolated
+from benchmarks.optima.sequential import worst_case
+from benchmarks.tables import table
 from ermas.exact.markov.audit import audit_markov
 from ermas.exact.markov.recipes import BUDGETS, Effort
 from ermas.exact.normal_audit import audit_normal_form
@@ -19,6 +24,49 @@ GAMES = {
     "bimatrix-default": {"env_name": "toy"},
 }
 EPSILONS = (0, 10, 25, 50, 100)
+ROAD = {"env": {"factory": "benchmarks.python_games:Road", "planner": "city"}}
+TOLLS = {"uniform": np.full(8, 1 / 8), "constant:3": np.eye(8)[3], "constant:0": np.eye(8)[0]}
+"""Three planners of the road game, and their chances of each toll."""
+
+
+def train_default(run: str) -> dict[str, Any]:
+    import ermas
+
+    ermas.train(run, seed=0, progress=False)
+    return {}
+
+
+def quick_audit(targets: list[str], options: dict[str, Any]) -> dict[str, Any]:
+    import ermas
+
+    curve = ermas.audit(targets, effort="quick", progress=False, **options).curve
+    return {"curve": curve, "ended_at": time.time()}
+
+
+def audits() -> None:
+    """Whole processes, with their start and their plots. Kernels are compiled beforehand."""
+
+    def timed(name: str, targets: list[str], **options: Any) -> tuple[list[str], list[Any]]:
+        result = isolated("benchmarks.audit:quick_audit", targets, options)
+        seconds = result["ended_at"] - result["started_at"]
+        return [name, f"{seconds:.1f}", f"{result['peak_gb']:.2f}"], result["curve"]
+
+    def row(point: dict[str, Any]) -> list[str]:
+        truth = worst_case("road", np.tile(TOLLS[point["planner"]], (3, 1)))
+        ends = (point.get(key) for key in ("interval", "difference_interval"))
+        cells = ["{:.1f} to {:.1f}".format(*each) if each else "-" for each in ends]
+        return [point["planner"], f"{truth:.1f}", *cells]
+
+    with tempfile.TemporaryDirectory() as folder:
+        isolated("benchmarks.audit:train_default", run := f"{folder}/run")
+        timed("Compiling", [run], out=f"{folder}/first")
+        timed("Compiling", ["uniform"], config=ROAD, episodes=1, probe_iterations=1)
+        exact, _ = timed("Exact: the default run, three values of ε", [run])
+        road = {"config": ROAD, "epsilon": 1, "out": f"{folder}/road"}
+        estimated, curve = timed("Estimated: three planners of the road game", [*TOLLS], **road)
+    table("Quick audits", ["Audit", "Seconds", "Peak GB"], [exact, estimated])
+    header = ["Planner", "True worst case", "95% interval", "Less the first, paired"]
+    table("The road game at ε = 1", header, map(row, curve))
 
 
 def audit_uniform_planner(name: str, effort: Effort) -> None:
@@ -57,12 +105,14 @@ def compare_samplers() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=[*GAMES, "samplers"])
+    parser.add_argument("what", choices=[*GAMES, "samplers", "audits"])
     parser.add_argument("--effort", choices=list(BUDGETS), default="standard")
     arguments = parser.parse_args()
     wall, cpu = time.perf_counter(), time.process_time()
     if arguments.what == "samplers":
         compare_samplers()
+    elif arguments.what == "audits":
+        audits()
     else:
         audit_uniform_planner(arguments.what, arguments.effort)
     unit = 1 if sys.platform == "darwin" else 1024

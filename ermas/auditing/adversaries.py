@@ -20,7 +20,7 @@ from ermas.engine.native import NativeEngine
 from ermas.methods import Method, Metrics
 from ermas.methods.ermas_paper import objective_weights
 from ermas.models.blueprint import Blueprint
-from ermas.regret.pool import SOFTENED, Effort, most_checked, scaled_policy, search_episodes
+from ermas.regret.pool import SOFTENED, Effort, most_checked, scaled_policy
 from ermas.runs.checkpoints import WEIGHT_FILES, Checkpoint, Weights, encode_checkpoint, sha256
 from ermas.training.jobs import Job
 from ermas.training.starts import fit_weights
@@ -142,7 +142,8 @@ class Adversaries:
         wanted = max(self.budget.share * config.general.episodes, steps / self._length)
         self.episodes = request.episodes or math.ceil(wanted)
         """For each team."""
-        self.check_steps = min(self.budget.check_steps, self.episodes_to_train() * self._length)
+        self._steps = self.episodes * len(self.rungs) * self._length
+        self.check_steps = min(self.budget.check_steps, self._steps)
         """Brief training is measured briefly."""
 
     def probing_config(self) -> Config:
@@ -163,14 +164,6 @@ class Adversaries:
         affordable = self.check_steps // (WATCHED_TEAMS * (self._length + 2))
         return max(min(affordable, 8 * self.budget.least_episodes), self.effort(teams).episodes)
 
-    def episodes_to_train(self) -> int:
-        return self.episodes * len(self.rungs)
-
-    def episodes_to_measure(self) -> int:
-        """Roughly, for an estimate of the time."""
-        teams = len(self.rungs) + 1
-        return search_episodes(self.probing_config(), self.effort(teams), teams)
-
     def job(self, folder: Path, planner: Weights, agents: Weights | None) -> Job:
         """Copies the weights under `folder`. The job's path changes whenever its result would."""
         copies = {}
@@ -186,7 +179,7 @@ class Adversaries:
 
     def _training_config(self) -> Config:
         """The learning rate and the entropy bonus fall, since their noise is regret."""
-        config, steps = self.config, self.episodes_to_train() * self._length
+        config, steps = self.config, self._steps
         rate, bonus = config.agent_policy.lr, config.agent_policy.entropy_coeff
         minibatch = config.trainer.sgd_minibatch_size or config.trainer.train_batch_size
         if is_short := self._batch is not None:
@@ -208,7 +201,7 @@ class Adversaries:
                 "method": {"code": f"{__name__}:{Ladder.__name__}", "settings": settings},
                 "ermas.teams": len(self.rungs),
                 "ermas.use_me_trainers": False,
-                "general.episodes": self.episodes_to_train(),
+                "general.episodes": steps // self._length,
                 "agent_policy.lr_schedule": rates,
                 "agent_policy.entropy_coeff_schedule": bonuses,
                 "trainer.sgd_minibatch_size": minibatch,

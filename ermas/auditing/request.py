@@ -33,8 +33,6 @@ class Request:
     probe_iterations: int | None = None
     """The same for the probes that measure a team's regret."""
     seed: int = 0
-    keep_witnesses: bool = True
-    """Whether a grid game's witnesses are saved. They can take tens of megabytes."""
     shares: Sequence[float] = ()
     """More values of ε, as shares of the game's base. Without any ε, `DEFAULT_SHARES` apply."""
     with_uniform: bool = False

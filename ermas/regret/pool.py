@@ -41,8 +41,6 @@ SOFTENED, SHARPENED = 0.2, 10.0
 MOST_OTHER_TEAMS = 4
 MOST_TABLE_ENTRIES = 2**22
 CHALLENGERS_PER_ITERATION = 3
-PLAYS_PER_SEARCH = 10
-"""About how often the pool plays its episodes, to choose a deviation and to measure it."""
 CHECK_SEEDS = 2**40
 """Added to a run's seed, so that a check uses none of the random numbers of its training."""
 NO_DEVIATION, DO_NOTHING = "none", "do nothing"
@@ -185,14 +183,6 @@ def checked_agents(config: Config) -> list[int]:
     present = config.env.agents_present()
     count = min(present, most_checked(config))
     return [k * present // count for k in range(count)]
-
-
-def search_episodes(config: Config, effort: Effort, teams: int = 1) -> int:
-    """Roughly how many episodes `measure_regret` plays, for an estimate of its time."""
-    agents, probes = most_checked(config), 3 if teams > 1 else 2
-    steps = probes * agents * effort.probe_iterations * config.trainer.train_batch_size
-    probing = steps // config.env.spec().episode_length
-    return teams * (probing + PLAYS_PER_SEARCH * (1 + agents) * effort.episodes)
 
 
 def _search(

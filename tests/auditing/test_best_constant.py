@@ -43,6 +43,7 @@ def test_each_epsilon_has_its_own_best_constant(bonus, tmp_path):
     assert (fixed["constant"], fixed["worst_case"]) == ("constant:1", pytest.approx(1.4))
 
 
+@pytest.mark.slow
 def test_an_evaluation_takes_the_best_constant_at_the_epsilon_of_training(bonus, tmp_path):
     config = values(BRIEF | {"ermas.epsilon": 0.8}, bonus)
     planners = ["best_constant", "best_constant:0", "constant:2"]
@@ -60,6 +61,7 @@ def test_a_bad_epsilon_is_refused(bonus, tmp_path, source):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_a_run_stands_beside_the_uniform_planner_and_the_best_constant(bonus, tmp_path):
     train(tmp_path / "run", BRIEF, bonus)
     standing = standing_of(tmp_path / "run")
@@ -70,6 +72,7 @@ def test_a_run_stands_beside_the_uniform_planner_and_the_best_constant(bonus, tm
     assert standing.best_possible.value == pytest.approx(8, abs=0.02)
 
 
+@pytest.mark.slow
 def test_the_floors_of_a_grid_run_are_below_the_audits_witnesses(tmp_path):
     train(tmp_path, BRIEF | {"env.n_agents": 1, "env.perturb": 1})
     standing = standing_of(tmp_path)
@@ -89,6 +92,7 @@ def contract():
     return ermas.Mechanism(outcome, {"x": (0, 1)}, actions=[0, 1])
 
 
+@pytest.mark.slow
 def test_a_mechanism_is_solved_at_its_planners_mean_and_at_the_best_parameters(tmp_path):
     def worst_case(name):
         bonus = float(name.removeprefix("constant:"))
@@ -105,6 +109,7 @@ def test_a_mechanism_is_solved_at_its_planners_mean_and_at_the_best_parameters(t
     assert (point["worst_case"], point["kind"]) == (pytest.approx(worst_case("0.6")), "exact")
 
 
+@pytest.mark.slow
 def test_adversary_teams_estimate_the_same_best_constant(bonus, tmp_path):
     config = values(PLAIN_PPO, bonus)
     result = ermas.audit("best_constant", [0.1], config=config, method="teams", effort="quick")

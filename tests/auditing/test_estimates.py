@@ -110,6 +110,8 @@ def test_the_estimate_of_a_payoff_table_agrees_with_its_linear_program(tmp_path)
     assert [point["worst_case"] for point in result.curve] == pytest.approx(expected, abs=0.5)
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("plots")
 def test_past_the_size_limit_the_audit_says_so_estimates_and_resumes(tmp_path, monkeypatch):
     run = train(tmp_path, changes := {"env.n_agents": 2, "ermas.teams": 2}).run_dir
     exact = ermas.audit(run, [5, 1000], **QUICK).curve

@@ -40,6 +40,8 @@ def test_the_table_says_what_is_exact_and_what_is_infeasible(chicken, capsys):
     assert lines[3].split() == ["0", "7.2", "(exact)"]
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("plots")
 def test_each_action_of_the_planner_gets_a_curve_and_witnesses(chicken, tmp_path):
     result = ermas.audit(chicken, [0, 1], planner=2, out=tmp_path / "out")
     # Against swerving, Row dares unless it may lose 1. Against daring it swerves, or half the time.
@@ -134,6 +136,8 @@ def test_a_forbidden_cell_does_not_hide_the_only_equilibrium(tmp_path):
     assert (point["worst_case"], point["lower_bound"], point["max_regret"]) == (11, 11, 0)
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("plots")
 def test_the_record_holds_the_witness_with_its_labels(chicken, tmp_path):
     ermas.audit(chicken, 0, out=tmp_path / "out")
     (worst,) = json.loads((tmp_path / "out/audit.json").read_text())["behaviour"]["worst_case"]

@@ -65,6 +65,8 @@ def test_the_saved_witnesses_give_the_reported_returns_while_the_run_is_locked(r
         assert point["lower_bound"] <= point["worst_case"]
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("plots")
 def test_a_checkpoint_is_audited_apart_from_its_run(run):
     result = ermas.audit(run / "ckpts/step-480", 1, effort="quick")
     assert result.folder == run / "audit/step-480" and (result.folder / "audit.png").exists()
@@ -157,6 +159,8 @@ def test_a_grid_audit_leads_with_no_threats_and_describes_that_play(run):
     assert behaviour["nominal"]["planner_return"] > result.curve[1]["lower_bound"]
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("plots")
 def test_several_planners_share_one_table_and_keep_their_own_curves(run):
     together = ermas.audit([run, "constant:0"], [0, 2], effort="quick")
     names = [str(run), "constant:0", "uniform"]
