@@ -157,7 +157,10 @@ def plan(
     given = None if config is None else config_source(None, config)
     methods = _named_planners(planners, given.parent if isinstance(given, Path) else None)
     everyone = [planner for own in methods.values() for planner in own]
-    if given is None and _takes_trained_test(everyone):
+    # The package's own test suits its planners, and formulas for which no run names a game.
+    has_formula = any(isinstance(planner, BuiltInPlanner) for planner in everyone)
+    is_unnamed = has_formula and not any(planner.trained for planner in everyone)
+    if given is None and (is_unnamed or any(is_trained(planner.source) for planner in everyone)):
         given = trained_test()
     if given is None:
         nominal, warnings = shared_nominal_config(everyone, overrides, bindings, strict)
@@ -231,23 +234,19 @@ def _with_best_constants(run_dir: Path, planned: Plan, options: Options) -> list
     return trials
 
 
-def _takes_trained_test(planners: Sequence[Planner]) -> bool:
-    """The package's own test suits its planners, and tax policies for which no run names a game."""
-    if any(is_trained(planner.source) for planner in planners):
-        return True
-    has_formula = any(isinstance(planner, BuiltInPlanner) for planner in planners)
-    return has_formula and not any(each.trained for each in planners)
-
-
 def _named_planners(planners: Named, folder: Path | None) -> dict[str, list[Planner]]:
     """The planners of each method."""
     methods: dict[str, list[Planner]] = {}
-    for name, source in _names_and_sources(planners):
-        try:
-            for setting, own in _by_setting(find_planners(source, folder)).items():
-                methods.setdefault(f"{name} ({setting})" if setting else name, []).extend(own)
-        except InputError as error:
-            raise InputError(f"--planner {name}: {error}") from error
+    for given, source in _names_and_sources(planners):
+        if not given.strip() or not str(source).strip() or not given.isprintable():
+            raise InputError(f"--planner {given!r}: write it as NAME=SOURCE, on one line.")
+        is_all = source == f"{PREFIX}all"
+        for name, each in [(n, n) for n in _all_trained()] if is_all else [(given.strip(), source)]:
+            try:
+                for setting, own in _by_setting(find_planners(each, folder)).items():
+                    methods.setdefault(f"{name} ({setting})" if setting else name, []).extend(own)
+            except InputError as error:
+                raise InputError(f"--planner {name}: {error}") from error
     if not methods:
         raise InputError("Name a planner, as in: --planner mine=run --planner uniform=uniform.")
     return methods
@@ -268,25 +267,16 @@ def _by_setting(points: list[Planner]) -> dict[str, list[Planner]]:
 
 
 def _names_and_sources(planners: Named) -> Iterator[tuple[str, PlannerSource]]:
-    """A source alone is its own name."""
-    pairs: list[tuple[str, PlannerSource]] = []
     if isinstance(planners, Mapping):
         for name, given in planners.items():
             sources = [given] if isinstance(given, str | PathLike) or callable(given) else given
-            pairs += [(str(name), source) for source in sources]
-    else:
-        for option in map(str, [planners] if isinstance(planners, str) else planners):
-            # A name may begin with "=", and the folders of a sweep hold one.
-            split = option.find("=", 1)
-            alone = split < 0 or os.path.exists(option)  # noqa: PTH110
-            pairs.append((option, option) if alone else (option[:split], option[split + 1 :]))
-    for name, source in pairs:
-        if not name.strip() or not str(source).strip() or not name.isprintable():
-            raise InputError(f"--planner {name!r}: write it as NAME=SOURCE, on one line.")
-        if source == f"{PREFIX}all":
-            yield from ((each, each) for each in _all_trained())
-        else:
-            yield name.strip(), source
+            yield from ((str(name), source) for source in sources)
+        return
+    for option in map(str, [planners] if isinstance(planners, str) else planners):
+        # A source alone is its own name. A name may begin with "=", and a sweep's folders hold one.
+        split = option.find("=", 1)
+        alone = split < 0 or os.path.exists(option)  # noqa: PTH110
+        yield (option, option) if alone else (option[:split], option[split + 1 :])
 
 
 def _all_trained() -> list[str]:

@@ -125,8 +125,8 @@ def present(study: Study[Settings]) -> Tables:
             axes, own = figure.add_subplot(1, len(payoff_tables), place), where(rows, table=table)
             for name, style in [("uniform", ":"), ("best_possible", "--")]:
                 axes.axhline(own[0][name], color="black", linestyle=style, linewidth=1)
-                at_edge = {"xycoords": ("axes fraction", "data"), "va": "bottom", "size": "small"}
-                axes.annotate(name.replace("_", " "), (0.01, own[0][name]), **at_edge)
+                label, across_and_up = name.replace("_", " "), axes.get_yaxis_transform()
+                axes.text(0.01, own[0][name], label, transform=across_and_up, va="bottom")
             for method in distinct(own, "curve"):
                 values = sorted(distinct(curve := where(own, curve=method), "robustness"))
                 points = [where(curve, robustness=value) for value in values]
@@ -137,7 +137,9 @@ def present(study: Study[Settings]) -> Tables:
                     for column in ("nominal", "worst_case")
                 )
                 axes.errorbar(x, y, up, across, **look(method, methods), elinewidth=0.8)
-                for value, *at in zip(values, x, y, strict=True) if len(values) > 1 else ():
+                for value, at in (
+                    zip(values, zip(x, y, strict=True), strict=True) if len(values) > 1 else ()
+                ):
                     axes.annotate(f"{value:g}", at, (4, -11), textcoords="offset points", size=8)
             axes.set(title=f"Table {table}", xlabel="Return with selfish agents")
             axes.set(ylabel="Exact worst case" if place == 1 else "")

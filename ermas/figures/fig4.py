@@ -132,7 +132,8 @@ def taxpayers(study: Study[Settings], trainings: Seeds) -> Trained:
 
 
 def train_planner(study: Study[Settings], planner: Candidate, split: Split) -> Trained:
-    trainings, runs = list(taxpayers(study, study.settings.taxpayers).runs.values()), {}
+    trainings = list(taxpayers(study, study.settings.taxpayers).runs.values())
+    runs: dict[int, str] = {}
     for turn, agents in enumerate(trainings):
         seeds = [seed for seed in split.seed_range if seed % len(trainings) == turn]
         runs |= study.train(planner, seeds, agents=agents).runs
@@ -140,7 +141,7 @@ def train_planner(study: Study[Settings], planner: Candidate, split: Split) -> T
 
 
 def fine_tune(study: Study[Settings], planner: Candidate, own: Candidate, split: Split) -> Trained:
-    runs = {}
+    runs: dict[int, str] = {}
     for seed, start in sorted(train_planner(study, planner, split).runs.items()):
         runs |= study.train(own, [seed], agents=start, planner=start).runs
     return Trained(own, runs)

@@ -59,7 +59,7 @@ def _setting_name(values: Mapping[str, Any]) -> str:
 
 
 class Seeds(Section):
-    seeds: int = Field(1, ge=1, le=1000)
+    seeds: int = Field(default=1, ge=1, le=1000)
     first_seed: Index = 0
 
     @property

@@ -99,7 +99,7 @@ class Study(Generic[OwnSettings]):
         runs = {s: finished_run(resolved.updated({"trainer.seed": s}), others) for s in seeds}
         if missing := [seed for seed, run in runs.items() if run is None]:
             changes["trainer.seed"] = {"SWEEP": missing}
-            options = self.options | {"use_wandb": self.use_wandb, "plots": False}
+            options: dict[str, Any] = self.options | {"use_wandb": self.use_wandb, "plots": False}
             result = ermas.train(sweep, config, overrides=changes, seeds=1, **options)
             for seed, run in zip(missing, result.runs, strict=True):
                 runs[seed] = None if run.error else run.path

@@ -11,7 +11,7 @@ from ermas.auditing.folder import PLOT_FILE, RECORD_FILE, read_audit
 from ermas.config.writing import dump_values
 from ermas.display.tables import Table
 from ermas.reporting.behaviour import behaviour_blocks
-from ermas.reporting.deviations import deviation_sections
+from ermas.reporting.designs import deviation_sections
 from ermas.reporting.page import Block, Listing, Page, Section
 from ermas.reporting.reading import figure, game_caveats, pictures
 from ermas_envs.errors import InputError

@@ -1,7 +1,5 @@
 """`ermas report`: tell what a directory holds, and write its page."""
 
-from collections.abc import Callable
-from functools import partial
 from os import PathLike
 from pathlib import Path
 
@@ -27,7 +25,7 @@ def write_report(directory: str | PathLike[str], out: str | PathLike[str] | None
     folder = Path(directory).expanduser()
     path = folder if out is None else Path(out).expanduser()
     try:
-        page = _maker(folder)(folder.resolve().name)
+        page = _page(folder, folder.resolve().name)
         path = path / REPORT_FILE if path.is_dir() else path
     except InputError:
         raise
@@ -44,12 +42,11 @@ def write_report(directory: str | PathLike[str], out: str | PathLike[str] | None
     return path
 
 
-def _maker(folder: Path) -> Callable[[str], Page]:
-    """From a title to the page."""
+def _page(folder: Path, title: str) -> Page:
     if not folder.is_dir():
         raise InputError(f"{folder}: is not a directory. Give a directory of results.")
     if comparisons.is_figure(folder):
-        return partial(comparisons.figure_page, folder)
+        return comparisons.figure_page(folder, title)
     for marker, maker in [
         (POINTS, sweep_page),
         (RESOLVED_FILE, run_page),
@@ -59,9 +56,9 @@ def _maker(folder: Path) -> Callable[[str], Page]:
         (RECORD_FILE, audit_page),
     ]:
         if (folder / marker).exists():
-            return partial(maker, folder)
+            return maker(folder, title)
     if figures := sorted(path for path in folder.iterdir() if comparisons.is_figure(path)):
-        return partial(comparisons.figures_page, figures)
+        return comparisons.figures_page(figures, title)
     raise InputError(
         f"{folder}: holds no run, sweep, evaluation, figure or audit. Give the directory that "
         "train, eval, reproduce, audit or design wrote."

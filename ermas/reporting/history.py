@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ermas.reporting.charts import MOST_LINES, Chart, is_number, line_chart
+from ermas.reporting.page import Block, Cards
 from ermas.runs.curves import EXACT_REGRET, LOWER_BOUND, WORST_CASE, Series, is_copy_of_exact_regret
 from ermas.runs.metrics import METRICS_FILE, STEP_AXIS, SWEEP_AXIS, MetricsFile, axis_of
 
@@ -50,7 +51,7 @@ class History:
         if 0 < steps < self.steps:
             self._stages.append((steps, part.name))
 
-    def charts(self, epsilon: float | None) -> tuple[list[Chart], list[Chart]]:
+    def charts(self, epsilon: float | None) -> list[list[Block]]:
         """The main ones, and the others. A metric's agents share a chart."""
         panels: dict[str, dict[str, list[Series]]] = defaultdict(dict)
         for key in sorted(self.series, key=lambda key: (len(key), key)):
@@ -64,4 +65,5 @@ class History:
             return line_chart(MAIN.get(name, name), panels[name], level, self._stages[:MOST_LINES])
 
         others = sorted(set(panels) - set(MAIN))[:MOST_OTHER_CHARTS]
-        return [chart(name) for name in MAIN if name in panels], [chart(name) for name in others]
+        groups = [name for name in MAIN if name in panels], others
+        return [[Cards(list(map(chart, names)), "charts")] if names else [] for names in groups]

@@ -1,7 +1,7 @@
 """The parts of a page, and their HTML. The template escapes all text."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -21,11 +21,6 @@ class Picture:
 
 
 @dataclass(frozen=True)
-class Charts:
-    charts: Sequence[Chart]
-
-
-@dataclass(frozen=True)
 class Bars:
     """A table of shares from 0 to 1, each drawn as a bar. None is an unknown share."""
 
@@ -39,6 +34,8 @@ class Bars:
 @dataclass(frozen=True)
 class Cards:
     cards: Sequence[Bars | Chart]
+    style: str = "cards"
+    """Their class in the style sheet. Those of `charts` stretch to fill a grid."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +49,7 @@ class Prose:
     """The only text that is not escaped, so only a renderer that escapes may make it."""
 
 
-Block = str | Table | Picture | Charts | Cards | Listing | Prose
+Block = str | Table | Picture | Cards | Listing | Prose
 
 
 @dataclass(frozen=True)
@@ -69,7 +66,7 @@ class Page:
     facts: dict[str, Any]
     """Those that are None are left out."""
     sections: Sequence[Section]
-    warnings: Sequence[str] = field(default_factory=list)
+    warnings: Sequence[str] = ()
 
 
 def render(page: Page) -> str:

@@ -13,7 +13,7 @@ from ermas.methods.loading import BUILT_IN
 from ermas.reporting.audits import audit_sections
 from ermas.reporting.behaviour import behaviour_blocks
 from ermas.reporting.history import History
-from ermas.reporting.page import Block, Charts, Page, Section
+from ermas.reporting.page import Block, Page, Section
 from ermas.reporting.playing import play_checkpoint
 from ermas.reporting.reading import figure, game_caveats, listing, pictures, read_mapping
 from ermas.runs.checkpoints import STAGES, has_checkpoint
@@ -88,15 +88,17 @@ def run_page(run: Path, title: str) -> Page:
         "Seed": setting(config, "trainer", "seed"),
         "Device": summary.get("device"),
     }
-    main, other = history.charts(epsilon)
+    (main, other), logs = history.charts(epsilon), latest / "dense_logs"
     sections = [
         Section("What the players do", _behaviour(parts)),
-        Section("One episode", _episode(latest)),
+        Section(
+            "One episode", pictures([*sorted(logs.glob("*.gif")), *sorted(logs.glob("*.png"))])
+        ),
         *audit_sections(run / "audit"),
         Section("Results" if summary else "Latest iteration", _results(summary or history.last)),
         Section("Stages", [_stages_table(parts)] if parts != [run] else []),
-        Section("Training", [Charts(main), SWEEP_NOTE if is_exact else AXIS_NOTE] if main else []),
-        Section("Other metrics", [Charts(other)] if other else [], folded=True),
+        Section("Training", main and [*main, SWEEP_NOTE if is_exact else AXIS_NOTE]),
+        Section("Other metrics", other, folded=True),
         listing("Configuration", run / RESOLVED_FILE),
     ]
     warnings = [] if summary else ["This run is unfinished. The page shows what it has so far."]
@@ -172,8 +174,3 @@ def _stages_table(parts: list[Path]) -> Table:
         numbers = (summary.get(key) for key in ("episodes_total", "evaluation/planner"))
         rows.append([part.name, state, *map(figure, numbers)])
     return Table("", ["stage", "state", "episodes", "planner's return (estimate)"], rows, 2)
-
-
-def _episode(part: Path) -> list[Block]:
-    logs = part / "dense_logs"
-    return pictures([*sorted(logs.glob("*.gif")), *sorted(logs.glob("*.png"))])

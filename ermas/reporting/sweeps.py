@@ -3,9 +3,8 @@
 import json
 import re
 from collections import defaultdict
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ermas.config import find_config
 from ermas.config.recorded import RESOLVED_FILE
@@ -13,7 +12,7 @@ from ermas.display.intervals import estimate
 from ermas.display.tables import Table
 from ermas.reporting.charts import MOST_LINES, is_number, line_chart
 from ermas.reporting.history import PLANNER_RETURN, History
-from ermas.reporting.page import Block, Charts, Page, Section
+from ermas.reporting.page import Block, Cards, Page, Section
 from ermas.reporting.reading import figure, game_caveats, listing, read_mapping
 from ermas.reporting.runs import AXIS_NOTE, IS_EXACT, parts_of, shipped_summary
 from ermas.runs.directory import SUMMARY_FILE
@@ -24,8 +23,7 @@ MOST_SEEDS_DRAWN = 8
 RETURN = "evaluation/planner"
 
 
-@dataclass(frozen=True)
-class _Point:
+class _Point(NamedTuple):
     path: Path
     setting: str
     summary: dict[str, Any]
@@ -113,4 +111,4 @@ def _curves(groups: dict[str, list[_Point]]) -> list[Block]:
         return []
     drawn, total = sum(map(len, curves.values())), sum(map(len, groups.values()))
     note = f"Each line is a point of the sweep: {drawn:,} of {total:,} are drawn. {AXIS_NOTE}"
-    return [Charts([line_chart("Planner's return", curves)]), note]
+    return [Cards([line_chart("Planner's return", curves)], "charts"), note]

@@ -140,7 +140,7 @@ def plan_trial(
         "metadata": config.metadata.model_copy(update={"name": method}),
     }
     config = config.model_copy(update=sections)
-    config = starting_from(config, agents=agents, planner=copy and copy.path)
+    config = starting_from(config, agents=agents, planner=copy.path if copy else None)
     parent = folder / TRIALS / f"method-{safe_name(method)}"
     stem = f"{safe_name(condition.name)}-seed={seed}"
     path = parent / f"{stem}-{digest(fingerprint(config), condition.name)}"

@@ -18,6 +18,7 @@ from ermas.exact.markov.regret import independent_regret
 from ermas.models.blueprint import Blueprint
 from ermas.models.published import model_section
 from ermas.regret.exact import Strategies
+from ermas.runs.files import save_figure
 from ermas.training.starts import load_weights
 from ermas.trials.nominal import values_of
 
@@ -205,7 +206,8 @@ def test_bad_input_is_refused_before_anything_is_written(sweep, tmp_path, argume
     assert not (tmp_path / "out").exists()
 
 
-def test_names_stay_text_in_paths_csv_and_plots(tmp_path, capsys):
+def test_names_stay_text_in_paths_csv_and_plots(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("ermas.display.plots.save_figure", save_figure)
     names = ["=1+1", "../../up", "'quoted", "$\\frac$ [red]|", "_日本,語", "007", "x" * 300]
     folder = tmp_path / "a" / "out"
     (tmp_path / "tiny.yaml").write_text(json.dumps(TINY))
@@ -219,7 +221,8 @@ def test_names_stay_text_in_paths_csv_and_plots(tmp_path, capsys):
     assert first[:2] == ["'=1+1", "nominal"]
     assert list(folder.parent.iterdir()) == [folder] and len(trial_folders(folder)) == len(names)
     printed = capsys.readouterr().out
-    assert all(name in printed for name in names)
+    assert all(name in printed for name in names) and "highest return" in printed.splitlines()[0]
+    assert (folder / "results.pdf").read_bytes()[:4] == b"%PDF"
 
 
 def test_intervals_match_scipy_and_pair_by_seed(tmp_path):

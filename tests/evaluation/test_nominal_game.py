@@ -48,6 +48,17 @@ def test_foundation_is_tested_without_its_cap_on_taxes(tmp_path):
     assert not capped_labour().reset()["p"]["action_mask"][17]
 
 
+def test_a_high_tax_in_foundation_scores_as_in_the_game_that_never_had_a_cap(tmp_path):
+    def top_and_zero(annealing):
+        env = {"factory": "ai_economist.foundation:make_env_instance", "kwargs": labour(annealing)}
+        return returns(
+            tmp_path / str(annealing), env, ["constant:17", "constant:1"], regret_seeds=0
+        )
+
+    top, zero = top_and_zero([100, 0.01])
+    assert [top, zero] == top_and_zero(None) and top > 1.05 * zero
+
+
 class Fee(ParallelEnv):
     """The planner earns the fee that it names, and a `subsidy` that only helps it to learn."""
 

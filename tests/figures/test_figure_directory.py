@@ -84,6 +84,7 @@ def test_documented_figure_survives_a_move_and_notices_new_payoffs(tmp_path, mon
         "config.env": {"game_file": "game.npy", "episode_length": 5},
         "config.general.episodes": 8,
         "config.trainer": {"num_workers": 1, "num_envs_per_worker": 4, "train_batch_size": 40},
+        "config.trainer.sgd_minibatch_size": 40,
         "methods.ermas.config.ermas": {"inner_main_iterations": 1, "teams": 1},
         "validation.seeds": 1,
         "test.seeds": 1,

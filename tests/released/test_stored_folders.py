@@ -150,8 +150,11 @@ def test_run_of_a_released_preset_goes_on_from_its_own_config(tmp_path):
     small = {"env.episode_length": 10, "general.episodes": 10, "trainer.num_workers": 1}
     small |= {"trainer.train_batch_size": 40, "trainer.sgd_minibatch_size": 40}
     released = Path(__file__).with_name("aie_ermas.yaml")
-    first = ermas.train(tmp_path, released, overrides=small, device="cpu", progress=False).summary
+    as_released = small | {"stages.ermas.method": "ermas_paper"}  # What its `use_ermas` meant then
+    options = {"device": "cpu", "progress": False, "plots": False}
+    first = ermas.train(tmp_path, released, overrides=as_released, **options).summary
     small["general.episodes"] = 200
-    later = ermas.train(tmp_path, overrides=small, device="cpu", progress=False)
+    later = ermas.train(tmp_path, overrides=small, **options)
+    assert later.summary["method"] == "ermas_paper"
     assert later.summary["stages"] == ["agents", "planner", "ermas"]
     assert later.summary["episodes_total"] > first["episodes_total"]

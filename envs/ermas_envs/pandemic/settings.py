@@ -98,6 +98,11 @@ class PandemicSettings(PandemicKeys):
             raise SettingError("regions_file", str(error)) from error
         return located
 
+    def check_learnable(self) -> None:
+        for key in ("seed", "reproduction_number", "contact_rate_spread"):
+            if self.regions_file and getattr(self, key) != type(self).model_fields[key].default:
+                raise SettingError(key, "has no effect, since regions_file gives the regions.")
+
     def input_files(self) -> dict[str, Path]:
         return {"regions_file": Path(self.regions_file)} if self.regions_file else {}
 

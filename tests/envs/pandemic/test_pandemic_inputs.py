@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from support.pandemic_play import settings_of
 
+import ermas
 from ermas.config import load_config
 from ermas_envs import parallel_env
 from ermas_envs.errors import InputError
@@ -157,3 +158,12 @@ def test_parallel_env_takes_the_examples_env_section_too():
     components.append({"FederalGovernmentSubsidy": {"num_subsidy_levels": 5}})
     section = {"env_name": "pandemic", "components": components, "use_real_world_data": False}
     assert parallel_env(section).action_space("p").n == 5
+
+
+def test_a_key_that_the_regions_file_replaces_is_refused_before_a_run(load, tmp_path):
+    load(WITH_FILE)
+    with pytest.raises(InputError, match=r"env\.reproduction_number: has no effect"):
+        ermas.train(
+            tmp_path / "run", tmp_path / "config.yaml", overrides=["env.reproduction_number=4"]
+        )
+    assert not (tmp_path / "run").exists()

@@ -1,0 +1,1 @@
+from support.pictures import plots_are_not_rendered  # noqa: F401
