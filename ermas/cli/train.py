@@ -114,7 +114,12 @@ def _print_standing(run_dir: Path, summary: Mapping[str, Any]) -> None:
         verdicts.append(
             f"{verdict} {PLANNERS[key]}" + f" by {number(abs(lead))}" * (abs(lead) > margin)
         )
-    print(f"This planner {verdicts[0]}, and {verdicts[1]}.\n")
+    print(f"This planner {verdicts[0]}, and {verdicts[1]}.")
+    if values["planner"] < max(values["uniform"], values["best_constant"]) - margin:
+        print(
+            "It may be in a local optimum. Try several seeds, as with --seeds 5, or train longer."
+        )
+    print()
 
 
 def _print_run(run_dir: Path, summary: Mapping[str, Any], remarks: Sequence[str]) -> None:
