@@ -121,7 +121,7 @@ class Attempt:
 
     def _trackers_of(self, path: Path) -> Trackers:
         if path not in self._trackers:
-            opened = trackers_of(self._runs[path], self._options)
+            opened = trackers_of(path, self._runs[path].config, self._options)
             self._trackers[path] = self._stack.enter_context(opened)
         return self._trackers[path]
 

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from ermas.config import Config
@@ -60,10 +61,11 @@ def _finished_summary(job: Job) -> dict[str, Any] | None:
     return summary if is_current else None
 
 
-def trackers_of(job: Job, options: Options) -> AbstractContextManager[Trackers]:
+def trackers_of(path: Path, config: Config, options: Options) -> AbstractContextManager[Trackers]:
     mirrors = {"wandb": options.use_wandb, "tensorboard": options.use_tensorboard}
-    axis = method_class(job.config).axis
-    return open_trackers(job.path, job.config, **mirrors, group=options.group, axis=axis)
+    return open_trackers(
+        path, config, **mirrors, group=options.group, axis=method_class(config).axis
+    )
 
 
 def train_batch(
@@ -73,10 +75,8 @@ def train_batch(
 
     `directories` take what the runs write, if their own do not.
     """
-    configs, directories = (
-        [j.config for j in jobs],
-        directories or [RunDirectory(j.path) for j in jobs],
-    )
+    configs = [job.config for job in jobs]
+    directories = directories or [RunDirectory(job.path) for job in jobs]
     kind = Population if configs[0].pbt else RunBatch
     batch = kind(configs, [job.start for job in jobs], options)
     if checkpoints := [job.checkpoint for job in jobs if job.checkpoint]:
@@ -87,7 +87,10 @@ def train_batch(
     )
     outcomes, saved_at = {}, time.monotonic()
     with ExitStack() as stack:
-        healthy = {k: stack.enter_context(trackers_of(job, options)) for k, job in enumerate(jobs)}
+        healthy = {
+            run: stack.enter_context(trackers_of(directory.path, configs[run], options))
+            for run, directory in enumerate(directories)
+        }
         stack.enter_context(progress)
         while healthy and not batch.finished:
             before, started = batch.steps, time.monotonic()

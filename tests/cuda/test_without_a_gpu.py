@@ -6,15 +6,14 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.engines_cuda import CASES
 
-pytestmark = [pytest.mark.slow, pytest.mark.parametrize("case", CASES)]
+pytestmark = pytest.mark.slow
 
 
-def check(name, case, folder, simulator):
+def check(name, folder, simulator):
     paths = [str(Path(__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
     done = subprocess.run(
-        [sys.executable, "-m", "support.engines_cuda", name, case, folder],
+        [sys.executable, "-m", "support.engines_cuda", name, folder],
         env=os.environ | {"PYTHONPATH": os.pathsep.join(paths), "NUMBA_ENABLE_CUDASIM": simulator},
         capture_output=True,
         text=True,
@@ -22,14 +21,14 @@ def check(name, case, folder, simulator):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-def test_the_cuda_kernels_agree_with_the_cpu_in_the_simulator(case, tmp_path):
-    check("simulate", case, tmp_path, simulator="1")
+def test_the_cuda_kernels_agree_with_the_cpu_in_the_simulator(tmp_path):
+    check("simulate", tmp_path, simulator="1")
 
 
 def test_every_launched_kernel_compiles_for_a_gpu_and_one_that_allocates_does_not(
-    case, tmp_path, pytestconfig, monkeypatch
+    tmp_path, pytestconfig, monkeypatch
 ):
     pytest.importorskip("numba_cuda")
     cache = getattr(pytestconfig, "cache", None)
     monkeypatch.setenv("KEPT_PTX", str(cache.mkdir("ptx") if cache else tmp_path))
-    check("compile_for_gpu", case, tmp_path, simulator="0")
+    check("compile_for_gpu", tmp_path, simulator="0")

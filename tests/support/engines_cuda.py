@@ -1,6 +1,6 @@
 """Checks of the CUDA path that need no GPU. Each runs in a process of its own:
 
-python -m support.engines_cuda simulate|compile_for_gpu CASE FOLDER
+python -m support.engines_cuda simulate|compile_for_gpu FOLDER
 """
 
 import hashlib
@@ -202,10 +202,13 @@ def compile_for_gpu(case, folder):
         print(kernel.body.__module__, kernel.body.__name__, flush=True)
         assert _parameter_bytes(arguments) <= MAX_PARAMETER_BYTES
         assert ".target sm_90" in _ptx(kernel, arguments)
+    Kernel.__call__ = on_cpu
     with pytest.raises(Exception, match=r"zeros|NRT"):
         _ptx(Kernel(_allocates), (np.zeros(2),))
 
 
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", "overflow", RuntimeWarning)  # Random streams wrap around.
-    globals()[sys.argv[1]](sys.argv[2], Path(sys.argv[3]))
+    for case in CASES:
+        print(case, flush=True)
+        globals()[sys.argv[1]](case, Path(sys.argv[2]))
