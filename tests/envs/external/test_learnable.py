@@ -381,8 +381,9 @@ class Investment(Simple):
 @pytest.mark.parametrize("method", ["ppo", "ermas"])
 @pytest.mark.parametrize(("who", "player"), [("p", "planner"), ("a", "agent_0")])
 def test_a_decision_gets_its_rewards_from_later_rollouts(tmp_path, method, who, player):
-    """Each rollout is 4 steps, so no episode fits in one."""
-    changes = {"method": method, "general.episodes": 1000, "ermas.epsilon": 0.1}
+    """Each rollout is 4 steps, so no episode fits in one. One team gets the whole budget."""
+    changes = {"method": method, "general.episodes": 1000, "ermas.epsilon": 0.1, "ermas.teams": 1}
+    changes |= {"ermas.team_restart_iterations": None}  # A new team has yet to learn.
     changes |= {"trainer.num_workers": 1, "trainer.num_envs_per_worker": 16}
     changes |= {"trainer.train_batch_size": 64, "trainer.sgd_minibatch_size": None}
     changes |= {"planner_policy.lr": 0.02, "agent_policy.lr": 0.02, "trainer.seed": 0}
