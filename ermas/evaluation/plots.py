@@ -45,9 +45,7 @@ def draw_comparison(
     for group in range(1, len(lines), 2):
         axes.axvspan(group - 0.5, group + 0.5, color="black", alpha=0.04, lw=0)
     is_crowded = len(lines) > 7
-    labels = [
-        fill(line.replace("=", " = "), 30 if is_crowded else 22, max_lines=3) for line in lines
-    ]
+    labels = [fill(line.replace("=", " = "), 30, max_lines=3) for line in lines]
     slant: dict[str, Any] = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"}
     axes.set_xticks(range(len(lines)), labels, **(slant if is_crowded else {}))
     axes.set(xlim=(-0.5, len(lines) - 0.5), ylabel="Planner's return")

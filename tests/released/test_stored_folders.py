@@ -150,7 +150,9 @@ def test_run_of_a_released_preset_goes_on_from_its_own_config(tmp_path):
     small = {"env.episode_length": 10, "general.episodes": 10, "trainer.num_workers": 1}
     small |= {"trainer.train_batch_size": 40, "trainer.sgd_minibatch_size": 40}
     released = Path(__file__).with_name("aie_ermas.yaml")
-    as_released = small | {"stages.ermas.method": "ermas_paper"}  # What its `use_ermas` meant then
+    # Its `use_ermas` meant the published method then.
+    as_released = small | {"stages.ermas.method": "ermas_paper"}
+    as_released["stages.ermas.ermas.use_ermas"] = True
     options = {"device": "cpu", "progress": False, "plots": False}
     first = ermas.train(tmp_path, released, overrides=as_released, **options).summary
     small["general.episodes"] = 200
