@@ -23,7 +23,7 @@ class TollRoad(ParallelEnv):  # type: ignore[misc]
     Each step also computes for `busy_seconds`, to stand for a slow simulator.
     """
 
-    possible_agents, episode_length = (*DRIVERS, CITY), 20
+    possible_agents, episode_length = [*DRIVERS, CITY], 20
     metadata, render_mode = {"name": "toll_road"}, None
 
     def __init__(self, busy_seconds: float = 0.0):
