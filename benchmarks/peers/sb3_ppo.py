@@ -4,6 +4,7 @@ SuperSuit pads all players to the same spaces, and one policy plays them all. It
 as many rows as we do, with one network where we have one for each player.
 """
 
+import sys
 import time
 from typing import Any
 
@@ -12,6 +13,7 @@ from benchmarks.python_games import TollRoad
 
 def measure(iterations: int, sizes: dict[str, Any]) -> dict[str, float]:
     """Steps/s after one warm-up iteration. A step moves all players of one environment."""
+    sys.modules["tensorflow"] = None  # Its logger would load that, and add to its memory.
     import supersuit
     import torch
     from stable_baselines3 import PPO
