@@ -11,7 +11,7 @@ from benchmarks.tables import table
 from ermas.config import DEFAULT_PRESET, load_config
 from ermas.display.intervals import estimate
 
-ROWS = [(0, 0.2), (0, 0.8), (0, 1.0), (1, 0.8), (2, 0.8)]
+ROWS = [(0, 0.8), (1, 0.8), (2, 0.8), (0, 0.2)]
 """The payoff table, and `ermas.robustness`."""
 
 
