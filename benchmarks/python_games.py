@@ -14,6 +14,9 @@ from benchmarks.tables import rounded, table
 
 DRIVERS, CITY = ("north", "east", "south", "west"), "city"
 DETOUR_TIMES, TOLL_LEVELS = (0.6, 1.0, 1.6), 8
+SEEN = [spaces.Box(-1, 1, (len(DETOUR_TIMES) + extra,)) for extra in (1, 0)]
+CHOICES = [spaces.Discrete(2), spaces.Discrete(TOLL_LEVELS)]
+"""A driver's, then the city's. They are built once, since a peer asks for them on every step."""
 ENV = {"factory": f"{__name__}:TollRoad", "planner": CITY}
 
 
@@ -30,10 +33,10 @@ class TollRoad(ParallelEnv):  # type: ignore[misc]
         self.busy_seconds = busy_seconds
 
     def observation_space(self, agent: str) -> spaces.Box:
-        return spaces.Box(-1, 1, (len(DETOUR_TIMES) + (agent != CITY),))
+        return SEEN[agent == CITY]
 
     def action_space(self, agent: str) -> Any:
-        return spaces.Discrete(TOLL_LEVELS if agent == CITY else 2)
+        return CHOICES[agent == CITY]
 
     def reset(self, seed: int | None = None, options: Any = None) -> tuple[Any, Any]:
         self.generator, self.agents = np.random.default_rng(seed), list(self.possible_agents)
