@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from benchmarks.isolated import isolated
-from benchmarks.optima.sequential import worst_case
 from benchmarks.tables import table
 from ermas.exact.markov.audit import audit_markov
 from ermas.exact.markov.recipes import BUDGETS, Effort
@@ -24,9 +23,8 @@ GAMES = {
     "bimatrix-default": {"env_name": "toy"},
 }
 EPSILONS = (0, 10, 25, 50, 100)
-ROAD = {"env": {"factory": "benchmarks.python_games:Road", "planner": "city"}}
-TOLLS = {"uniform": np.full(8, 1 / 8), "constant:3": np.eye(8)[3], "constant:0": np.eye(8)[0]}
-"""Three planners of the road game, and their chances of each toll."""
+ROAD = {"env": {"factory": "benchmarks.python_games:TollRoad", "planner": "city"}}
+TOLLS = ["uniform", "constant:3", "constant:0"]
 
 
 def train_default(run: str) -> dict[str, Any]:
@@ -52,10 +50,9 @@ def audits() -> None:
         return [name, f"{seconds:.1f}", f"{result['peak_gb']:.2f}"], result["curve"]
 
     def row(point: dict[str, Any]) -> list[str]:
-        truth = worst_case("road", np.tile(TOLLS[point["planner"]], (3, 1)))
         ends = (point.get(key) for key in ("interval", "difference_interval"))
         cells = ["{:.1f} to {:.1f}".format(*each) if each else "-" for each in ends]
-        return [point["planner"], f"{truth:.1f}", *cells]
+        return [point["planner"], *cells]
 
     with tempfile.TemporaryDirectory() as folder:
         isolated("benchmarks.audit:train_default", run := f"{folder}/run")
@@ -63,9 +60,9 @@ def audits() -> None:
         timed("Compiling", ["uniform"], config=ROAD, episodes=1, probe_iterations=1)
         exact, _ = timed("Exact: the default run, three values of ε", [run])
         road = {"config": ROAD, "epsilon": 1, "out": f"{folder}/road"}
-        estimated, curve = timed("Estimated: three planners of the road game", [*TOLLS], **road)
+        estimated, curve = timed("Estimated: three planners of the road game", TOLLS, **road)
     table("Quick audits", ["Audit", "Seconds", "Peak GB"], [exact, estimated])
-    header = ["Planner", "True worst case", "95% interval", "Less the first, paired"]
+    header = ["Planner", "95% interval", "Less the first, paired"]
     table("The road game at ε = 1", header, map(row, curve))
 
 
