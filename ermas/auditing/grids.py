@@ -28,7 +28,7 @@ from ermas_envs.protocol import GameSettings
 
 WITNESS_FILE, PLANNER_FILE = "witnesses.safetensors", "planner.npy"
 LOOSE_LIMIT = (
-    "In this game a planner can reward or punish the agents, so at a small ε the upper end of "
+    "In this game a planner can reward or punish the agents, so the upper end of "
     "'best possible' is loose. Its lower end is the best worst case at any regret."
 )
 

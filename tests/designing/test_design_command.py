@@ -74,6 +74,7 @@ def test_one_command_leads_from_a_csv_file_to_the_tables_the_plot_and_the_page(s
 
 
 @pytest.mark.usefixtures("no_plots")
+@pytest.mark.slow
 def test_a_changed_file_or_function_is_never_answered_from_an_old_result(shop):
     def best():
         (row,) = design(shop / "out", shop / "config.yaml", [0]).rows
@@ -87,6 +88,7 @@ def test_a_changed_file_or_function_is_never_answered_from_an_old_result(shop):
 
 
 @pytest.mark.usefixtures("no_plots")
+@pytest.mark.slow
 def test_an_interrupted_search_continues_and_ends_like_an_unbroken_one(tmp_path, monkeypatch):
     estimate, calls, stop = Assessor.estimate, [], [None]
 

@@ -137,6 +137,7 @@ def test_bad_input_gets_its_cause(tmp_path, options, baseline, message):
 
 
 @pytest.mark.usefixtures("no_plots")
+@pytest.mark.slow
 def test_a_distribution_gives_estimates_with_their_true_standard_error(tmp_path, monkeypatch):
     mechanism, generator = counted_sales(types=uniform), np.random.default_rng(1)
     draws = [Assessor(mechanism.drawn(generator, 1000)) for _ in range(150)]

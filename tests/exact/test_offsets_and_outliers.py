@@ -50,6 +50,7 @@ def test_a_planners_worst_case_is_true_despite_outliers(seed):
 
 
 @pytest.mark.parametrize(("method", "seeds"), [("program", 40), ("sampler", 8)])
+@pytest.mark.slow
 def test_floating_point_alone_never_proves_a_false_interval(monkeypatch, method, seeds):
     monkeypatch.setattr(rational, "WORK_LIMIT", -1)
     monkeypatch.setattr("ermas.exact.normal_form.sampling.SAMPLING_BUDGET", 50_000)
@@ -111,6 +112,7 @@ def one_step_game(payoffs):
     return MarkovGame(moves.astype(np.int32), rewards, np.eye(states)[0], 1, seen)
 
 
+@pytest.mark.slow
 def test_a_markov_game_with_outliers_never_gets_a_false_interval():
     witnesses = 0
     for seed in range(30):

@@ -8,6 +8,7 @@ from support.tiny_markov import brute_force, random_game
 
 from ermas.exact.markov.audit import audit_markov, fits_exactly
 from ermas.exact.markov.recheck import witness_regret
+from ermas.exact.markov.recipes import BUDGETS
 from ermas.exact.markov.regret import independent_regret
 from ermas.exact.markov.witness_file import load_witnesses, save_witnesses
 from ermas_envs.device import CPU
@@ -69,6 +70,16 @@ def test_witness_regret_matches_brute_force(seed):
             joint = np.array([profile.policy.dense(time, 4) for time in range(2)])
             mean += weight * np.hstack(brute_force(game, planner, joint.reshape(2, 3, 2, 2)))
         np.testing.assert_allclose(mean[2:], [point.worst_case, *point.regrets], atol=1e-12)
+
+
+@pytest.mark.parametrize("noise", [{}, {"slip": 0.2}], ids=str)
+def test_play_that_is_kept_for_several_steps_is_sound_and_uses_its_epsilon(monkeypatch, noise):
+    monkeypatch.setitem(BUDGETS, "quick", BUDGETS["quick"]._replace(work_of_profile=0))
+    game, planner = random_game(13, states=8, actions=3, horizon=400, **noise)
+    curve = [each.without_threats for each in audit_markov(game, planner, [0, 20], effort="quick")]
+    assert_sound(game, planner, curve)
+    assert min(len(each.policy.counts) for each in curve[1].witness.profiles) < 100
+    assert curve[1].max_regret > 15 and curve[1].worst_case < curve[0].worst_case
 
 
 def test_no_play_within_epsilon_beats_the_bound():

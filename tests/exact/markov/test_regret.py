@@ -95,16 +95,6 @@ def test_unlimited_allowance_reaches_the_unconstrained_minimum():
     assert profile_regret(game, built, planner)[0][-1] == pytest.approx(game.start @ values)
 
 
-@pytest.mark.parametrize("noise", [{}, {"slip": 0.2}], ids=str)
-def test_play_that_is_kept_for_several_steps_is_still_steered_to_its_allowance(noise):
-    game, planner = random_game(13, states=8, actions=3, horizon=400, **noise)
-    tables, recheck = fix_planner(game, planner), Recheck(game, planner)
-    built = build_profile(tables, recheck, Recipe(20, steered=True, stride=5))
-    margin = 5 * 0.5 * game.rewards[:, :-1].std(axis=0).max()  # What an audit allows for.
-    assert len(built.policy.counts) < 100
-    assert recheck.of_profile(built)[1] == pytest.approx([20, 20], abs=margin)
-
-
 @pytest.mark.parametrize("bad", [np.ones((2, 2)), np.full((3, 2), 0.5), np.full((2, 2), np.nan)])
 def test_a_planner_that_is_not_a_policy_is_refused(bad):
     with pytest.raises(InputError, match="the planner's policy"):
