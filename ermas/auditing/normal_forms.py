@@ -83,7 +83,9 @@ def _audit(
 
     details: dict[str, Any] = {}
     plays: list[tuple[str | None, Floats, Any]] = [(None, game.payoffs, strategy)]
-    nominal, worst, curve, witnesses, methods = None, [], [], {}, set()
+    nominal: behaviour.Behaviour | None = None
+    worst: list[behaviour.Behaviour] = []
+    curve, witnesses, methods = [], {}, set()
     if planner is not None and strategy is None:
         plays = [(a, game.payoffs.take([k], planner), [1.0]) for k, a in enumerate(labels[planner])]
     else:

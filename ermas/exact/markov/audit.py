@@ -172,7 +172,7 @@ class _Audit:
         least = min((epsilon for epsilon in self._epsilons if epsilon >= 0), default=None)
         if least is None or self.lottery(least, options).witness:
             return options
-        return [*options, self.built(Recipe(*self.scaled.epsilons([least])))]
+        return [*options, self.built(Recipe(self.scaled.epsilons([least])[0]))]
 
     def lottery(self, epsilon: float, options: list[_Checked]) -> AuditPoint[Witness]:
         """If an outlier misleads the solver, the worst single profile within ε stands in."""

@@ -58,7 +58,9 @@ class JointPolicy:
         tables: list[SparseTable] = []
         schedule: list[int] = []
         for table, steps in blocks:
-            if not (tables and all(map(np.array_equal, table, tables[-1]))):
+            if not (
+                tables and all(np.array_equal(a, b) for a, b in zip(table, tables[-1], strict=True))
+            ):
                 tables.append(table)
             schedule += [len(tables) - 1] * steps
         counts, actions, probabilities = zip(*tables, strict=True)

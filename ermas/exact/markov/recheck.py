@@ -87,13 +87,14 @@ class Recheck:
 
     def obeying(self, player: int, policy: JointPolicy, afterwards: Floats) -> Floats:
         """The return from each state, over the steps of `policy` and with `afterwards` [S]."""
-        return self._carry_back(player, policy, afterwards, self._obeying, None)[0]
+        return np.asarray(self._carry_back(player, policy, afterwards, self._obeying, None)[0])
 
     def deviating(
         self, agent: int, policy: JointPolicy, afterwards: Floats, punished: Floats | None
     ) -> Floats:
         """The same for its best response. A noticed move is worth `punished` [steps + 1, S]."""
-        return self._carry_back(agent, policy, afterwards, self._choices[agent], punished)[0]
+        choices = self._choices[agent]
+        return np.asarray(self._carry_back(agent, policy, afterwards, choices, punished)[0])
 
     @cached_property
     def _noticed(self) -> list[Bools]:
@@ -111,8 +112,8 @@ class Recheck:
         """The player's values at each time, [steps + 1, S]."""
         values = np.empty((len(policy.schedule) + 1, len(afterwards)))
         values[-1], rewards = afterwards, self._game.rewards[:, player].copy()
-        unwatched = values, np.zeros((0, 0, 0), np.bool_)
-        threat = unwatched if punished is None else (punished, self._noticed[player])
+        noticed = np.zeros((0, 0, 0), np.bool_) if punished is None else self._noticed[player]
+        threat = values if punished is None else punished, noticed
         space = np.empty((2, len(afterwards))), np.empty(self._obeying.size)
         _backward(self._rules, policy.arrays, rewards, choices, *threat, *space, values)
         return values

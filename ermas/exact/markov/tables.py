@@ -95,7 +95,7 @@ class Tables:
         is drawn from `others` [S, B]. Nobody slips."""
         targets = np.moveaxis(self.successor[:, :, stage], 2, 0).astype(np.int32, order="C")
         chances = np.tile((self.chance[:, :, None] * others[:, None]).ravel(), len(stage))
-        starts = np.arange(0, targets.size + 1, targets[0, 0].size, np.int32)
+        starts = np.arange(0, targets.size + 1, targets[0, 0].size, dtype=np.int32)
         return csr_array((chances, targets.ravel(), starts), (len(starts) - 1, self.game.states))
 
     @cached_property

@@ -75,7 +75,7 @@ def mean_actions(mechanism: Mechanism, play: Distribution | None, counted: bool)
     sums, own = np.zeros((2, roles[-1] + 1, len(mechanism.population)))
     np.add.at(sums, (roles, types), chances[:, None] * mechanism.levels(actions))
     np.add.at(own, (roles, types), chances[:, None])
-    return np.divide(sums, own, out=0 * own, where=own > 0)
+    return np.asarray(np.divide(sums, own, out=0 * own, where=own > 0))
 
 
 def marginals(mechanism: Mechanism) -> Floats:
