@@ -68,5 +68,5 @@ $(PINS): requirements.txt | $(VENV)
 	touch $@
 
 .venv/bench.stamp: .venv/test.stamp
-	$(INSTALL) --constraint $(PINS) jax==0.10.2
+	$(INSTALL) --constraint $(PINS) jax==0.10.2 stable-baselines3==2.9.2 supersuit==3.11.0
 	touch $@

@@ -93,7 +93,10 @@ def _for_ermas(game: GameSettings, given: Tree, commits: bool) -> dict[str, Any]
         return {}
     learner = {} if game.keeps_its_learner else ermas_learner(game, commits)
     first = round(FIRST_MULTIPLIERS / min(game.spec().n_agents, 10), 2)
-    return {"ermas.initial_lambda": first, **learner, **game.ermas_defaults(commits)}
+    own = {"ermas.initial_lambda": first, **learner, **game.ermas_defaults(commits)}
+    if _is_given(given, "ermas.teams") and given["ermas"]["teams"] == 1:
+        own["ermas.team_restart_iterations"] = None  # No other team would stand in for it.
+    return own
 
 
 def ermas_learner(game: GameSettings, commits: bool) -> dict[str, Any]:

@@ -81,3 +81,9 @@ def test_the_agents_that_test_a_planner_keep_the_defaults_of_ppo():
     assert (
         "lr" not in load({"method": "ermas", "agent_policy": {"lr": 0.2}}).test_agents.agent_policy
     )
+
+
+@pytest.mark.parametrize(("teams", "restarts"), [(1, None), (2, 1)])
+def test_a_lone_team_is_not_restarted_by_default(teams, restarts):
+    config = load({"method": "ermas", "ermas": {"teams": teams}})
+    assert config.ermas.team_restart_iterations == restarts
