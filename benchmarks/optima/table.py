@@ -30,7 +30,8 @@ def row(name: str, cases: Sequence[Case], folder: Path) -> list[str]:
         runs = [worst_cases(c, method, folder / f"{method}-{k}") for k, c in enumerate(cases)]
         by_seed = np.mean(runs, axis=0)
         median, least = np.median(by_seed), by_seed.min()
-        cells.append(f"{median:.4g} ({(median - uniform) / (best - uniform):.0%})")
+        share = (median - uniform) / (best - uniform)
+        cells.append(f"{median:.4g}" + f" ({share:.0%})" * bool(share > 0))
         cells += [f"{least:.4g}"] * (method == "ermas")
     return [name + " (held out)" * (name in HELD_OUT), *cells]
 

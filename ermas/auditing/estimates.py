@@ -25,7 +25,7 @@ from ermas.runs.checkpoints import CHECKPOINTS
 from ermas.runs.store import CheckpointStore
 from ermas.training.batching import check_memory
 from ermas.training.jobs import Job, Options, RunFailedError
-from ermas.training.runner import Batches
+from ermas.training.runner import JobRunner
 from ermas.training.starts import load_start
 from ermas_envs.errors import InputError
 from ermas_envs.protocol import SettingError
@@ -63,12 +63,12 @@ class Estimation:
         if max(self._epsilons) < 0:
             curve = [estimated_point(epsilon, []) for epsilon in self._epsilons]
             return Findings(METHOD, PLANNER_RETURN, curve)
-        adversaries, batches = self._adversaries, Batches(self._options)
+        adversaries, runner = self._adversaries, JobRunner(self._options)
         job = adversaries.job(folder, self._planner, self._agents)
-        if not list(batches.run([job], "Training teams")):
-            raise RunFailedError(f"The adversary teams failed to train: {batches.errors[0]}")
+        if not list(runner.run([job], "Training teams")):
+            raise RunFailedError(f"The adversary teams failed to train: {runner.errors[0]}")
         record = job.path / "teams-{}x{}.json".format(*adversaries.effort(len(adversaries.rungs)))
-        for _ in batches.showing([[job]], "Measuring the teams' regret", "runs"):
+        for _ in runner.showing([[job]], "Measuring the teams' regret", "runs"):
             teams = cached(record, lambda: self._measure(job))
         negligible = NEGLIGIBLE_SHARE * stakes_of(adversaries.config.env).epsilon_base
         curve = [estimated_point(epsilon, teams, negligible) for epsilon in self._epsilons]

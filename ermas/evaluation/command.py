@@ -36,7 +36,7 @@ from ermas.runs.inputs import changed_inputs, load_run_config, name_changes
 from ermas.runs.results import check_folder, keeping_earlier_results
 from ermas.runs.wandb_mirror import WandbMirror
 from ermas.training.jobs import Job, Options, RunFailedError
-from ermas.training.runner import Batches, check_job
+from ermas.training.runner import JobRunner, check_job
 from ermas.trials.conditions import Against, parse_conditions
 from ermas.trials.nominal import (
     game_differences,
@@ -116,14 +116,14 @@ def evaluate(
             trials = _with_best_constants(home, planned, options)
             trials = [trial for trial in trials if with_nominal or trial.condition.changes]
             checked = sorted({trial.labels["seed"] for trial in trials})[:regret_seeds]
-            batches = Batches(options)
-            if not (done := measure(trials, batches, checked, own_device(options))):
-                raise RunFailedError(f"Every trial failed. The first: {batches.errors[0]}")
+            runner = JobRunner(options)
+            if not (done := measure(trials, runner, checked, own_device(options))):
+                raise RunFailedError(f"Every trial failed. The first: {runner.errors[0]}")
             rows, tables = _write(run_dir, planned.nominal, [row for _, row in done])
             if use_wandb:
                 _log_to_wandb(run_dir, planned.nominal, options.group, rows, tables[0])
     trials = [trial for trial, _ in done]
-    return EvaluationResult(run_dir, rows, tables, caveats(rows), batches.errors, trials)
+    return EvaluationResult(run_dir, rows, tables, caveats(rows), runner.errors, trials)
 
 
 def _write(run_dir: Path, nominal: Config, rows: list[Row]) -> tuple[list[Row], list[Table]]:

@@ -19,7 +19,7 @@ from ermas.regret.pool import Effort, Limit, PoolRegret, measure_regret
 from ermas.runs.cache import cached, read_cached
 from ermas.runs.checkpoints import Checkpoint, find_weights, read_checkpoint
 from ermas.runs.directory import SUMMARY_FILE
-from ermas.training.runner import Batches
+from ermas.training.runner import JobRunner
 from ermas.trials.migrations import rename_older_folders
 from ermas.trials.planning import Trial
 from ermas_envs.device import CPU, Device
@@ -31,17 +31,17 @@ NOTABLE_SHARE = 0.01
 
 
 def measure(
-    trials: Sequence[Trial], batches: Batches, regret_seeds: Collection[int], device: Device
+    trials: Sequence[Trial], runner: JobRunner, regret_seeds: Collection[int], device: Device
 ) -> list[tuple[Trial, Row]]:
     """Each trial that did not fail, with its row. The pool of deviations runs on `device`."""
     for copy in {trial.copy for trial in trials if trial.copy}:
         copy.write()
     jobs = [trial.job for trial in trials]
     rename_older_folders(jobs)
-    list(batches.run([job for job in jobs if not final_returns(job.path)], "Testing"))
+    list(runner.run([job for job in jobs if not final_returns(job.path)], "Testing"))
     done = [(t, {**t.labels, **own}) for t in trials if (own := final_returns(t.job.path))]
     checked = [[(trial.job, row)] for trial, row in done if row["seed"] in regret_seeds]
-    for ((job, row),) in batches.showing(checked, "Checking the test agents", "trials"):
+    for ((job, row),) in runner.showing(checked, "Checking the test agents", "trials"):
         if not exact_obstacle(job.config):
             row |= cached(job.path / EXACT_FILE, partial(exact_regret, job.config, job.path))
         row |= cached(job.path / POOL_FILE, partial(_search_pool, job.config, job.path, device))

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
+from collections.abc import Generator, Hashable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from typing import TypeVar
@@ -80,15 +80,14 @@ def last_config(config: Config) -> Config:
     return stage_configs(config)[-1][1] if config.stages else config
 
 
-class Batches:
+class JobRunner:
     """`run_jobs` for commands with many small runs: no pictures, and one progress display for all.
 
     A run that fails is noted in `errors`.
     """
 
-    def __init__(self, options: Options, after_batch: Callable[[], None] = lambda: None):
-        self._options = replace(options, progress=False, plots=False)
-        self._shown, self.after_batch = options.progress, after_batch
+    def __init__(self, options: Options):
+        self._options, self._shown = replace(options, progress=False, plots=False), options.progress
         self.errors: list[str] = []
 
     def run(self, jobs: Sequence[Job], label: str) -> Iterator[tuple[Job, Outcome]]:
@@ -101,13 +100,10 @@ class Batches:
                         self.errors.append(outcome.error)
                     else:
                         yield by_path[outcome.path], outcome
-                self.after_batch()
 
     def showing(self, batches: list[list[Item]], label: str, unit: str) -> Iterator[list[Item]]:
         """Iterate over other work, under the same kind of display."""
-        for batch in counting(batches, sum(map(len, batches)), label, unit, self._shown):
-            yield batch
-            self.after_batch()
+        return counting(batches, sum(map(len, batches)), label, unit, self._shown)
 
 
 def _train(jobs: Sequence[Job], options: Options, alone: bool) -> Outcomes:

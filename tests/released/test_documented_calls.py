@@ -18,7 +18,7 @@ from ermas_envs import parallel_env
 
 CALLS = json.loads(Path(__file__).with_name("calls.json").read_text())
 PRESETS = """aie/ermas aie/phase1 bimatrix/ermas bimatrix/ppo coop_bimatrix_3/curriculum
-    coop_bimatrix_3/ermas coop_bimatrix_3/ermas_paper coop_bimatrix_3/ermas_robust
+    coop_bimatrix_3/ermas coop_bimatrix_3/ermas_paper
     coop_bimatrix_3/pbt coop_bimatrix_3/ppo coop_bimatrix_3_fixed/ermas"""
 
 
