@@ -99,7 +99,7 @@ def _compare(name: str, device: str, deadline: float) -> list[str]:
 
 
 def _run_gpu_tests(deadline: float) -> bool:
-    command = [sys.executable, "-m", "pytest", "-q", "-m", "gpu", "tests/cuda"]
+    command = [sys.executable, "-m", "pytest", "-q", "-m", "gpu", "tests/engine/cuda"]
     try:
         done = subprocess.run(command, cwd=CHECKOUT, timeout=deadline - time.monotonic())
     except subprocess.TimeoutExpired:

@@ -76,7 +76,9 @@ def test_a_run_prints_its_results_and_leaves_its_files(ermas, tmp_path, original
     status, out, _ = ermas("--run-dir", tmp_path, "--device", "cpu")
     assert status == 0 and (tmp_path / "config.yaml").read_bytes() == written
     summary = json.loads((tmp_path / "summary.json").read_text())
-    assert out.splitlines()[1].split()[:2] == ["planner", f"{summary['evaluation/planner']:.4g}"]
+    lines = [line.split() for line in out.splitlines()]
+    assert lines[2][:3] == ["this", "planner", f"{summary['standing']['planner']['value']:.4g}"]
+    assert ["planner", f"{summary['evaluation/planner']:.4g}"] in [line[:2] for line in lines]
     assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")
     counts = [(row["timesteps_total"], row["episodes_total"]) for row in rows(tmp_path)]
     assert counts == [(120, 12), (240, 24), (360, 36)]

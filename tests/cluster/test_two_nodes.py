@@ -24,6 +24,7 @@ from support.runs import (
 import ermas
 from ermas.cluster import RaySettings, calls, dispatch
 from ermas.figures.command import reproduce
+from ermas.runs.checkpoints import read_record
 from ermas.runs.directory import RunDirectory
 
 pytestmark = pytest.mark.slow
@@ -75,7 +76,10 @@ def rows_trained(cluster):
 
 
 def files(run):
-    return {path.relative_to(run) for path in run.rglob("*") if path.is_file()}
+    """Without the checkpoints that the clock has asked for."""
+    timed = [path for path in run.glob("ckpts/step-*") if not read_record(path)["keep"]]
+    found = (path for path in run.rglob("*") if path.is_file() and path.parent not in timed)
+    return {path.relative_to(run) for path in found}
 
 
 def test_the_guard_keeps_workers_out_of_the_drivers_folder(cluster, folder):

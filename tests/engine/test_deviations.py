@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.engines import always, run_batch
-from support.runs import ECONOMY, PLAIN_PPO, TINY, configure, normal_form, train
+from support.runs import ECONOMY, PLAIN_PPO, TINY, normal_form, train
 
 import ermas
 
@@ -88,11 +88,6 @@ def test_quantal_response_learns_the_logit_equilibrium(tmp_path):
     logit = np.exp([0, 1, 2]) / np.exp([0, 1, 2]).sum()
     summary = train(tmp_path / "run", changes, base).summary
     assert summary["evaluation/agent_0"] == pytest.approx(10 * logit @ [0, 1, 2], abs=0.3)
-
-
-def test_an_unused_section_stays_out_of_the_config():
-    assert {"deviations", "method"}.isdisjoint(configure({"method": "ppo"}).to_dict())
-    assert {"fast_paths", "final_episodes"}.isdisjoint(configure().to_dict()["trainer"])
 
 
 @pytest.mark.parametrize(

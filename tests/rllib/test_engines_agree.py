@@ -93,7 +93,8 @@ def test_the_losses_agree_with_masks_memory_a_periodic_planner_and_an_absent_age
 
         def restart(game=game, plain=game.restart):
             plain()
-            game.active[:, 1] = game.clock not in (2, 3, 7, 18, 19)
+            # Never at a rollout's end: only the native engine carries a decision past that.
+            game.active[:, 1] = game.clock not in (2, 3, 6, 18, 19)
 
         game.restart = restart
     assert_in_step(*pair, iterations=4)

@@ -96,9 +96,9 @@ def recorded_id(run):
 @pytest.mark.slow
 def test_rows_that_a_kill_kept_from_wandb_are_sent_on_resuming(tmp_path):
     def mirror(run):
-        return open_trackers(run.path, sample_config(), wandb=True, tensorboard=False)
+        return open_trackers(run, sample_config(), wandb=True, tensorboard=False)
 
-    with mirror(train(tmp_path / "run", 2)):
+    with mirror(train(tmp_path / "run", 2).path):
         pass
     with mirror(tmp_path / "run") as trackers:
         train(tmp_path / "run", 5)

@@ -42,7 +42,9 @@ def bases(case, folder):
         return [normal_form(folder, np.random.default_rng(0).normal(size=(2, 3, 2, 3)))]
     if case == "lagrangian":  # Once from tables, and once step by step with a rare planner.
         short = ECONOMY | COMPACT | {"env.episode_length": 10, "env.observations": "compact"}
-        return [each | {"method": "ermas", "ermas.teams": 2} for each in (NOISY, short)]
+        # Adam turns the rounding of a gradient that is nearly zero into a share of its rate.
+        method = {"method": "ermas", "ermas.teams": 2, "agent_policy.lr": 0.01}
+        return [each | method for each in (NOISY, short)]
     if case == "pandemic":
         days = {"episode_length": 10, "subsidy_interval": 4, "action_cooldown_period": 2}
         env = {"env_name": "pandemic", "n_agents": 3, "vaccine_delivery_start_date": "2020-03-25"}

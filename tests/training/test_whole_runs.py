@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from support.runs import (
     PLAIN_PPO,
+    TINY,
     assert_same_arrays,
     assert_same_run,
     checkpoint,
@@ -48,9 +49,9 @@ def test_a_sweep_point_equals_that_point_alone(tmp_path):
 
 @pytest.mark.parametrize("changes", [{}, {"env.env_name": "bimatrix"}, PLAIN_PPO])
 def test_raising_the_budget_equals_one_longer_run(tmp_path, changes):
-    train(tmp_path / "long", BUSY | changes)
+    train(tmp_path / "long", changes, TINY | BUSY)
     for episodes in (24, 30, 70, 120):
-        train(tmp_path / "raised", BUSY | changes | {"general.episodes": episodes})
+        train(tmp_path / "raised", changes | {"general.episodes": episodes}, TINY | BUSY)
     assert_same_run(tmp_path / "long", tmp_path / "raised")
     assert [row["iteration"] for row in rows(tmp_path / "long")] == [1, 2, 3, 4, 5]
 

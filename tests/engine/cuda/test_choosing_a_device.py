@@ -94,7 +94,7 @@ def test_make_run_installs_the_cuda_extra_only_beside_a_gpu(nvidia_smi, tmp_path
     nvidia_smi(script)
     (clone := tmp_path / "a clone").mkdir()
     for name in ("Makefile", "pyproject.toml", "requirements.txt"):
-        shutil.copy(Path(__file__).parents[2] / name, clone)
+        shutil.copy(Path(__file__).parents[3] / name, clone)
     plan = subprocess.check_output(["make", "--dry-run", "run"], cwd=clone, text=True)
     assert ('".[cuda]"' in plan) == (script == GPU) and "main.py" in plan
     assert "wandb" not in plan  # Nothing is uploaded unless the user asks.

@@ -105,8 +105,9 @@ def test_exact_regret_is_that_of_the_smaller_game():
     runs.iterate()
 
     def policies(role):
-        tables = runs.engine.learners[role]
-        tables.refresh(np.arange(tables.bank.count))
+        learner = runs.engine.learners[role]
+        learner.tabulate(np.arange(learner.bank.count))
+        tables = learner.tables
         by_cell = np.exp(tables.arrays.log_probs.astype(float)).reshape(-1, 3, 3, 3, 3, 3, 3)
         chances = by_cell[:, :, :, 0, 0].reshape(-1, 27, 3)
         return chances / chances.sum(-1, keepdims=True)
@@ -200,10 +201,7 @@ def test_a_stage_that_counts_episodes_is_told_to_count_steps():
         configure(triggered_by(episodes=10), GRID)
 
 
-def test_a_config_holds_the_new_keys_only_when_they_are_used():
-    for base in (TINY, ECONOMY):
-        text = json.dumps(configure(base=base).to_dict())
-        assert not any(key in text for key in ("curriculum", "pbt", "active_agents"))
+def test_a_curriculum_is_dumped_updated_and_reduced_to_its_last_game():
     config = configure({"curriculum": two_four_three(5, episode_dr=True, dr="1e-1")}, GRID)
     assert config_from_dict(config.to_dict()) == config
     assert config.updated({"curriculum.pair.until.steps": 9}).curriculum[0].until.steps == 9

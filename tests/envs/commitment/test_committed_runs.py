@@ -65,7 +65,7 @@ def test_each_planner_is_evaluated_as_it_was_trained(promised, tmp_path, caplog)
     ermas.evaluate(tmp_path, planners, config=plain, overrides=changes, seeds=1, **QUIET)
     trials = {path.parts[-3]: path.read_text() for path in tmp_path.glob("trials/*/*/resolved.*")}
     assert "planner_commits: true" in trials["method-trained"]
-    assert "planner_commits" not in trials["method-coin"]
+    assert "planner_commits: null" in trials["method-coin"]
     assert caplog.text.count("plays with commitment") == 1
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-CHECKOUT = Path(__file__).parents[2]
+CHECKOUT = Path(__file__).parents[3]
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ pytestmark = pytest.mark.slow
 
 
 def check(name, folder, simulator):
-    paths = [str(Path(__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
+    paths = [str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
     done = subprocess.run(
         [sys.executable, "-m", "support.engines_cuda", name, folder],
         env=os.environ | {"PYTHONPATH": os.pathsep.join(paths), "NUMBA_ENABLE_CUDASIM": simulator},
