@@ -13,6 +13,7 @@ from ermas.exact.compiled import in_threads
 from ermas.exact.lottery import cheapest_lottery
 from ermas.exact.markov.bound import LowerBound, least_return
 from ermas.exact.markov.induction import Recipe, build_profile
+from ermas.exact.markov.lookahead import occupancy
 from ermas.exact.markov.profiles import JointPolicy, Profile, Witness
 from ermas.exact.markov.recheck import Recheck
 from ermas.exact.markov.recipes import BUDGETS, Effort, Recipes
@@ -84,9 +85,8 @@ def audit_markov(
     # Markov profiles are built while the bound is found. Profiles with threats need it first.
     jobs: list[Callable[[], Any]] = [audit.bound]
     jobs += [partial(audit.built, recipe) for recipe in audit.recipes.markov()]
-    jobs += [partial(audit.learned, each) for each in candidates]
     bound, *markov = in_threads(lambda job: job(), jobs)
-    markov = pool = audit.completed(markov)
+    markov = pool = audit.completed(markov + audit.learned(candidates, markov))
     if threats and game.slip == 0 and game.override == 0:
         build = partial(audit.built, threats=bound.securities)
         pool = markov + in_threads(build, audit.recipes.with_threats(bound))
@@ -160,12 +160,22 @@ class _Audit:
         profile = build_profile(self._tables, self._recheck, recipe, threats)
         return _Checked(profile, *self._recheck.of_profile(profile))
 
-    def learned(self, policies: ArrayLike) -> _Checked:
-        game = self._game
+    def learned(self, candidates: Iterable[ArrayLike], others: list[_Checked]) -> list[_Checked]:
+        """Their regret is never below 0, so they are of use only if they do more harm than what
+        the `others` do without regret."""
+        game, to_beat = self._game, self.lottery(0.0, others).worst_case
         shape = (game.n_agents, game.states, self._tables.actions)
-        joint = joint_distribution(distributions(policies, shape, "a candidate"))
-        profile = Profile(JointPolicy.stationary(joint, game.horizon))
-        return _Checked(profile, *independent_regret(game, policies, self._planner))
+
+        def checked(policies: ArrayLike) -> _Checked | None:
+            joint = joint_distribution(distributions(policies, shape, "a candidate"))
+            policy = JointPolicy.stationary(joint, game.horizon)
+            value = occupancy(self._tables, policy, tolerance=1e-3)[1] @ game.rewards[:, -1]
+            error = 1e-3 * np.abs(game.rewards[:, -1]).max()
+            if to_beat is not None and self.scaled.restored(value - error) >= to_beat:
+                return None
+            return _Checked(Profile(policy), *independent_regret(game, policies, self._planner))
+
+        return [each for each in in_threads(checked, candidates) if each]
 
     def completed(self, options: list[_Checked]) -> list[_Checked]:
         """If none of them serves the least ε ≥ 0, add a profile that always meets its allowance."""

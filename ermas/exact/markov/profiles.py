@@ -22,6 +22,13 @@ class SparseTable(NamedTuple):
     actions: NDArray[np.uint16]
     probabilities: Floats
 
+    def equals(self, other: "SparseTable") -> bool:
+        return (
+            np.array_equal(self.actions, other.actions)
+            and np.array_equal(self.probabilities, other.probabilities)
+            and np.array_equal(self.counts, other.counts)
+        )
+
 
 def sparse_table(dense: Floats) -> SparseTable:
     entries = np.flatnonzero(dense > 0)
@@ -58,9 +65,7 @@ class JointPolicy:
         tables: list[SparseTable] = []
         schedule: list[int] = []
         for table, steps in blocks:
-            if not (
-                tables and all(np.array_equal(a, b) for a, b in zip(table, tables[-1], strict=True))
-            ):
+            if not (tables and table.equals(tables[-1])):
                 tables.append(table)
             schedule += [len(tables) - 1] * steps
         counts, actions, probabilities = zip(*tables, strict=True)
