@@ -17,6 +17,8 @@ from typing import Any
 import numpy as np
 
 from benchmarks import gpu_check
+from benchmarks.audit import audits
+from benchmarks.default_run import default_run
 from benchmarks.isolated import MeasurementError, isolated
 from benchmarks.optima.nmatrix import nmatrix
 from benchmarks.optima.table import optima
@@ -257,7 +259,8 @@ def main() -> None:
     if sys.argv[1:2] == ["gpu-check"]:
         sys.exit(gpu_check.main(sys.argv[2:]))
     parser = argparse.ArgumentParser(description=__doc__)
-    usual = ["training", "python", "peers", "economy", "pandemic", "scaling", "design", "cuda"]
+    usual = ["default_run", "training", "python", "peers", "economy", "pandemic", "scaling"]
+    usual += ["audits", "design", "cuda"]
     parser.add_argument("parts", nargs="*", metavar="|".join([*usual, "optima", "nmatrix"]))
     explanation = "another checkout of ermas, to measure on the same work"
     parser.add_argument("--baseline", type=lambda path: Path(path).resolve(), help=explanation)
@@ -265,7 +268,7 @@ def main() -> None:
     if options.baseline and not (options.baseline / "ermas" / "__init__.py").is_file():
         parser.error(f"--baseline: {options.baseline} is no checkout of ermas")
     parts = {part.__name__: part for part in (peers, economy, pandemic, scaling, design, cuda)}
-    parts |= {"optima": optima, "nmatrix": nmatrix}
+    parts |= {part.__name__: part for part in (default_run, audits, optima, nmatrix)}
     parts |= {part.__name__: partial(part, options.baseline) for part in (training, python)}
     if unknown := set(options.parts) - set(parts):
         parser.error(f"there is no part called {unknown.pop()}")

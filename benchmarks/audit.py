@@ -27,13 +27,6 @@ ROAD = {"env": {"factory": "benchmarks.python_games:TollRoad", "planner": "city"
 TOLLS = ["uniform", "constant:3", "constant:0"]
 
 
-def train_default(run: str) -> dict[str, Any]:
-    import ermas
-
-    ermas.train(run, seed=0, progress=False)
-    return {}
-
-
 def quick_audit(targets: list[str], options: dict[str, Any]) -> dict[str, Any]:
     import ermas
 
@@ -55,7 +48,7 @@ def audits() -> None:
         return [point["planner"], *cells]
 
     with tempfile.TemporaryDirectory() as folder:
-        isolated("benchmarks.audit:train_default", run := f"{folder}/run")
+        isolated("benchmarks.default_run:train", run := f"{folder}/run")
         timed("Compiling", [run], out=f"{folder}/first")
         timed("Compiling", ["uniform"], config=ROAD, episodes=1, probe_iterations=1)
         exact, _ = timed("Exact: the default run, three values of ε", [run])
