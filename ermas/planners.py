@@ -1,4 +1,4 @@
-"""Turn any source into a planner, for every command. docs/planners.md lists the sources.
+"""Turn any source into a planner, for every command. docs/evaluation.md lists the sources.
 
 `find_planners` reads a source without knowing the game. `Planner.place_in` then gives the config
 and the weights with which that planner plays a particular game.

@@ -1,4 +1,4 @@
-# The exact method on the bimatrix game. Nothing is sampled. docs/exact-method.md describes it.
+# The exact method on the bimatrix game. Nothing is sampled. docs/other-methods.md describes it.
 method: exact
 env:
   env_name: bimatrix

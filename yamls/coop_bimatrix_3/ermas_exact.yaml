@@ -1,5 +1,5 @@
 # The exact method on the N-matrix game: exact gradients against one hostile opponent and selfish
-# teams. Nothing is sampled. docs/exact-method.md describes it.
+# teams. Nothing is sampled. docs/other-methods.md describes it.
 method: exact
 env:
   env_name: nmatrix

@@ -1,4 +1,4 @@
-"""One day of the epidemic and of the economy. docs/pandemic.md has the same equations.
+"""One day of the epidemic and of the economy. docs/games.md has the main equations.
 
 `region` and `nation` are rows of the `World`'s arrays, and `given` is a row of its parameters.
 """
