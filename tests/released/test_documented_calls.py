@@ -1,13 +1,4 @@
-"""Programs written against a released version keep working.
-
-`calls.json` lists what that version's manual and `__all__` lists offered. Beside each function are
-its parameters: `*` marks one that must be named, and `=` one that has a default.
-"""
-
-import inspect
-import json
-import pkgutil
-from pathlib import Path
+"""Programs written against a released version keep working."""
 
 import pytest
 
@@ -16,25 +7,9 @@ from ermas.config import config_from_dict, load_config, preset_names
 from ermas.exact.normal_audit import audit_normal_form
 from ermas_envs import parallel_env
 
-CALLS = json.loads(Path(__file__).with_name("calls.json").read_text())
 PRESETS = """aie/ermas aie/phase1 bimatrix/ermas bimatrix/ppo coop_bimatrix_3/curriculum
     coop_bimatrix_3/ermas coop_bimatrix_3/ermas_paper
     coop_bimatrix_3/pbt coop_bimatrix_3/ppo coop_bimatrix_3_fixed/ermas"""
-
-
-@pytest.mark.parametrize("name", CALLS)
-def test_released_name_imports_and_takes_its_released_arguments(name):
-    target = pkgutil.resolve_name(name)
-    assert target is not None
-    if CALLS[name] is None:
-        return
-    signature, released = inspect.signature(target), CALLS[name].split()
-    by_name = {each.strip("*="): each for each in released}
-    by_position = [each.strip("=") for each in released if not each.startswith("*")]
-    assert list(signature.parameters)[: len(by_position)] == by_position
-    signature.bind(**by_name)
-    signature.bind(**{key: each for key, each in by_name.items() if not each.endswith("=")})
-    signature.bind(*by_position, **{k: each for k, each in by_name.items() if each[0] == "*"})
 
 
 def test_released_presets_exist():

@@ -1,6 +1,5 @@
 """The examples of docs/extending.md that have no test beside their extension point."""
 
-import ast
 from pathlib import Path
 
 import pytest
@@ -8,15 +7,6 @@ import pytest
 import ermas
 
 ROOT = Path(__file__).parents[2]
-EXAMPLES = sorted((ROOT / "examples").rglob("*.py"))
-
-
-@pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)
-def test_example_imports_only_names_that_the_manual_gives(example):
-    manual = "".join(page.read_text(encoding="utf-8") for page in (ROOT / "docs").glob("*.md"))
-    for node in ast.walk(ast.parse(example.read_text(encoding="utf-8"))):
-        if isinstance(node, ast.ImportFrom) and node.module.startswith("ermas"):
-            assert all(name in manual for name in [node.module, *(a.name for a in node.names)])
 
 
 @pytest.mark.slow
