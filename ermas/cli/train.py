@@ -81,7 +81,9 @@ def _print_standing(run_dir: Path, summary: Mapping[str, Any]) -> None:
         return
     agents = f"against agents whose regret is at most ε = {epsilon:g}"
     if not (standing := summary.get("standing")):
-        if "estimated_worst_case" in summary:
+        if summary.get("worst_case_is_proven") and "worst_case" in summary:
+            print(f"The planner's worst case {agents} is at least {number(summary['worst_case'])}.")
+        elif "estimated_worst_case" in summary:
             estimate = number(summary["estimated_worst_case"])
             print(f"The planner's worst case {agents} is about {estimate}, going by its teams.")
         audit = [

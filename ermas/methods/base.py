@@ -39,6 +39,8 @@ class Method(ABC):
     """Whether a run ends by measuring each team's regret."""
     pairs_probes: ClassVar[bool] = False
     """Whether it trains by `engine.train_in_pairs`, which only the native engine has."""
+    planner_state: ClassVar[tuple[str, ...]] = ()
+    """The keys of `state` that follow the planner in a population. The rest follow the agents."""
     loss = staticmethod(ppo_loss)
     """What every policy descends. Override it with a static method, and autograd follows that."""
 

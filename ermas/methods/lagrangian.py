@@ -93,6 +93,7 @@ class Lagrangian(Method):
 
     title = "ERMAS"
     has_epsilon = sees_responses = pairs_probes = True
+    planner_state = ("planner_sum", "worst_case_sum")
     engine: NativeEngine
 
     def __init__(self, engine: NativeEngine):

@@ -157,8 +157,9 @@ class Population(RunBatch):
         self, role: RoleName, parents: selection.Members, generator: np.random.Generator
     ) -> None:
         self._engine.inherit(role, parents)
-        if role == "agent":
-            self.method.state.update({name: v[parents] for name, v in self.method.state.items()})
+        for name, kept in self.method.state.items():
+            if role == ("planner" if name in self.method.planner_state else "agent"):
+                self.method.state[name] = kept[parents]
         for key, (low, high) in self._ranges[role].items():
             values = self.values[role][key] = self.values[role][key][parents]
             for member in np.flatnonzero(parents != np.arange(self._size)):

@@ -137,6 +137,8 @@ class RunBatch:
             ):
                 _, *planners = found._asdict().items()
                 checks["standing"] = {name: each._asdict() for name, each in planners if each}
+            elif self._worst_cases.is_proven(run):
+                checks["worst_case_is_proven"] = True
         return checks | (self._final_regret(directory) if self.method.checks_regret else {})
 
     def _final_regret(self, directory: int) -> dict[str, Any]:

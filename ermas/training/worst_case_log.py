@@ -18,6 +18,9 @@ class WorstCaseLog:
         self._engine, self._budget = engine, configs[0].general.episodes
         self._solvers = [running_worst_case(config) for config in configs]
 
+    def is_proven(self, run: int) -> bool:
+        return self._solvers[run] is not None
+
     def add(self, rows: Sequence[dict[str, Any]], episodes_before: int, finite: list[bool]) -> None:
         """Where the game can be solved, the method's figure becomes `estimated_worst_case`."""
         for run, (row, solver) in enumerate(zip(rows, self._solvers, strict=True)):

@@ -12,6 +12,7 @@ from support.runs import (
     TINY,
     assert_same_arrays,
     assert_same_run,
+    configure,
     normal_form,
     rows,
     train,
@@ -20,7 +21,11 @@ from support.runs import (
 import ermas
 from benchmarks.optima.suite import suite
 from ermas.cli import main
+from ermas.engine.interface import Start
 from ermas.methods.lagrangian import updated_multipliers
+from ermas.training import selection
+from ermas.training.jobs import Options
+from ermas.training.population import Population
 
 ERMAS = {"method": "ermas"}
 PAYOFFS = np.random.default_rng(0).normal(size=(3, 3, 3, 3))
@@ -199,3 +204,27 @@ def test_an_epsilon_out_of_reach_is_said_at_the_end(tmp_path, caplog, epsilon, w
     changes = ERMAS | {"ermas.epsilon": epsilon, "ermas.teams": 1, "general.episodes": 1500}
     train(tmp_path / "run", changes, normal_form(tmp_path, PAYOFFS[:2]))
     assert warning in caplog.text
+
+
+def test_a_frozen_planner_ends_with_its_proven_worst_case(tmp_path, capsys):
+    """The estimate of L is far too low here, since ε is slack."""
+    np.save(tmp_path / "game.npy", np.array([[[1, 3], [1, 3]], [[0, 3], [0, 3]]]))
+    env = {"env_name": "normal_form", "game_file": "game.npy", "layout": "players_last"}
+    config = ERMAS | {"env": env, "general": {"episodes": 100, "train_planner": False}}
+    (tmp_path / "config.yaml").write_text(json.dumps(config | {"ermas": {"epsilon": 1000}}))
+    command("train", "--run-dir", tmp_path)
+    assert "at most ε = 1000 is at least 300." in capsys.readouterr().out
+
+
+def test_in_a_population_the_mean_of_a_planner_follows_that_planner(monkeypatch):
+    """Here the two sides of member 0 descend from different members."""
+    ranges = {"lr": [0.001, 0.1]}
+    pbt = {"population": 3, "interval": 1, "agent_policy": ranges, "planner_policy": ranges}
+    changes = ERMAS | {"pbt": pbt, "ermas.inner_main_iterations": 1, "general.episodes": 10**6}
+    population = Population([configure(changes, TINY)], [Start()], Options())
+    parents = iter([np.array([1, 1, 2]), np.array([2, 1, 2])])
+    monkeypatch.setattr(selection, "choose_parents", lambda *arguments: next(parents))
+    population.iterate()
+    state, planners = population.method.state, population.engine.planner_weights().numpy()
+    np.testing.assert_array_equal(state["planner_sum"] / state["count"], planners)
+    np.testing.assert_array_equal(state["regret"][0], state["regret"][1])
