@@ -106,6 +106,10 @@ class Method(ABC):
     def team_restarted(self, team: int) -> None:  # noqa: B027
         """Forget what was learned about this team, which has just been given new agents."""
 
+    def mean_over_teams(self, values: Floats) -> Floats:
+        """[runs, teams, episodes, players] without its teams, for a run's final returns."""
+        return np.asarray(values.mean(axis=1))
+
     def fitness_weights(self, runs: NDArray[np.bool_]) -> tuple[Floats, Floats]:
         """How a population scores these runs' agents.
 

@@ -199,6 +199,11 @@ class Lagrangian(Method):
         state["starts_hostile"][runs, team] = turn % 2 == 0
         state["lottery"] = self._normalised(np.log(state["lottery"].clip(1e-300)))
 
+    def mean_over_teams(self, values: Floats) -> Floats:
+        """As the planner weighs them. A team far beyond ε, such as a new one, hardly counts."""
+        weights = self._shares * self.state["lottery"]
+        return np.asarray((weights[..., None, None] * values).sum(axis=1))
+
     def fitness_weights(self, runs: NDArray[np.bool_]) -> tuple[Floats, Floats]:
         multipliers = self.state["multipliers"][runs].mean(axis=(0, 1))
         return multipliers / (1 + multipliers), -1 / (1 + multipliers)

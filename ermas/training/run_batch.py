@@ -110,7 +110,7 @@ class RunBatch:
         self.curriculum.warn_if_unfinished()
         episodes = self.configs[0].trainer.final_episodes
         evaluation = self.engine.evaluate([], FINAL_EVALUATION, episodes)
-        returns = evaluation.returns[:, :, 0].mean(axis=1)
+        returns = self.method.mean_over_teams(evaluation.returns[:, :, 0])
         rows: Rows = [
             {f"evaluation/{key}": value for key, value in metrics.items()}
             for metrics in evaluation.metrics

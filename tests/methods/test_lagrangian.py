@@ -6,7 +6,7 @@ import logging
 import numpy as np
 import pytest
 import torch
-from support.engines import run_batch
+from support.engines import always, run_batch
 from support.runs import (
     ECONOMY,
     TINY,
@@ -204,6 +204,18 @@ def test_an_epsilon_out_of_reach_is_said_at_the_end(tmp_path, caplog, epsilon, w
     changes = ERMAS | {"ermas.epsilon": epsilon, "ermas.teams": 1, "general.episodes": 1500}
     train(tmp_path / "run", changes, normal_form(tmp_path, PAYOFFS[:2]))
     assert warning in caplog.text
+
+
+def test_the_final_returns_weigh_the_teams_as_the_planner_does(tmp_path):
+    """Otherwise a team far beyond ε would pull them below the worst case."""
+    changes = ERMAS | {"ermas.teams": 2, "env.layout": "players_last", "env.episode_length": 1}
+    runs = run_batch(changes, normal_form(tmp_path, np.array([[[1, 3], [1, 3]], [[0, 0], [0, 0]]])))
+    runs.iterate()
+    count = runs.engine.learners["agent"].bank.count
+    always(runs.engine, "agent", list(range(count)), 1)
+    always(runs.engine, "agent", [0], 0)
+    runs.method.state["lottery"][:] = [0.9, 0.1]
+    assert runs.final_metrics()[0]["evaluation/planner"] == pytest.approx(2.7)
 
 
 def test_a_frozen_planner_ends_with_its_proven_worst_case(tmp_path, capsys):
