@@ -108,10 +108,12 @@ class Lagrangian(Method):
         self._is_selfish, self._alike = fractions == 0, fractions[:, None] == fractions
         self._shares = team_shares(fractions, self.ermas.robustness) @ self._alike
         """[teams]: the planner's weight on each team's lottery."""
-        self.epsilon = np.array([each.epsilon for each in configs])[:, None, None]
-        self.epsilon = self.epsilon * fractions[:, None]
         sizes = np.array([reward_sizes(each.tasks()[-1]) for each in configs])
         self._agent_size, self._planner_size = sizes.T[..., None, None]
+        given = np.array([each.epsilon for each in configs])[:, None, None]
+        # A sampled regret cannot be steered to exactly 0: λ would follow its noise.
+        least = EXPLORED_SHARES[0] * self._agent_size * self._length
+        self.epsilon = np.where(given == 0, least, given) * fractions[:, None]
         self._unit = self._planner_size / self._agent_size
         first = self._unit * self.per_run("initial_lambda") * ~self._is_selfish[:, None]
         self.state |= {

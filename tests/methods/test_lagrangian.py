@@ -240,3 +240,9 @@ def test_in_a_population_the_mean_of_a_planner_follows_that_planner(monkeypatch)
     state, planners = population.method.state, population.engine.planner_weights().numpy()
     np.testing.assert_array_equal(state["planner_sum"] / state["count"], planners)
     np.testing.assert_array_equal(state["regret"][0], state["regret"][1])
+
+
+def test_an_epsilon_of_zero_is_trained_as_one_percent_of_the_stakes(tmp_path):
+    base = normal_form(tmp_path, PAYOFFS)
+    zero, share = (run_batch(ERMAS | {"ermas.epsilon": each}, base) for each in (0, "1%"))
+    np.testing.assert_allclose(zero.method.epsilon, share.method.epsilon, rtol=0.05)
