@@ -159,7 +159,7 @@ def test_an_observation_that_does_not_fit_is_refused(grid, observation, mask, me
 
 
 def test_a_planner_that_comes_with_the_package_loads_by_name(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(trained, "FOLDER", tmp_path)
+    monkeypatch.setattr("ermas_envs.economy.settings.EconomySettings.trained_weights", tmp_path)
     runs = {seed: trained.run_folder(tmp_path, "best", seed) for seed in (2, 10)}
     saved = {seed: save_planner(run, CASES["table"], seed) for seed, run in runs.items()}
     for name, seed in {"trained:best/10": 10, "trained:best": 2}.items():

@@ -83,5 +83,5 @@ def test_the_plot_has_a_panel_for_each_quantity_whatever_the_title(tmp_path, cou
 
     rows = (sample_row(i) | {"regret/agent_0": 1.0, "lambda/agent_0": None} for i in range(count))
     plot_curves(rows, tmp_path / "curves.png", {"epsilon": 0.5}, r"$\bad{ 実験 $")
-    assert imread(tmp_path / "curves.png").shape[0] == pytest.approx(88 + 209 * panels, abs=1)
+    assert imread(tmp_path / "curves.png").shape[0] == pytest.approx(115 + 209 * panels, abs=1)
     assert (tmp_path / "curves.pdf").read_bytes().startswith(b"%PDF")
