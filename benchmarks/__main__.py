@@ -27,7 +27,7 @@ from benchmarks.python_games import python_games
 from benchmarks.tables import rounded, table
 from benchmarks.training import COMPACT_ECONOMY, PUBLISHED_ECONOMY, PUBLISHED_PROBING
 
-ERMAS = {"method": "ermas_paper", **PUBLISHED_PROBING}
+ERMAS = {"method": "ermas_paper", "ermas.alpha_lr": 0.05, **PUBLISHED_PROBING}
 PUBLISHED_MULTIPLIERS = {"method": "ermas_paper", "ermas.regret": "probe", "ermas.alpha_lr": 0.005}
 """So that a baseline with other defaults does the same work."""
 RETURN_LEVEL = 75

@@ -87,7 +87,9 @@ def _foundation() -> Any:
     np.int = int  # type: ignore[attr-defined]  # Foundation predates the removal of this alias.
     with contextlib.redirect_stdout(io.StringIO()):
         from ai_economist import foundation
-    config = EconomySettings().model_dump(mode="json", exclude={"env_name", "observations"})
+    ours = {"env_name", "observations", "wage_scale", "eta_together"}
+    ours |= {"observe_incentives", "accrual_rewards"}
+    config = EconomySettings().model_dump(mode="json", exclude=ours, exclude_none=True)
     config["scenario_name"] = "layout_from_file/simple_wood_and_stone"
     return foundation.make_env_instance(**config)
 

@@ -19,7 +19,7 @@ _PLANNER_LAYERS = {"pre_logits_n": [64], "pre_values_n": [64, 64]}
 COMPACT_ECONOMY = {
     "env": {"env_name": "aie", "observations": "compact", "dense_log_frequency": None},
     "general": {"ckpt_frequency_steps": 5_000_000},
-    "ermas": {"epsilon": 10, "alpha_lr": 0.05},
+    "ermas": {"epsilon": 10},
     "agent_policy": {
         **{"lr": 0.0005, "gamma": 0.99, "lambda": 0.95, "reward_scale": 0.5},
         "model": {"custom_model": "ppo_fc", "custom_model_config": _TWO_LAYERS},
