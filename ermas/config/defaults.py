@@ -4,8 +4,10 @@ import math
 from functools import partial
 from typing import Any
 
+from ermas.config.policy import AgentPolicy
+from ermas.config.schema import GeneralSettings, TrainerSettings
 from ermas.config.tree import Tree, merge, nested
-from ermas_envs.protocol import ROLES, GameSettings
+from ermas_envs.protocol import ROLES, GameSettings, Section
 from ermas_envs.stakes import stakes_of
 
 GENERAL_DEFAULTS: dict[str, Any] = {
@@ -58,6 +60,11 @@ TEAMS = 4
 """One agent needs several too: a single team lags behind the planner, which then overshoots."""
 LONGEST_ROLLOUT, SMALL_OBSERVATION = 50, 64
 _TEST_SECTIONS = ("general.episodes", "agent_policy.", "trainer.")
+_TESTED: dict[str, type[Section]] = {
+    "general": GeneralSettings,
+    "agent_policy": AgentPolicy,
+    "trainer": TrainerSettings,
+}
 
 
 def defaults_of(game: GameSettings, given: Tree, commits: bool = False) -> Tree:
@@ -69,7 +76,7 @@ def defaults_of(game: GameSettings, given: Tree, commits: bool = False) -> Tree:
     tested = [key for key in own if key.startswith(_TEST_SECTIONS) and not _is_given(given, key)]
     if _is_given(given, "trainer.train_batch_size"):
         tested = [key for key in tested if key != "trainer.sgd_minibatch_size"]
-    for_tests = {f"test_agents.{key}": plain.get(key, _SCHEMA_DEFAULTS.get(key)) for key in tested}
+    for_tests = {f"test_agents.{key}": plain.get(key, _schema_default(key)) for key in tested}
     tree: Tree = {}
     for key, value in {**plain, **own, **for_tests}.items():
         if not (callable(value) and _is_given(given, key)):
@@ -77,12 +84,10 @@ def defaults_of(game: GameSettings, given: Tree, commits: bool = False) -> Tree:
     return tree
 
 
-_SCHEMA_DEFAULTS = {
-    "agent_policy.vf_loss_coeff": 0.05,
-    "agent_policy.reward_scale": 1.0,
-    "trainer.num_envs_per_worker": 4,
-    "trainer.short_episodes": False,
-}
+def _schema_default(dotted_key: str) -> Any:
+    section, _, name = dotted_key.partition(".")
+    field = _TESTED[section].model_fields.get(name)
+    return field and field.default
 
 
 def _for_ermas(game: GameSettings, given: Tree, commits: bool) -> dict[str, Any]:

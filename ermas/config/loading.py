@@ -81,7 +81,7 @@ def load_config(
     origin = str(path or "")
     check_one_name(tree, origin)
     own_folder = path.parent if path and path.stem == "config" else None
-    records = [*_records(run_dir), *_records(own_folder)]
+    records = [record for folder in {run_dir, own_folder} for record in _records(folder)]
     published = published or any(is_published(each) and uses_ermas(each) for each in records)
     warnings = [f"{path} is empty, so it gives every key its default."] if path and not tree else []
     files = Files(path.parent if path else None, bindings, strict, origin)

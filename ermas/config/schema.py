@@ -69,7 +69,8 @@ class GeneralSettings(Section):
     """False freezes the planner."""
     planner_commits: bool | None = None
     """The planner draws one action for a whole episode, the agents see it, and it is credited with
-    the whole return. Null is false, with a warning if a planner that cannot deter learns unseen."""
+    the whole return. Null is false. `ppo` and `ermas_paper` then warn if the agents do not see
+    the action, since their planners do not learn to deter."""
     train_agents: bool = True
     """False freezes the agents."""
     num_training_agents: int = -1

@@ -1,6 +1,5 @@
 """Build the two learners of a batch of runs from their configs, each on its fastest path."""
 
-import hashlib
 import inspect
 import logging
 import math
@@ -20,6 +19,7 @@ from ermas.engine.fast.table_learner import TableLearner, can_fuse
 from ermas.engine.policy_tables import PolicyTables
 from ermas.engine.ppo import Loss, RoleLearner, UpdatePlan, ppo_loss
 from ermas.models.blueprint import Blueprint
+from ermas.runs.checkpoints import sha256
 from ermas_envs.protocol import ROLES, FiniteGame, Game, RoleName
 
 MAX_STATES_PER_STEP = 4
@@ -33,7 +33,7 @@ logger = logging.getLogger("ermas")
 
 def update_digest() -> str:
     parts: list[Any] = [ppo, log_prob_and_entropy, log_barrier]
-    return hashlib.sha256("".join(map(inspect.getsource, parts)).encode()).hexdigest()[:12]
+    return sha256("".join(map(inspect.getsource, parts)).encode())[:12]
 
 
 @cache
