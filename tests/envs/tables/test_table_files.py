@@ -78,6 +78,7 @@ def test_ordinary_ways_to_write_a_file_give_the_same_numbers(saved, text):
         ("wages.csv.gz", gzip.compress(CLEAN.encode("cp1252"))),
         ("wages.csv.bz2", bz2.compress(CLEAN.encode())),
     ],
+    ids=["cp1252", "utf-16", "decomposed", "gzip", "bzip2"],  # gzip's bytes hold the time
 )
 def test_encodings_and_compression_change_no_word_or_number(saved, name, content):
     assert read(saved(content, name)) == VALUES
