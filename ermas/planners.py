@@ -23,10 +23,19 @@ from ermas.config.policy import CONSTANT as CONSTANT_MODEL
 from ermas.config.policy import FUNCTION
 from ermas.config.reading import read_file
 from ermas.config.recorded import RESOLVED_FILE
+from ermas.config.schema import CONSTANT
 from ermas.config.trained import is_trained, trained_runs
 from ermas.config.tree import leaves
 from ermas.models.blueprint import Blueprint
-from ermas.models.given import CERTAIN_LOGIT, BadRowError, Function, network_outputs
+from ermas.models.given import (
+    CERTAIN_LOGIT,
+    BadRowError,
+    Function,
+    actions_of,
+    constant_row,
+    network_outputs,
+    numbers_in,
+)
 from ermas.models.published import model_section
 from ermas.runs.checkpoints import CHECKPOINTS, Weights, find_weights, sha256
 from ermas.runs.inputs import load_run_config
@@ -39,7 +48,7 @@ from ermas_envs.protocol import GameSettings, Role
 from ermas_envs.registry import GAME_NAMES, settings_class
 from ermas_envs.tables import TEXT_SUFFIXES, TYPED_SUFFIXES
 
-UNIFORM, CONSTANT, BEST_CONSTANT = "uniform", "constant:", "best_constant"
+UNIFORM, BEST_CONSTANT = "uniform", "best_constant"
 MODEL = "planner_policy.model"
 TABLE_SUFFIXES = (".npy", *TEXT_SUFFIXES, *TYPED_SUFFIXES)
 
@@ -166,7 +175,7 @@ class StoredPlanner(Planner):
         needed = config.env.spec().planner
         own = self.blueprint.role if self.blueprint else needed
         if (own.heads, own.bounds) != (needed.heads, needed.bounds):
-            raise InputError(f"it has {_actions(own)}, but the game has {_actions(needed)}")
+            raise InputError(f"it has {actions_of(own)}, but the game has {actions_of(needed)}")
         return self.weights
 
 
@@ -184,7 +193,7 @@ class BuiltInPlanner(Planner):
         changes = _game_changes(self._values, game)
         for key, value in changes.items():
             if callable(value):  # It is computed from the numbers after the planner's name.
-                changes[key] = value(game, _numbers(self.source))
+                changes[key] = value(game, numbers_in(self.source))
         return changes | super().changes(game)
 
 
@@ -218,7 +227,7 @@ class ConstantPlanner(GivenPlanner):
 
     def __init__(self, source: str):
         super().__init__(source)
-        self._values = _numbers(source)
+        self._values = numbers_in(source)
 
     def _outputs(self, role: Role) -> NDArray[np.float64]:
         outputs = super()._outputs(role)
@@ -226,20 +235,7 @@ class ConstantPlanner(GivenPlanner):
         return outputs
 
     def rows(self, role: Role) -> NDArray[np.float64]:
-        values = self._values * role.action_size if len(self._values) == 1 else self._values
-        if len(values) != role.action_size:
-            raise InputError(
-                f"it has {len(values)} values, but the game has {_actions(role)}. Give one value "
-                "for each action, or one for all"
-            )
-        row: list[float] = []
-        for choice, size in zip(values, role.heads, strict=False):
-            if choice not in range(size):
-                raise InputError(f"{choice:g} is none of the planner's actions, 0 to {size - 1}")
-            row += [action == choice for action in range(size)]
-        rows = np.array([row + values[len(role.heads) :]], float)
-        network_outputs(role, rows)  # Refuses a value outside its range.
-        return rows
+        return constant_row(role, self._values)
 
 
 class BestConstant(Planner):
@@ -413,22 +409,6 @@ def _game_changes(values: Mapping[str, Any], game: GameSettings) -> dict[str, An
     if missing := [key for key in values if key not in present]:
         raise InputError(f"it needs env.{missing[0]}, which this game does not have")
     return {f"env.{key}": value for key, value in values.items()}
-
-
-def _numbers(source: str) -> list[float]:
-    name, _, text = source.partition(":")
-    try:
-        return [float(part) for part in text.split(",")]
-    except ValueError:
-        raise InputError(
-            f"{source}: write numbers after the colon, with commas between them, as in {name}:0."
-        ) from None
-
-
-def _actions(role: Role) -> str:
-    discrete = [f"action heads of sizes {list(role.heads)}"] if role.heads else []
-    continuous = [f"continuous actions within {list(role.bounds)}"] if role.bounds else []
-    return " and ".join(discrete + continuous)
 
 
 def _sentence(error: Exception) -> str:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from pydantic import BaseModel, ConfigDict
 
 from ermas_envs.device import Array, Device
@@ -24,6 +24,9 @@ RoleName = Literal["agent", "planner"]
 ROLES: tuple[RoleName, RoleName] = ("agent", "planner")
 State = dict[str, NDArray[Any]]
 """Named arrays whose first axis is member-major, so that they split and join by member."""
+Script = Callable[[Mapping[str, NDArray[Any]]], ArrayLike]
+"""A policy that is written by hand. It gets the observations of n agents, as an array [n, …] for
+each field and for `action_mask`, and returns their actions: [n], or [n, role.action_size]."""
 
 
 class Section(BaseModel):
@@ -165,6 +168,8 @@ class GameSettings(Section, ABC):
     keeps_its_learner: ClassVar[bool] = False
     """Whether its `config_defaults` for the learner also hold under the method `ermas`, which
     otherwise chooses its own from the game's sizes."""
+    changed_defaults: ClassVar[tuple[str, ...]] = ()
+    """The dotted keys whose defaults differ between releases. A stored run keeps its values."""
     training_aids: ClassVar[Mapping[str, Any]] = {}
     """The keys of this section that help in training or make agents imperfect, each with the value
     that switches it off. Evaluations and audits start from these values."""
@@ -235,6 +240,10 @@ class GameSettings(Section, ABC):
     def hides_planner(self) -> bool:
         """Whether the planner's action is known to move agents' rewards before they can see it."""
         return False
+
+    def scripts(self) -> Mapping[str, Script]:
+        """By name, good ways for an agent to play that a probe might never learn by itself."""
+        return {}
 
     def legend(self) -> Legend:
         """By default, players and actions are numbered."""

@@ -21,10 +21,10 @@ from ermas.methods import Method, Metrics
 from ermas.methods.ermas_paper import objective_weights
 from ermas.models.blueprint import Blueprint
 from ermas.regret.pool import SOFTENED, Effort, most_checked, scaled_policy
-from ermas.runs.checkpoints import WEIGHT_FILES, Checkpoint, Weights, encode_checkpoint, sha256
+from ermas.runs.checkpoints import Weights
 from ermas.training.jobs import Job
 from ermas.training.starts import fit_weights
-from ermas.trials.planning import FrozenCopy, fingerprint, frozen_copy
+from ermas.trials.planning import agents_copy, fingerprint, frozen_copy
 from ermas_envs.errors import InputError
 from ermas_envs.protocol import Section
 from ermas_envs.stakes import stakes_of
@@ -170,7 +170,7 @@ class Adversaries:
         if planner.tensors:
             copies["planner"] = frozen_copy(folder, planner, self.config)
         if agents:
-            copies["agents"] = _agents_copy(folder, agents)
+            copies["agents"] = agents_copy(folder, agents)
         for copy in copies.values():
             copy.write()
         paths = {f"general.restore_tf_weights_{k}": str(copy.path) for k, copy in copies.items()}
@@ -256,9 +256,3 @@ def fitting_agents(seated: Seated, config: Config) -> Weights | None:
     except InputError:
         return None
     return seated.teams[0]
-
-
-def _agents_copy(folder: Path, agents: Weights) -> FrozenCopy:
-    files = encode_checkpoint(Checkpoint(0, 0, 0, agents, Weights({}, {}), {}), keep=False)
-    content = files[WEIGHT_FILES["agent"]]
-    return FrozenCopy(folder.absolute() / "agents" / f"{sha256(content)[:12]}.safetensors", content)

@@ -153,6 +153,7 @@ def derived_keys(game: GameSettings, given: Tree) -> tuple[str, ...]:
     """The keys whose defaults a stored run keeps: those that the game computes, or that changed."""
     keys = [key for key, value in game.config_defaults.items() if callable(value)]
     keys += [key for key in CHANGED_DEFAULTS if key not in game.config_defaults]
+    keys += game.changed_defaults
     for key in _for_ermas(game, given, False):
         keys += [key, f"test_agents.{key}"]
     return tuple(key for key in dict.fromkeys(keys) if not _is_given(given, key))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ermas.config.messages import blame, explain
 from ermas.config.recorded import recorded_paths
-from ermas.config.schema import WEIGHT_KEYS, GeneralSettings
+from ermas.config.schema import CONSTANT, WEIGHT_KEYS, GeneralSettings
 from ermas.config.trained import is_trained, trained_runs
 from ermas.config.tree import KeyPath, Tree, locate, refusal
 from ermas_envs import user_code
@@ -116,6 +116,8 @@ class Files:
         return [place for place in places if place]
 
     def _weight_path(self, text: str, tree: Tree, key: KeyPath) -> str:
+        if text.startswith(CONSTANT):
+            return text
         if is_trained(text):
             try:
                 trained_runs(text)
@@ -151,7 +153,7 @@ def _missing_parts(path: Path) -> int:
 def _may_hold_weights(path: Path) -> bool:
     """A published file name may stand for the weights of the run whose folder holds it.
 
-    So may `ckpts`, which a run with stages lacks. A sweep is refused later, with its points named.
+    So may `ckpts`, which a run with stages lacks.
     """
     folder = path.parent if _PUBLISHED_NAME.fullmatch(path.name) else path
     has_parts = any(_exists(folder.parent / name) for name in ("stages", "points"))

@@ -49,6 +49,8 @@ FIRST_COMMITMENT_BONUS, FIRST_ERMAS_BONUS, FALLING_SHARE, LEAST_BONUS = 1.0, 0.1
 
 WeightsPath = Annotated[str | None, AfterValidator(lambda path: (path or "").strip() or None)]
 
+CONSTANT = "constant:"
+
 
 class ConflictError(SettingError):
     """Two keys disagree. The message names the line of whichever the user set last."""
@@ -76,9 +78,10 @@ class GeneralSettings(Section):
     num_training_agents: int = -1
     """How many evenly spaced agents supply gradients to a shared policy. -1 is all."""
     restore_tf_weights_agents: WeightsPath = None
-    """Start the agents from a run directory, a checkpoint or a published weight file."""
+    """Start the agents from a run directory, a checkpoint or a published weight file. Of a sweep,
+    the teams of a training, or the seeds of an evaluation, take the runs in turn."""
     restore_tf_weights_planner: WeightsPath = None
-    """The same for the planner."""
+    """The same for one planner. With `constant:K`, a new planner starts near that action."""
     remap: bool = False
     """Accept the older layer names in published weight files."""
     ckpt_frequency_steps: Count

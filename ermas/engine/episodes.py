@@ -16,6 +16,8 @@ from ermas_envs.streams import derive
 
 AfterStep = Callable[[Array, Array], None]
 """Called with the agents' and the planner's actions."""
+Overrule = Callable[[Game, Array], None]
+"""Called with the game and the agents' actions before each step. It may change the actions."""
 
 _RETURNS = ("running", "latest", "elapsed", "finished")
 _OFFSETS = "reward_offsets"
@@ -23,6 +25,8 @@ _OFFSETS = "reward_offsets"
 
 class EpisodeBatch(ABC):
     """Call `seat` and `reset`, then `play`."""
+
+    overrule: Overrule | None = None
 
     def __init__(self, game: Game, first_only: bool, spaced: bool = False):
         """With `first_only`, an environment's later episodes do not count, as in an evaluation.

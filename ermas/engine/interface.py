@@ -17,7 +17,7 @@ from torch import Tensor
 
 from ermas.config import Config
 from ermas.engine.bank import Hyper, Slots, Statistic
-from ermas.engine.episodes import EpisodeBatch
+from ermas.engine.episodes import EpisodeBatch, Overrule
 from ermas.engine.normalising import Normaliser
 from ermas.engine.seating import Layout, Seating
 from ermas.models.base import Model
@@ -26,7 +26,7 @@ from ermas.runs.checkpoints import Weights
 from ermas_envs.deviations import Rewards
 from ermas_envs.device import Device
 from ermas_envs.errors import InputError
-from ermas_envs.protocol import ROLES, Game, GameSettings, RoleName
+from ermas_envs.protocol import ROLES, Game, GameSettings, Normalisation, RoleName
 from ermas_envs.streams import derive
 
 Floats = NDArray[np.float64]
@@ -125,7 +125,13 @@ class Engine(ABC, Generic[Batch]):
             self._learn(probes)
         self.probe_timesteps += iterations * len(agents) * self._team_steps
 
-    def evaluate(self, agents: Sequence[int], key: int, episodes: int | None = None) -> Evaluation:
+    def evaluate(
+        self,
+        agents: Sequence[int],
+        key: int,
+        episodes: int | None = None,
+        overrule: Overrule | None = None,
+    ) -> Evaluation:
         """Play whole episodes with each team, and again with each of these agents' probes.
 
         A team and its probes share the random numbers that `key` names. By default there are
@@ -136,7 +142,9 @@ class Engine(ABC, Generic[Batch]):
         batch.seat(self._probe_seating([None, *agents], learning=False))
         self._follow_main(batch.game)
         batch.reset(np.repeat(derive(self._team_seeds(Stream.EVALUATION), key), members))
-        batch.play_episodes()
+        batch.overrule = overrule
+        batch.play_episodes((lambda *_: None) if overrule else None)  # That goes step by step.
+        batch.overrule = None
         returns = batch.returns().reshape(layout.runs, layout.teams, members, batch.game.envs, -1)
         return Evaluation(returns, _mean_metrics(batch.game.metrics()[::members], layout.runs))
 
@@ -186,6 +194,10 @@ class Engine(ABC, Generic[Batch]):
         slots = layout.slots[runs, team, :count].ravel()
         weights = weights.reshape(len(slots), model.size)
         self._new_policies("agent", slots, seeds[:, :count].ravel(), weights)
+
+    def normalisation(self, role: RoleName, members: int) -> Normalisation | None:
+        """What has been done to the features that one of its games with so many members shows."""
+        return self._normalisers[role].by_member(members)
 
     def team_settings(self, run: int) -> Sequence[GameSettings]:
         """The game that each of the run's teams plays."""

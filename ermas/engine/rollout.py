@@ -229,6 +229,8 @@ class Rollout:
         for role in ROLES:
             if _decides(batch, role):
                 self._act(role)
+        if batch.overrule:
+            batch.overrule(game, batch.actions["agent"])
         game.step(batch.actions["agent"], batch.actions["planner"])
         records = batch.ledger, *(trajectory.rows for trajectory in self.trajectories)
         record_step_kernel(game.device, game.size, game.spec.n_agents, *records, self.cursors)

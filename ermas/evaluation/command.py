@@ -31,6 +31,7 @@ from ermas.planners import (
     PlannerSource,
     find_planners,
 )
+from ermas.runs.checkpoints import runs_in
 from ermas.runs.files import locked_directory, write_atomically
 from ermas.runs.inputs import changed_inputs, load_run_config, name_changes
 from ermas.runs.results import check_folder, keeping_earlier_results
@@ -172,7 +173,15 @@ def plan(
         folders = [given.parent] if isinstance(given, Path) else []
     folder = next(iter(folders), None)
     conditions = parse_conditions(against, nominal, folder)
-    test_seeds = _test_seeds(seed, seeds, max(map(len, methods.values())))
+    start = nominal.general.restore_tf_weights_agents
+    trainings = len(runs_in(start)) if start else 1
+    most_planners = max(map(len, methods.values()))
+    test_seeds = _test_seeds(seed, seeds, most_planners if most_planners > 1 else trainings)
+    if len(test_seeds) > trainings > 1:
+        warnings.append(
+            f"{len(test_seeds)} seeds share {trainings} trainings of the agents that they start "
+            "from, so the intervals are too narrow."
+        )
     if len(methods) * len(conditions) * len(test_seeds) > MAX_POINTS:
         raise InputError(
             f"Planners × conditions × seeds is more than {MAX_POINTS:,} trials. Use fewer."
@@ -288,12 +297,12 @@ def _all_trained() -> list[str]:
     return learned + [name for name in runs[learned[0]].env.built_in_planners if ":" not in name]
 
 
-def _test_seeds(seed: int | None, seeds: int | None, most_planners: int) -> range:
+def _test_seeds(seed: int | None, seeds: int | None, by_default: int) -> range:
     if seed is not None and not 0 <= seed < TEST_SEEDS:
         raise InputError(f"--seed {seed}: must be from 0 to {TEST_SEEDS - 1}.")
     if seeds is not None and not 1 <= seeds <= MAX_POINTS:
         raise InputError(f"--seeds {seeds}: must be from 1 to {MAX_POINTS:,}.")
-    return range(seed or 0, (seed or 0) + (seeds or most_planners))
+    return range(seed or 0, (seed or 0) + (seeds or by_default))
 
 
 def _by_seed(method: str, planners: list[Planner], seeds: range) -> list[tuple[int, Planner]]:

@@ -15,7 +15,7 @@ from ermas.config import Config
 from ermas.engine.interface import Start
 from ermas.evaluation.results import Row
 from ermas.regret.exact import exact_obstacle
-from ermas.regret.pool import Effort, Limit, PoolRegret, measure_regret
+from ermas.regret.pool import Effort, PoolRegret, measure_regret
 from ermas.runs.cache import cached, read_cached
 from ermas.runs.checkpoints import Checkpoint, find_weights, read_checkpoint
 from ermas.runs.directory import SUMMARY_FILE
@@ -74,12 +74,10 @@ def exact_regret(config: Config, source: Path) -> Row:
     return {"max_regret": float(np.nanmax(regret.value))}
 
 
-def pool_regret(
-    config: Config, run: Path, device: Device, effort: Effort, limit: Limit | None = None
-) -> PoolRegret:
+def pool_regret(config: Config, run: Path, device: Device, effort: Effort) -> PoolRegret:
     last = last_checkpoint(run)
     start = Start(last.agents, last.planner)
-    return measure_regret([config], [start], device, effort, [last.state], exact=False, limit=limit)
+    return measure_regret([config], [start], device, effort, [last.state], exact=False)
 
 
 def lower_bound(regret: PoolRegret) -> Row:

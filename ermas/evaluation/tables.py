@@ -111,6 +111,17 @@ def gain_tables(rows: Rows, lines: Lines, column: str = RETURN, name: str = "Gai
     return [_by_method(title, others - paired.to_numpy(), "+")]
 
 
+def lead_tables(rows: Rows, lines: Lines, column: str, method: str) -> list[Table]:
+    """One method's gain over each of the others, in per cent of the other's mean."""
+    values = lowest(rows, lines, column)
+    if not where(rows, method=method) or (others := values.drop(index=method, level=0)).empty:
+        return []
+    own = values.loc[method].reindex(others.index.get_level_values("seed")).to_numpy()
+    gains = 100 * (own - others) / others.groupby("method").transform("mean")
+    title = f"Gain of {method} over each, in per cent, paired by seed: mean ± 95% t-interval"
+    return [_by_method(title, gains, "+")]
+
+
 def regret_tables(rows: Rows) -> list[Table]:
     """The exact regrets and the lower bounds, where there are any."""
     tables = []

@@ -1,21 +1,23 @@
 """Figure 4, with the training settings in fig4.yaml.
 
-Taxpayers first learn under a new tax schedule in each episode. A planner then learns against them,
-and every learned method fine-tunes that planner for the same steps, summed over teams.
+Taxpayers first learn under a new tax schedule and risk aversion in each episode. This is repeated
+with many seeds. A planner then learns against several trainings at once, one for each team.
 
-Each policy is tested by taxpayers of other trainings, who adapt to it under each condition. The
-seeds take those trainings in turn, and the column test_agents_seed names each trial's. Where seeds
-share a training, the intervals leave out how trainings vary.
+Each seed of the test has a further training of taxpayers, named in the column taxpayers. They adapt
+to every policy under every condition, and are then measured.
 
-A trial whose condition changes only the game is checked. It is sound if no rank of pay gains
-beyond its 95% margin by doing nothing, and in the nominal condition the regret found is under 10%
-of mean utility. If not, it is repeated with twice the adaptation, and its last result counts.
+A trial whose condition changes only the game is checked. It is sound if no agent gains beyond its
+95% margin by doing nothing, by going back to its starting policy or by following a script. If not,
+it is repeated with twice the adaptation, and its last result counts.
+
+An oracle is the rule that plain PPO finds when it trains under the test condition itself.
 
 Welfare is equality × productivity, and productivity is the sum of the agents' coin.
 """
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import product
 from pathlib import Path
 from statistics import fmean
 from typing import Self
@@ -30,37 +32,30 @@ from ermas.evaluation.plots import KEY, add_legend, draw_comparison, look
 from ermas.evaluation.results import Row, distinct, where
 from ermas.evaluation.tables import (
     Rows,
-    baseline_of,
     column_means,
     each_condition,
-    gain_tables,
+    lead_tables,
     mean_table,
 )
 from ermas.figures import settings
 from ermas.figures.cost import training_steps
 from ermas.figures.presenting import Tables, plot, present_audit
-from ermas.figures.settings import Candidate, Method, Seeds, Split
+from ermas.figures.settings import Candidate, Seeds, Split
 from ermas.figures.shipping import Shipped, ship
-from ermas.figures.soundness import Soundness, check_agents
+from ermas.figures.soundness import Soundness, check_agents, soundness_tables
 from ermas.figures.study import Study, Trained
-from ermas.trials.conditions import NOMINAL
+from ermas.trials.conditions import NOMINAL, parse_conditions
 from ermas_envs.economy.checks import check_warm_up
-from ermas_envs.economy.game import EconomyGame
 from ermas_envs.protocol import SettingError
 
 TITLE = "Figure 4: tax policies against unseen taxpayers in the Gather-Trade-Build economy"
 CAVEATS = [
-    "The training of the taxpayers was revised until the test's own taxpayers passed the checks, "
-    "and the length of their adaptation was chosen so that they pass at the test's highest risk "
-    "aversion. The rule's form was chosen on other trainings of taxpayers. Of the learned methods, "
-    "only ermas has several candidates. The other settings were chosen by hand, and are hardly "
-    "tuned.",
     "The methods randomisation and ermas_randomised train on the whole range of risk aversion that "
     "they are tested on. The others train only at the nominal value.",
 ]
 
-# The nominal condition has 0.23 and 0.003. The paper budget in fig4.yaml has more conditions.
-CONDITIONS = {"isoelastic_eta": [0.11, 0.35], "entropy_coeff": [0.25]}
+# The nominal condition has 0.23 and 0.003.
+CONDITIONS = {"isoelastic_eta": [0.11, 0.19, 0.27, 0.35], "entropy_coeff": [0.025, 0.25, 2.5]}
 VALIDATION_CONDITIONS = {"isoelastic_eta": [0.14, 0.32]}
 WORST_CASES = {"risk aversion": ["isoelastic_eta"], "noise": ["entropy_coeff"]}
 
@@ -72,6 +67,7 @@ COLUMNS = {
     "PeriodicTax/avg_effective_tax_rate": "effective_tax_rate",
     "PeriodicTax/avg_bracket_rate/": "tax_rate/",
     "PeriodicTax/bracket_occupancy/": "bracket_share/",
+    "gain/": "gain/",
     "schedule/tax_cap": "tax_cap",
     "schedule/labor_weight": "labor_weight",
 }
@@ -80,15 +76,15 @@ COLUMNS = {
 
 class Settings(settings.Settings):
     phase_one: Tree
-    """How taxpayers learn. This and the next two are each laid over `config`."""
-    planner: Method
-    """How the planner learns that all the learned methods start from."""
-    fine_tuning: Tree
-    """What those methods share."""
+    """How taxpayers learn. This and the next are each laid over `config`."""
+    planners: Tree
+    """What all the learned methods share."""
     taxpayers: Seeds
     """The trainings of taxpayers with which planners learn."""
     validation_taxpayers: Seeds
     test_taxpayers: Seeds
+    oracles: bool = False
+    """Also train the chosen `ppo` under each test condition, and test it only there."""
     soundness: Soundness | None = None
     trained: Shipped = Shipped()
 
@@ -102,23 +98,16 @@ class Settings(settings.Settings):
 
 def run(study: Study[Settings]) -> None:
     given = study.settings
-    methods = given.candidates(given.fine_tuning)
-    # A policy that does not learn is a baseline, and is chosen for nominal agents alone.
-    fixed = study.choose([own for own in methods if own[0].planner], partial(judge_fixed, study))
-    rows, winners, tuned = judge_fixed(study, fixed, given.test), [], []
-    if learned := [own for own in methods if not own[0].planner]:
-        first = given.planner.expanded("planner", given.config)[: given.most_candidates]
-        (planner,) = study.choose([first], partial(judge_learned, study, None))
-        winners = study.choose(learned, partial(judge_learned, study, planner))
-        tuned = [fine_tune(study, planner, each, given.test) for each in winners]
-        rows += test(study, tuned, given.test, {"general.planner_commits": True})
-    study.rows["results"] = sorted(rows, key=lambda row: list(given.methods).index(row["method"]))
-    study.audit_tested(fixed + winners, rows)
+    winners = study.choose(given.candidates(given.planners), partial(validate, study))
+    methods = [train(study, each, given.test.seed_range) for each in winners]
+    rows = test(study, methods, given.test, given.test_taxpayers)
+    study.rows["results"] = rows + (test_oracles(study, winners) if given.oracles else [])
+    study.audit_tested(winners, rows)
     agents = {
         name: taxpayers(study, getattr(given, name)) for name in ("taxpayers", "test_taxpayers")
     }
     changes = {"general.restore_tf_weights_agents": "trained:test_taxpayers"}
-    ship(study, given.trained, agents, tuned, changes | dict(leaves(given.trained.test_agents)))
+    ship(study, given.trained, agents, methods, changes | dict(leaves(given.trained.test_agents)))
 
 
 def check(config: Config) -> None:
@@ -131,56 +120,66 @@ def taxpayers(study: Study[Settings], trainings: Seeds) -> Trained:
     return study.train(Candidate("phase_one", "", config), trainings.seed_range)
 
 
-def train_planner(study: Study[Settings], planner: Candidate, split: Split) -> Trained:
-    trainings = list(taxpayers(study, study.settings.taxpayers).runs.values())
-    runs: dict[int, str] = {}
-    for turn, agents in enumerate(trainings):
-        seeds = [seed for seed in split.seed_range if seed % len(trainings) == turn]
-        runs |= study.train(planner, seeds, agents=agents).runs
-    return Trained(planner, runs)
+def train(study: Study[Settings], candidate: Candidate, seeds: Sequence[int]) -> Trained:
+    if candidate.planner:
+        return study.train(candidate, seeds)
+    return study.train(
+        candidate, seeds, agents=study.as_teams(taxpayers(study, study.settings.taxpayers))
+    )
 
 
-def fine_tune(study: Study[Settings], planner: Candidate, own: Candidate, split: Split) -> Trained:
-    runs: dict[int, str] = {}
-    for seed, start in sorted(train_planner(study, planner, split).runs.items()):
-        runs |= study.train(own, [seed], agents=start, planner=start).runs
-    return Trained(own, runs)
+def validate(study: Study[Settings], candidates: Sequence[Candidate], split: Split) -> list[Row]:
+    """A policy that does not learn is a baseline, and is chosen for nominal agents alone."""
+    rows = []
+    for each in candidates:
+        own = split.model_copy(update={"conditions": {}}) if each.planner else split
+        trained = train(study, each, split.seed_range)
+        rows += test(study, [trained], own, study.settings.validation_taxpayers)
+    return rows
 
 
-def judge_fixed(study: Study[Settings], policies: Sequence[Candidate], split: Split) -> list[Row]:
-    if split != study.settings.test:
-        split = split.model_copy(update={"conditions": {}})
-    return test(study, [study.train(each, split.seed_range) for each in policies], split, {})
-
-
-def judge_learned(
-    study: Study[Settings], planner: Candidate | None, candidates: Sequence[Candidate], split: Split
-) -> list[Row]:
-    """The candidates fine-tune `planner`. Without one, they are such planners themselves."""
-    methods = [
-        fine_tune(study, planner, each, split) if planner else train_planner(study, each, split)
-        for each in candidates
-    ]
-    return test(study, methods, split, {"general.planner_commits": True})
-
-
-def test(study: Study[Settings], methods: list[Trained], split: Split, changes: Tree) -> list[Row]:
-    """Each seed's planners meet the same taxpayers."""
+def test_oracles(study: Study[Settings], winners: Sequence[Candidate]) -> list[Row]:
+    """One planner for each condition, which meets every seed's taxpayers."""
     given, rows = study.settings, []
-    own = given.test_taxpayers if split == given.test else given.validation_taxpayers
-    trainings = list(taxpayers(study, own).runs.items()) if methods else []
-    for seed in split.seed_range if trainings else ():
+    ppo = next((each for each in winners if each.method == "ppo"), None)
+    for condition in parse_conditions(given.test.against, study.nominal({})) if ppo else ():
+        if ppo and condition.changes:
+            candidate = ppo.changed(condition.changes)._replace(method="oracle")
+            trained = train(study, candidate, given.test.seed_range[:1])
+            runs = {seed: run for seed in given.test.seed_range for run in trained.runs.values()}
+            oracle = [Trained(candidate, runs)]
+            rows += test(study, oracle, given.test, given.test_taxpayers, condition.name)
+    return [row | {"oracle": 1} for row in rows]
+
+
+def test(
+    study: Study[Settings],
+    methods: list[Trained],
+    split: Split,
+    own: Seeds,
+    only: str | None = None,
+) -> list[Row]:
+    """Each seed's policies meet the same taxpayers, who are one of the trainings `own`."""
+    given, rows = study.settings, []
+    trainings = list(taxpayers(study, own).runs.items())
+    for seed, commits in product(split.seed_range if trainings else (), (False, True)):
         training, agents = trainings[seed % len(trainings)]
-        start = changes | {"general.restore_tf_weights_agents": agents}
+        start: Tree = {"general.restore_tf_weights_agents": agents}
+        start |= {"general.planner_commits": True} if commits else {}
         one_seed = Split(first_seed=seed, conditions=split.conditions)
-        playing = {each.candidate.method: each for each in methods if seed in each.runs}
-        for row in study.evaluate(list(playing.values()), one_seed, start):
+        playing = {
+            each.candidate.method: each
+            for each in methods
+            if seed in each.runs and commits != bool(each.candidate.planner)
+        }
+        for row in study.evaluate(list(playing.values()), one_seed, start, only):
             again = partial(adapt_longer, study, playing[row["method"]], one_seed, start)
-            row = check_agents(row, given.soundness, EconomyGame.ranks_of_pay, again)
-            rows.append(columns(row) | {"test_agents_seed": training})
-    if checks := given.soundness:
+            checks = given.soundness if own == given.test_taxpayers else None
+            rows.append(columns(check_agents(row, checks, again)) | {"taxpayers": training})
+    if (checks := given.soundness) and own == given.test_taxpayers:
         for name in (each.candidate.method for each in methods):
-            study.begin_other("check", name, 30 * checks.episodes * split.seeds, checks)
+            episodes = 60 * checks.episodes * split.seeds // (5 if only else 1)
+            study.begin_other("check", name, episodes, checks, only)
     return rows
 
 
@@ -210,8 +209,10 @@ def columns(row: Row) -> Row:
 
 
 def with_shares(rows: Rows) -> list[Row]:
-    """Welfare in per cent: `share` of the best policy's in the same condition and seed, and
-    `relative` to the baseline's mean. The best policy has the highest mean, and is no oracle."""
+    """`share` is 100, less a seed's shortfall from the best policy in per cent of that one's mean.
+
+    In each condition, the best policy has the highest mean, and is no oracle.
+    """
     shared = []
     for condition in distinct(rows, "condition"):
         own = where(rows, condition=condition)
@@ -221,23 +222,22 @@ def with_shares(rows: Rows) -> list[Row]:
         winner = max(distinct(where(own, oracle=0) or own, "method"), key=means.__getitem__)
         best = {row["seed"]: row[WELFARE] for row in where(own, method=winner)}
         for row in own:
-            scales = {"share": best.get(row["seed"]), "relative": means.get(baseline_of(rows))}
-            shared.append(
-                row | {k: 100 * row[WELFARE] / s if s else None for k, s in scales.items()}
-            )
+            is_known = row["seed"] in best and means[winner] > 0
+            loss = (best[row["seed"]] - row[WELFARE]) / means[winner] if is_known else None
+            shared.append(row | {"share": None if loss is None else 100 * (1 - loss)})
     return shared
 
 
 def present(study: Study[Settings]) -> Tables:
     rows = with_shares(study.rows["results"])
     methods, each = distinct(rows, "method"), each_condition(rows)
-    nominal, lowest = where(rows, condition=NOMINAL), {"lowest": list(each)}
+    nominal = where(rows, condition=NOMINAL)
     rates = {key: f"{float(key[9:]):g}" for key in rows[0] if key.startswith("tax_rate/")}
     with plot(study, "results", KEY, 14, 12.5) as figure:
         panels = figure.subplot_mosaic([["welfare"] * 2, ["share"] * 2, ["rates", "trade-off"]])
         draw_comparison(panels["welfare"], rows, each, methods, WELFARE)
         panels["welfare"].set(title="With unseen taxpayers", ylabel="Equality × productivity")
-        draw_comparison(panels["share"], rows, each | lowest, methods, "share")
+        draw_comparison(panels["share"], rows, each, methods, "share")
         panels["share"].set(title="As a share of the best policy's welfare", ylabel="Per cent")
         by_bracket = [r | {"condition": rates[k], "rate": r[k]} for r in nominal for k in rates]
         draw_comparison(panels["rates"], by_bracket, each_condition(by_bracket), methods, "rate")
@@ -255,18 +255,12 @@ def present(study: Study[Settings]) -> Tables:
         axes.grid()
         add_legend(figure, methods)
 
-    groups = study.worst_cases(rows) | {"all conditions": list(each)}
     headline = [
-        mean_table(rows, each, WELFARE, "Equality × productivity with unseen agents"),
-        *gain_tables(rows, each, "relative", "Gain in welfare, in per cent,"),
-        mean_table(rows, groups, "share", "Each seed's lowest share of the best welfare, in %"),
-        *gain_tables(rows, groups, "share", "Gain in that share"),
+        mean_table(rows, each, WELFARE, "Equality × productivity with unseen taxpayers"),
+        mean_table(rows, each, "share", "Welfare in per cent of the best policy's"),
+        *lead_tables(rows, each, WELFARE, "ermas"),
     ]
-    headline = [table.transposed("method") for table in headline]
-    checked = [row | {"sound": bool(row["sound"])} for row in rows if row.get("sound") is not None]
-    checks = {"sound": "sound trials", "agent_return": "utility", "regret_at_least": "regret found"}
-    if checked:
-        headline.append(column_means("The test agents", checked, checks))
+    headline = [table.transposed("method") for table in headline] + soundness_tables(rows)
     in_training = {f"training/{key}": name for key, name in MEASURES.items()}
     details = [
         column_means(
@@ -276,6 +270,8 @@ def present(study: Study[Settings]) -> Tables:
         column_means(
             "Tax rate by each bracket's lowest income, with nominal agents", nominal, rates
         ),
-        column_means("Validation", study.rows["validation"], MEASURES, ["setting", "condition"]),
+        column_means(
+            "Validation", study.rows["validation"], MEASURES, ["method", "setting", "condition"]
+        ),
     ]
     return Tables(headline + present_audit(study), details)

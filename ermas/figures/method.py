@@ -80,5 +80,5 @@ def _validation_table(study: Study[Any]) -> Table:
         body.append(
             [method, setting or "default", chosen, f"{study.score(where(rows, **own)):,.1f}"]
         )
-    title = "Validation: each candidate's mean worst case"
+    title = f"Validation: each candidate's {study.settings.score}"
     return Table(title, ["method", "setting", "", "score"], body, labels=3)

@@ -111,6 +111,9 @@ class Settings(Section):
     """Also test the main methods against agents that share one policy, on the first table."""
     worst_cases: dict[str, tuple[str, ...]] = {}  # noqa: RUF012
     """Groups of condition keys whose worst case is reported. The other keys form one more."""
+    score: Literal["mean worst case", "geometric mean"] = "mean worst case"
+    """How validation sums up a candidate's returns. A geometric mean suits positive returns whose
+    level differs widely between the conditions."""
     audit: Audit = Audit()
 
     def candidates(self, stage: Tree | None = None) -> list[list[Candidate]]:

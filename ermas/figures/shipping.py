@@ -58,23 +58,17 @@ def ship(
 
 
 def _write_run(folder: Path, run: Path, study: Study[Any]) -> None:
-    origin = {"format_version": ORIGIN_VERSION, "command": study.command, "stages": _lineage(run)}
+    config, summary = load_run_config(run), read_cached(run / SUMMARY_FILE)
+    own = {"name": config.metadata.name, "steps": summary["timesteps_total"]}
+    own |= {"device": summary["device"], "config": _portable(config).to_dict()}
+    origin = {"format_version": ORIGIN_VERSION, "command": study.command, "stages": [own]}
     write_json(folder / ORIGIN_FILE, origin)
-    write_atomically(folder / RESOLVED_FILE, dump_yaml(_portable(last_stage(load_run_config(run)))))
-    write_json(folder / SUMMARY_FILE, read_cached(run / SUMMARY_FILE))
+    write_atomically(folder / RESOLVED_FILE, dump_yaml(_portable(last_stage(config))))
+    write_json(folder / SUMMARY_FILE, summary)
     last = last_checkpoint(run)
     light = replace(last, agents=team_weights(last.agents, 0), state={})
     for name, content in encode_checkpoint(light, keep=True).items():
         write_atomically(folder / CHECKPOINTS / f"step-{last.timesteps}" / name, content)
-
-
-def _lineage(run: Path) -> list[Tree]:
-    """The runs whose agents it started from, and then itself."""
-    config, summary = load_run_config(run), read_cached(run / SUMMARY_FILE)
-    own = {"name": config.metadata.name, "steps": summary["timesteps_total"]}
-    own |= {"device": summary["device"], "config": _portable(config).to_dict()}
-    parent = config.general.restore_tf_weights_agents
-    return [*(_lineage(Path(parent)) if parent else []), own]
 
 
 def _portable(config: Config) -> Config:

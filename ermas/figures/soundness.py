@@ -1,53 +1,45 @@
 """Whether the agents of a trial are rational enough to judge a planner.
 
-A trial is sound if no agent gains by doing nothing, and the pool of deviations finds little regret.
-Where agents change their rank between episodes, a mean by agent could hide that the best of them
-should stop work. Doing nothing is therefore tried for each rank.
+A trial is sound if no agent gains beyond noise by doing nothing, by going back to the policy that
+it started from, or by following one of the game's scripts.
 """
 
 from collections.abc import Callable
+from itertools import product
 from pathlib import Path
-from typing import Any
+from statistics import fmean
 
 import numpy as np
+import torch
 from pydantic import Field
 from scipy.special import stdtrit
 
 from ermas.config import Config
-from ermas.config.policy import Count
-from ermas.engine.env_batch import EnvBatch
-from ermas.engine.interface import Floats, Start
-from ermas.engine.native import NativeEngine
-from ermas.engine.states import below
-from ermas.evaluation.measuring import last_checkpoint, lower_bound, pool_regret
-from ermas.evaluation.results import Row
+from ermas.display.intervals import estimate
+from ermas.display.tables import Table
+from ermas.engine.interface import Floats, Start, flat_weights
+from ermas.evaluation.measuring import last_checkpoint
+from ermas.evaluation.results import Row, distinct, where
+from ermas.evaluation.tables import Rows, mean_text
 from ermas.regret import pool
+from ermas.regret.measure import mean_and_error
 from ermas.runs.cache import cached
-from ermas.trials.conditions import NOMINAL
+from ermas.training.starts import load_start
 from ermas_envs.device import CPU
 from ermas_envs.protocol import Section
-from ermas_envs.streams import derive
 
-MOST_REGRET = 0.1
-"""As a share of the agents' mean utility."""
-
-Ranks = Callable[[Any], Any]
-"""From a game to its agents in the order of their ranks: [environments, agents]."""
+STARTING_POLICY = "starting policy"
 
 
 class Soundness(Section):
     episodes: int = Field(ge=2, le=10_000)
-    """Paired episodes for each deviation."""
-    probe_iterations: Count
-    most_episodes: int | None = Field(default=None, ge=2, le=100_000)
-    """The pool's best deviation plays on, up to so many episodes, while it is unclear whether its
-    gain is under the limit. Null stops at `episodes`."""
+    """Paired episodes for each agent and deviation."""
     most_doublings: int = Field(default=0, ge=0, le=10)
     """A trial that is not sound is repeated with twice the adaptation, up to so many times."""
 
 
 def check_agents(
-    row: Row, settings: Soundness | None, ranks: Ranks, adapt_longer: Callable[[Row], list[Row]]
+    row: Row, settings: Soundness | None, adapt_longer: Callable[[Row], list[Row]]
 ) -> Row:
     """The row of the last trial that was needed, with the columns that describe its agents.
 
@@ -55,66 +47,70 @@ def check_agents(
     """
     if not settings or not all(c.startswith("env.") for c in row["_trial"].condition.changes):
         return row
-    row = row | _measure(row, settings, ranks)
+    row = row | _measure(row, settings.episodes)
     for _ in range(settings.most_doublings):
-        if is_sound(row) or not (repeated := adapt_longer(row)):
+        if row["sound"] or not (repeated := adapt_longer(row)):
             break
-        row = repeated[0] | _measure(repeated[0], settings, ranks)
-    return row | {"sound": int(is_sound(row))}
+        row = repeated[0] | _measure(repeated[0], settings.episodes)
+    return row
 
 
-def is_sound(row: Row) -> bool:
-    has_little_regret = row["condition"] != NOMINAL or (
-        row.get("regret_at_least", np.inf) < MOST_REGRET * row["agent_return"]
-    )
-    return bool(has_little_regret and row["idle_gain"] <= row["idle_gain_margin"])
-
-
-def _measure(row: Row, settings: Soundness, ranks: Ranks) -> Row:
-    """Each search is kept in the trial's folder."""
-    config, run, episodes = row["_trial"].job.config, row["_trial"].job.path, settings.episodes
+def _measure(row: Row, episodes: int) -> Row:
+    config, run = row["_trial"].job.config, row["_trial"].job.path
     found: Row = cached(
-        run / f"idle-{episodes}.json", lambda: _surest(idle_gains(config, run, episodes, ranks))
+        run / f"sound-{episodes}.json", lambda: surest(gains(config, run, episodes))
     )
-    if row["condition"] != NOMINAL:
-        return found
-    effort = pool.Effort(settings.probe_iterations, episodes)
-    limit = pool.Limit(MOST_REGRET * row["agent_return"], settings.most_episodes or episodes)
-    more = f"-{limit.most_episodes}" if limit.most_episodes > episodes else ""
-    record = run / f"pool-{effort.probe_iterations}x{episodes}{more}.json"
-    return found | cached(record, lambda: lower_bound(pool_regret(config, run, CPU, effort, limit)))
+    return found
 
 
-def idle_gains(config: Config, run: Path, episodes: int, ranks: Ranks) -> Floats:
-    """[episodes, ranks]: what one agent gains by doing nothing, in paired episodes."""
-    last = last_checkpoint(run)
-    probing = {"ermas.use_me_trainers": True, "ermas.max_probes": config.env.spec().n_agents}
-    config = config.updated({"method": "ermas_paper"} | probing)
-    engine = NativeEngine([config], [Start(last.agents, last.planner)], CPU)
-    engine.main.game.load_state(below("main/game", last.state))
+def gains(config: Config, run: Path, episodes: int) -> dict[str, Floats]:
+    """What each deviation gains in paired episodes: [agents, episodes]."""
+    last, effort = last_checkpoint(run), pool.Effort(0, episodes)
+    start = Start(last.agents, last.planner)
+    engine = pool.checking_engine([config], [start], CPU, effort, [last.state])
     agents, model = list(range(engine.layout.present)), engine.models["agent"]
-    idle = pool.constant_actions(model.role)[pool.DO_NOTHING]
-    engine.set_probe_weights(
-        agents, pool.constant_policy(model, engine.agent_weights(agents), idle)
-    )
-
-    members, settings = 1 + len(agents), engine.team_settings(0)[0]
-    game = settings.game_class()([settings] * members, episodes, CPU)
-    batch = EnvBatch(game, engine.learners, 1, first_only=True)
-    batch.seat(engine.layout.with_probes([None, *agents], learning=False))
-    game.follow(engine.main.game, np.zeros(members, np.int64))
-    batch.reset(derive(pool.CHECK_SEEDS, np.full(members, config.trainer.seed)))
-    by_rank = ranks(getattr(game, "inner", game))[:episodes]
-    batch.play(game.spec.episode_length)
-    own, *deviating = batch.returns()
-    gains = np.column_stack([(deviating[agent] - own)[:, agent] for agent in agents])
-    return np.take_along_axis(gains, by_rank, axis=1)
+    own, idle = engine.agent_weights(agents), pool.constant_actions(model.role)[pool.DO_NOTHING]
+    tried = dict.fromkeys(config.env.scripts(), own)
+    tried[pool.DO_NOTHING] = pool.constant_policy(model, own, idle)
+    if first := load_start(config).agents:
+        tried[STARTING_POLICY] = torch.from_numpy(flat_weights(model, first)).expand_as(own)
+    return {
+        name: pool.gains_of(engine, agents, name, each, 0)[0, 0] for name, each in tried.items()
+    }
 
 
-def _surest(gains: Floats) -> Row:
-    """The rank whose gain is surest. The 95% margin holds for all ranks together."""
-    episodes, ranks = gains.shape
-    quantile = stdtrit(episodes - 1, 1 - 0.025 / ranks)
-    means, margins = gains.mean(axis=0), quantile * gains.std(axis=0, ddof=1) / np.sqrt(episodes)
-    rank = int((means - margins).argmax())
-    return {"idle_rank": rank, "idle_gain": means[rank], "idle_gain_margin": margins[rank]}
+def surest(found: dict[str, Floats]) -> Row:
+    """The gain that is surest. Its 95% margin holds for all agents and deviations together."""
+    means, errors = mean_and_error(samples := np.array(list(found.values())))
+    margins = stdtrit(samples.shape[-1] - 1, 1 - 0.025 / means.size) * errors
+    # An agent that already plays a deviation gains exactly nothing by it, which shows nothing.
+    at = np.unravel_index(np.where(samples.any(-1), means - margins, -np.inf).argmax(), means.shape)
+    row = {"deviation": list(found)[at[0]], "deviator": int(at[1])}
+    row |= {"deviation_gain": means[at], "deviation_margin": margins[at]}
+    row |= {f"gain/{list(found)[k]}/{i}": gain for (k, i), gain in np.ndenumerate(means)}
+    return row | {"sound": int(means[at] <= margins[at])}
+
+
+def soundness_tables(rows: Rows) -> list[Table]:
+    """Over all seeds, a gain shows that is too small for any one trial's check."""
+    checked, body = [row for row in rows if row.get("sound") is not None], []
+    for condition in distinct(checked, "condition"):
+        own = where(checked, condition=condition)
+        keys = [key for key in own[0] if key.startswith("gain/")]
+        pooled = {
+            (method, key): estimate([row[key] for row in where(own, method=method)])
+            for method, key in product(distinct(own, "method"), keys)
+        }
+        method, key = max(pooled, key=lambda k: pooled[k].mean - (pooled[k].margin or 0))
+        _, deviation, agent = key.split("/")
+        sound, utility = [bool(r["sound"]) for r in own], fmean(r["agent_return"] for r in own)
+        cells = [mean_text(sound), f"{utility:.1f}", pooled[method, key].text("+")]
+        body.append([condition, f"{deviation}, agent {agent}, under {method}", *cells])
+    header = [
+        "condition",
+        "surest gain over the seeds",
+        "sound trials",
+        "mean utility",
+        "that gain",
+    ]
+    return [Table("The test agents", header, body, labels=2)] if body else []

@@ -19,11 +19,13 @@ from ermas.evaluation.tables import Rows, lowest
 from ermas.figures.cost import AUDIT_EPISODES, Work
 from ermas.figures.settings import Candidate, Settings, Split
 from ermas.planners import UNIFORM
+from ermas.runs.checkpoints import first_teams
 from ermas.runs.inputs import content_key
+from ermas.training.starts import load_weights
 from ermas.trials.conditions import NOMINAL
 from ermas.trials.migrations import finished_run
 from ermas.trials.nominal import TRAINING_SECTIONS, load_nominal_config
-from ermas.trials.planning import digest, safe_name
+from ermas.trials.planning import agents_copy, digest, safe_name
 
 OwnSettings = TypeVar("OwnSettings", bound=Settings)
 Judge = Callable[[Sequence[Candidate], Split], list[Row]]
@@ -106,6 +108,16 @@ class Study(Generic[OwnSettings]):
             self.errors += [run.error for run in result.runs if run.error]
         self._sweeps[sweep] = {seed: str(run) for seed, run in runs.items() if run}
         return Trained(candidate, self._sweeps[sweep])
+
+    def as_teams(self, trainings: Trained) -> str:
+        """A file with the agents of all these runs, from which as many teams can start."""
+        if self.is_dry:
+            return ""
+        if not trainings.runs:
+            raise ermas.RunFailedError(self.errors[0])
+        teams = first_teams([load_weights(run, "agent") for run in trainings.runs.values()])
+        (copy := agents_copy(self.folder, teams)).write()
+        return str(copy.path)
 
     def evaluate(
         self, methods: Sequence[Trained], split: Split, changes: Tree, only: str | None = None
@@ -193,7 +205,9 @@ class Study(Generic[OwnSettings]):
         return [max(own, key=rank) for own in methods]
 
     def score(self, rows: Rows) -> float:
-        """The worst return in each group of conditions, averaged over groups, tables and seeds."""
+        """By default, the worst return in each group of conditions, as a mean over all the rest."""
+        if self.settings.score == "geometric mean":
+            return math.exp(fmean(math.log(max(row["planner_return"], 1e-9)) for row in rows))
         groups = self.worst_cases(rows) or {NOMINAL: [NOMINAL]}
         tables = (where(rows, table=table) for table in distinct(rows, "table"))
         return fmean(lowest(own, groups).mean().mean() for own in tables)

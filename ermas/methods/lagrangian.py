@@ -26,6 +26,7 @@ from ermas.engine.native import NativeEngine
 from ermas.engine.pairs import Objectives
 from ermas.methods.base import Method, Metrics, check_robustness, team_shares
 from ermas.regret.measure import probed_agents
+from ermas.regret.pool import start_probes_from_scripts
 from ermas_envs.protocol import SettingError
 
 EXPLORATION, TEMPERATURE = 0.5, 0.02
@@ -38,6 +39,8 @@ EXPLORED_SHARES = (0.01, 0.25)
 """For exploration, ε counts as no less and no more than these shares of the agents' stakes."""
 SMOOTHING, SLOW_SMOOTHING = 0.2, 0.03
 """The weight of each update in the running means of returns, and of the teams' weights."""
+SCRIPT_CHECKS = 4
+"""So many times in a run, the probes are compared with the game's scripts."""
 AVERAGED_FROM = 0.5
 """The result is the planner's mean after this share of the budget, since saddle dynamics circle."""
 NARROWED_BY, LAST_CONCENTRATION, FINAL_SHARPENING = 0.7, 150.0, 60.0
@@ -132,6 +135,9 @@ class Lagrangian(Method):
             engine.move_planner(self._first_planner())
 
     def iterate(self, iteration: int) -> Metrics:
+        iterations = self._updates / self.ermas.inner_main_iterations
+        if iteration % math.ceil(iterations / SCRIPT_CHECKS) == 0:
+            start_probes_from_scripts(self.engine, self._probed(), self._alike, iteration)
         logged = [self.update() for _ in range(self.ermas.inner_main_iterations)]
         self.state["age"] += 1
         if self._progress >= 1 and self._config.general.train_planner:
@@ -151,7 +157,8 @@ class Lagrangian(Method):
         self._smooth("planner_return", returns[:, :, 0, -1], ...)
         # 3. Raise λ where the lottery's regret is above ε, and lower it elsewhere.
         regret = self._over_lottery(state["regret"])
-        new = updated_multipliers(state["multipliers"], regret, self.epsilon, self._step)
+        step = float(np.clip(MULTIPLIER_TRAVEL / self._updates, *MULTIPLIER_STEPS))
+        new = updated_multipliers(state["multipliers"], regret, self.epsilon, step)
         new = new.clip(LEAST_MULTIPLIER * self._unit, MAX_MULTIPLIER * self._unit)
         is_fixed = (self.per_run("freeze_alpha") != 0) | self._is_selfish[:, None]
         state["multipliers"][..., probed] = np.where(is_fixed, state["multipliers"], new)[
@@ -322,12 +329,11 @@ class Lagrangian(Method):
         return self.engine.timesteps / (self._config.general.episodes * self._length)
 
     @property
-    def _step(self) -> float:
-        """Of ln λ. It is larger in a run of few updates."""
+    def _updates(self) -> float:
+        """In the whole run."""
         trainer = self._config.trainer
         steps = self.shape[1] * trainer.envs * trainer.steps_per_env
-        updates = self._config.general.episodes * self._length / steps
-        return float(np.clip(MULTIPLIER_TRAVEL / updates, *MULTIPLIER_STEPS))
+        return self._config.general.episodes * self._length / steps
 
     def _probed(self) -> list[int]:
         """If agents take turns, the turn changes between episodes, and at most every 5 updates."""

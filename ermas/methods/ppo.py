@@ -1,6 +1,7 @@
 """Plain multi-agent PPO: every player maximises its own return."""
 
 from ermas.methods.base import Method, Metrics
+from ermas.methods.team_baseline import centre_commitments
 
 
 class Ppo(Method):
@@ -8,4 +9,5 @@ class Ppo(Method):
 
     def iterate(self, iteration: int) -> Metrics:
         self.engine.train()
+        centre_commitments(self.engine)
         return {}

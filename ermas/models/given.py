@@ -168,6 +168,40 @@ def network_outputs(role: Role, rows: NDArray[np.float64]) -> NDArray[np.float64
     return np.concatenate(outputs, axis=1).clip(-CERTAIN_LOGIT, CERTAIN_LOGIT)
 
 
+def constant_row(role: Role, given: list[float]) -> NDArray[np.float64]:
+    """The one row of a policy that always takes these actions. One value stands for all."""
+    values = given * role.action_size if len(given) == 1 else given
+    if len(values) != role.action_size:
+        raise InputError(
+            f"it has {len(values)} values, but the game has {actions_of(role)}. Give one value "
+            "for each action, or one for all"
+        )
+    row: list[float] = []
+    for choice, size in zip(values, role.heads, strict=False):
+        if choice not in range(size):
+            raise InputError(f"{choice:g} is none of the planner's actions, 0 to {size - 1}")
+        row += [action == choice for action in range(size)]
+    rows = np.array([row + values[len(role.heads) :]], float)
+    network_outputs(role, rows)  # Refuses a value outside its range.
+    return rows
+
+
+def numbers_in(source: str) -> list[float]:
+    name, _, text = source.partition(":")
+    try:
+        return [float(part) for part in text.split(",")]
+    except ValueError:
+        raise InputError(
+            f"{source}: write numbers after the colon, with commas between them, as in {name}:0."
+        ) from None
+
+
+def actions_of(role: Role) -> str:
+    discrete = [f"action heads of sizes {list(role.heads)}"] if role.heads else []
+    continuous = [f"continuous actions within {list(role.bounds)}"] if role.bounds else []
+    return " and ".join(discrete + continuous)
+
+
 def _require(holds: np.bool_ | NDArray[np.bool_], rows: NDArray[np.float64], problem: str) -> None:
     if not holds.all():
         row = int(holds.argmin())

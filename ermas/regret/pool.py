@@ -2,9 +2,10 @@
 
 A probe that starts from an agent's weights inherits the agent's blind spots: a saturated softmax
 never tries another action, and reports no regret. So the pool also holds constant actions, a probe
-from softened weights, the same seat's policy in other teams, and a probe from the best of those.
-The best of all is chosen on one set of episodes and measured on another, so that luck does not
-count as regret. The result is a lower bound. Where the game has tables, exact regret replaces it.
+from softened weights, the game's scripts, the same seat's policy in other teams, and probes from
+the best script and the best of those teams. The best of all is chosen on one set of episodes and
+measured on another, so that luck does not count as regret. The result is a lower bound. Where the
+game has tables, exact regret replaces it.
 """
 
 import itertools
@@ -29,6 +30,7 @@ from ermas.models.base import Model
 from ermas.models.blueprint import Blueprint
 from ermas.regret.exact import ExactRegret, exact_obstacle, policy_table
 from ermas.regret.measure import Regret, RegretMeasure, mean_and_error, paired_gains, probed_agents
+from ermas.regret.scripts import Scripted, imitations
 from ermas.runs.checkpoints import Weights
 from ermas_envs.device import CPU, Device
 from ermas_envs.protocol import FiniteGame, Role, State
@@ -48,7 +50,7 @@ NO_DEVIATION, DO_NOTHING = "none", "do nothing"
 _TABLE_LEARNER = {"lr": 0.1, "gamma": 0.95, "lambda": 0.8, "use_gae": True, "sharing": "separate"}
 
 Candidate = tuple[str, Tensor]
-"""A deviation's name, and the probes' weights that play it: [runs, teams, agents, size]."""
+"""A script's name, or a deviation's with the weights that play it: [runs, teams, agents, size]."""
 
 
 class Effort(NamedTuple):
@@ -77,22 +79,6 @@ class Effort(NamedTuple):
         return cls(max(1, min(iterations, quick[0])), max(4, min(episodes, quick[1])))
 
 
-class Limit(NamedTuple):
-    """A regret that the result will be compared with.
-
-    While an estimate is within two standard errors of it, the chosen deviation plays more episodes.
-    """
-
-    regret: float
-    most_episodes: int
-
-    def needs_more(self, gains: Floats) -> bool:
-        """`gains` are those so far, with the episodes on the last axis."""
-        mean, error = mean_and_error(gains)
-        is_open = abs(mean - self.regret) < 2 * error
-        return gains.shape[-1] < self.most_episodes and bool(is_open.any())
-
-
 @dataclass(frozen=True)
 class PoolRegret(Regret):
     """A regret, and what the search for it has found besides."""
@@ -119,7 +105,6 @@ def measure_regret(
     effort: Effort,
     states: Sequence[State] = (),
     exact: bool = True,
-    limit: Limit | None = None,
 ) -> PoolRegret:
     """The regret of each run's teams against its planner. The runs must be able to share an engine.
 
@@ -128,15 +113,11 @@ def measure_regret(
     used even where the game has tables.
     """
     is_exact = exact and not exact_obstacle(configs[0])
-    checking = [_checking_config(config, effort) for config in configs]
     if not is_exact and _takes_table_probes(configs[0]):
-        checking, starts = map(list, zip(*map(_with_tables, checking, starts), strict=True))
-    engine = NativeEngine(checking, starts, device)
-    # Each team keeps the variation of the game that its run's own seed gave it.
-    engine.reseed(CHECK_SEEDS)
-    if states:
-        engine.main.game.load_state(below("main/game", join(states)))
-    search, agents = PoolSearch(engine, effort, limit), checked_agents(checking[0])
+        tabular = map(_with_tables, [_checking_config(c, effort) for c in configs], starts)
+        configs, starts = map(list, zip(*tabular, strict=True))
+    engine = checking_engine(configs, starts, device, effort, states)
+    search, agents = PoolSearch(engine, effort), checked_agents(configs[0])
     if not is_exact:
         return search.measure(agents, 0)
     found, regret = search.nothing_found(0), ExactRegret(engine).measure(agents, 0)
@@ -144,20 +125,36 @@ def measure_regret(
     return replace(found, **vars(regret))
 
 
+def checking_engine(
+    configs: Sequence[Config],
+    starts: Sequence[Start],
+    device: Device,
+    effort: Effort,
+    states: Sequence[State],
+) -> NativeEngine:
+    """The runs' teams with probes, on random numbers that their training has not used."""
+    engine = NativeEngine([_checking_config(each, effort) for each in configs], starts, device)
+    # Each team keeps the variation of the game that its run's own seed gave it.
+    engine.reseed(CHECK_SEEDS)
+    if states:
+        engine.main.game.load_state(below("main/game", join(states)))
+    return engine
+
+
 class PoolSearch(RegretMeasure):
     """The whole pool, with probes that train for as long as `effort` says."""
 
     engine: NativeEngine
 
-    def __init__(self, engine: NativeEngine, effort: Effort, limit: Limit | None = None):
+    def __init__(self, engine: NativeEngine, effort: Effort):
         super().__init__(engine)
-        self._effort, self._limit = effort, limit
+        self._effort = effort
 
     def measure(self, agents: list[int], key: int) -> PoolRegret:
         engine, found, at_once = self.engine, self.nothing_found(key), self.engine.layout.probing
         for turn in range(math.ceil(len(agents) / at_once) if engine.models["agent"].size else 0):
             chosen = [agents[k] for k in probed_agents(turn, len(agents), at_once)]
-            _search(engine, chosen, self._effort, self._limit, found)
+            _search(engine, chosen, self._effort, found)
         found.value[~engine.finite()] = np.nan
         return found
 
@@ -185,9 +182,7 @@ def checked_agents(config: Config) -> list[int]:
     return [k * present // count for k in range(count)]
 
 
-def _search(
-    engine: Engine[Any], agents: list[int], effort: Effort, limit: Limit | None, found: PoolRegret
-) -> None:
+def _search(engine: Engine[Any], agents: list[int], effort: Effort, found: PoolRegret) -> None:
     """Fill in `found` for these agents."""
     model, own = engine.models["agent"], engine.agent_weights(agents)
     choosing = max(2, effort.episodes // 2)
@@ -199,6 +194,10 @@ def _search(
     if engine.layout.teams > 1:
         # An idle agent's probe cannot learn a whole trade, but another team's agent can adapt one.
         starts["probe from another team"] = others.weights
+    scripted = _best(engine, agents, _scripts(engine, own), 1, choosing)
+    if half > 1 and (scripted.names != NO_DEVIATION).any():
+        starts["probe from a script"] = imitations(engine, agents, scripted.names, 0)
+    others = others.or_better(scripted)
     for name, start in starts.items():
         engine.set_probe_weights(agents, start)
         for iterations, pool in [(half, halfway), (effort.probe_iterations - half, probes)]:
@@ -210,16 +209,12 @@ def _search(
     early = _best(engine, agents, halfway, 1, choosing)
     best = constant.or_better(learned).or_better(early).or_better(others)
 
-    def gains(choice: _Choice, key: int = 2) -> Floats:
-        engine.set_probe_weights(agents, choice.weights)
-        return paired_gains(engine.evaluate(agents, key).returns, agents)
+    def gains(choice: _Choice) -> Floats:
+        return gains_of(engine, agents, choice.names, choice.weights, 2)
 
-    all_gains = best_gains = gains(best)
-    keys = itertools.count(3)
-    while limit and limit.needs_more(all_gains):
-        all_gains = np.concatenate([all_gains, gains(best, next(keys))], axis=-1)
+    best_gains = gains(best)
     found.deviation[..., agents], found.constant[..., agents] = best.names, constant.names
-    found.value[..., agents], found.standard_error[..., agents] = mean_and_error(all_gains)
+    found.value[..., agents], found.standard_error[..., agents] = mean_and_error(best_gains)
     gain, error = mean_and_error(gains(constant))
     found.constant_gain[..., agents], found.constant_error[..., agents] = gain, error
     progress, error = mean_and_error(
@@ -251,7 +246,7 @@ class RunningPool(RegretMeasure):
         fixed = [*_constants(model, own), *_other_teams(own)]
         # With rotating probes, each agent must still meet every challenger.
         turn = key * engine.layout.probing // engine.layout.present
-        pool = [("probe", probes), ("earlier", earlier)]
+        pool = [("probe", probes), ("earlier", earlier), *_scripts(engine, earlier)]
         pool += [fixed[k] for k in probed_agents(turn, len(fixed), CHALLENGERS_PER_ITERATION)]
         if turn % 2:
             engine.set_probe_weights(agents, scaled_policy(model, earlier, SOFTENED))
@@ -259,10 +254,43 @@ class RunningPool(RegretMeasure):
             pool.append(("softened probe", engine.probe_weights(agents)))
         best = _best(engine, agents, pool, 2 * key, self._episodes)
         self._state["best_deviations"][:, :, agents] = best.weights.cpu().numpy()
-        engine.set_probe_weights(agents, best.weights)
-        returns = engine.evaluate(agents, 2 * key + 1, self._episodes).returns
+        gains = gains_of(engine, agents, best.names, best.weights, 2 * key + 1, self._episodes)
         engine.set_probe_weights(agents, probes)
-        return Regret.of_gains(engine, agents, paired_gains(returns, agents))
+        return Regret.of_gains(engine, agents, gains)
+
+
+def gains_of(
+    engine: Engine[Any],
+    agents: list[int],
+    names: str | NDArray[np.object_],
+    weights: Tensor,
+    key: int,
+    episodes: int | None = None,
+) -> Floats:
+    """The `paired_gains` of probes that follow the script of their name, or else their weights."""
+    engine.set_probe_weights(agents, weights)
+    scripted = Scripted(engine, agents, np.full(weights.shape[:3], names, object))
+    return paired_gains(engine.evaluate(agents, key, episodes, scripted or None).returns, agents)
+
+
+def start_probes_from_scripts(
+    engine: Engine[Any], agents: list[int], alike: NDArray[np.bool_], key: int
+) -> None:
+    """A probe that earns clearly less than a script starts again from an imitation of the best.
+
+    Teams that are `alike` [teams, teams] share the probes of the first of them.
+    """
+    first = alike.argmax(axis=1)
+    probes = engine.probe_weights(agents)[:, first]
+    if not (scripts := dict(_scripts(engine, probes))):
+        return
+    own = gains_of(engine, agents, "probe", probes, key)
+    leads = np.array([gains_of(engine, agents, name, probes, key) - own for name in scripts])
+    lead, error = mean_and_error(np.einsum("tu,sruae->srtae", alike, leads))
+    sure = np.where((first == np.arange(len(first)))[:, None], lead - 2 * error, 0.0)
+    best = np.array(list(scripts), object)[sure.argmax(axis=0)]
+    names = np.where(sure.max(axis=0) > 0, best, NO_DEVIATION)
+    engine.set_probe_weights(agents, imitations(engine, agents, names, key))
 
 
 def constant_actions(role: Role) -> dict[str, tuple[float, ...]]:
@@ -320,8 +348,7 @@ def _best(
     shape = own.shape[:3]
     best = _Choice(np.full(shape, NO_DEVIATION, object), np.full(shape, least_gain), own)
     for name, weights in pool:
-        engine.set_probe_weights(agents, weights)
-        gains = paired_gains(engine.evaluate(agents, key, episodes).returns, agents).mean(-1)
+        gains = gains_of(engine, agents, name, weights, key, episodes).mean(-1)
         best = best.or_better(_Choice(np.full(gains.shape, name, object), gains, weights))
     return best
 
@@ -329,6 +356,10 @@ def _best(
 def _constants(model: Model, own: Tensor) -> Iterator[Candidate]:
     for name, action in constant_actions(model.role).items():
         yield name, constant_policy(model, own, action)
+
+
+def _scripts(engine: Engine[Any], weights: Tensor) -> list[Candidate]:
+    return [(name, weights) for name in engine.team_settings(0)[0].scripts()]
 
 
 def _other_teams(own: Tensor) -> Iterator[Candidate]:

@@ -6,6 +6,7 @@ A checkpoint is three safetensors files, and a JSON record of their checksums.
 import hashlib
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -187,6 +188,31 @@ def has_checkpoint(run: Path) -> bool:
     """Whether `run`, or one of its stages, has a checkpoint."""
     folders = [run / CHECKPOINTS, *run.glob(f"{STAGES}/*/{CHECKPOINTS}")]
     return any(step_folders(folder) for folder in folders)
+
+
+def runs_in(source: str) -> list[str]:
+    """The runs of a sweep or of trained weights, by seed. Any other source stands for itself."""
+    try:
+        runs = trained_runs(source) if is_trained(source) else list(Path(source).glob("points/*/"))
+    except (InputError, OSError):
+        return [source]  # Reading its weights reports this.
+    return sorted(map(str, runs), key=lambda run: (len(run), run)) or [source]
+
+
+def first_teams(trainings: Sequence[Weights]) -> Weights:
+    """The first team of each, as the teams of one run."""
+    first = trainings[0]
+    if any(each.description.get("model") != first.description.get("model") for each in trainings):
+        raise InputError("its runs have different networks or games. Name one of them.")
+    parts = [
+        {
+            name: np.split(array, each.description["teams"])[0]
+            for name, array in each.tensors.items()
+        }
+        for each in trainings
+    ]
+    tensors = {name: np.concatenate([part[name] for part in parts]) for name in first.tensors}
+    return Weights(tensors, first.description | {"teams": len(trainings)})
 
 
 def find_weights(source: str | Path, role: Role) -> tuple[Path, list[str]]:

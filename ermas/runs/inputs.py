@@ -28,11 +28,12 @@ from ermas.config.recorded import (
     file_named,
     present_path,
 )
-from ermas.runs.checkpoints import find_weights
+from ermas.runs.checkpoints import find_weights, runs_in
 from ermas.runs.files import write_json
 from ermas_envs.errors import InputError
 from ermas_envs.external.settings import CustomSettings
 from ermas_envs.keys import leaves, with_texts
+from ermas_envs.protocol import RoleName
 from ermas_envs.user_code import is_reference
 
 HASH_SEEDS = ("1", "2", "3")
@@ -63,7 +64,7 @@ def content_key(config: Config) -> dict[str, Any]:
     digests = {
         value: digest + _name_in(value)
         for key, value in _paths_in(config).items()
-        if (digest := _digest(_file_behind(key, value)))
+        if (digest := _digest_behind(key, value))
     }
     values = with_texts(config.to_dict(), lambda text: digests.get(text, text))
     inputs = input_digests(config)
@@ -136,13 +137,15 @@ def record_inputs(run: Path, config: Config, is_new: bool) -> None:
     stored = RecordedInputs.of(run)
     earlier = RecordedInputs() if is_new else stored
     paths = {key: earlier.paths.get(key, {}) | new for key, new in _entries(run, config).items()}
-    files = {name: _entry(run, str(path), path) for name, path in _input_files(config).items()}
+    files = {
+        name: _entry(run, str(path), _digest(path)) for name, path in _input_files(config).items()
+    }
     # A file that was read on import is not seen again by a program that imported the module itself.
     places = {entry["path"] for entry in files.values()}
     for name, entry in earlier.files.items():
         path = present_path(run, entry)
         if name not in files and path not in places and Path(path).is_file():
-            files[name] = _entry(run, path, Path(path))
+            files[name] = _entry(run, path, _digest(Path(path)))
     recorded = RecordedInputs(paths, files, earlier.accepted, config.env.behaviour())
     if recorded != stored:
         _write(run, recorded)
@@ -153,7 +156,7 @@ def accept_changed_inputs(run: Path, config: Config, iteration: int | None) -> l
     recorded = RecordedInputs.of(run)
     if changes := changed_inputs(run, config):
         for name, path in changes:
-            recorded.files |= {name: _entry(run, str(path), path)} if path else {}
+            recorded.files |= {name: _entry(run, str(path), _digest(path))} if path else {}
             recorded.accepted.append({"file": path and str(path), "iteration": iteration})
         recorded.behaviour = config.env.behaviour()
         _write(run, recorded)
@@ -204,21 +207,22 @@ def _paths_in(config: Config) -> dict[str, str]:
 
 def _entries(run: Path, config: Config) -> dict[str, Entry]:
     paths = _paths_in(config)
-    return {key: _entry(run, value, _file_behind(key, value)) for key, value in paths.items()}
+    return {key: _entry(run, value, _digest_behind(key, value)) for key, value in paths.items()}
 
 
-def _entry(run: Path, value: str, file: Path) -> Entry:
+def _entry(run: Path, value: str, digest: str | None) -> Entry:
     entry = {"path": value}
     with suppress(ValueError):  # On Windows, no relative path leads to another drive.
         entry["relative_path"] = os.path.relpath(os.path.realpath(value), os.path.realpath(run))
-    return entry | ({"sha256": digest} if (digest := _digest(file)) else {})
+    return entry | ({"sha256": digest} if digest else {})
 
 
-def _file_behind(key: str, value: str) -> Path:
+def _digest_behind(key: str, value: str) -> str | None:
     if "restore_tf_weights" in key:
         with suppress(InputError):
-            return find_weights(value, "planner" if key.endswith("planner") else "agent")[0]
-    return file_named(value)
+            role: RoleName = "planner" if key.endswith("planner") else "agent"
+            return "".join(_digest(find_weights(run, role)[0]) or "" for run in runs_in(value))
+    return _digest(file_named(value))
 
 
 def _digest(path: Path) -> str | None:

@@ -5,17 +5,19 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from ermas.config import Config
-from ermas.config.schema import WEIGHT_KEYS
+from ermas.config.schema import CONSTANT, WEIGHT_KEYS
 from ermas.engine.interface import Start
 from ermas.engine.seating import Layout
 from ermas.models.base import Model
 from ermas.models.blueprint import INDEX_FIELD, Blueprint
 from ermas.models.dense import Dense
+from ermas.models.given import CERTAIN_LOGIT, constant_row, network_outputs, numbers_in
 from ermas.models.published import read_published
-from ermas.runs.checkpoints import Weights, find_weights, read_weights
+from ermas.runs.checkpoints import Weights, find_weights, first_teams, read_weights, runs_in
 from ermas_envs.commitment.settings import COMMITMENT
 from ermas_envs.errors import InputError
 from ermas_envs.protocol import ROLES, RoleName, SettingError
@@ -100,6 +102,19 @@ def fit_weights(weights: Weights, config: Config, role: RoleName) -> Weights:
     return Weights({name: array[index] for name, array in tensors.items()}, description)
 
 
+def _around_constant(source: str, model: Model) -> Weights:
+    """A new planner that favours this action, whatever it sees, and still explores."""
+    role, flat = model.role, torch.from_numpy(model.initial_weights(0))[None]
+    outputs = network_outputs(role, constant_row(role, numbers_in(source)))[0]
+    outputs[: role.logits] /= CERTAIN_LOGIT
+    outputs[role.logits + 1 :: 2] = 1.0  # The logarithm of the concentration.
+    for name, view in model.named(flat).items():
+        if name.startswith("logits/"):
+            view[:] = 0 if name.endswith("kernel") else torch.from_numpy(outputs.clip(-3, 3))
+    tensors = {name: view.contiguous().numpy() for name, view in model.named(flat).items()}
+    return Weights(tensors, {"teams": 1, "every_step": False})
+
+
 def _restore(config: Config, role: RoleName) -> Weights | None:
     key = RESTORE_KEYS[role]
     source = getattr(config.general, key)
@@ -109,7 +124,11 @@ def _restore(config: Config, role: RoleName) -> Weights | None:
         logger.warning("general.%s is not used: in this game the %s has no choice.", key, role)
         return None
     try:
-        weights = load_weights(source, role, config.general.remap)
+        if role == "planner" and source.startswith(CONSTANT):
+            return _around_constant(source, Blueprint.of(config, role).build())
+        runs = runs_in(source) if role == "agent" else [source]
+        found = [load_weights(run, role, config.general.remap) for run in runs]
+        weights = first_teams(found) if len(found) > 1 else found[0]
     except InputError as error:
         raise SettingError(("general", key), str(error)) from error
     if not weights.tensors and Blueprint.of(config, role).architecture != "random":

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from ermas.config import Config
-from ermas.config.trained import is_trained, trained_runs
 from ermas.models.blueprint import Blueprint
 from ermas.planners import Planner
 from ermas.runs.checkpoints import (
@@ -19,11 +18,11 @@ from ermas.runs.checkpoints import (
     Weights,
     encode_checkpoint,
     find_weights,
+    runs_in,
     sha256,
 )
 from ermas.runs.files import write_atomically
 from ermas.runs.inputs import content_key
-from ermas.runs.sweeps import POINTS
 from ermas.training.jobs import Job
 from ermas.training.starts import fit_weights
 from ermas.trials.conditions import Condition
@@ -74,6 +73,12 @@ def frozen_copy(folder: Path, weights: Weights, config: Config) -> FrozenCopy:
     return FrozenCopy(folder.absolute() / PLANNERS / f"{sha256(content)[:12]}.safetensors", content)
 
 
+def agents_copy(folder: Path, agents: Weights) -> FrozenCopy:
+    files = encode_checkpoint(Checkpoint(0, 0, 0, agents, Weights({}, {}), {}), keep=False)
+    content = files[WEIGHT_FILES["agent"]]
+    return FrozenCopy(folder.absolute() / "agents" / f"{sha256(content)[:12]}.safetensors", content)
+
+
 def team_weights(agents: Weights, team: int) -> Weights:
     teams = agents.description["teams"]
     tensors = {name: np.split(array, teams)[team] for name, array in agents.tensors.items()}
@@ -86,16 +91,11 @@ def starting_from(config: Config, **sources: Path | str | None) -> Config:
     return config.model_copy(update={"general": config.general.model_copy(update=restore)})
 
 
-def _agents_of_seed(source: str | None, seed: int) -> str | None:
-    """The run from which a seed's agents start. If `source` is a sweep, its runs take turns."""
-    if source is None:
+def agents_of_seed(config: Config, seed: int) -> str | None:
+    """The run from which a seed's agents start. If the config names several, they take turns."""
+    if (source := config.general.restore_tf_weights_agents) is None:
         return None
-    try:
-        points = Path(source).glob(f"{POINTS}/*/")
-        runs = trained_runs(source) if is_trained(source) else sorted(points)
-    except (InputError, OSError):
-        return source  # Checking the job reports this, and a dry run goes on.
-    return str(runs[seed % len(runs)]) if runs else source
+    return (runs := runs_in(source))[seed % len(runs)]
 
 
 def fingerprint(config: Config) -> str:
@@ -134,7 +134,7 @@ def plan_trial(
         under = f", under {condition.name}" if condition.changes else ""
         raise InputError(f"--planner {method}{under}: {error}") from error
     copy = frozen_copy(folder, weights, config) if weights.tensors else None
-    agents = _agents_of_seed(config.general.restore_tf_weights_agents, seed)
+    agents = agents_of_seed(config, seed)
     sections = {
         "trainer": config.trainer.model_copy(update={"seed": TEST_SEEDS + seed}),
         "metadata": config.metadata.model_copy(update={"name": method}),

@@ -178,6 +178,8 @@ class Match(EpisodeBatch):
                 for seats in self._seats:
                     if seats.role == role:
                         seats.act(observation)
+            if self.overrule:
+                self.overrule(game, self.actions["agent"])
             game.step(*self.actions.values())
             for seats in learners:
                 seats.credit(gammas[seats.name])

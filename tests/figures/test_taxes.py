@@ -17,25 +17,25 @@ from ermas.engine.interface import SCHEDULED
 from ermas.evaluation.command import plan
 from ermas.evaluation.measuring import last_checkpoint
 from ermas.evaluation.results import distinct, read_results, where
-from ermas.evaluation.tables import each_condition, gain_tables
+from ermas.evaluation.tables import each_condition, lead_tables
 from ermas.figures import fig4 as script
 from ermas.figures import soundness
 from ermas.figures.command import load_figures, reproduce
 from ermas.figures.cost import training_steps
+from ermas.figures.study import Study
 from ermas.models.blueprint import Blueprint
 from ermas.reporting.command import write_report
 from ermas.reporting.runs import final_summary
 from ermas.runs.checkpoints import Weights, read_checkpoint
 from ermas.runs.inputs import load_run_config
 from ermas.training.starts import fit_weights, load_start, load_weights
+from ermas.trials.nominal import nominal_config
 from ermas_envs.economy import saez
 from ermas_envs.economy.checks import saez_samples
-from ermas_envs.economy.game import EconomyGame
 from ermas_envs.economy.settings import EconomySettings
 
 BATCH = {"num_workers": 8, "train_batch_size": 640, "sgd_minibatch_size": 640}
 QUARTER_BATCH = {"num_workers": 2, "train_batch_size": 160, "sgd_minibatch_size": 160}
-TWO_RATES = [{"planner_policy": {"lr": {"SWEEP": [0.001, 0.2]}, "lr_schedule": None}}]
 FREE_MARKET = {
     "config.env.episode_length": 20,
     "config.env.starting_agent_coin": 20,
@@ -51,18 +51,16 @@ FREE_MARKET = {
 }
 TINY = FREE_MARKET | {
     "only": ["saez", "flat", "ppo", "ermas"],
-    "planner.config.general.episodes": 96,
-    "planner.config.trainer": BATCH,
-    "fine_tuning.general.episodes": 64,
-    "fine_tuning.trainer": BATCH,
+    "planners.general.episodes": 48,
+    "planners.ermas.teams": 2,
     "most_candidates": 2,
-    "planner.candidates": TWO_RATES,
     "methods.flat.planners": ["rates:0.1", "rates:0.7"],
+    "methods.ppo.config.trainer": QUARTER_BATCH,
+    "methods.ermas.config.ermas": {"teams": 2, "epsilon_fractions": [1, 0]},
     "methods.ermas.config.ermas.inner_main_iterations": 1,
     "methods.ermas.config.trainer": QUARTER_BATCH,
-    "methods.ermas.candidates": TWO_RATES,
+    "oracles": True,
     "validation.conditions": {"isoelastic_eta": [0.15]},
-    "validation_taxpayers.first_seed": 1100,
     "audit.methods": ["saez"],
     "audit.shares": [5],
 }
@@ -112,11 +110,13 @@ def same_weights(first, second, role):
 def test_each_policy_has_a_row_for_each_condition_and_seed(fig4):
     rows = read_results(fig4 / "results.csv")
     assert sorted((row["method"], row["condition"], row["seed"]) for row in rows) == sorted(
-        itertools.product(TINY["only"], CONDITIONS, (0, 1))
+        [*itertools.product(TINY["only"], CONDITIONS, (0, 1))]
+        + [("oracle", CONDITIONS[1], seed) for seed in (0, 1)]
     )
     learned = [row for row in rows if row["training/equality"] is not None]
-    assert distinct(learned, "method") == ["ppo", "ermas"]
-    assert distinct(learned, "planner_steps") == [64 * 20]
+    assert distinct(learned, "method") == ["ppo", "ermas", "oracle"]
+    assert load_run_config(run_of(fig4, "oracle", 0)).env.isoelastic_eta == 0.35
+    assert distinct(learned, "planner_steps") == [48 * 20]
     for row in rows:  # All start equal, with 20 coins.
         assert row["equality_x_productivity"] == pytest.approx(4 * (row["planner_return"] + 20))
 
@@ -126,28 +126,28 @@ def test_every_method_of_a_seed_meets_the_same_agents_whom_no_planner_trained_wi
     met = {(c.trainer.seed % 2**40, first_agents(c)) for c in runs(fig4, "trials/*/*").values()}
     assert met == {(0, 1000), (1, 1001), (100, 1100)}
     rows = read_results(fig4 / "results.csv")
-    assert {(row["seed"], row["test_agents_seed"]) for row in rows} == {(0, 1000), (1, 1001)}
-    for config in runs(fig4, "training/planner/*/points/*").values():
-        assert first_agents(config) == config.trainer.seed % 2
-    for config in runs(fig4, "training/ppo/*/points/*").values():
-        assert first_agents(config) == config.trainer.seed
+    assert {(row["seed"], row["taxpayers"]) for row in rows} == {(0, 1000), (1, 1001)}
+    trainings = [load_weights(str(run_of(fig4, "phase_one", seed)), "agent") for seed in (0, 1)]
+    for config in runs(fig4, "training/[pe][pr]*/*/points/*").values():
+        teams = load_weights(config.general.restore_tf_weights_agents, "agent").tensors
+        for name, array in teams.items():
+            assert np.array_equal(array, np.concatenate([each.tensors[name] for each in trainings]))
 
 
 @pytest.mark.slow
-def test_winners_have_the_best_worst_case_on_other_conditions_and_seeds(fig4):
+def test_winners_have_the_best_geometric_mean_on_other_conditions_and_seeds(fig4):
     validation = read_results(fig4 / "validation.csv")
     assert distinct(validation, "seed") == [100]
     assert distinct(validation, "condition") == ["nominal", "isoelastic_eta=0.15"]
-    for method in ("planner", "ermas"):
+    study = Study(load_figures("fig4", "quick", TINY)[0].settings)
+    assert study.score([{"planner_return": 2}, {"planner_return": 8}]) == pytest.approx(4)
+    for method in ("ppo", "ermas"):
         own = where(validation, method=method)
-        scores = {
-            setting: min(row["planner_return"] for row in where(own, setting=setting))
-            for setting in distinct(own, "setting")
-        }
-        assert len(set(scores.values())) == 2
+        best = max(distinct(own, "setting"), key=lambda s: study.score(where(own, setting=s)))
+        assert len(own) == 4
         for seed in (0, 1):
-            rate = load_run_config(run_of(fig4, method, seed)).planner_policy.lr
-            assert f"lr={rate}" in max(scores, key=scores.get)
+            start = load_run_config(run_of(fig4, method, seed)).general.restore_tf_weights_planner
+            assert best == (start and f"restore_tf_weights_planner={start}")
 
 
 @pytest.mark.slow
@@ -169,7 +169,7 @@ def test_audit_reports_the_worst_team_that_met_the_policy_within_epsilon(fig4):
     assert point["worst_case"] == pytest.approx(min(team["planner_return"] for team in teams))
     (audited,) = runs(fig4, "audits/saez-seed=0/teams/*").values()
     assert audited.env.tax.tax_model == "saez"
-    assert audited.general.episodes == 32 * audited.ermas.teams
+    assert audited.general.episodes == 8 * audited.ermas.teams
     (nominal,) = fig4.glob("trials/method-saez/nominal-seed=0-*")
     assert same_weights(audited.general.restore_tf_weights_agents, nominal, "agent")
 
@@ -188,7 +188,7 @@ def test_flat_rate_is_the_best_with_nominal_agents_of_the_validation(fig4):
 def test_agents_who_have_hardly_trained_are_marked_as_not_sound(fig4):
     rows = read_results(fig4 / "results.csv")
     assert all(row["sound"] == 0 for row in where(rows, condition="nominal"))
-    assert all((row["regret_at_least"] is None) == (row["condition"] != "nominal") for row in rows)
+    assert all(row["gain/do nothing/3"] > 0 for row in where(rows, condition="nominal"))
     assert "| sound trials |" in (fig4 / "method.md").read_text("utf-8")
 
 
@@ -198,8 +198,11 @@ def test_only_trials_that_are_not_sound_adapt_for_longer(fig4, tmp_path, monkeyp
     needed = {("nominal", 0): 1, ("nominal", 1): 2, (CONDITIONS[1], 0): 1, (CONDITIONS[1], 1): 8}
     monkeypatch.setattr(
         soundness,
-        "is_sound",
-        lambda row: row["steps"] >= steps * needed[row["condition"], row["seed"]],
+        "_measure",
+        lambda row, _: {
+            "sound": int(row["steps"] >= steps * needed[row["condition"], row["seed"]]),
+            "gain/do nothing/0": 1.0,
+        },
     )
     folder = shutil.copytree(fig4, tmp_path / "longer")
     make(folder, FREE_MARKET | {"soundness.most_doublings": 2})
@@ -216,8 +219,8 @@ def test_a_trial_whose_repeat_fails_keeps_its_result_and_is_marked(fig4, tmp_pat
     (trial,) = plan(tmp_path, ["saez"], (), config.to_dict(), (), (), None, 1).trials
     row = {"condition": "nominal", "agent_return": -1, "steps": 7}
     row["_trial"] = replace(trial, job=replace(trial.job, config=config, path=run))
-    settings = soundness.Soundness(episodes=4, probe_iterations=1, most_doublings=2)
-    checked = soundness.check_agents(row, settings, EconomyGame.ranks_of_pay, lambda _: [])
+    settings = soundness.Soundness(episodes=4, most_doublings=2)
+    checked = soundness.check_agents(row, settings, lambda _: [])
     assert (checked["steps"], checked["sound"]) == (7, 0)
 
 
@@ -226,23 +229,35 @@ def test_gain_from_doing_nothing_is_by_rank_of_pay(tmp_path):
     """Only the agent with the second lowest pay has room to move, and so any labour to save."""
     (tmp_path / "map.txt").write_text(".@.\n@@@\n@@.\n@@@\n..@\n")
     changes = PLAIN_PPO | {"env.components": ["Build", "Gather"], "env.world_size": [5, 3]}
+    changes["env.shuffle_ranks"] = False
     changes |= {"env.env_layout_file": str(tmp_path / "map.txt"), "general.episodes": 1}
     changes |= {"env.observations": "compact", "agent_policy.model": {"custom_model": "ppo_linear"}}
     changes["planner_policy.model"] = {"custom_model": "random"}
     run = train(tmp_path / "run", changes, ECONOMY, plots=False).run_dir
-    gains = soundness.idle_gains(load_run_config(run), run, 12, EconomyGame.ranks_of_pay)
-    assert (gains[:, 1] > 0).all() and not gains[:, [0, 2, 3]].any()
+    gains = soundness.gains(load_run_config(run), run, 12)["do nothing"]
+    assert (gains[1] > 0).all() and not gains[[0, 2, 3]].any()
 
 
-def test_a_trial_is_sound_if_idling_gains_only_noise_and_regret_is_under_a_tenth():
-    row = {"agent_return": 60, "idle_gain": 1.0, "idle_gain_margin": 1.5, "regret_at_least": 5.9}
-    row["condition"] = "nominal"
-    assert soundness.is_sound(row)
-    assert not soundness.is_sound(row | {"idle_gain": 1.6})
-    assert not soundness.is_sound(row | {"regret_at_least": 6.1})
+@pytest.mark.slow
+def test_taxpayers_who_have_unlearned_their_trade_gain_by_their_starting_policy(tmp_path):
+    ruined = {"general.episodes": 16, "agent_policy.lr_schedule": [[0, 0.1]]}
+    ruined |= {"trainer.num_workers": 1, "trainer.evaluation_num_episodes": 1}
+    quiet = {"device": "cpu", "progress": False, "regret_seeds": 0, "seeds": 1}
+    (trial,) = ermas.evaluate(tmp_path, ["free_market"], overrides=ruined, **quiet).trials
+    gains = soundness.gains(trial.job.config, trial.job.path, 4)
+    assert gains[soundness.STARTING_POLICY][3].mean() > 10
+    assert not soundness.surest(gains)["sound"]
 
 
-def test_lowest_share_is_of_each_conditions_best_policy():
+def test_a_trial_is_sound_if_no_gain_passes_the_margin_of_all_comparisons():
+    noise = np.tile([-1.0, 1.0], (2, 8))
+    margin = stats.t.ppf(1 - 0.025 / 4, 15) * stats.sem(noise[0])
+    for excess, is_sound in [(-0.01, 1), (0.01, 0)]:
+        row = soundness.surest({"a": noise, "b": noise + np.array([[0], [margin + excess]])})
+        assert (row["deviation"], row["deviator"], row["sound"]) == ("b", 1, is_sound)
+
+
+def test_share_is_of_each_conditions_best_policy():
     welfare = {"ppo": (1000, 100), "ermas": (900, 200)}
     rows = [
         {"method": method, "condition": condition, "seed": seed, "oracle": 0}
@@ -252,7 +267,7 @@ def test_lowest_share_is_of_each_conditions_best_policy():
         for seed in (0, 1)
     ]
     shares = [row["share"] for row in where(script.with_shares(rows), seed=1)]
-    assert shares == pytest.approx([100, 90, 50, 100])
+    assert shares == pytest.approx([100, 100 - 200 / 15, 100 - 200 / 3, 100])
 
 
 @pytest.fixture(scope="module")
@@ -279,14 +294,24 @@ def test_presets_train_the_figures_taxpayers(standard):
 
     expected = training(next(work.config for work in standard.work if work.method == "phase_one"))
     assert training(load_config("aie/taxpayers").points[0].config) == expected
-    assert training(load_config("aie/ermas").points[0].config)[:2] == expected[:2]
+
+
+def test_the_preset_trains_and_tests_as_the_figures_ermas_does(standard):
+    own = load_config("aie/ermas").points[0].config
+    theirs = next(w.config for w in standard.work if (w.step, w.method) == ("train", "ermas"))
+    for name in ("env", "ermas", "agent_policy", "planner_policy"):
+        assert getattr(own, name) == getattr(theirs, name)
+    tested = next(work.config for work in standard.work if work.step == "evaluate")
+    assert nominal_config(own).agent_policy == tested.agent_policy
 
 
 @pytest.mark.slow
 def test_shipped_taxpayers_judge_a_schedule_without_a_config_and_respond_to_it(tmp_path):
     planners = {"low": "rates:0.1", "high": "rates:0.8"}
     brief = {"general.episodes": 16, "trainer.evaluation_num_episodes": 16}
-    result = ermas.evaluate(tmp_path, planners, overrides=brief, device="cpu", progress=False)
+    result = ermas.evaluate(
+        tmp_path, planners, overrides=brief, seeds=1, device="cpu", progress=False
+    )
     low, high = result.rows
     assert low["social/productivity"] > 2000 > 3 * high["social/productivity"]
     assert low["social/equality"] < high["social/equality"]
@@ -327,7 +352,7 @@ def test_moved_figure_repeats_only_its_missing_runs_with_the_same_results(fig4, 
     finished = {path: path.stat().st_mtime_ns for path in moved.rglob("metrics.jsonl")}
     make(moved, TINY)
     assert all(path.stat().st_mtime_ns == time for path, time in finished.items())
-    assert len(list(moved.rglob("metrics.jsonl"))) == len(finished) + 2 + 4
+    assert len(list(moved.rglob("metrics.jsonl"))) == len(finished) + 2 * (2 + 4)
     for name in ("results.csv", "validation.csv", "audit.csv", "audit_teams.csv"):
         assert (moved / name).read_bytes() == (fig4 / name).read_bytes()
 
@@ -343,7 +368,7 @@ def test_trained_folder_has_the_final_weights_and_no_path_of_this_machine(fig4, 
     assert same_weights("trained:test_taxpayers/1", unseen, "agent")
     origin = json.loads((shipped / "ermas/points/seed=0/origin.json").read_text())
     assert origin["command"].startswith("ermas reproduce fig4 --run-dir DIR --budget quick")
-    assert [stage["name"] for stage in origin["stages"]] == ["phase_one", "planner", "ermas"]
+    assert [stage["name"] for stage in origin["stages"]] == ["ermas"]
     for path in filter(lambda path: path.is_file(), shipped.rglob("*")):
         assert fig4.name.encode() not in path.read_bytes()
 
@@ -371,7 +396,7 @@ def test_trained_names_start_a_run_and_an_audit_writes_nothing_beside_them(shipp
     ]:
         stored = load_weights(str(shipped / source), role).tensors
         for name, array in stored.items():  # Inputs for the commitment follow the others.
-            assert np.array_equal(weights.tensors[name][:, : array.shape[1]], array)
+            assert np.array_equal(weights.tensors[name][:1, : array.shape[1]], array)
     before = set(shipped.rglob("*"))
     cheap = {"effort": "quick", "probe_iterations": 1, "device": "cpu", "progress": False}
     result = ermas.audit("trained:ppo/1", 100, **cheap)
@@ -426,7 +451,7 @@ def test_gain_is_paired_by_seed_and_given_in_per_cent():
         for seed, values in enumerate(seeds)
         for condition, value in zip(CONDITIONS, values, strict=True)
     ]
-    (table,) = gain_tables(script.with_shares(rows), each_condition(rows), "relative")
+    (table,) = lead_tables(rows, each_condition(rows), script.WELFARE, "ermas")
     mean, margin = map(float, table.rows[1][1].split(" ± "))
     values = 100 * np.array([100, 150, 140]) / statistics.fmean([800, 950, 700])
     assert mean == pytest.approx(values.mean(), abs=0.05)
@@ -453,11 +478,11 @@ def test_every_schedule_ends_within_its_stage_and_test_agents_come_to_rest(budge
         (["test_taxpayers.first_seed=0"], "planners train with these seeds"),
         (["methods.flat.planners=['rates:2']"], "flat .*not from 0 to 1"),
         (["validation.conditions.isoelastic_eta=[0.35]"], "is a test condition"),
-        ([f"planner.config.{ANNEALING}=[0, 0.001]"], "planner .*tax rates are still capped"),
+        ([f"planners.{ANNEALING}=[0, 0.001]"], "ppo .*tax rates are still capped"),
         (["phase_one.env.energy_warmup_constant=400"], "phase_one .*labour still costs only"),
         (["test_agents.env.energy_warmup_constant=1000"], "evaluate.*labour still costs only"),
         (["config.env.components.PeriodicBracketTax.period=400"], "would still be random"),
-        (["methods.ermas.config.ermas.teams=3"], "ermas would get 76,608 steps"),
+        (["methods.ermas.config.ermas.teams=7"], "ermas would get 89,600 steps"),
         (["shared_agents=true"], "no effect"),
     ],
 )

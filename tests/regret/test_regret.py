@@ -17,7 +17,6 @@ from ermas.regret.exact import exact_regret
 from ermas.regret.pool import (
     DO_NOTHING,
     Effort,
-    Limit,
     constant_actions,
     constant_policy,
     measure_regret,
@@ -34,9 +33,9 @@ COSTLY = np.array([[[1.5, 2.0]], [[1.0, 0.0]]])
 NO_META = {"ermas.use_meta": False}
 
 
-def pooled(engine, effort, limit=None):
+def pooled(engine, effort):
     start = Start(*(engine.weights(0, role) for role in ROLES))
-    return measure_regret(engine.configs, [start], CPU, effort, exact=False, limit=limit)
+    return measure_regret(engine.configs, [start], CPU, effort, exact=False)
 
 
 @pytest.mark.parametrize("sharing", ["shared", "shared_with_index", "separate"])
@@ -79,8 +78,11 @@ def test_the_running_pool_finds_it_too_and_remembers_it(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_pool_finds_that_a_taxpayer_gains_much_by_working_while_the_others_idle():
+def test_even_without_scripts_a_taxpayer_gains_by_working_while_others_idle(
+    monkeypatch,
+):
     """A working team's policy counts on trade, and must first learn to do without."""
+    monkeypatch.setattr("ermas_envs.economy.settings.scripts_of", lambda settings: {})
     changes = {"method": "ermas_paper", "ermas.teams": 2, "ermas.max_checked_agents": 1}
     changes |= {"agent_policy.lr": 0.001, "trainer.num_workers": 2}
     changes |= {"trainer.train_batch_size": 8000}
@@ -105,24 +107,6 @@ def test_luck_in_choosing_among_many_deviations_is_not_counted_as_regret(tmp_pat
     regret = pooled(run_batch(changes, base).engine, Effort(1, 8))
     assert (regret.deviation != "none").mean() > 0.9
     assert abs(regret.value.mean()) < 3 * regret.value.std() / 8
-
-
-def test_a_deviation_plays_on_only_while_its_gain_is_not_clearly_on_one_side_of_a_limit(tmp_path):
-    # Against a uniform planner, action 1 gains 1.5 or 0.5 in each of the 10 rounds.
-    payoffs = np.array([[[0.0, 0.0], [0.0, 0.0]], [[1.5, 0.0], [0.5, 0.0]]])
-    changes = {"planner_policy.model.custom_model": "random"}
-    engine, effort = run_batch(changes, normal_form(tmp_path, payoffs)).engine, Effort(0, 16)
-    always(engine, "agent", [0], 0)
-    brief, far = pooled(engine, effort), pooled(engine, effort, Limit(50, 1024))
-    assert far.value == brief.value and far.standard_error == brief.standard_error
-    near = pooled(engine, effort, Limit(brief.value.item(), 32))
-    assert near.standard_error < brief.standard_error
-    assert near.value == pytest.approx(10, abs=3 * near.standard_error.item())
-
-    gains = np.tile([9.0, 11.0], 8)
-    assert Limit(10.4, 32).needs_more(gains)
-    assert not Limit(10.6, 32).needs_more(gains) and not Limit(9.4, 32).needs_more(gains)
-    assert not Limit(10, 16).needs_more(gains)
 
 
 def test_the_pool_comes_close_to_the_exact_regret_of_a_grid_game_from_below():

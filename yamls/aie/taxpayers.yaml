@@ -12,8 +12,8 @@ env:
     - Gather:
     - PeriodicBracketTax: {tax_model: varied}
 general:
-  episodes: 66000
-  schedule_episodes: 66000
+  episodes: 36000
+  schedule_episodes: 36000
   train_planner: false
   ckpt_frequency_steps: 5000000
 agent_policy:
@@ -34,12 +34,12 @@ trainer:
   evaluation_num_episodes: 16
 stages:
   - name: agents
-    share: 14
-    # Labour starts out free, so that agents explore.
-    env: {energy_warmup_constant: 6}
+    share: 8
+    # Labour starts out free and risk aversion low, so that agents explore and learn to work.
+    env: {energy_warmup_constant: 6, isoelastic_eta: 0.15, eta_spread: 0.05}
     agent_policy:
       entropy_coeff: 0.025
-      lr_schedule: [[0, 0.003], [8000000, 0.002], [14000000, 0.001]]
+      lr_schedule: [[0, 0.003], [5000000, 0.002], [8000000, 0.001]]
     trainer: {num_workers: 32, train_batch_size: 6400}
   - name: thrift
     share: 12
@@ -50,7 +50,7 @@ stages:
       lr_schedule: [[0, 0.002], [7000000, 0.0015], [12000000, 0.0001]]
       entropy_coeff_schedule: [[0, 0.03], [4000000, 0.025], [10000000, 0.003]]
   - name: settle
-    share: 40
+    share: 16
     # They learn to trade at the usual limit, and come to rest.
     agent_policy:
-      lr_schedule: [[0, 0.0012], [40000000, 0]]
+      lr_schedule: [[0, 0.0012], [16000000, 0]]

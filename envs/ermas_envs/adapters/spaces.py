@@ -48,15 +48,13 @@ def _box(field: Field) -> spaces.Box:
 
 
 def by_field(role: Role, features: NDArray[Any], mask: NDArray[Any] | None) -> dict[str, Any]:
-    """A copy of one player's observation. The mask is what its action space's `sample` takes."""
+    """A copy of an observation, or of several. The mask is what a space's `sample` takes."""
     observation: dict[str, Any] = {}
-    start = 0
-    for field in role.fields:
-        values = features[start : start + field.size]
-        observation[field.name] = values.reshape(field.shape).astype(field.dtype)
-        start += field.size
+    for field, place in zip(role.fields, role.slices().values(), strict=True):
+        values = features[..., place].reshape((*features.shape[:-1], *field.shape))
+        observation[field.name] = values.astype(field.dtype)
     if mask is not None:
-        masks = np.split(mask.astype(np.int8), np.cumsum(role.heads)[:-1])
+        masks = np.split(mask.astype(np.int8), np.cumsum(role.heads)[:-1], axis=-1)
         observation[MASK] = masks[0] if len(masks) == 1 else tuple(masks)
     return observation
 

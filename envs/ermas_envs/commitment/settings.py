@@ -1,5 +1,6 @@
 """What commitment changes in a game's sizes."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
@@ -15,6 +16,7 @@ from ermas_envs.protocol import (
     Normalisation,
     Role,
     RoleName,
+    Script,
 )
 
 COMMITMENT = "planner_commitment"
@@ -61,6 +63,9 @@ class CommittedSettings(GameSettings):
     def normalisation(self, role: RoleName, pooled: bool) -> Normalisation | None:
         """It covers the first features. `COMMITMENT` needs none."""
         return self.inner.normalisation(role, pooled)
+
+    def scripts(self) -> Mapping[str, Script]:
+        return self.inner.scripts()
 
     def legend(self) -> Legend:
         return self.inner.legend()

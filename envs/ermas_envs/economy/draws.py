@@ -82,13 +82,16 @@ def _draw_episode(
     draws: EpisodeDraws,
     dry: Array,
     kinds: tuple[int, int],
+    shuffles: bool,
 ) -> None:
     count = int(parameters[env, PRESENT])
     for agent in range(count):
         draws.cells[env, agent] = _free_cell(env, streams, dry, draws.cells[env], agent)
         draws.skills[env, agent, 0] = _skill(env, streams, kinds[0], 4.0, (-1.0, 0.5), 1.0)
         draws.skills[env, agent, 1] = _skill(env, streams, kinds[1], 3.0, (-2.022, 0.938), 0.0)
-    _shuffle(env, streams, draws.ranking[env], count)
+        draws.ranking[env, agent] = agent
+    if shuffles:
+        _shuffle(env, streams, draws.ranking[env], count)
 
 
 @rule

@@ -122,7 +122,8 @@ class EconomyGame(Game):
     def draw_episode(self) -> None:
         """Fill `episode_draws`. Override the `draw_` methods to replay another source's draws."""
         arguments = self.economy.parameters, self.episode_draws, self._dry, self._skill_kinds
-        draws.draw_episode(self.device, self.size, self._streams, *arguments)
+        shuffles = self.settings[0].shuffle_ranks
+        draws.draw_episode(self.device, self.size, self._streams, *arguments, shuffles)
 
     def draw_step(self) -> None:
         arguments = self.economy.parameters, self.step_draws
@@ -216,6 +217,8 @@ class EconomyGame(Game):
         episode.step(device, self.size, economy, self.step_draws, *actions, self.rewards, self.done)
         if self._gaps:
             accrual.add_change(device, self.size, economy, *self._gaps, self.rewards)
+        if self._eta_ranges is not None:
+            incentives.level_rewards(device, self.size, self._eta_ranges, self._eta, self.rewards)
         self.clock += 1
         if self.saez and self.clock % economy.rules.period == 0:
             saez.remember_incomes(device, self.size, economy, self.saez)
@@ -288,11 +291,6 @@ class EconomyGame(Game):
             own = episode.Outcome(*(array[rows] for array in outcome))
             results.append(member_metrics(settings, own, ledger[rows]))
         return results
-
-    def ranks_of_pay(self) -> NDArray[np.int64]:
-        """[environments, agents present]: the agents, from the lowest pay to the highest."""
-        accounts = self.device.get(self.economy.accounts)
-        return accounts[:, : self.settings[0].agents_present(), at.PAY].argsort(axis=1)
 
     def recorder(self) -> Recorder:
         return EconomyRecorder(self.settings[0], self.economy, self.rewards, self.device)

@@ -14,6 +14,7 @@ from ermas_envs.kernels import Kernel, rule
 
 _TINY = 1e-3
 """Added before a logarithm is taken."""
+_USUAL_WEALTH = 2000.0
 
 
 @rule
@@ -43,5 +44,17 @@ def _show_incentives(env: int, economy: Economy, start: int, features: Array) ->
         out[2] = coin + math.log((pay - lost * tax + _TINY) / (cost + _TINY))
 
 
+@rule
+def _level_rewards(env: int, ranges: Array, eta: Array, rewards: Array) -> None:
+    """Make a coin at `_USUAL_WEALTH` worth the same at every η. No agent's best play changes.
+
+    Otherwise the noise of the episodes with a low η drowns what is to be learned at a high one.
+    """
+    factor = _USUAL_WEALTH ** (eta[env] - ranges[env, 0])
+    for agent in range(rewards.shape[1] - 1):
+        rewards[env, agent] *= factor
+
+
+level_rewards = Kernel(_level_rewards)
 show_eta = Kernel(_show_eta)
 show_incentives = Kernel(_show_incentives)

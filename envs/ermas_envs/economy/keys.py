@@ -56,12 +56,16 @@ class EconomyKeys(GameSettings):
     """Steps in an episode."""
     seed: int | None = Key(None, ge=0, lt=2**63)
     """Mixed into the seed of each environment."""
-    env_layout_file: str = Key("quadrant_25x25_20each_30clump.txt", min_length=1)
-    """The path of a map, or the name of one of Foundation's."""
+    env_layout_file: str = Key(maps.OWN_MAP, min_length=1)
+    """The path of a map, `quadrants`, or the name of one of Foundation's. With `scenario_name`,
+    the default is Foundation's."""
     resource_regen_prob: float = Key(0.01, ge=0, le=1)
     """The chance in each step that an empty source refills."""
     fixed_four_skill_and_loc: bool = True
     """Fix each rank's building pay and starting corner. False with `scenario_name`."""
+    shuffle_ranks: bool = True
+    """Deal those ranks anew in each episode, so that an agent's regret is a mean over the ranks.
+    With false, agent k has rank k, and ε holds for each rank."""
     starting_agent_coin: float = Key(0, ge=0)
     """Each agent's coin at the start of an episode."""
     wages_file: str | None = Key(None, min_length=1)
@@ -98,8 +102,8 @@ class EconomyKeys(GameSettings):
     isoelastic_eta: float = Key(0.23, ge=0, le=1)
     """Risk aversion η: coin C is worth (C^(1−η) − 1)/(1 − η), and ln max(C, 1) at η = 1."""
     eta_spread: float | None = Key(None, ge=0)
-    """Each episode draws η uniformly from within this distance of `isoelastic_eta`. Unless this is
-    null, agents observe η."""
+    """Each episode draws η uniformly from within this distance of `isoelastic_eta`, and scales the
+    agents' rewards by 2000^(η − `isoelastic_eta`). Unless this is null, agents observe η."""
     eta_together: bool = False
     """All of a team's environments draw the same η, so that a planner that commits can tell the
     effect of its choice from that of η."""
@@ -130,7 +134,8 @@ class EconomyKeys(GameSettings):
             raise SettingError("scenario_name", f"{problem} {ON_FOUNDATION}")
         is_foundation = scenario is not None
         components = normalise(data.get("components", COMPONENT_NAMES), is_foundation)
-        return {"fixed_four_skill_and_loc": not is_foundation, **data, "components": components}
+        theirs = {"fixed_four_skill_and_loc": False, "env_layout_file": maps.FOUNDATIONS_DEFAULT}
+        return {**(theirs if is_foundation else {}), **data, "components": components}
 
     @model_validator(mode="after")
     def _is_supported(self) -> Self:

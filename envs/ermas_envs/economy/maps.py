@@ -1,4 +1,4 @@
-"""Maps: a user's file, one of Foundation's files, or a generated map of the same kind."""
+"""Maps: our own, a user's file, one of Foundation's files, or a generated map of the same kind."""
 
 import difflib
 import random
@@ -31,12 +31,14 @@ class _Kind(NamedTuple):
     regions: str = "quadrants"
 
 
+OWN_MAP, FOUNDATIONS_DEFAULT = "quadrants", "quadrant_25x25_20each_30clump.txt"
 NAMED_MAPS = {
+    OWN_MAP: _Kind(25, 20, 20, "open"),
     "closed_quadrant_25x25_20each_30clump.txt": _Kind(25, 20, 20, "closed"),
     "env-pure_and_mixed-15x15.txt": _Kind(15, 12, 23, "open"),
     "env-pure_and_mixed-25x25.txt": _Kind(25, 45, 43, "open"),
     "env-pure_and_mixed-40x40.txt": _Kind(40, 36, 27),
-    "quadrant_25x25_20each_30clump.txt": _Kind(25, 20, 20, "open"),
+    FOUNDATIONS_DEFAULT: _Kind(25, 20, 20, "open"),
     "quadrant_25x25_20each_30clump_no_water.txt": _Kind(25, 20, 20),
     "quadrant_40x40_50each.txt": _Kind(40, 51, 49, "open"),
     "quadrant_40x40_50each_no_water.txt": _Kind(40, 51, 49),

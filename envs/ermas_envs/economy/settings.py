@@ -8,8 +8,9 @@ from typing import Any, ClassVar, Self
 from ermas_envs.economy import maps
 from ermas_envs.economy.keys import SAEZ_BUFFER, EconomyKeys
 from ermas_envs.economy.roles import legend_of, role_of
+from ermas_envs.economy.scripts import scripts_of
 from ermas_envs.errors import InputError
-from ermas_envs.protocol import Game, GameSpec, Legend
+from ermas_envs.protocol import Game, GameSpec, Legend, Script
 
 TAX = "components.PeriodicBracketTax"
 FORMULAS: dict[str, dict[str, Any]] = {
@@ -81,6 +82,7 @@ class EconomySettings(EconomyKeys):
         "trainer.metrics_smoothing_episodes": 60,
     }
     keeps_its_learner: ClassVar[bool] = True
+    changed_defaults: ClassVar[tuple[str, ...]] = ("env.env_layout_file",)
     training_aids: ClassVar[Mapping[str, Any]] = {
         "energy_warmup_constant": 0.0,
         "dense_log_frequency": None,
@@ -143,7 +145,7 @@ class EconomySettings(EconomyKeys):
         return {key: path for key, path in paths.items() if path.is_absolute()}
 
     def behaviour(self) -> list[float]:
-        """A map's name means Foundation's map, or a generated one where that is not installed."""
+        """Where Foundation is not installed, the name of one of its maps means a generated one."""
         return [zlib.crc32(self.terrain().tobytes())]
 
     def _file_names(self) -> dict[str, str]:
@@ -157,11 +159,14 @@ class EconomySettings(EconomyKeys):
     def hides_planner(self) -> bool:
         return self.tax is not None and self.tax.follows_rule
 
+    def scripts(self) -> Mapping[str, Script]:
+        return scripts_of(self)
+
     def legend(self) -> Legend:
         return legend_of(self)
 
     def notices(self) -> list[str]:
-        if not maps.is_generated(self.env_layout_file):
+        if self.env_layout_file == maps.OWN_MAP or not maps.is_generated(self.env_layout_file):
             return []
         return [
             f"The map {self.env_layout_file} belongs to the ai-economist package, which is not "

@@ -26,7 +26,15 @@ from ermas_envs.external.trials import LONG_EPISODE, Trial, planner_is_hidden, s
 from ermas_envs.grid.keys import MAX_EPISODE_LENGTH
 from ermas_envs.keys import Names, leaves, texts_in, with_texts
 from ermas_envs.markov import MarkovGame
-from ermas_envs.protocol import Game, GameSettings, GameSpec, Legend, Normalisation, RoleName
+from ermas_envs.protocol import (
+    Game,
+    GameSettings,
+    GameSpec,
+    Legend,
+    Normalisation,
+    RoleName,
+    Script,
+)
 from ermas_envs.stakes import Stakes, stakes_of
 from ermas_envs.tasks import task_of, task_values
 
@@ -132,6 +140,9 @@ class CustomSettings(GameSettings):
     def legend(self) -> Legend:
         inner = self.batched()
         return inner.legend() if inner else Legend([s.legend() for s in seats_of(self.recipe())])
+
+    def scripts(self) -> Mapping[str, Script]:
+        return inner.scripts() if (inner := self.batched()) else self._surveyed().scripts
 
     # Tasks
 

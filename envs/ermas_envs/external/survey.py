@@ -18,7 +18,7 @@ from ermas_envs.external.stepping import ENDLESS, Cut, Recipe, as_json, never_en
 from ermas_envs.external.trials import LONG_EPISODE, Trial, episodes_whatever_the_seed
 from ermas_envs.mechanism.definition import Mechanism
 from ermas_envs.mechanism.settings import MechanismSettings
-from ermas_envs.protocol import Game, GameSettings, GameSpec
+from ermas_envs.protocol import Game, GameSettings, GameSpec, Script
 from ermas_envs.user_files import files_opened
 
 USUAL_PLANNERS = ("p", "planner")
@@ -38,7 +38,8 @@ class Survey:
     """How to play the factory's environment, or the settings of its batched game."""
     training_aids: Mapping[str, Any]
     trial: Trial
-    """Of an environment."""
+    """Of an environment, as are the `scripts`."""
+    scripts: Mapping[str, Script]
     refusal: UnsupportedError | None = None
     """Why a new run would give wrong results."""
 
@@ -71,6 +72,7 @@ class Survey:
             limit = next(filter(None, map(env.count, LIMITS)), None)
             declared, task = env.count("episode_length"), _first_task(env)
             self.training_aids = dict(env.attribute("training_aids") or {})
+            self.scripts = dict(env.attribute("scripts") or {})
             keeps_generators, has_fixed_seed = _seeding(env)
         env.close()
         spec = GameSpec(len(agents), 1, role_of(agents), role_of([own]), BYTES_PER_ENV)

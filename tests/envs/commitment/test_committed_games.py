@@ -1,5 +1,7 @@
 """What the planner and the agents see and are credited with under commitment."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from pettingzoo.test import parallel_api_test
@@ -107,6 +109,7 @@ def test_a_planner_that_is_a_formula_cannot_commit():
 
 
 def test_nobody_commits_in_a_stage_without_taxes():
-    config = load_config("aie/ermas", overrides=COMMITS).points[0].config
+    staged = Path(__file__).parents[2] / "released" / "aie_ermas.yaml"
+    config = load_config(staged, overrides=COMMITS).points[0].config
     commits = {name: each.general.planner_commits for name, each in stage_configs(config)}
     assert commits == {"agents": False, "thrift": False, "planner": True, "ermas": True}

@@ -74,7 +74,16 @@ def test_missing_map_is_reported(tmp_path):
         EconomySettings(env_layout_file=str(tmp_path / "none.txt")).locate_files(Path)
 
 
-@pytest.mark.parametrize("name", maps.NAMED_MAPS)
+def test_the_default_map_is_the_same_with_and_without_foundation(monkeypatch):
+    own = EconomySettings()
+    theirs = EconomySettings(scenario_name="layout_from_file/simple_wood_and_stone")
+    before = own.behaviour(), theirs.behaviour()
+    monkeypatch.setattr(maps, "foundation_file", lambda name: None)
+    assert own.behaviour() == before[0] and not own.notices()
+    assert theirs.behaviour() != before[1] and "not installed" in theirs.notices()[0]
+
+
+@pytest.mark.parametrize("name", sorted(maps.NAMED_MAPS.keys() - {maps.OWN_MAP}))
 def test_generated_map_has_the_size_and_sources_of_foundations(name):
     generated, real = maps.generate_map(name), maps.load_map(name)
     assert not maps.is_generated(name)
