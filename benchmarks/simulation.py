@@ -16,6 +16,7 @@ import numpy as np
 from ermas_envs.device import CPU, Array
 from ermas_envs.economy.components import US_CUTOFFS
 from ermas_envs.economy.game import EconomyGame
+from ermas_envs.economy.maps import FOUNDATIONS_DEFAULT
 from ermas_envs.economy.settings import EconomySettings
 from ermas_envs.kernels import Kernel, rule
 from ermas_envs.protocol import Game
@@ -40,7 +41,15 @@ choose_legal = Kernel(_choose_legal)
 
 
 def _our_speed(observations: str, envs: int, episodes: int, clock: Clock) -> float:
-    game = EconomyGame([EconomySettings.model_validate({"observations": observations})], envs, CPU)
+    game = EconomyGame(
+        [
+            EconomySettings.model_validate(
+                {"observations": observations, "env_layout_file": FOUNDATIONS_DEFAULT}
+            )
+        ],
+        envs,
+        CPU,
+    )
     return game_speed(game, episodes, clock)
 
 
@@ -88,8 +97,10 @@ def _foundation() -> Any:
     with contextlib.redirect_stdout(io.StringIO()):
         from ai_economist import foundation
     ours = {"env_name", "observations", "wage_scale", "eta_together"}
-    ours |= {"observe_incentives", "accrual_rewards"}
-    config = EconomySettings().model_dump(mode="json", exclude=ours, exclude_none=True)
+    ours |= {"observe_incentives", "accrual_rewards", "shuffle_ranks"}
+    config = EconomySettings(env_layout_file=FOUNDATIONS_DEFAULT).model_dump(
+        mode="json", exclude=ours, exclude_none=True
+    )
     config["scenario_name"] = "layout_from_file/simple_wood_and_stone"
     return foundation.make_env_instance(**config)
 

@@ -64,7 +64,8 @@ class GeneralSettings(Section):
     """The budget, who learns, and where weights come from."""
 
     episodes: Count
-    """The budget: episodes' worth of training steps, summed over teams. Probes are extra."""
+    """The budget: episodes' worth of training steps, summed over teams. Probes are extra. It is
+    rounded up to whole outer iterations."""
     schedule_episodes: Count | None = None
     """The budget that the schedules were written for: they stretch by `episodes` over this."""
     train_planner: bool = True

@@ -144,7 +144,9 @@ def test_oracles(study: Study[Settings], winners: Sequence[Candidate]) -> list[R
     ppo = next((each for each in winners if each.method == "ppo"), None)
     for condition in parse_conditions(given.test.against, study.nominal({})) if ppo else ():
         if ppo and condition.changes:
-            candidate = ppo.changed(condition.changes)._replace(method="oracle")
+            # Taxpayers see their risk aversion, but must learn to be noisy.
+            adapts = f"general.train_agents={not condition.changes[0].startswith('env.')}"
+            candidate = ppo.changed([*condition.changes, adapts])._replace(method="oracle")
             trained = train(study, candidate, given.test.seed_range[:1])
             runs = {seed: run for seed in given.test.seed_range for run in trained.runs.values()}
             oracle = [Trained(candidate, runs)]

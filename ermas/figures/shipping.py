@@ -9,6 +9,7 @@ from typing import Any
 from ermas.config import Config, dump_yaml
 from ermas.config.policy import Count
 from ermas.config.recorded import RESOLVED_FILE
+from ermas.config.schema import CONSTANT
 from ermas.config.trained import ORIGIN_FILE, TEST_FILE, run_folder
 from ermas.config.tree import Tree
 from ermas.evaluation.measuring import last_checkpoint
@@ -75,4 +76,7 @@ def _portable(config: Config) -> Config:
     """Without paths of this machine. The game's files keep their names."""
     names = {key: path.name for key, path in config.env.input_files().items()}
     config = config.model_copy(update={"env": config.env.model_copy(update=names)})
-    return starting_from(config, agents=None, planner=None)
+    planner = config.general.restore_tf_weights_planner or ""
+    return starting_from(
+        config, agents=None, planner=planner * planner.startswith(CONSTANT) or None
+    )

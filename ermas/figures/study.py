@@ -130,7 +130,10 @@ class Study(Generic[OwnSettings]):
         against = split.against if only is None else [only] if only != NOMINAL else []
         config, overrides = self.test_config(changes)
         step, trials = self._step("evaluate", split.seed_range), len(against) + (not only)
-        whole, details = apply_overrides(config, overrides), [split, self.settings.worst_cases]
+        whole, details = (
+            apply_overrides(config, overrides),
+            [split, self.settings.worst_cases, self.settings.score],
+        )
         by_name = {each.candidate.method: each for each in methods if each.runs}
         work = [
             Work(step, name, whole, split.seeds * max(trials, 1), against, each.candidate, details)

@@ -39,8 +39,8 @@ EXPLORED_SHARES = (0.01, 0.25)
 """For exploration, ε counts as no less and no more than these shares of the agents' stakes."""
 SMOOTHING, SLOW_SMOOTHING = 0.2, 0.03
 """The weight of each update in the running means of returns, and of the teams' weights."""
-SCRIPT_CHECKS = 4
-"""So many times in a run, the probes are compared with the game's scripts."""
+SCRIPT_CHECKS, CHECKED_AGENTS = 4, 8
+"""So many times in a run, so many agents' probes are compared with the game's scripts."""
 AVERAGED_FROM = 0.5
 """The result is the planner's mean after this share of the budget, since saddle dynamics circle."""
 NARROWED_BY, LAST_CONCENTRATION, FINAL_SHARPENING = 0.7, 150.0, 60.0
@@ -135,9 +135,10 @@ class Lagrangian(Method):
             engine.move_planner(self._first_planner())
 
     def iterate(self, iteration: int) -> Metrics:
-        iterations = self._updates / self.ermas.inner_main_iterations
-        if iteration % math.ceil(iterations / SCRIPT_CHECKS) == 0:
-            start_probes_from_scripts(self.engine, self._probed(), self._alike, iteration)
+        period = math.ceil(self._updates / self.ermas.inner_main_iterations / SCRIPT_CHECKS)
+        if iteration % period == 0:
+            agents = probed_agents(iteration // period, self.engine.layout.present, CHECKED_AGENTS)
+            start_probes_from_scripts(self.engine, agents, self._alike, iteration)
         logged = [self.update() for _ in range(self.ermas.inner_main_iterations)]
         self.state["age"] += 1
         if self._progress >= 1 and self._config.general.train_planner:

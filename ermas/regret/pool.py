@@ -33,6 +33,7 @@ from ermas.regret.measure import Regret, RegretMeasure, mean_and_error, paired_g
 from ermas.regret.scripts import Scripted, imitations
 from ermas.runs.checkpoints import Weights
 from ermas_envs.device import CPU, Device
+from ermas_envs.errors import InputError
 from ermas_envs.protocol import FiniteGame, Role, State
 
 FEW_CONSTANTS = 32
@@ -359,7 +360,11 @@ def _constants(model: Model, own: Tensor) -> Iterator[Candidate]:
 
 
 def _scripts(engine: Engine[Any], weights: Tensor) -> list[Candidate]:
-    return [(name, weights) for name in engine.team_settings(0)[0].scripts()]
+    names = engine.team_settings(0)[0].scripts()
+    for name in names:
+        if name in (NO_DEVIATION, DO_NOTHING, "earlier") or "probe" in name.split():
+            raise InputError(f"the script {name!r} is named like another deviation. Rename it.")
+    return [(name, weights) for name in names]
 
 
 def _other_teams(own: Tensor) -> Iterator[Candidate]:

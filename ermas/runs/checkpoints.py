@@ -191,12 +191,14 @@ def has_checkpoint(run: Path) -> bool:
 
 
 def runs_in(source: str) -> list[str]:
-    """The runs of a sweep or of trained weights, by seed. Any other source stands for itself."""
+    """The runs of a sweep or of trained weights, in order. Any other source stands for itself."""
     try:
-        runs = trained_runs(source) if is_trained(source) else list(Path(source).glob("points/*/"))
+        runs = (
+            trained_runs(source) if is_trained(source) else sorted(Path(source).glob("points/*/"))
+        )
     except (InputError, OSError):
         return [source]  # Reading its weights reports this.
-    return sorted(map(str, runs), key=lambda run: (len(run), run)) or [source]
+    return list(map(str, runs)) or [source]
 
 
 def first_teams(trainings: Sequence[Weights]) -> Weights:

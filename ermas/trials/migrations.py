@@ -11,6 +11,7 @@ import numpy as np
 
 from ermas.config import Config, changed_keys, config_from_dict
 from ermas.config.recorded import RecordedInputs, present_path
+from ermas.config.schema import CONSTANT
 from ermas.runs.cache import read_cached
 from ermas.runs.checkpoints import find_weights, read_weights, sha256
 from ermas.runs.directory import SUMMARY_FILE
@@ -67,8 +68,8 @@ def _matters(key: str, config: Config) -> bool:
 
 def _starts_alike(folder: Path, stored: Config, config: Config, role: RoleName) -> bool:
     then, now = (getattr(each.general, RESTORE_KEYS[role]) for each in (stored, config))
-    if then is None or now is None:
-        return then is now
+    if then is None or now is None or now.startswith(CONSTANT):
+        return then == now
     entry = RecordedInputs.of(folder).paths.get(f"general.{RESTORE_KEYS[role]}", {})
     file = find_weights(now, role)[0]
     if entry.get("sha256") == sha256(file.read_bytes()):

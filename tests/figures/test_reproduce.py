@@ -209,7 +209,7 @@ def test_pandemic_chooses_a_constant_and_gives_a_lower_bound_on_regret(tmp_path)
 def test_script_describes_the_published_results_and_they_have_a_report(name, tmp_path):
     folder, (figure,) = PROJECT / "results" / name, load_figures(name, "standard")
     trained_by = {work.config.method_name for work in figure.work}
-    assert "ermas_paper" in trained_by and "ermas" not in trained_by
+    assert "ermas_paper" in trained_by and ("ermas" in trained_by) == (name == "fig4")
     rows = read_results(folder / "results.csv")
     if name != "fig5":
         methods = distinct(rows, "method")
@@ -230,7 +230,9 @@ def test_in_a_copy_one_line_adds_the_method_ermas_and_another_a_condition(name, 
     settings = (SCRIPTS / f"{name}.yaml").read_text("utf-8")
     (tmp_path / "mine.yaml").write_text(settings.replace("# ermas_new", "ermas_new"), "utf-8")
     (figure,) = load_figures(str(tmp_path / "mine.py"), "standard")
-    own = [work for work in figure.work if work.method == "ermas_new"]
+    own = [
+        work for work in figure.work if work.method == ("ermas" if name == "fig4" else "ermas_new")
+    ]
     assert own[0].config.method_name == "ermas"
     assert name == "fig5" or "action_noise=0.5" in next(w.against for w in own if w.tested)
 

@@ -102,8 +102,10 @@ def test_an_imitation_plays_as_the_script_does(sharing):
 @pytest.mark.slow
 def test_ermas_starts_its_probes_from_a_script_that_beats_them():
     batch = {"trainer.train_batch_size": 8 * STEPS, "trainer.num_envs_per_worker": 8}
-    runs = lock({"method": "ermas", "agent_policy.lr": 0} | batch)
-    assert (runs.iterate()["regret"] > 0.5 * PRIZE).all()
+    runs = lock({"method": "ermas", "agent_policy.lr": 0, "ermas.max_probes": 1} | batch)
+    assert runs.iterate()["regret"][0, 0, 0] > 0.5 * PRIZE
+    gains = gains_of(runs.engine, [1], "probe", runs.engine.probe_weights([1]), 0)
+    assert gains[0, 0].mean() > 0.5 * PRIZE  # Also that of the agent whose turn has not come.
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import numpy as np
 from ermas_envs.device import CPU
 from ermas_envs.economy.components import COMPONENT_NAMES
 from ermas_envs.economy.game import EconomyGame
+from ermas_envs.economy.maps import FOUNDATIONS_DEFAULT
 from ermas_envs.economy.settings import EconomySettings
 
 
@@ -13,6 +14,7 @@ def economy(order=COMPONENT_NAMES, tax=None, keys=None, **general):
     keys = {"PeriodicBracketTax": {"period": 10, "usd_scaling": 9000, **(tax or {})}} | (keys or {})
     components = [{name: keys.get(name)} for name in order]
     defaults = {"episode_length": 100, "starting_agent_coin": 15, "resource_regen_prob": 0.3}
+    defaults["env_layout_file"] = FOUNDATIONS_DEFAULT
     return EconomySettings.model_validate({"components": components, **defaults, **general})
 
 

@@ -53,7 +53,7 @@ def bases(case, folder):
         return [keys | loop | {"trainer.seed": 0, "trainer.num_workers": 1}]
     if case == "economy":
         short = ECONOMY | {"env.episode_length": 10}
-        return [short, short | COMPACT | {"env.observations": "compact"}]
+        return [short, short | COMPACT | {"env.observations": "compact", "env.eta_spread": 0.1}]
     # The last grid has too many states for tables, so it is played step by step.
     large = {"env.env_width": 9}
     return [NOISY, NOISY | {"env.env_name": "bimatrix"}, NOISY | large]

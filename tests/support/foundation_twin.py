@@ -13,7 +13,7 @@ def foundation_env(settings):
     from ai_economist import foundation
 
     own = {"env_name", "observations", "wage_scale", "eta_together"}
-    own |= {"observe_incentives", "accrual_rewards"}
+    own |= {"observe_incentives", "accrual_rewards", "shuffle_ranks"}
     config = settings.model_dump(mode="json", exclude=own, exclude_none=True)
     config["scenario_name"] = "layout_from_file/simple_wood_and_stone"
     return foundation.make_env_instance(**config)

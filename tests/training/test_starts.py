@@ -9,6 +9,7 @@ from ermas import InputError
 from ermas.evaluation.command import plan
 from ermas.runs.inputs import content_key
 from ermas.training.starts import load_start, load_weights
+from ermas.trials.migrations import finished_run
 from ermas_envs import parallel_env
 
 AGENTS, PLANNER = "general.restore_tf_weights_agents", "general.restore_tf_weights_planner"
@@ -59,6 +60,13 @@ def test_a_planner_starts_near_a_constant_and_still_explores(tmp_path, method):
     seen, _ = parallel_env(configure({}, base).to_dict()["env"]).reset(seed=0)
     shares = np.exp([-1, -1, 0]) / np.exp([-1, -1, 0]).sum()
     assert ermas.load_planner(run).probabilities(seen["p"]) == pytest.approx(shares, abs=1e-6)
+
+
+def test_a_finished_run_from_a_constant_is_recognised(tmp_path):
+    changes = PLAIN_PPO | {PLANNER: "constant:1"}
+    run = train(tmp_path / "run", changes, plots=False).run_dir
+    assert finished_run(configure(changes), [run]) == run
+    assert finished_run(configure(changes | {PLANNER: "constant:2"}), [run]) is None
 
 
 def test_a_constant_start_outside_the_planners_actions_is_refused(tmp_path):

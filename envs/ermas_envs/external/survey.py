@@ -72,7 +72,9 @@ class Survey:
             limit = next(filter(None, map(env.count, LIMITS)), None)
             declared, task = env.count("episode_length"), _first_task(env)
             self.training_aids = dict(env.attribute("training_aids") or {})
-            self.scripts = dict(env.attribute("scripts") or {})
+            offered = env.attribute("scripts")  # The name may also serve something else.
+            items = offered.items() if isinstance(offered, Mapping) else ()
+            self.scripts = {str(name): each for name, each in items if callable(each)}
             keeps_generators, has_fixed_seed = _seeding(env)
         env.close()
         spec = GameSpec(len(agents), 1, role_of(agents), role_of([own]), BYTES_PER_ENV)

@@ -10,6 +10,7 @@ from support.foundation_twin import Twin
 
 from ermas_envs.economy import arrays as at
 from ermas_envs.economy.components import US_FEDERAL
+from ermas_envs.economy.maps import FOUNDATIONS_DEFAULT
 from ermas_envs.economy.settings import EconomySettings
 
 pytestmark = pytest.mark.slow
@@ -20,7 +21,7 @@ SAEZ = {"tax_model": "saez", "period": 4}
 LOGNORMAL = {name: {"skill_dist": "lognormal"} for name in ("Build", "Gather")}
 SHORT_ORDERS = {"ContinuousDoubleAuction": {"order_duration": 4, "max_num_orders": None}}
 CASES = {
-    "reference": EconomySettings(),
+    "reference": EconomySettings(env_layout_file=FOUNDATIONS_DEFAULT),
     "annealed planner": economy(tax=ANNEALED, planner_gets_spatial_info=False),
     "free market": economy(
         tax={"disable_taxes": True}, energy_warmup_constant=20, energy_warmup_method="auto"

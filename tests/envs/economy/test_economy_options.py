@@ -100,7 +100,8 @@ def test_agents_see_the_risk_aversion_that_their_episode_drew():
         eta = game.observe("agent").features[..., -1].astype(float)
         returns = play(game, 100).sum(0)[:, :-1]
         labour = 0.21 * game.economy.accounts[..., at.LABOUR]
-        assert returns == pytest.approx(wealth(game) ** (1 - eta) / (1 - eta) - labour, abs=1e-3)
+        utility = wealth(game) ** (1 - eta) / (1 - eta) - labour
+        assert returns == pytest.approx(2000 ** (eta - 0.23) * utility, abs=1e-3)
         assert 0.11 <= eta.min() < 0.12 and 0.34 < eta.max() <= 0.35
         seen.append(eta)
     assert (seen[0] != seen[1]).all()
