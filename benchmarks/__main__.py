@@ -209,6 +209,7 @@ def scaling() -> None:
 
     small = ERMAS | batch(8, 3200, 1600)
     small |= {"trainer.evaluation_num_episodes": 2, "ermas.inner_me_iterations": 2}
+    python = {"method": "ppo", "trainer.evaluation_num_episodes": 4}
     work = [
         ("N-matrix ERMAS", NMATRIX_ERMAS, 1800, {}),
         ("10× the seeds", NMATRIX_ERMAS, 1800, {}, 10),
@@ -217,6 +218,9 @@ def scaling() -> None:
         ("Economy ERMAS, 32 environments, 4 agents", COMPACT_ECONOMY, 25, small),
         ("10× the environments", COMPACT_ECONOMY, 250, small | batch(80, 32_000, 16_000)),
         ("10× the agents", COMPACT_ECONOMY, 25, small | {"env.n_agents": 40}),
+        ("PPO in a Python game, 3 agents, 20 steps", MARKETPLACE, 2000, python),
+        ("10× the agents", MARKETPLACE, 400, python | {"env.kwargs.sellers": 30}),
+        ("10× the episode length", MARKETPLACE, 200, python | {"env.kwargs.days": 200}),
     ]
     header = ["Work", "Steps/s", "Peak GB", "Seconds per outer iteration"]
     table("Scaling", header, (row(*each) for each in work))

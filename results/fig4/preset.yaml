@@ -1,8 +1,3 @@
-kind: taxes
-title: 'Figure 4: tax policies against unseen taxpayers in the Gather-Trade-Build economy'
-caveats:
-- The training of the taxpayers was revised until the test's own taxpayers passed the checks, and the length of their adaptation was chosen so that they pass at the test's highest risk aversion. The rule's form was chosen on other trainings of taxpayers. Of the learned methods, only ermas has several candidates. The other settings were chosen by hand, and are hardly tuned.
-- The methods randomisation and ermas_randomised train on the whole range of risk aversion that they are tested on. The others train only at the nominal value.
 config:
   env:
     env_name: aie
@@ -10,6 +5,7 @@ config:
     observe_incentives: true
     accrual_rewards: true
     eta_spread: 0
+    shuffle_ranks: false
     dense_log_frequency: null
     components:
     - Build: {}
@@ -43,260 +39,272 @@ config:
     train_batch_size: 32000
     sgd_minibatch_size: 1600
     evaluation_num_episodes: 8
+test_agents:
+  general:
+    episodes: 320
+    schedule_episodes: 320
+  agent_policy:
+    lr_schedule:
+    - - 0
+      - 0.0005
+    - - 320000
+      - 0
+    entropy_coeff: 0.003
+    gamma: 0.998
+    lambda: 0.95
+    vf_loss_coeff: 0.001
+  trainer:
+    evaluation_num_episodes: 128
 methods:
   free_market:
     config: {}
     candidates:
     - {}
+    planners:
+    - free_market
     main: false
     oracle: false
-    per_condition: false
-    oracle_for: null
-    frontier_of: null
-    planners: []
   us_federal:
     config: {}
     candidates:
     - {}
+    planners:
+    - us_federal
     main: false
     oracle: false
-    per_condition: false
-    oracle_for: null
-    frontier_of: null
-    planners: []
   saez:
     config: {}
     candidates:
     - {}
+    planners:
+    - saez
     main: false
     oracle: false
-    per_condition: false
-    oracle_for: null
-    frontier_of: null
-    planners: []
   flat:
     config: {}
     candidates:
     - {}
-    main: false
-    oracle: false
-    per_condition: false
-    oracle_for: null
-    frontier_of: null
     planners:
-    - rates:0
     - rates:0.1
     - rates:0.2
     - rates:0.3
     - rates:0.4
-    - rates:0.6
-    - rates:0.8
+    main: false
+    oracle: false
   random:
     config: {}
     candidates:
     - {}
-    main: false
-    oracle: false
-    per_condition: false
-    oracle_for: null
-    frontier_of: null
     planners:
     - uniform
-  ppo:
-    config: {}
-    candidates:
-    - {}
     main: false
     oracle: false
-    per_condition: false
-    oracle_for: null
-    frontier_of: null
+  ppo:
+    config:
+      general:
+        train_agents: false
+      trainer:
+        num_workers: 4
+        train_batch_size: 15984
+        num_sgd_iter: 4
+    candidates:
+    - {}
+    - general:
+        restore_tf_weights_planner: constant:0.05,0.25,0.25,0.5
     planners: []
+    main: false
+    oracle: false
   ermas_paper:
     config:
+      method: ermas_paper
       ermas:
-        use_ermas: true
         initial_lambda: 20
         alpha_lr: 0.1
         epsilon: -10
+        inner_main_iterations: 8
+        inner_me_iterations: 1
+      trainer:
+        num_workers: 1
+        train_batch_size: 3996
+        sgd_minibatch_size: 1000
+        evaluation_num_episodes: 4
     candidates:
     - {}
+    - general:
+        restore_tf_weights_planner: constant:0.05,0.25,0.25,0.5
+    planners: []
     main: false
     oracle: false
-    per_condition: false
-    oracle_for: null
-    frontier_of: null
-    planners: []
   ermas:
     config:
+      method: ermas
       ermas:
-        use_ermas: true
-        teams: 4
+        teams: 6
+        epsilon: 10
         epsilon_fractions:
-        - 0
+        - 1
+        - 1
         - 1
         - 0
-        - 0.4
-        epsilon: 25
-        initial_lambda: 3
-        alpha_lr: null
-        use_meta: false
-        use_me_weight_sync: false
+        - 0
+        - 0
+        robustness: 0.5
+        initial_lambda: 1.5
+        max_probes: 1
+        inner_main_iterations: 10
+        exploration: 0
       trainer:
-        num_workers: 4
-        train_batch_size: 15984
+        num_workers: 1
+        train_batch_size: 4000
+        sgd_minibatch_size: 1000
+        evaluation_num_episodes: 4
     candidates:
     - {}
-    - ermas:
-        epsilon: 50
-        initial_lambda: 1
-    - agent_policy:
-        lr: 0.001
-    - ermas:
-        robustness: 0.95
-        initial_lambda: 1
-    - ermas:
-        robustness: 0.9
-        initial_lambda: 1.5
-      planner_policy:
-        minibatches: 8
+    - general:
+        restore_tf_weights_planner: constant:0.05,0.25,0.25,0.5
+    planners: []
     main: false
     oracle: false
-    per_condition: false
-    oracle_for: null
-    frontier_of: null
-    planners: []
   randomisation:
     config:
-      env:
-        eta_spread: 0.12
-        eta_together: true
-    candidates:
-    - {}
-    main: false
-    oracle: false
-    per_condition: false
-    oracle_for: null
-    frontier_of: null
-    planners: []
-  ermas_randomised:
-    config:
-      ermas:
-        use_ermas: true
-        teams: 4
-        epsilon_fractions:
-        - 0
-        - 1
-        - 0
-        - 0.4
-        epsilon: 25
-        initial_lambda: 3
-        alpha_lr: null
-        use_meta: false
-        use_me_weight_sync: false
+      general:
+        train_agents: false
       trainer:
         num_workers: 4
         train_batch_size: 15984
+        num_sgd_iter: 4
       env:
         eta_spread: 0.12
         eta_together: true
     candidates:
     - {}
+    - general:
+        restore_tf_weights_planner: constant:0.05,0.25,0.25,0.5
+    planners: []
     main: false
     oracle: false
-    per_condition: false
-    oracle_for: null
-    frontier_of: null
+  ermas_randomised:
+    config:
+      method: ermas
+      ermas:
+        teams: 6
+        epsilon: 10
+        epsilon_fractions:
+        - 1
+        - 1
+        - 1
+        - 0
+        - 0
+        - 0
+        robustness: 0.5
+        initial_lambda: 1.5
+        max_probes: 1
+        inner_main_iterations: 10
+        exploration: 0
+      trainer:
+        num_workers: 1
+        train_batch_size: 4000
+        sgd_minibatch_size: 1000
+        evaluation_num_episodes: 4
+      env:
+        eta_spread: 0.12
+        eta_together: true
+    candidates:
+    - {}
+    - general:
+        restore_tf_weights_planner: constant:0.05,0.25,0.25,0.5
     planners: []
+    main: false
+    oracle: false
 only: null
 most_candidates: null
-test_agents:
-  general:
-    episodes: 1280
-    schedule_episodes: 1280
-  agent_policy:
-    lr_schedule:
-    - - 0
-      - 0.0005
-    - - 1280000
-      - 0
-    entropy_coeff: 0.003
-  ermas:
-    max_checked_agents: 1
-  trainer:
-    evaluation_num_episodes: 256
 validation:
-  seeds: 2
+  seeds: 1
   first_seed: 100
-  regret_seeds: 0
   conditions:
     isoelastic_eta:
     - 0.14
     - 0.32
   tables: []
+  regret_seeds: 0
 test:
   seeds: 8
   first_seed: 0
-  regret_seeds: 0
   conditions:
     isoelastic_eta:
     - 0.11
+    - 0.19
+    - 0.27
     - 0.35
     entropy_coeff:
+    - 0.025
     - 0.25
+    - 2.5
   tables: []
+  regret_seeds: 0
 shared_agents: false
 worst_cases:
   risk aversion:
   - isoelastic_eta
   noise:
   - entropy_coeff
-frontier: false
+score: geometric mean
 audit:
-  shares:
-  - 0.0035
-  - 0.005
-  - 0.007
-  - 0.014
-  - 0.035
-  effort: quick
-  adversaries:
-    general:
-      episodes: 480
-    agent_policy:
-      lr_schedule: null
-      lr: 0.001
-    trainer:
-      num_workers: 4
-      train_batch_size: 16000
-  probe_iterations: 48
-  check_episodes: 64
   methods:
   - ppo
   - ermas
   seeds: 3
+  shares:
+  - 0.003
+  - 0.006
+  - 0.012
+  - 0.018
+  - 0.03
+  effort: quick
+  adversaries:
+    general:
+      episodes: 240
+    agent_policy:
+      lr_schedule: null
+      lr: 0.0005
+      gamma: 0.99
+      lambda: 0.9
+      vf_loss_coeff: 0.05
+    trainer:
+      num_workers: 1
+      train_batch_size: 4000
+      sgd_minibatch_size: 1000
+  probe_iterations: 8
+  check_episodes: null
 phase_one:
   general:
-    episodes: 66000
-    schedule_episodes: 66000
+    episodes: 36000
+    schedule_episodes: 36000
+    train_planner: false
+  planner_policy:
+    model:
+      custom_model: random
   env:
     eta_spread: 0.13
+    shuffle_ranks: true
     components:
       PeriodicBracketTax:
         tax_model: varied
   stages:
   - name: agents
-    share: 14
+    share: 8
     env:
       energy_warmup_constant: 6
+      isoelastic_eta: 0.15
+      eta_spread: 0.05
     agent_policy:
       entropy_coeff: 0.025
       lr_schedule:
       - - 0
         - 0.003
-      - - 8000000
+      - - 5000000
         - 0.002
-      - - 14000000
+      - - 8000000
         - 0.001
     trainer:
       num_workers: 32
@@ -323,52 +331,18 @@ phase_one:
       - - 10000000
         - 0.003
   - name: settle
-    share: 40
+    share: 16
     agent_policy:
       lr_schedule:
       - - 0
         - 0.0012
-      - - 40000000
+      - - 16000000
         - 0
       entropy_coeff: 0.003
-adaptation:
+planners:
   general:
-    episodes: 32
-planner:
-  config:
-    general:
-      episodes: 2560
-      schedule_episodes: 2560
-      planner_commits: true
-      train_agents: false
-    env:
-      components:
-        PeriodicBracketTax:
-          tax_model: rule
-          rule_knots: 3
-          rule_growth: 0.55
-    planner_policy:
-      lr_schedule:
-      - - 0
-        - 0.012
-      - - 1600000
-        - 0.012
-      - - 2560000
-        - 0.003
-      entropy_coeff_schedule:
-      - - 0
-        - 0
-      minibatches: 2
-    trainer:
-      num_workers: 16
-      train_batch_size: 64000
-      num_sgd_iter: 4
-  candidates:
-  - {}
-fine_tuning:
-  general:
-    episodes: 1534
-    schedule_episodes: 1534
+    episodes: 1918
+    schedule_episodes: 1918
     planner_commits: true
   env:
     components:
@@ -377,35 +351,35 @@ fine_tuning:
         rule_knots: 3
         rule_growth: 0.55
   ermas:
-    inner_main_iterations: 8
-    inner_me_iterations: 1
+    teams: 3
   agent_policy:
+    lr: 0.0002
     entropy_coeff: 0.003
   planner_policy:
     lr_schedule:
     - - 0
-      - 0.015
-    - - 900000
-      - 0.015
-    - - 1534000
+      - 0.02
+    - - 1200000
+      - 0.02
+    - - 1918000
       - 0.003
     entropy_coeff_schedule:
     - - 0
-      - 0.03
-    - - 1100000
       - 0
     minibatches: 2
-  trainer:
-    num_workers: 16
-    train_batch_size: 63936
-unseen_phase_one: {}
-unseen_offset: 1000
-phase_one_seeds: 1
+taxpayers:
+  seeds: 3
+  first_seed: 0
+validation_taxpayers:
+  seeds: 1
+  first_seed: 1100
+test_taxpayers:
+  seeds: 8
+  first_seed: 1000
+oracles: true
 soundness:
-  episodes: 32
-  probe_iterations: 12
-  most_episodes: 512
-  most_doublings: 3
+  episodes: 8
+  most_doublings: 2
 trained:
   methods:
   - ppo
@@ -413,9 +387,5 @@ trained:
   - ermas
   - randomisation
   - ermas_randomised
-  seeds: 3
-  test_agents:
-    general:
-      episodes: 3200
-budgets:
-  standard: {}
+  seeds: null
+  test_agents: {}

@@ -28,19 +28,25 @@ env:
       n_brackets: 5
       top_bracket_cutoff: 100.0
       fixed_bracket_rates: null
+      rule_knots: null
+      rule_growth: null
       pareto_weight_type: inverse_income
       saez_fixed_elas: null
       tax_annealing_schedule: null
   n_agents: 4
+  active_agents: null
   world_size:
   - 25
   - 25
   episode_length: 1000
   seed: null
-  env_layout_file: quadrant_25x25_20each_30clump.txt
+  env_layout_file: quadrants
   resource_regen_prob: 0.01
   fixed_four_skill_and_loc: true
+  shuffle_ranks: false
   starting_agent_coin: 0.0
+  wages_file: null
+  wage_scale: 1.0
   observations: compact
   multi_action_mode_agents: false
   multi_action_mode_planner: true
@@ -55,6 +61,7 @@ env:
   world_dense_log_frequency: 50
   isoelastic_eta: 0.23
   eta_spread: 0.0
+  eta_together: false
   observe_incentives: true
   accrual_rewards: true
   energy_cost: 0.21
@@ -63,9 +70,10 @@ env:
   planner_reward_type: coin_eq_times_productivity
   mixing_weight_gini_vs_coin: 0.0
 general:
-  episodes: 3200
-  schedule_episodes: 1280
+  episodes: 320
+  schedule_episodes: 320
   train_planner: false
+  planner_commits: null
   train_agents: true
   num_training_agents: -1
   restore_tf_weights_agents: trained:test_taxpayers
@@ -75,35 +83,41 @@ general:
 ermas:
   use_ermas: false
   epsilon: 0.0
-  initial_lambda: 20.0
-  alpha_lr: 0.01
-  freeze_alpha: false
+  teams: 1
+  epsilon_fractions: []
+  robustness: null
+  team_restart_iterations: null
   inner_main_iterations: 2
+  initial_lambda: 20.0
+  freeze_alpha: false
+  max_probes: 8
+  max_checked_agents: null
+  log_exact_regret: false
+  exploration: null
+  temperature: null
+  restart_in_turn: null
+  alpha_lr: 0.01
+  regret: probe
   inner_me_iterations: 5
   use_me_trainers: true
   use_me_weight_sync: true
   use_meta: false
   metascale: 0.2
   mix: standardised
-  teams: 1
-  team_restart_iterations: null
-  max_probes: 8
-  max_checked_agents: 1
-  regret: probe
-  log_exact_regret: false
+  episodes_per_sweep: null
 agent_policy:
   lr: 0.0003
   lr_schedule:
   - - 0
     - 0.0005
-  - - 1280000
+  - - 320000
     - 0.0
-  gamma: 0.99
-  lambda: 0.9
+  gamma: 0.998
+  lambda: 0.95
   use_gae: true
   clip_param: 0.3
   vf_clip_param: 50.0
-  vf_loss_coeff: 0.05
+  vf_loss_coeff: 0.001
   entropy_coeff: 0.003
   entropy_coeff_schedule: null
   kl_coeff: 0.0
@@ -155,7 +169,10 @@ trainer:
   train_batch_size: 32000
   sgd_minibatch_size: 1600
   num_sgd_iter: 1
-  evaluation_num_episodes: 256
+  evaluation_num_episodes: 128
+  final_episodes: null
+  short_episodes: false
+  fast_paths: true
   batch_mode: truncate_episodes
   observation_filter: NoFilter
   no_done_at_end: false
@@ -171,3 +188,8 @@ metadata:
   version: null
   name: null
 stages: []
+curriculum: []
+pbt: null
+test_agents: null
+method: ppo
+deviations: {}

@@ -34,15 +34,19 @@ env:
       saez_fixed_elas: null
       tax_annealing_schedule: null
   n_agents: 4
+  active_agents: null
   world_size:
   - 25
   - 25
   episode_length: 1000
   seed: null
-  env_layout_file: quadrant_25x25_20each_30clump.txt
+  env_layout_file: quadrants
   resource_regen_prob: 0.01
   fixed_four_skill_and_loc: true
+  shuffle_ranks: false
   starting_agent_coin: 0.0
+  wages_file: null
+  wage_scale: 1.0
   observations: compact
   multi_action_mode_agents: false
   multi_action_mode_planner: true
@@ -66,41 +70,49 @@ env:
   planner_reward_type: coin_eq_times_productivity
   mixing_weight_gini_vs_coin: 0.0
 general:
-  episodes: 1534
-  schedule_episodes: 1534
+  episodes: 1918
+  schedule_episodes: 1918
   train_planner: true
   planner_commits: true
   train_agents: true
   num_training_agents: -1
   restore_tf_weights_agents: null
-  restore_tf_weights_planner: null
+  restore_tf_weights_planner: constant:0.05,0.25,0.25,0.5
   remap: true
   ckpt_frequency_steps: 1000000000
 ermas:
   use_ermas: true
-  epsilon: 25.0
-  initial_lambda: 3.0
-  alpha_lr: null
+  epsilon: 10.0
+  teams: 6
+  epsilon_fractions:
+  - 1.0
+  - 1.0
+  - 1.0
+  - 0.0
+  - 0.0
+  - 0.0
+  robustness: 0.5
+  team_restart_iterations: null
+  inner_main_iterations: 10
+  initial_lambda: 1.5
   freeze_alpha: false
-  inner_main_iterations: 8
-  inner_me_iterations: 1
+  max_probes: 1
+  max_checked_agents: null
+  log_exact_regret: false
+  exploration: 0.0
+  temperature: null
+  restart_in_turn: null
+  alpha_lr: 0.01
+  regret: probe
+  inner_me_iterations: 5
   use_me_trainers: true
-  use_me_weight_sync: false
+  use_me_weight_sync: true
   use_meta: false
   metascale: 0.2
   mix: standardised
-  teams: 4
-  epsilon_fractions:
-  - 0.0
-  - 1.0
-  - 0.0
-  - 0.4
-  team_restart_iterations: null
-  max_probes: 8
-  regret: probe
-  log_exact_regret: false
+  episodes_per_sweep: null
 agent_policy:
-  lr: 0.0003
+  lr: 0.0002
   lr_schedule: null
   gamma: 0.99
   lambda: 0.9
@@ -129,10 +141,10 @@ planner_policy:
   lr: 0.0001
   lr_schedule:
   - - 0
-    - 0.015
-  - - 900000
-    - 0.015
-  - - 1534000
+    - 0.02
+  - - 1200000
+    - 0.02
+  - - 1918000
     - 0.003
   gamma: 0.998
   lambda: 0.98
@@ -143,8 +155,6 @@ planner_policy:
   entropy_coeff: 0.01
   entropy_coeff_schedule:
   - - 0
-    - 0.03
-  - - 1100000
     - 0.0
   kl_coeff: 0.0
   kl_target: 0.01
@@ -158,12 +168,15 @@ planner_policy:
   minibatches: 2
 trainer:
   seed: 2
-  num_workers: 4
+  num_workers: 1
   num_envs_per_worker: 4
-  train_batch_size: 15984
-  sgd_minibatch_size: 1600
+  train_batch_size: 4000
+  sgd_minibatch_size: 1000
   num_sgd_iter: 1
-  evaluation_num_episodes: 8
+  evaluation_num_episodes: 4
+  final_episodes: null
+  short_episodes: false
+  fast_paths: true
   batch_mode: truncate_episodes
   observation_filter: NoFilter
   no_done_at_end: false
@@ -179,3 +192,8 @@ metadata:
   version: null
   name: ermas_randomised
 stages: []
+curriculum: []
+pbt: null
+test_agents: null
+method: ermas
+deviations: {}

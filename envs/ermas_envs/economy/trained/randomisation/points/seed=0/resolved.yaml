@@ -34,15 +34,19 @@ env:
       saez_fixed_elas: null
       tax_annealing_schedule: null
   n_agents: 4
+  active_agents: null
   world_size:
   - 25
   - 25
   episode_length: 1000
   seed: null
-  env_layout_file: quadrant_25x25_20each_30clump.txt
+  env_layout_file: quadrants
   resource_regen_prob: 0.01
   fixed_four_skill_and_loc: true
+  shuffle_ranks: false
   starting_agent_coin: 0.0
+  wages_file: null
+  wage_scale: 1.0
   observations: compact
   multi_action_mode_agents: false
   multi_action_mode_planner: true
@@ -66,11 +70,11 @@ env:
   planner_reward_type: coin_eq_times_productivity
   mixing_weight_gini_vs_coin: 0.0
 general:
-  episodes: 1534
-  schedule_episodes: 1534
+  episodes: 1918
+  schedule_episodes: 1918
   train_planner: true
   planner_commits: true
-  train_agents: true
+  train_agents: false
   num_training_agents: -1
   restore_tf_weights_agents: null
   restore_tf_weights_planner: null
@@ -79,23 +83,30 @@ general:
 ermas:
   use_ermas: false
   epsilon: 0.0
+  teams: 3
+  epsilon_fractions: []
+  robustness: null
+  team_restart_iterations: null
+  inner_main_iterations: 2
   initial_lambda: 20.0
-  alpha_lr: 0.01
   freeze_alpha: false
-  inner_main_iterations: 8
-  inner_me_iterations: 1
+  max_probes: 8
+  max_checked_agents: null
+  log_exact_regret: false
+  exploration: null
+  temperature: null
+  restart_in_turn: null
+  alpha_lr: 0.01
+  regret: probe
+  inner_me_iterations: 5
   use_me_trainers: true
   use_me_weight_sync: true
   use_meta: false
   metascale: 0.2
   mix: standardised
-  teams: 1
-  team_restart_iterations: null
-  max_probes: 8
-  regret: probe
-  log_exact_regret: false
+  episodes_per_sweep: null
 agent_policy:
-  lr: 0.0003
+  lr: 0.0002
   lr_schedule: null
   gamma: 0.99
   lambda: 0.9
@@ -124,10 +135,10 @@ planner_policy:
   lr: 0.0001
   lr_schedule:
   - - 0
-    - 0.015
-  - - 900000
-    - 0.015
-  - - 1534000
+    - 0.02
+  - - 1200000
+    - 0.02
+  - - 1918000
     - 0.003
   gamma: 0.998
   lambda: 0.98
@@ -138,8 +149,6 @@ planner_policy:
   entropy_coeff: 0.01
   entropy_coeff_schedule:
   - - 0
-    - 0.03
-  - - 1100000
     - 0.0
   kl_coeff: 0.0
   kl_target: 0.01
@@ -153,12 +162,15 @@ planner_policy:
   minibatches: 2
 trainer:
   seed: 0
-  num_workers: 16
+  num_workers: 4
   num_envs_per_worker: 4
-  train_batch_size: 63936
+  train_batch_size: 15984
   sgd_minibatch_size: 1600
-  num_sgd_iter: 1
+  num_sgd_iter: 4
   evaluation_num_episodes: 8
+  final_episodes: null
+  short_episodes: false
+  fast_paths: true
   batch_mode: truncate_episodes
   observation_filter: NoFilter
   no_done_at_end: false
@@ -174,3 +186,8 @@ metadata:
   version: null
   name: randomisation
 stages: []
+curriculum: []
+pbt: null
+test_agents: null
+method: ppo
+deviations: {}

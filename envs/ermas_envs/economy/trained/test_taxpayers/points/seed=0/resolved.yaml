@@ -28,19 +28,25 @@ env:
       n_brackets: 5
       top_bracket_cutoff: 100.0
       fixed_bracket_rates: null
+      rule_knots: null
+      rule_growth: null
       pareto_weight_type: inverse_income
       saez_fixed_elas: null
       tax_annealing_schedule: null
   n_agents: 4
+  active_agents: null
   world_size:
   - 25
   - 25
   episode_length: 1000
   seed: null
-  env_layout_file: quadrant_25x25_20each_30clump.txt
+  env_layout_file: quadrants
   resource_regen_prob: 0.01
   fixed_four_skill_and_loc: true
+  shuffle_ranks: true
   starting_agent_coin: 0.0
+  wages_file: null
+  wage_scale: 1.0
   observations: compact
   multi_action_mode_agents: false
   multi_action_mode_planner: true
@@ -55,6 +61,7 @@ env:
   world_dense_log_frequency: 50
   isoelastic_eta: 0.23
   eta_spread: 0.13
+  eta_together: false
   observe_incentives: true
   accrual_rewards: true
   energy_cost: 0.21
@@ -63,9 +70,10 @@ env:
   planner_reward_type: coin_eq_times_productivity
   mixing_weight_gini_vs_coin: 0.0
 general:
-  episodes: 40000
-  schedule_episodes: 40000
+  episodes: 16000
+  schedule_episodes: 16000
   train_planner: false
+  planner_commits: null
   train_agents: true
   num_training_agents: -1
   restore_tf_weights_agents: null
@@ -75,27 +83,34 @@ general:
 ermas:
   use_ermas: false
   epsilon: 0.0
-  initial_lambda: 20.0
-  alpha_lr: 0.01
-  freeze_alpha: false
+  teams: 1
+  epsilon_fractions: []
+  robustness: null
+  team_restart_iterations: null
   inner_main_iterations: 2
+  initial_lambda: 20.0
+  freeze_alpha: false
+  max_probes: 8
+  max_checked_agents: null
+  log_exact_regret: false
+  exploration: null
+  temperature: null
+  restart_in_turn: null
+  alpha_lr: 0.01
+  regret: probe
   inner_me_iterations: 5
   use_me_trainers: true
   use_me_weight_sync: true
   use_meta: false
   metascale: 0.2
   mix: standardised
-  teams: 1
-  team_restart_iterations: null
-  max_probes: 8
-  regret: probe
-  log_exact_regret: false
+  episodes_per_sweep: null
 agent_policy:
   lr: 0.0003
   lr_schedule:
   - - 0
     - 0.0012
-  - - 40000000
+  - - 16000000
     - 0.0
   gamma: 0.99
   lambda: 0.9
@@ -149,6 +164,9 @@ trainer:
   sgd_minibatch_size: 1600
   num_sgd_iter: 1
   evaluation_num_episodes: 8
+  final_episodes: null
+  short_episodes: false
+  fast_paths: true
   batch_mode: truncate_episodes
   observation_filter: NoFilter
   no_done_at_end: false
@@ -164,3 +182,8 @@ metadata:
   version: null
   name: phase_one
 stages: []
+curriculum: []
+pbt: null
+test_agents: null
+method: ppo
+deviations: {}
