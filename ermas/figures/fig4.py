@@ -52,6 +52,9 @@ TITLE = "Figure 4: tax policies against unseen taxpayers in the Gather-Trade-Bui
 CAVEATS = [
     "The methods randomisation and ermas_randomised train on the whole range of risk aversion that "
     "they are tested on. The others train only at the nominal value.",
+    "Each learned method chooses between two starts, on one seed and one training of taxpayers. "
+    "The other settings were chosen by hand, and are hardly tuned.",
+    "Agents adapt briefly, so under a large entropy_coeff they may still be getting noisier.",
 ]
 
 # The nominal condition has 0.23 and 0.003.
@@ -211,22 +214,13 @@ def columns(row: Row) -> Row:
 
 
 def with_shares(rows: Rows) -> list[Row]:
-    """`share` is 100, less a seed's shortfall from the best policy in per cent of that one's mean.
-
-    In each condition, the best policy has the highest mean, and is no oracle.
-    """
+    """`share` is welfare in per cent of the condition's highest mean, oracles aside."""
     shared = []
     for condition in distinct(rows, "condition"):
         own = where(rows, condition=condition)
-        means = {
-            m: fmean(r[WELFARE] for r in where(own, method=m)) for m in distinct(own, "method")
-        }
-        winner = max(distinct(where(own, oracle=0) or own, "method"), key=means.__getitem__)
-        best = {row["seed"]: row[WELFARE] for row in where(own, method=winner)}
-        for row in own:
-            is_known = row["seed"] in best and means[winner] > 0
-            loss = (best[row["seed"]] - row[WELFARE]) / means[winner] if is_known else None
-            shared.append(row | {"share": None if loss is None else 100 * (1 - loss)})
+        methods = distinct(where(own, oracle=0) or own, "method")
+        best = max(fmean(row[WELFARE] for row in where(own, method=m)) for m in methods)
+        shared += [row | {"share": 100 * row[WELFARE] / best if best else None} for row in own]
     return shared
 
 

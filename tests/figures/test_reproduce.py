@@ -234,7 +234,9 @@ def test_in_a_copy_one_line_adds_the_method_ermas_and_another_a_condition(name, 
         work for work in figure.work if work.method == ("ermas" if name == "fig4" else "ermas_new")
     ]
     assert own[0].config.method_name == "ermas"
-    assert name == "fig5" or "action_noise=0.5" in next(w.against for w in own if w.tested)
+    assert name == "fig5" or "action_noise=0.5" in next(
+        w.against for w in own if w.step == "evaluate"
+    )
 
 
 def test_figure_3_trains_the_preset_with_teams():

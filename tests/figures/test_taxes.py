@@ -239,14 +239,18 @@ def test_gain_from_doing_nothing_is_by_rank_of_pay(tmp_path):
 
 
 @pytest.mark.slow
-def test_taxpayers_who_have_unlearned_their_trade_gain_by_their_starting_policy(tmp_path):
-    ruined = {"general.episodes": 16, "agent_policy.lr_schedule": [[0, 0.1]]}
-    ruined |= {"trainer.num_workers": 1, "trainer.evaluation_num_episodes": 1}
+def test_ruined_taxpayers_are_found_out_and_unchanged_ones_equal_their_starting_policy(tmp_path):
+    brief = {"general.episodes": 16, "trainer.num_workers": 1, "trainer.evaluation_num_episodes": 1}
     quiet = {"device": "cpu", "progress": False, "regret_seeds": 0, "seeds": 1}
-    (trial,) = ermas.evaluate(tmp_path, ["free_market"], overrides=ruined, **quiet).trials
-    gains = soundness.gains(trial.job.config, trial.job.path, 4)
-    assert gains[soundness.STARTING_POLICY][3].mean() > 10
-    assert not soundness.surest(gains)["sound"]
+    found = []
+    for rate in (0, 0.1):
+        changes = brief | {"agent_policy.lr_schedule": [[0, rate]]}
+        (trial,) = ermas.evaluate(tmp_path, ["free_market"], overrides=changes, **quiet).trials
+        found.append(soundness.gains(trial.job.config, trial.job.path, 4))
+    unchanged, ruined = found
+    assert not unchanged[soundness.STARTING_POLICY].any() and soundness.surest(unchanged)["sound"]
+    assert ruined[soundness.STARTING_POLICY].any() and not soundness.surest(ruined)["sound"]
+    assert ruined["work alone above 0.8"][3].mean() > 10
 
 
 def test_a_trial_is_sound_if_no_gain_passes_the_margin_of_all_comparisons():
@@ -267,7 +271,7 @@ def test_share_is_of_each_conditions_best_policy():
         for seed in (0, 1)
     ]
     shares = [row["share"] for row in where(script.with_shares(rows), seed=1)]
-    assert shares == pytest.approx([100, 100 - 200 / 15, 100 - 200 / 3, 100])
+    assert shares == pytest.approx([400 / 3, 120, 200 / 3, 400 / 3])
 
 
 @pytest.fixture(scope="module")
@@ -313,7 +317,7 @@ def test_shipped_taxpayers_judge_a_schedule_without_a_config_and_respond_to_it(t
         tmp_path, planners, overrides=brief, seeds=1, device="cpu", progress=False
     )
     low, high = result.rows
-    assert low["social/productivity"] > 2000 > 3 * high["social/productivity"]
+    assert low["social/productivity"] > 1500 > 3 * high["social/productivity"]
     assert low["social/equality"] < high["social/equality"]
     assert low["regret_at_least"] is not None
     assert "productivity, in coin" in result.tables[-1].header

@@ -19,7 +19,6 @@ general:
   schedule_episodes: 1918  # Change general.episodes, and the schedules scale with it.
   planner_commits: true
   restore_tf_weights_agents: trained:taxpayers
-  restore_tf_weights_planner: constant:0.05,0.25,0.25,0.5  # Three bases and the slope
 ermas:
   teams: 6
   epsilon: 10
