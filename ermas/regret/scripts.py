@@ -110,7 +110,7 @@ def imitations(engine: Engine[Any], agents: list[int], names: NDArray[Any], key:
     return flat.view_as(weights)
 
 
-@torch.enable_grad()  # type: ignore[no-untyped-call]
+@torch.enable_grad()
 def _fitted(
     engine: Engine[Any],
     start: Tensor,

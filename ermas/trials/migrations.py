@@ -69,7 +69,7 @@ def _matters(key: str, config: Config) -> bool:
 def _starts_alike(folder: Path, stored: Config, config: Config, role: RoleName) -> bool:
     then, now = (getattr(each.general, RESTORE_KEYS[role]) for each in (stored, config))
     if then is None or now is None or now.startswith(CONSTANT):
-        return then == now
+        return bool(then == now)
     entry = RecordedInputs.of(folder).paths.get(f"general.{RESTORE_KEYS[role]}", {})
     file = find_weights(now, role)[0]
     if entry.get("sha256") == sha256(file.read_bytes()):

@@ -112,4 +112,4 @@ def test_nobody_commits_in_a_stage_without_taxes():
     staged = Path(__file__).parents[2] / "released" / "aie_ermas.yaml"
     config = load_config(staged, overrides=COMMITS, published=True).points[0].config
     commits = {name: each.general.planner_commits for name, each in stage_configs(config)}
-    assert commits == {"agents": False, "thrift": False, "planner": True, "ermas": True}
+    assert commits == {"agents": False, "planner": True, "ermas": True}
