@@ -101,13 +101,13 @@ def mean_table(
     return _by_method(f"{name}: {INTERVALS}", lowest(rows, lines, column))
 
 
-def gain_tables(rows: Rows, lines: Lines, column: str = RETURN, name: str = "Gain") -> list[Table]:
+def gain_tables(rows: Rows, lines: Lines) -> list[Table]:
     """Each method's gain over the baseline. With only one method there is no such table."""
-    values, baseline = lowest(rows, lines, column), baseline_of(rows)
+    values, baseline = lowest(rows, lines), baseline_of(rows)
     if (others := values.drop(index=baseline, level="method")).empty:
         return []
     paired = values.loc[baseline].reindex(others.index.get_level_values("seed"))
-    title = f"{name} over {baseline}, paired by seed: mean ± 95% t-interval"
+    title = f"Gain over {baseline}, paired by seed: mean ± 95% t-interval"
     return [_by_method(title, others - paired.to_numpy(), "+")]
 
 

@@ -144,16 +144,16 @@ def validate(study: Study[Settings], candidates: Sequence[Candidate], split: Spl
 def test_oracles(study: Study[Settings], winners: Sequence[Candidate]) -> list[Row]:
     """One planner for each condition, which meets every seed's taxpayers."""
     given, rows = study.settings, []
-    ppo = next((each for each in winners if each.method == "ppo"), None)
-    for condition in parse_conditions(given.test.against, study.nominal({})) if ppo else ():
-        if ppo and condition.changes:
-            # Taxpayers see their risk aversion, but must learn to be noisy.
-            adapts = f"general.train_agents={not condition.changes[0].startswith('env.')}"
-            candidate = ppo.changed([*condition.changes, adapts])._replace(method="oracle")
-            trained = train(study, candidate, given.test.seed_range[:1])
-            runs = {seed: run for seed in given.test.seed_range for run in trained.runs.values()}
-            oracle = [Trained(candidate, runs)]
-            rows += test(study, oracle, given.test, given.test_taxpayers, condition.name)
+    if (ppo := next((each for each in winners if each.method == "ppo"), None)) is None:
+        return []
+    for condition in parse_conditions(given.test.against, study.nominal({}))[1:]:  # Not nominal
+        # Taxpayers see their risk aversion, but must learn to be noisy.
+        adapts = f"general.train_agents={not condition.changes[0].startswith('env.')}"
+        candidate = ppo.changed([*condition.changes, adapts])._replace(method="oracle")
+        trained = train(study, candidate, given.test.seed_range[:1])
+        runs = {seed: run for seed in given.test.seed_range for run in trained.runs.values()}
+        oracle = [Trained(candidate, runs)]
+        rows += test(study, oracle, given.test, given.test_taxpayers, condition.name)
     return [row | {"oracle": 1} for row in rows]
 
 
@@ -166,6 +166,7 @@ def test(
 ) -> list[Row]:
     """Each seed's policies meet the same taxpayers, who are one of the trainings `own`."""
     given, rows = study.settings, []
+    checks = given.soundness if own == given.test_taxpayers else None
     trainings = list(taxpayers(study, own).runs.items())
     for seed, commits in product(split.seed_range if trainings else (), (False, True)):
         training, agents = trainings[seed % len(trainings)]
@@ -179,9 +180,8 @@ def test(
         }
         for row in study.evaluate(list(playing.values()), one_seed, start, only):
             again = partial(adapt_longer, study, playing[row["method"]], one_seed, start)
-            checks = given.soundness if own == given.test_taxpayers else None
             rows.append(columns(check_agents(row, checks, again)) | {"taxpayers": training})
-    if (checks := given.soundness) and own == given.test_taxpayers:
+    if checks:
         for name in (each.candidate.method for each in methods):
             episodes = 60 * checks.episodes * split.seeds // (5 if only else 1)
             study.begin_other("check", name, episodes, checks, only)

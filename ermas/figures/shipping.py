@@ -15,12 +15,12 @@ from ermas.config.tree import Tree
 from ermas.evaluation.measuring import last_checkpoint
 from ermas.figures.study import Study, Trained
 from ermas.runs.cache import read_cached
-from ermas.runs.checkpoints import CHECKPOINTS, encode_checkpoint
+from ermas.runs.checkpoints import CHECKPOINTS, encode_checkpoint, team_weights
 from ermas.runs.directory import SUMMARY_FILE
 from ermas.runs.files import write_atomically, write_json, writing
 from ermas.runs.inputs import load_run_config
 from ermas.trials.nominal import last_stage
-from ermas.trials.planning import safe_name, starting_from, team_weights
+from ermas.trials.planning import safe_name, starting_from
 from ermas_envs.protocol import Section
 
 ORIGIN_VERSION = 1
@@ -76,7 +76,6 @@ def _portable(config: Config) -> Config:
     """Without paths of this machine. The game's files keep their names."""
     names = {key: path.name for key, path in config.env.input_files().items()}
     config = config.model_copy(update={"env": config.env.model_copy(update=names)})
-    planner = config.general.restore_tf_weights_planner or ""
-    return starting_from(
-        config, agents=None, planner=planner * planner.startswith(CONSTANT) or None
-    )
+    planner = config.general.restore_tf_weights_planner
+    is_constant = planner is not None and planner.startswith(CONSTANT)
+    return starting_from(config, agents=None, planner=planner if is_constant else None)

@@ -11,12 +11,11 @@ from ermas.engine.native import NativeEngine
 from ermas.engine.states import below
 from ermas.models.blueprint import Blueprint
 from ermas.planners import StoredPlanner, game_values
-from ermas.runs.checkpoints import CHECKPOINTS, Checkpoint, Weights
+from ermas.runs.checkpoints import CHECKPOINTS, Checkpoint, Weights, team_weights
 from ermas.runs.inputs import changed_inputs_notice, load_run_config
 from ermas.runs.store import CheckpointStore
 from ermas.training.starts import fit_weights, load_start
 from ermas.trials.nominal import nominal_config
-from ermas.trials.planning import team_weights
 from ermas_envs.device import CPU
 from ermas_envs.errors import InputError, SettingError
 from ermas_envs.protocol import ROLES, Game, Legend

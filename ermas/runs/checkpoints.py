@@ -201,18 +201,18 @@ def runs_in(source: str) -> list[str]:
     return list(map(str, runs)) or [source]
 
 
+def team_weights(agents: Weights, team: int) -> Weights:
+    teams = agents.description["teams"]
+    tensors = {name: np.split(array, teams)[team] for name, array in agents.tensors.items()}
+    return Weights(tensors, agents.description | {"teams": 1})
+
+
 def first_teams(trainings: Sequence[Weights]) -> Weights:
     """The first team of each, as the teams of one run."""
     first = trainings[0]
     if any(each.description.get("model") != first.description.get("model") for each in trainings):
         raise InputError("its runs have different networks or games. Name one of them.")
-    parts = [
-        {
-            name: np.split(array, each.description["teams"])[0]
-            for name, array in each.tensors.items()
-        }
-        for each in trainings
-    ]
+    parts = [team_weights(each, 0).tensors for each in trainings]
     tensors = {name: np.concatenate([part[name] for part in parts]) for name in first.tensors}
     return Weights(tensors, first.description | {"teams": len(trainings)})
 

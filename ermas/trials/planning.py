@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from ermas.config import Config
 from ermas.models.blueprint import Blueprint
 from ermas.planners import Planner
@@ -79,19 +77,13 @@ def agents_copy(folder: Path, agents: Weights) -> FrozenCopy:
     return FrozenCopy(folder.absolute() / "agents" / f"{sha256(content)[:12]}.safetensors", content)
 
 
-def team_weights(agents: Weights, team: int) -> Weights:
-    teams = agents.description["teams"]
-    tensors = {name: np.split(array, teams)[team] for name, array in agents.tensors.items()}
-    return Weights(tensors, agents.description | {"teams": 1})
-
-
 def starting_from(config: Config, **sources: Path | str | None) -> Config:
     """With the weights of `agents`, `planner` or both. It skips validation, which is slow."""
     restore = {f"restore_tf_weights_{role}": path and str(path) for role, path in sources.items()}
     return config.model_copy(update={"general": config.general.model_copy(update=restore)})
 
 
-def agents_of_seed(config: Config, seed: int) -> str | None:
+def _agents_of_seed(config: Config, seed: int) -> str | None:
     """The run from which a seed's agents start. If the config names several, they take turns."""
     if (source := config.general.restore_tf_weights_agents) is None:
         return None
@@ -134,7 +126,7 @@ def plan_trial(
         under = f", under {condition.name}" if condition.changes else ""
         raise InputError(f"--planner {method}{under}: {error}") from error
     copy = frozen_copy(folder, weights, config) if weights.tensors else None
-    agents = agents_of_seed(config, seed)
+    agents = _agents_of_seed(config, seed)
     sections = {
         "trainer": config.trainer.model_copy(update={"seed": TEST_SEEDS + seed}),
         "metadata": config.metadata.model_copy(update={"name": method}),

@@ -217,7 +217,7 @@ class EconomyGame(Game):
         episode.step(device, self.size, economy, self.step_draws, *actions, self.rewards, self.done)
         if self._gaps:
             accrual.add_change(device, self.size, economy, *self._gaps, self.rewards)
-        if self._eta_ranges is not None:
+        if self.settings[0].eta_spread:
             incentives.level_rewards(device, self.size, self._eta_ranges, self._eta, self.rewards)
         self.clock += 1
         if self.saez and self.clock % economy.rules.period == 0:
