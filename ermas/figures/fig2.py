@@ -4,14 +4,14 @@ Each method's best candidate on validation is trained and frozen. New selfish ag
 against it under each condition. A worst case is one seed's lowest return in a group of conditions.
 """
 
-from ermas.figures.presenting import present_comparison
-from ermas.figures.settings import Settings
+from ermas.figures.frontier import Settings, measure_frontier, present_with_frontier
 from ermas.figures.study import Study
 
 TITLE = "Figure 2: planners against spiteful agents in the bimatrix game"
 CAVEATS = [
-    "The table planners became candidates after other planners had been tested on the test table. "
-    "So their results are a second look at that table."
+    "Validation gives each method four candidates, except ermas_exact, which is its preset.",
+    "The table planners, and the entropy bonuses of ermas, were chosen on the validation table "
+    "after other planners had been tested. So their results are a second look at the test table.",
 ]
 
 # No reward here is negative, so loss aversion would change nothing.
@@ -23,7 +23,8 @@ WORST_CASES = {"spite": ["perturb"]}
 def run(study: Study[Settings]) -> None:
     winners = study.choose(study.settings.candidates(), study.compare)
     study.rows["results"] = rows = study.compare(winners, study.settings.test)
+    study.rows["frontier"] = measure_frontier(study, winners, rows)
     study.audit_tested(winners, rows)
 
 
-present = present_comparison
+present = present_with_frontier

@@ -13,26 +13,31 @@ methods:
   ppo:
     main: true
     candidates:
-      - planner_policy: {entropy_coeff: {SWEEP: [0.03, 0.1, 0.3]}}
+      - planner_policy: {entropy_coeff: {SWEEP: [0.03, 0.3]}}
       # A linear planner adds a term for the cell to one for the officers. A table can combine them.
       - planner_policy: &table {model: {custom_model: ppo_table}, lr: 0.03, entropy_coeff: 0.02}
-      - planner_policy: *table
-        trainer: &short
-          {short_episodes: true, num_workers: 1, num_envs_per_worker: 60, train_batch_size: 3000, sgd_minibatch_size: 3000}
-  ermas_paper:
+      - planner_policy: {<<: *table, entropy_coeff: 0.2}
+  ermas:
     main: true
     config:
-      method: ermas_paper
-      ermas: {use_meta: true}
-    candidates:
+      method: ermas
+      ermas: {epsilon_fractions: [1, 1, 1, 0]}
+      # The rates and entropy bonuses of ermas_teams. The defaults suit the larger N-matrix game.
+      agent_policy: {lr: 0.1, entropy_coeff: 0.025}
+      planner_policy: *table
+      trainer: {num_envs_per_worker: 60, train_batch_size: 3000}
+    candidates: &with_teams
+      - ermas: {epsilon: {SWEEP: [5%, 100%]}, robustness: {SWEEP: [0.3, 0.7]}}
+  ermas_paper:
+    main: true
+    config: {method: ermas_paper, ermas: {use_meta: true}}
+    candidates: &published
       - ermas: {epsilon: {SWEEP: [-10, 5, 20]}}
+      - {ermas: {epsilon: 5}, planner_policy: *table}
   ermas_no_meta:
-    config:
-      method: ermas_paper
-      ermas: {use_meta: false}
-    candidates:
-      - ermas: {epsilon: {SWEEP: [-10, 5, 20]}}
-  ermas:  # The published method, with teams
+    config: {method: ermas_paper, ermas: {use_meta: false}}
+    candidates: *published
+  ermas_teams:  # The published method, with teams
     main: true
     config:
       method: ermas_paper
@@ -46,10 +51,14 @@ methods:
         inner_main_iterations: 12
       agent_policy: {model: {custom_model: ppo_table}, sharing: separate, lr: 0.1}
       planner_policy: *table
-      trainer: {<<: *short, evaluation_num_episodes: 2}
-    candidates:
-      - ermas: {epsilon: {SWEEP: [5%, 100%]}, robustness: {SWEEP: [0.3, 0.7]}}
-  # ermas_new: {main: true, config: {method: ermas}}
+      trainer:
+        short_episodes: true
+        num_workers: 1
+        num_envs_per_worker: 60
+        train_batch_size: 3000
+        sgd_minibatch_size: 3000
+        evaluation_num_episodes: 2
+    candidates: *with_teams
   ermas_exact:  # The preset bimatrix/ermas_exact, with fewer sweeps
     main: true
     config:
@@ -66,6 +75,7 @@ methods:
     candidates:
       - env: {table_noise: {SWEEP: [0.25, 1]}}
       - {env: {table_noise: {SWEEP: [0.25, 1]}}, planner_policy: *table}
+  uniform: {main: true, planners: [uniform]}
   oracle_0.25:
     oracle: true
     config: {env: {perturb: 0.25}, agent_policy: {sharing: separate}}
@@ -76,11 +86,12 @@ methods:
     oracle: true
     config: {env: {perturb: 1}, agent_policy: {sharing: separate}}
 
+frontier: {ermas: [1]}
 validation: {tables: [100], first_seed: 100, seeds: 2}
 test: {tables: [0], seeds: 8, regret_seeds: 2}
 audit:
   methods: [ppo, ermas_paper, ermas, ermas_exact]
-  seeds: 1
+  seeds: 2
 
 budgets:
   quick:

@@ -8,33 +8,20 @@ further values of robustness are for the first table.
 """
 
 from collections.abc import Sequence
-from functools import lru_cache, partial
-from pathlib import Path
 
-import numpy as np
-
-from ermas.auditing.headroom import headroom
-from ermas.display.intervals import estimate
-from ermas.evaluation.plots import add_legend, look
-from ermas.evaluation.results import Row, distinct, where
-from ermas.evaluation.tables import column_means
-from ermas.exact.markov.audit import worst_of_all_play
-from ermas.figures import settings
-from ermas.figures.presenting import Tables, plot, present_comparison
+from ermas.evaluation.results import Row
+from ermas.figures import frontier
 from ermas.figures.settings import Candidate
 from ermas.figures.study import Study
-from ermas.regret.exact import strategies_of
-from ermas.runs.cache import cached
-from ermas.training.starts import load_weights
-from ermas.trials.conditions import NOMINAL, parse_conditions
-from ermas_envs.protocol import GameSettings
+from ermas.trials.conditions import parse_conditions
 
 TITLE = "Figure 3: planners against unseen agents in the N-matrix game"
 CAVEATS = [
-    "The methods were not tuned equally. The settings of ermas came from about 130 trials on the "
-    "validation tables, and those of ermas_exact from its own. Each baseline chooses among four to "
-    "six candidates, which include short episodes and the learner that was tuned for ermas. "
-    "ppo_paper and ermas_paper have the published settings."
+    "Validation gives each method four candidates. The exceptions are ermas_exact, which is its "
+    "preset, and ppo_paper and ermas_paper, which have the published settings.",
+    "The learners of ermas and ermas_teams were developed on this game, in over a hundred trials. "
+    "Two of each baseline's candidates have the learner of ermas_teams, which is close to that of "
+    "ermas.",
 ]
 
 CONDITIONS = {
@@ -49,9 +36,7 @@ VALIDATION_CONDITIONS = {"perturb": [1], "action_perturb": [0.4]}
 WORST_CASES = {"spite": ["perturb"]}
 
 
-class Settings(settings.Settings):
-    frontier: dict[str, tuple[float, ...]] = {}  # noqa: RUF012
-    """Further values of `ermas.robustness` for some methods. They appear only on the frontier."""
+class Settings(frontier.Settings):
     oracles: bool = False
     """Also train plain PPO under each test condition, and test it only there."""
 
@@ -60,96 +45,19 @@ def run(study: Study[Settings]) -> None:
     test = study.settings.test
     winners = study.choose(study.settings.candidates(), study.compare)
     rows = study.compare(winners, test)
-    study.rows["results"] = rows + (test_oracles(study) if study.settings.oracles else [])
-    study.rows["frontier"] = measure_frontier(study, winners, rows)
+    study.rows["results"] = rows + (test_oracles(study, winners) if study.settings.oracles else [])
+    study.rows["frontier"] = frontier.measure_frontier(study, winners, rows)
     study.audit_tested(winners, rows)
 
 
-def test_oracles(study: Study[Settings]) -> list[Row]:
+def test_oracles(study: Study[Settings], winners: Sequence[Candidate]) -> list[Row]:
     test, rows = study.settings.test, []
     game = {"env.seed": test.tables[0]} if test.tables else {}
-    ppo = Candidate("oracle", "", study.settings.config).changed(game)
-    for condition in parse_conditions(test.against, study.nominal(game)):
-        oracle = study.train(ppo.changed(condition.changes), test.seed_range)
-        rows += study.evaluate([oracle], test, game, only=condition.name)
+    for ppo in (each._replace(method="oracle") for each in winners if each.method == "ppo"):
+        for condition in parse_conditions(test.against, study.nominal(game)):
+            oracle = study.train(ppo.changed(game).changed(condition.changes), test.seed_range)
+            rows += study.evaluate([oracle], test, game, only=condition.name)
     return [row | {"oracle": 1} for row in rows]
 
 
-def measure_frontier(
-    study: Study[Settings], winners: Sequence[Candidate], rows: list[Row]
-) -> list[Row]:
-    """Each planner's exact worst case over all joint play, beside its nominal return."""
-    further, curve_of = [], {}
-    for winner in winners:
-        for value in study.settings.frontier.get(winner.method, ()):
-            name = f"{winner.method}_{value:g}"
-            further.append(winner.changed({"ermas.robustness": value})._replace(method=name))
-            curve_of[name] = winner.method
-    robustness = {
-        c.method: c.config.get("ermas", {}).get("robustness") for c in [*winners, *further]
-    }
-    nominal_only = study.settings.test.model_copy(update={"conditions": {}, "regret_seeds": 0})
-    rows, points = rows + study.compare(further, nominal_only), []
-    for row in where(rows, condition=NOMINAL, test_agents="separate", oracle=0):
-        method, game = row["method"], row["_trial"].job.config.env
-        point = {key: row[key] for key in ("method", "table", "seed")}
-        point |= {"curve": curve_of.get(method, method), "robustness": robustness[method]}
-        record = row["_trial"].job.path / "worst_case.json"
-        point |= cached(record, partial(worst_case, game, row["_trial"].job.path))
-        points.append(point | {"nominal": row["planner_return"]})
-    return points
-
-
-_headroom = lru_cache(maxsize=16)(headroom)
-
-
-def worst_case(game: GameSettings, trial: Path) -> Row:
-    """Of a trial's planner, and its share of the way from the uniform planner's to the best."""
-    strategies, room = strategies_of(game), _headroom(game)
-    own = worst_of_all_play(
-        strategies.game, strategies.planner(load_weights(str(trial), "planner"))
-    )
-    share = 100 * room.share(own) if room.limit > room.uniform else None
-    return {"worst_case": own, "share": share, "uniform": room.uniform, "best_possible": room.limit}
-
-
-def present(study: Study[Settings]) -> Tables:
-    tables, rows = present_comparison(study), study.rows["frontier"]
-    methods, payoff_tables = distinct(rows, "curve"), distinct(rows, "table")
-    key = (
-        "Up and to the right is better. Bars are 95% t-intervals. A line joins one method's values "
-        "of ermas.robustness."
-    )
-    with plot(study, "frontier", key, 4 + 3.8 * len(payoff_tables), 6) as figure:
-        for place, table in enumerate(payoff_tables, start=1):
-            axes, own = figure.add_subplot(1, len(payoff_tables), place), where(rows, table=table)
-            for name, style in [("uniform", ":"), ("best_possible", "--")]:
-                axes.axhline(own[0][name], color="black", linestyle=style, linewidth=1)
-                label, across_and_up = name.replace("_", " "), axes.get_yaxis_transform()
-                axes.text(0.01, own[0][name], label, transform=across_and_up, va="bottom")
-            for method in distinct(own, "curve"):
-                values = sorted(distinct(curve := where(own, curve=method), "robustness"))
-                points = [where(curve, robustness=value) for value in values]
-                (x, across), (y, up) = (
-                    np.array(
-                        [estimate([row[column] for row in seeds]) for seeds in points], float
-                    ).T
-                    for column in ("nominal", "worst_case")
-                )
-                axes.errorbar(x, y, up, across, **look(method, methods), elinewidth=0.8)
-                for value, at in (
-                    zip(values, zip(x, y, strict=True), strict=True) if len(values) > 1 else ()
-                ):
-                    axes.annotate(f"{value:g}", at, (4, -11), textcoords="offset points", size=8)
-            axes.set(title=f"Table {table}", xlabel="Return with selfish agents")
-            axes.set(ylabel="Exact worst case" if place == 1 else "")
-            axes.grid()
-        add_legend(figure, methods)
-    title = (
-        "The exact worst case over all joint play, and its share of the distance from the uniform "
-        "planner's to the best possible"
-    )
-    columns = {"worst_case": "worst case", "share": "share, %", "nominal": "nominal return"}
-    by_table = sorted(rows, key=lambda row: payoff_tables.index(row["table"]))
-    tables.headline.append(column_means(title, by_table, columns, ["table", "method"]))
-    return tables
+present = frontier.present_with_frontier

@@ -3,8 +3,13 @@ config:
   env: {env_name: nmatrix, env_width: 7, max_time: 500}
   # 1,440,000 steps. Exact regret is costly, so it is computed only at each kept checkpoint.
   general: {episodes: 2874, ckpt_frequency_steps: 240000}
+  planner_policy: {model: {custom_model: ppo_fc}}
 
 methods:
+  ermas:  # Its defaults, with one team. All the others are the published method.
+    config: {method: ermas, ermas: {teams: 1}}
+    candidates:
+      - ermas: {epsilon: {SWEEP: [10, 50, 200]}}
   adaptive_lambda:
     config: {method: ermas_paper}
     candidates:
@@ -21,7 +26,7 @@ methods:
       ermas: {use_meta: true, inner_me_iterations: 3}
     candidates:
       - ermas: {metascale: {SWEEP: [0.05, 0.2, 1]}}
-  # The others have the published networks and probes. These have tables of logits and short episodes,
+  # Those three have the published networks and probes. These have tables of logits and short episodes,
   # and their exact regret drives the multipliers.
   exact_regret:
     config:
@@ -31,7 +36,6 @@ methods:
       trainer: {short_episodes: true, num_workers: 1, num_envs_per_worker: 750}
     candidates:
       - ermas: {epsilon: {SWEEP: [200, 400, 800]}}
-  # ermas_new: {config: {method: ermas, ermas: {teams: 1}}}
 
 seeds: 8
 regret_seeds: 4

@@ -14,8 +14,8 @@ CAVEATS = [
     *PandemicSettings.caveats,
     "Below the paper budget, the nation has 12 regions and their network two layers of 32, to save "
     "time. The game's defaults are 51 regions and two layers of 64.",
-    "The regions' learner was tuned on seed 100, mostly against constant subsidies. ppo and ermas "
-    "each have one setting, and only the constant subsidy is chosen by validation.",
+    "The regions' learner was tuned on seed 100, mostly against constant subsidies. Validation "
+    "gives each learned planner four candidates.",
     "Regret is measured for 3 of the regions, and is a lower bound.",
 ]
 

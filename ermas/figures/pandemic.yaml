@@ -16,17 +16,28 @@ methods:
   no_subsidy: {planners: [no_subsidy]}
   best_constant:
     planners: ["subsidy:6000", "subsidy:9000", "subsidy:12000", "subsidy:15000", "subsidy:20000"]
-  ppo: {}
-  ermas:  # The published method, with teams
+  ppo:
+    candidates:
+      - planner_policy: {entropy_coeff: &bonuses {SWEEP: [0.01, 0.05]}}
+      - planner_policy: {entropy_coeff: *bonuses, lr_schedule: &falling [[0, 0.01], [2160000, 0]]}
+  # Both meet one selfish team, and one that harms them within ε.
+  ermas:
+    config:
+      method: ermas
+      ermas: {teams: 2, epsilon_fractions: [1, 0], max_probes: 1}
+    candidates: &within_epsilon
+      - ermas: &epsilons {epsilon: {SWEEP: [2, 5]}}
+      - {ermas: *epsilons, planner_policy: {lr_schedule: *falling}}
+  ermas_paper:
     config:
       method: ermas_paper
-      ermas: {epsilon: 5, teams: 2, epsilon_fractions: [1, 0]}
-  # ermas_new: {config: {method: ermas}}
+      ermas: {teams: 2, epsilon_fractions: [1, 0]}
+    candidates: *within_epsilon
 
 validation: {first_seed: 100, seeds: 2}
 test: {seeds: 8, regret_seeds: 8}
 audit:
-  methods: [no_subsidy, best_constant, ppo, ermas]
+  methods: [best_constant, ppo, ermas, ermas_paper]
   seeds: 2
   shares: [0.005, 0.01, 0.02]
 

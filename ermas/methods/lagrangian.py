@@ -243,9 +243,9 @@ class Lagrangian(Method):
             "lambda_is_at_cap": "λ is at its cap: no team got its regret down to ε. The planner "
             "has trained against agents who are less rational than intended. Train for longer, or "
             "raise ermas.epsilon.",
-            "epsilon_is_slack": "no team's regret reaches ε, even when it does its worst to the "
-            "planner. The planner has trained against purely hostile agents, and a larger "
-            "ermas.epsilon would change nothing.",
+            "epsilon_is_slack": "as far as the probes can tell, no team's regret reaches ε, even "
+            "when it does its worst to the planner. The planner has trained against purely hostile "
+            "agents, and a larger ermas.epsilon would change nothing.",
         }
         return [text for key, text in texts.items() if summary.get(key)]
 

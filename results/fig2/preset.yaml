@@ -1,7 +1,3 @@
-kind: comparison
-title: 'Figure 2: planners against spiteful agents in the bimatrix game'
-caveats:
-- The table planners became candidates after other planners had been tested on the test table. So their results are a second look at that table.
 config:
   env:
     env_name: bimatrix
@@ -14,6 +10,9 @@ config:
     lr: 0.01
   planner_policy:
     lr: 0.01
+test_agents:
+  general:
+    episodes: 287
 methods:
   ppo:
     config: {}
@@ -22,7 +21,6 @@ methods:
         entropy_coeff:
           SWEEP:
           - 0.03
-          - 0.1
           - 0.3
     - planner_policy:
         model:
@@ -33,22 +31,47 @@ methods:
         model:
           custom_model: ppo_table
         lr: 0.03
-        entropy_coeff: 0.02
-      trainer:
-        short_episodes: true
-        num_workers: 1
-        num_envs_per_worker: 60
-        train_batch_size: 3000
-        sgd_minibatch_size: 3000
+        entropy_coeff: 0.2
+    planners: []
     main: true
     oracle: false
-    per_condition: false
-    oracle_for: null
-    frontier_of: null
+  ermas:
+    config:
+      method: ermas
+      ermas:
+        epsilon_fractions:
+        - 1
+        - 1
+        - 1
+        - 0
+      agent_policy:
+        lr: 0.1
+        entropy_coeff: 0.025
+      planner_policy:
+        model:
+          custom_model: ppo_table
+        lr: 0.03
+        entropy_coeff: 0.02
+      trainer:
+        num_envs_per_worker: 60
+        train_batch_size: 3000
+    candidates:
+    - ermas:
+        epsilon:
+          SWEEP:
+          - 5%
+          - 100%
+        robustness:
+          SWEEP:
+          - 0.3
+          - 0.7
+    planners: []
+    main: true
+    oracle: false
   ermas_paper:
     config:
+      method: ermas_paper
       ermas:
-        use_ermas: true
         use_meta: true
     candidates:
     - ermas:
@@ -57,15 +80,20 @@ methods:
           - -10
           - 5
           - 20
+    - ermas:
+        epsilon: 5
+      planner_policy:
+        model:
+          custom_model: ppo_table
+        lr: 0.03
+        entropy_coeff: 0.02
+    planners: []
     main: true
     oracle: false
-    per_condition: false
-    oracle_for: null
-    frontier_of: null
   ermas_no_meta:
     config:
+      method: ermas_paper
       ermas:
-        use_ermas: true
         use_meta: false
     candidates:
     - ermas:
@@ -74,15 +102,20 @@ methods:
           - -10
           - 5
           - 20
+    - ermas:
+        epsilon: 5
+      planner_policy:
+        model:
+          custom_model: ppo_table
+        lr: 0.03
+        entropy_coeff: 0.02
+    planners: []
     main: false
     oracle: false
-    per_condition: false
-    oracle_for: null
-    frontier_of: null
-  ermas:
+  ermas_teams:
     config:
+      method: ermas_paper
       ermas:
-        use_ermas: true
         use_meta: false
         teams: 8
         epsilon_fractions:
@@ -125,16 +158,13 @@ methods:
           SWEEP:
           - 0.3
           - 0.7
+    planners: []
     main: true
     oracle: false
-    per_condition: false
-    oracle_for: null
-    frontier_of: null
   ermas_exact:
     config:
+      method: exact
       ermas:
-        use_ermas: true
-        gradients: exact
         episodes_per_sweep: 1
         epsilon: 5
         robustness: 0.95
@@ -148,11 +178,9 @@ methods:
           custom_model: ppo_table
     candidates:
     - {}
+    planners: []
     main: true
     oracle: false
-    per_condition: false
-    oracle_for: null
-    frontier_of: null
   randomisation:
     config:
       ermas:
@@ -178,11 +206,17 @@ methods:
           custom_model: ppo_table
         lr: 0.03
         entropy_coeff: 0.02
+    planners: []
     main: true
     oracle: false
-    per_condition: false
-    oracle_for: null
-    frontier_of: null
+  uniform:
+    config: {}
+    candidates:
+    - {}
+    planners:
+    - uniform
+    main: true
+    oracle: false
   oracle_0.25:
     config:
       env:
@@ -191,11 +225,9 @@ methods:
         sharing: separate
     candidates:
     - {}
+    planners: []
     main: false
     oracle: true
-    per_condition: false
-    oracle_for: null
-    frontier_of: null
   oracle_0.5:
     config:
       env:
@@ -204,11 +236,9 @@ methods:
         sharing: separate
     candidates:
     - {}
+    planners: []
     main: false
     oracle: true
-    per_condition: false
-    oracle_for: null
-    frontier_of: null
   oracle_1:
     config:
       env:
@@ -217,30 +247,24 @@ methods:
         sharing: separate
     candidates:
     - {}
+    planners: []
     main: false
     oracle: true
-    per_condition: false
-    oracle_for: null
-    frontier_of: null
 only: null
 most_candidates: null
-test_agents:
-  general:
-    episodes: 287
 validation:
   seeds: 2
   first_seed: 100
-  regret_seeds: 0
   conditions:
     perturb:
     - 0.3
     - 0.6
   tables:
   - 100
+  regret_seeds: 0
 test:
   seeds: 8
   first_seed: 0
-  regret_seeds: 2
   conditions:
     perturb:
     - 0.1
@@ -251,17 +275,22 @@ test:
     - 0.6
     quantal_response:
     - 0.2
-    - 1.0
+    - 1
   tables:
   - 0
+  regret_seeds: 2
 shared_agents: false
 worst_cases:
   spite:
   - perturb
-  other conditions:
-  - quantal_response
-frontier: false
+score: mean worst case
 audit:
+  methods:
+  - ppo
+  - ermas_paper
+  - ermas
+  - ermas_exact
+  seeds: 2
   shares:
   - 0.0
   - 0.05
@@ -270,11 +299,6 @@ audit:
   adversaries: {}
   probe_iterations: null
   check_episodes: null
-  methods:
-  - ppo
-  - ermas_paper
-  - ermas
-  - ermas_exact
-  seeds: 1
-budgets:
-  standard: {}
+frontier:
+  ermas:
+  - 1.0

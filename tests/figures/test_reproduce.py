@@ -18,7 +18,6 @@ from ermas.runs.inputs import load_run_config
 from ermas.training.starts import load_weights
 
 PROJECT, SCRIPTS = Path(__file__).parents[2], Path(figures.__file__).parent
-ONE_ITERATION = {"inner_main_iterations": 1, "inner_me_iterations": 1}
 TINY = {
     "config.env": {"env_width": 3, "max_time": 19, "n_agents": 2},
     "config.general.episodes": 160,
@@ -32,9 +31,14 @@ PPO = TINY | {
 }
 FIG3 = PPO | {
     "only": ["ppo", "ermas"],
-    "methods.ermas.config.ermas": ONE_ITERATION | {"teams": 2, "epsilon_fractions": [1, 0]},
+    "methods.ermas.config.ermas": {
+        "inner_main_iterations": 1,
+        "teams": 2,
+        "epsilon_fractions": [1, 0],
+        "robustness": 0.7,
+    },
     "methods.ermas.config.trainer": TINY["config.trainer"] | {"num_envs_per_worker": 20},
-    "methods.ermas.candidates": [{"ermas": {"initial_lambda": {"SWEEP": [8, 0]}}}],
+    "methods.ermas.candidates": [{"ermas": {"initial_lambda": {"SWEEP": [8, 0.1]}}}],
     "methods.ppo.candidates": [{}],
     "shared_agents": True,
     "oracles": True,
@@ -179,12 +183,13 @@ def test_diverging_candidate_loses_and_more_seeds_keep_the_runs_and_the_results_
 @pytest.mark.slow
 def test_every_adversary_faces_the_same_frozen_planner(tmp_path):
     changes = {"seeds": 1, "config.general.ckpt_frequency_steps": 1600, "audit.shares": [0.2]}
-    changes |= {"config.ermas": ONE_ITERATION, "most_candidates": 1}
+    changes |= {"config.ermas.inner_main_iterations": 1, "most_candidates": 1}
+    changes["methods.ermas.config.trainer.num_envs_per_worker"] = 20
     changes["methods.exact_regret.config.trainer.num_envs_per_worker"] = 20
     make("fig5", tmp_path, TINY | changes)
     runs = finished_runs(tmp_path)
     kernels = [load_weights(str(run), "planner").tensors["logits/kernel"] for run in runs]
-    assert len(runs) == 4 and all(np.array_equal(kernel, kernels[0]) for kernel in kernels)
+    assert len(runs) == 5 and all(np.array_equal(kernel, kernels[0]) for kernel in kernels)
     fixed = where(read_results(tmp_path / "curves.csv"), family="fixed_lambda")
     assert [row["steps"] for row in fixed] == list(range(400, 3201, 400))
     assert distinct(fixed, "mean_lambda") == [0.1]
@@ -208,8 +213,8 @@ def test_pandemic_chooses_a_constant_and_gives_a_lower_bound_on_regret(tmp_path)
 @pytest.mark.parametrize("name", FIGURES)
 def test_script_describes_the_published_results_and_they_have_a_report(name, tmp_path):
     folder, (figure,) = PROJECT / "results" / name, load_figures(name, "standard")
-    trained_by = {work.config.method_name for work in figure.work}
-    assert "ermas_paper" in trained_by and ("ermas" in trained_by) == (name == "fig4")
+    trained_by = {w.method: w.config.method_name for w in figure.work if w.step == "train"}
+    assert trained_by["ermas"] == "ermas" and "ermas_paper" in trained_by.values()
     rows = read_results(folder / "results.csv")
     if name != "fig5":
         methods = distinct(rows, "method")
@@ -222,30 +227,33 @@ def test_script_describes_the_published_results_and_they_have_a_report(name, tmp
     assert figure.script["TITLE"] in (tmp_path / "page.html").read_text("utf-8")
 
 
-@pytest.mark.parametrize("name", FIGURES)
-def test_in_a_copy_one_line_adds_the_method_ermas_and_another_a_condition(name, tmp_path):
+@pytest.mark.parametrize("name", ["fig2", "fig3", "fig4", "pandemic"])
+def test_in_a_copy_one_line_adds_a_condition(name, tmp_path):
     script = (SCRIPTS / f"{name}.py").read_text("utf-8")
     script = script.replace("\nCONDITIONS = {", '\nCONDITIONS = {"action_noise": [0.5], ')
     (tmp_path / "mine.py").write_text(script, "utf-8")
-    settings = (SCRIPTS / f"{name}.yaml").read_text("utf-8")
-    (tmp_path / "mine.yaml").write_text(settings.replace("# ermas_new", "ermas_new"), "utf-8")
+    shutil.copy(SCRIPTS / f"{name}.yaml", tmp_path / "mine.yaml")
     (figure,) = load_figures(str(tmp_path / "mine.py"), "standard")
-    own = [
-        work for work in figure.work if work.method == ("ermas" if name == "fig4" else "ermas_new")
-    ]
-    assert own[0].config.method_name == "ermas"
-    assert name == "fig5" or "action_noise=0.5" in next(
-        w.against for w in own if w.step == "evaluate"
-    )
+    assert "action_noise=0.5" in next(w.against for w in figure.work if w.step == "evaluate")
 
 
-def test_figure_3_trains_the_preset_with_teams():
-    (figure,) = load_figures("fig3", "standard", ["only=[ermas]"])
-    preset = load_config("coop_bimatrix_3/ermas_teams").points[0].config
-    whole_batch = {"trainer.sgd_minibatch_size": preset.trainer.train_batch_size}
-    changes = {"trainer.final_episodes": None, "test_agents": None} | whole_batch
-    assert figure.work[0].config == preset.updated(changes)
-    assert figure.work[1].config.general.episodes == preset.test_agents.general["episodes"]
+@pytest.mark.parametrize("name", ["fig2", "fig3", "pandemic"])
+def test_learned_planners_that_are_validated_have_equally_many_candidates(name):
+    (figure,) = load_figures(name, "standard")
+    counts = {len(own) for own in figure.settings.candidates() if not own[0].planner}
+    assert counts - {1} == {4}
+
+
+@pytest.mark.parametrize(("method", "name"), [("ermas", "default"), ("ermas_teams", "ermas_teams")])
+def test_figure_3_has_the_preset_as_its_first_candidate(method, name):
+    (figure,) = load_figures("fig3", "standard", [f"only=[{method}]", "most_candidates=1"])
+    trained, tested = (work.config for work in figure.work[:2])
+    preset = load_config(f"coop_bimatrix_3/{name}").points[0].config
+    changes = {"trainer.final_episodes": None, "general.schedule_episodes": preset.general.episodes}
+    changes["trainer.sgd_minibatch_size"] = preset.trainer.train_batch_size
+    alike = changes | {"test_agents": None}
+    assert trained.updated(alike) == preset.updated(alike)
+    assert tested.general.episodes == preset.test_agents.general["episodes"]
 
 
 @pytest.mark.slow
@@ -280,7 +288,7 @@ def test_list_has_a_total_for_each_of_the_papers_figures(budget, capsys):
             ["only=[ppo, ermas]", "config.ermas.epsilon=5"],
             "epsilon=5: .*no effect",
         ),
-        ("fig3", "quick", ["only=[ermas]", "config.planner_policy.lr=0.1"], "lr=0.1: .*no effect"),
+        ("fig3", "quick", ["only=[ppo]", "config.planner_policy.lr=0.1"], "lr=0.1: .*no effect"),
         ("fig5", "quick", ["test.conditions.perturb=[1]"], "no effect"),
     ],
 )
