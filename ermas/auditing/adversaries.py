@@ -20,7 +20,8 @@ from ermas.engine.native import NativeEngine
 from ermas.methods import Method, Metrics
 from ermas.methods.ermas_paper import objective_weights
 from ermas.models.blueprint import Blueprint
-from ermas.regret.pool import SOFTENED, Effort, most_checked, scaled_policy
+from ermas.regret.policies import scaled_policy
+from ermas.regret.pool import SOFTENED, Effort, most_checked
 from ermas.runs.checkpoints import Weights
 from ermas.training.jobs import Job
 from ermas.training.starts import fit_weights

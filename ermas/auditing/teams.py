@@ -18,13 +18,8 @@ from ermas.engine.native import NativeEngine
 from ermas.engine.states import below, prefixed
 from ermas.exact.lottery import cheapest_lottery
 from ermas.models.blueprint import Blueprint
-from ermas.regret.pool import (
-    DO_NOTHING,
-    checked_agents,
-    constant_actions,
-    constant_policy,
-    measure_regret,
-)
+from ermas.regret.policies import DO_NOTHING, constant_actions, constant_policy
+from ermas.regret.pool import checked_agents, measure_regret
 from ermas.runs.checkpoints import Checkpoint, Weights
 from ermas_envs.device import CPU, Device
 from ermas_envs.protocol import State

@@ -23,6 +23,7 @@ from ermas.evaluation.results import Row, distinct, where
 from ermas.evaluation.tables import Rows, mean_text
 from ermas.regret import pool
 from ermas.regret.measure import mean_and_error
+from ermas.regret.policies import DO_NOTHING, constant_actions, constant_policy
 from ermas.runs.cache import cached
 from ermas.training.starts import load_start
 from ermas_envs.device import CPU
@@ -69,9 +70,9 @@ def gains(config: Config, run: Path, episodes: int) -> dict[str, Floats]:
     start = Start(last.agents, last.planner)
     engine = pool.checking_engine([config], [start], CPU, effort, [last.state])
     agents, model = list(range(engine.layout.present)), engine.models["agent"]
-    own, idle = engine.agent_weights(agents), pool.constant_actions(model.role)[pool.DO_NOTHING]
+    own, idle = engine.agent_weights(agents), constant_actions(model.role)[DO_NOTHING]
     tried = dict.fromkeys(config.env.scripts(), own)
-    tried[pool.DO_NOTHING] = pool.constant_policy(model, own, idle)
+    tried[DO_NOTHING] = constant_policy(model, own, idle)
     if first := load_start(config).agents:
         tried[STARTING_POLICY] = torch.from_numpy(flat_weights(model, first)).expand_as(own)
     return {

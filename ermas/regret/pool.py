@@ -8,7 +8,6 @@ measured on another, so that luck does not count as regret. The result is a lowe
 game has tables, exact regret replaces it.
 """
 
-import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -22,7 +21,6 @@ from torch import Tensor
 from ermas.config import Config
 from ermas.config.schema import MethodSettings
 from ermas.engine.deviating import Deviations
-from ermas.engine.distributions import constant_outputs
 from ermas.engine.interface import Engine, Floats, Start
 from ermas.engine.native import NativeEngine
 from ermas.engine.states import below, join
@@ -30,15 +28,13 @@ from ermas.models.base import Model
 from ermas.models.blueprint import Blueprint
 from ermas.regret.exact import ExactRegret, exact_obstacle, policy_table
 from ermas.regret.measure import Regret, RegretMeasure, mean_and_error, paired_gains, probed_agents
+from ermas.regret.policies import DO_NOTHING, constant_actions, constant_policy, scaled_policy
 from ermas.regret.scripts import Scripted, imitations
 from ermas.runs.checkpoints import Weights
 from ermas_envs.device import CPU, Device
 from ermas_envs.errors import InputError
-from ermas_envs.protocol import FiniteGame, Role, State
+from ermas_envs.protocol import FiniteGame, State
 
-FEW_CONSTANTS = 32
-"""With at most this many constant actions, each is tried. With more, only doing nothing is."""
-CONTINUOUS_LEVELS = (0.0, 0.25, 0.5, 0.75, 1.0)
 SOFTENED, SHARPENED = 0.2, 10.0
 """Factors on a policy's logits."""
 MOST_OTHER_TEAMS = 4
@@ -46,7 +42,7 @@ MOST_TABLE_ENTRIES = 2**22
 CHALLENGERS_PER_ITERATION = 3
 CHECK_SEEDS = 2**40
 """Added to a run's seed, so that a check uses none of the random numbers of its training."""
-NO_DEVIATION, DO_NOTHING = "none", "do nothing"
+NO_DEVIATION = "none"
 
 _TABLE_LEARNER = {"lr": 0.1, "gamma": 0.95, "lambda": 0.8, "use_gae": True, "sharing": "separate"}
 
@@ -294,31 +290,6 @@ def start_probes_from_scripts(
     engine.set_probe_weights(agents, imitations(engine, agents, names, key))
 
 
-def constant_actions(role: Role) -> dict[str, tuple[float, ...]]:
-    """Doing nothing, and every other constant action if there are few, by name.
-
-    Continuous actions are shares of their ranges. Doing nothing is action 0, or the nearest to it.
-    """
-    idle = [np.clip(-low / (high - low), 0, 1) if high > low else 0.0 for low, high in role.bounds]
-    found = {DO_NOTHING: (*[0.0] * len(role.heads), *map(float, idle))}
-    levels: list[Sequence[float]] = [*map(range, role.heads), *[CONTINUOUS_LEVELS] * len(idle)]
-    if math.prod(map(len, levels)) <= FEW_CONSTANTS:
-        for action in itertools.product(*levels):
-            shares = zip(action[len(role.heads) :], role.bounds, strict=True)
-            shown = [*action[: len(role.heads)], *(a + x * (b - a) for x, (a, b) in shares)]
-            if action != found[DO_NOTHING]:
-                found["always " + ", ".join(f"{value:g}" for value in shown)] = action
-    return found
-
-
-def constant_policy(model: Model, weights: Tensor, action: tuple[float, ...]) -> Tensor:
-    """`weights` [..., size], changed so that they take `action` wherever its mask allows."""
-    flat = weights.reshape(-1, model.size).clone()
-    for name, tensor in _output_layer(model, flat).items():
-        tensor[:] = 0 if name.endswith("kernel") else constant_outputs(model.role, action)
-    return flat.view_as(weights)
-
-
 class _Choice(NamedTuple):
     """For each agent, the best deviation of a pool."""
 
@@ -372,23 +343,6 @@ def _other_teams(own: Tensor) -> Iterator[Candidate]:
     teams = own.shape[1]
     for shift in np.unique(np.linspace(0, teams, MOST_OTHER_TEAMS + 2).astype(int))[1:-1]:
         yield "another team's policy", own.roll(int(shift), dims=1)
-
-
-def _output_layer(model: Model, flat: Tensor) -> dict[str, Tensor]:
-    """Views of the parameters whose last axis is the role's outputs."""
-    return {name: view for name, view in model.named(flat).items() if name.startswith("logits/")}
-
-
-def scaled_policy(model: Model, weights: Tensor, factor: float) -> Tensor:
-    """The same policy, made less or more random. A continuous action keeps its mean."""
-    flat, first = weights.reshape(-1, model.size).clone(), model.role.logits
-    for name, tensor in _output_layer(model, flat).items():
-        tensor[..., :first] *= factor
-        if factor < 1:
-            tensor[..., first + 1 :: 2] *= factor
-        elif not name.endswith("kernel"):
-            tensor[..., first + 1 :: 2] += 2 * math.log(factor)
-    return flat.view_as(weights)
 
 
 def _checking_config(config: Config, effort: Effort) -> Config:

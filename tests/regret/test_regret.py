@@ -14,13 +14,8 @@ from ermas.config import load_config
 from ermas.engine.interface import Start
 from ermas.engine.native import NativeEngine
 from ermas.regret.exact import exact_regret
-from ermas.regret.pool import (
-    DO_NOTHING,
-    Effort,
-    constant_actions,
-    constant_policy,
-    measure_regret,
-)
+from ermas.regret.policies import DO_NOTHING, constant_actions, constant_policy
+from ermas.regret.pool import Effort, measure_regret
 from ermas.training.starts import fit_weights, load_weights
 from ermas_envs import parallel_env
 from ermas_envs.device import CPU

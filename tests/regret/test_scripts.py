@@ -9,14 +9,8 @@ from support.runs import ECONOMY
 
 from ermas import InputError
 from ermas.engine.interface import Start
-from ermas.regret.pool import (
-    DO_NOTHING,
-    Effort,
-    constant_actions,
-    constant_policy,
-    gains_of,
-    measure_regret,
-)
+from ermas.regret.policies import DO_NOTHING, constant_actions, constant_policy
+from ermas.regret.pool import Effort, gains_of, measure_regret
 from ermas.regret.scripts import imitations
 from ermas_envs.device import CPU
 from ermas_envs.protocol import ROLES
