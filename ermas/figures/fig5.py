@@ -1,9 +1,9 @@
 """Figure 5, with the adversaries' settings in fig5.yaml.
 
 One planner, frozen at random weights, faces adversaries of every setting. The curves show returns
-in training episodes, the probes' estimates at the start of each outer iteration, and for the first
-seeds the exact regret at each kept checkpoint. The table shows fresh episodes and every seed's
-exact regret after training. Regret is the largest over agents, and λ is their mean.
+in training episodes, the regret that drives λ, and for the first seeds the exact regret at each
+kept checkpoint. The table shows fresh episodes and every seed's exact regret after training.
+Regret is the largest over agents, and λ is their mean.
 """
 
 import math
@@ -40,13 +40,16 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 TITLE = "Figure 5: adversaries against one frozen planner in the N-matrix game"
-CAVEATS: list[str] = []
+CAVEATS = [
+    "ermas and exact_regret have tables of logits, and the others the published networks. So the "
+    "families differ in their learner as well as in their method."
+]
 
 MOST_POINTS = 50
 CURVES = {
     "planner_return": "Planner's return",
     "max_regret": "Largest regret (exact)",
-    "max_probe_regret": "Largest regret (probes' estimate)",
+    "max_probe_regret": "Largest regret (as seen in training)",
     "mean_lambda": "Mean multiplier λ",
 }
 
@@ -141,7 +144,8 @@ def plot_curves(study: Study[Settings]) -> None:
             for axes, quantity in zip(column, CURVES, strict=True):
                 draw_settings(axes, own, quantity)
             column[0].set_title(family)
-            column[-1].legend(*column[0].get_legend_handles_labels(), fontsize="small")
+            below = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.2), "fontsize": "small"}
+            column[-1].legend(*column[0].get_legend_handles_labels(), **below)
             column[-1].set_xlabel("Environment steps")
             column[-1].xaxis.set_major_formatter(EngFormatter(sep=""))
         for axes, label in zip(grid[:, 0], CURVES.values(), strict=True):

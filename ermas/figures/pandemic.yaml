@@ -38,7 +38,7 @@ validation: {first_seed: 100, seeds: 2}
 test: {seeds: 8, regret_seeds: 8}
 audit:
   methods: [best_constant, ppo, ermas, ermas_paper]
-  seeds: 2
+  seeds: 8
   shares: [0.005, 0.01, 0.02]
 
 budgets:
@@ -54,4 +54,3 @@ budgets:
     config:
       env: {n_agents: 51}
       agent_policy: {model: {custom_model_config: {shared_n: [64, 64]}}}
-    audit: {seeds: 8}

@@ -1,9 +1,8 @@
 seeds: 8
 first_seed: 0
+conditions: {}
+tables: []
 regret_seeds: 4
-kind: curves
-title: 'Figure 5: adversaries against one frozen planner in the N-matrix game'
-caveats: []
 config:
   env:
     env_name: nmatrix
@@ -12,12 +11,29 @@ config:
   general:
     episodes: 2874
     ckpt_frequency_steps: 240000
-    train_planner: false
-  ermas:
-    use_ermas: true
+  planner_policy:
+    model:
+      custom_model: ppo_fc
+test_agents: {}
 methods:
+  ermas:
+    config:
+      method: ermas
+      ermas:
+        teams: 1
+    candidates:
+    - ermas:
+        epsilon:
+          SWEEP:
+          - 10
+          - 50
+          - 200
+    planners: []
+    main: false
+    oracle: false
   adaptive_lambda:
-    config: {}
+    config:
+      method: ermas_paper
     candidates:
     - ermas:
         epsilon:
@@ -27,13 +43,12 @@ methods:
           - 10
           - 20
           - 50
+    planners: []
     main: false
     oracle: false
-    per_condition: false
-    oracle_for: null
-    frontier_of: null
   fixed_lambda:
     config:
+      method: ermas_paper
       ermas:
         use_me_trainers: false
     candidates:
@@ -45,13 +60,12 @@ methods:
           - 1
           - 4
           - 10
+    planners: []
     main: false
     oracle: false
-    per_condition: false
-    oracle_for: null
-    frontier_of: null
   meta_step:
     config:
+      method: ermas_paper
       ermas:
         use_meta: true
         inner_me_iterations: 3
@@ -62,13 +76,12 @@ methods:
           - 0.05
           - 0.2
           - 1
+    planners: []
     main: false
     oracle: false
-    per_condition: false
-    oracle_for: null
-    frontier_of: null
   exact_regret:
     config:
+      method: ermas_paper
       ermas:
         use_me_trainers: false
         regret: exact
@@ -93,15 +106,29 @@ methods:
           - 200
           - 400
           - 800
+    planners: []
     main: false
     oracle: false
-    per_condition: false
-    oracle_for: null
-    frontier_of: null
 only: null
 most_candidates: null
-planner_seed: 0
+validation:
+  seeds: 1
+  first_seed: 100
+  conditions: {}
+  tables: []
+  regret_seeds: 0
+test:
+  seeds: 1
+  first_seed: 0
+  conditions: {}
+  tables: []
+  regret_seeds: 0
+shared_agents: false
+worst_cases: {}
+score: mean worst case
 audit:
+  methods: []
+  seeds: 1
   shares:
   - 0.0
   - 0.05
@@ -110,5 +137,4 @@ audit:
   adversaries: {}
   probe_iterations: null
   check_episodes: null
-budgets:
-  standard: {}
+planner_seed: 0
