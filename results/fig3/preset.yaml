@@ -1,7 +1,3 @@
-kind: comparison
-title: 'Figure 3: planners against unseen agents in the N-matrix game'
-caveats:
-- The methods were not tuned equally. The settings of ermas came from about 130 trials on the validation tables, and those of ermas_exact from its own. Each baseline chooses among four to six candidates, which include short episodes and the learner that was tuned for ermas. ppo_paper and ermas_paper have the published settings.
 config:
   env:
     env_name: nmatrix
@@ -14,39 +10,40 @@ config:
     model:
       custom_model: ppo_table
     sharing: separate
-    lr: 0.1
-    gamma: 0.95
-    lambda: 0.8
   planner_policy:
     model:
       custom_model: ppo_table
-    lr_schedule:
-    - - 0
-      - 0.04
-    - - 19200000
-      - 0
-    gamma: 0.9
-    lambda: 0.9
+test_agents:
+  general:
+    episodes: 1976
+  agent_policy:
+    lr: 0.05
+    gamma: 0.95
+    lambda: 0.8
+  trainer:
+    evaluation_num_episodes: 32
 methods:
   ppo:
-    config: {}
+    config:
+      agent_policy:
+        lr: 0.1
+        gamma: 0.95
+        lambda: 0.8
+      planner_policy:
+        lr_schedule:
+        - - 0
+          - 0.04
+        - - 19200000
+          - 0
+        entropy_coeff: 0.3
+        gamma: 0.9
+        lambda: 0.9
     candidates:
     - planner_policy:
         entropy_coeff:
           SWEEP:
-          - 0.1
-          - 0.3
-    - planner_policy:
-        entropy_coeff:
-          SWEEP:
-          - 0.1
-          - 0.3
-      trainer:
-        short_episodes: true
-        num_workers: 1
-        num_envs_per_worker: 500
-        train_batch_size: 10000
-        sgd_minibatch_size: 10000
+          - 0.2
+          - 0.6
     - agent_policy:
         lr: 0.5
         entropy_coeff: 0.34
@@ -58,7 +55,10 @@ methods:
           - 0.015
         - - 19200000
           - 0
-        entropy_coeff: 0.2
+        entropy_coeff:
+          SWEEP:
+          - 0.2
+          - 0.6
         gamma: 0.85
         lambda: 0.8
       trainer:
@@ -67,12 +67,32 @@ methods:
         num_envs_per_worker: 500
         train_batch_size: 10000
         sgd_minibatch_size: 10000
+    planners: []
     main: true
     oracle: false
-    per_condition: false
-    oracle_for: null
-    frontier_of: null
   ermas:
+    config:
+      method: ermas
+      ermas:
+        epsilon_fractions:
+        - 1
+        - 1
+        - 1
+        - 0
+    candidates:
+    - ermas:
+        epsilon:
+          SWEEP:
+          - 20%
+          - 100%
+        robustness:
+          SWEEP:
+          - 0.8
+          - 0.5
+    planners: []
+    main: true
+    oracle: false
+  ermas_teams:
     config:
       agent_policy:
         lr: 0.5
@@ -85,18 +105,17 @@ methods:
           - 0.015
         - - 19200000
           - 0
-        entropy_coeff: 0.2
         gamma: 0.85
         lambda: 0.8
+        entropy_coeff: 0.2
       trainer:
         short_episodes: true
         num_workers: 1
         num_envs_per_worker: 500
         train_batch_size: 10000
         sgd_minibatch_size: 10000
+      method: ermas_paper
       ermas:
-        use_ermas: true
-        epsilon: 200%
         teams: 8
         epsilon_fractions:
         - 1
@@ -107,37 +126,52 @@ methods:
         - 0
         - 1
         - 1
-        robustness: 0.7
         initial_lambda: 0
         alpha_lr: null
         team_restart_iterations: 1
         inner_main_iterations: 12
         inner_me_iterations: 2
     candidates:
-    - {}
+    - ermas:
+        epsilon:
+          SWEEP:
+          - 200%
+          - 20%
+        robustness:
+          SWEEP:
+          - 0.7
+          - 0.4
+    planners: []
     main: true
     oracle: false
-    per_condition: false
-    oracle_for: null
-    frontier_of: null
   ermas_exact:
     config:
+      method: exact
       ermas:
-        use_ermas: true
-        gradients: exact
         episodes_per_sweep: 64
         epsilon: 25
         robustness: 0.95
         teams: 4
     candidates:
     - {}
+    planners: []
     main: true
     oracle: false
-    per_condition: false
-    oracle_for: null
-    frontier_of: null
   randomisation:
     config:
+      agent_policy:
+        lr: 0.1
+        gamma: 0.95
+        lambda: 0.8
+      planner_policy:
+        lr_schedule:
+        - - 0
+          - 0.04
+        - - 19200000
+          - 0
+        entropy_coeff: 0.3
+        gamma: 0.9
+        lambda: 0.9
       ermas:
         teams: 8
         team_restart_iterations: 12
@@ -147,8 +181,6 @@ methods:
           SWEEP:
           - 0.5
           - 2
-      planner_policy:
-        entropy_coeff: 0.3
     - agent_policy:
         lr: 0.5
         entropy_coeff: 0.34
@@ -160,9 +192,9 @@ methods:
           - 0.015
         - - 19200000
           - 0
-        entropy_coeff: 0.2
         gamma: 0.85
         lambda: 0.8
+        entropy_coeff: 0.2
       trainer:
         short_episodes: true
         num_workers: 1
@@ -174,61 +206,63 @@ methods:
           SWEEP:
           - 0.5
           - 2
+    planners: []
     main: true
     oracle: false
-    per_condition: false
-    oracle_for: null
-    frontier_of: null
+  uniform:
+    config: {}
+    candidates:
+    - {}
+    planners:
+    - uniform
+    main: true
+    oracle: false
   ppo_paper:
     config:
       agent_policy:
         model:
           custom_model: ppo_fc
         sharing: shared
-        lr: 0.003
-        gamma: 0.998
-        lambda: 0.98
       planner_policy:
         model:
           custom_model: ppo_fc
-        lr_schedule: null
-        gamma: 0.998
-        lambda: 0.98
     candidates:
     - {}
+    planners: []
     main: false
     oracle: false
-    per_condition: false
-    oracle_for: null
-    frontier_of: null
   ermas_paper:
     config:
       agent_policy:
         model:
           custom_model: ppo_fc
         sharing: shared
-        lr: 0.003
-        gamma: 0.998
-        lambda: 0.98
       planner_policy:
         model:
           custom_model: ppo_fc
-        lr_schedule: null
-        gamma: 0.998
-        lambda: 0.98
-      ermas:
-        use_ermas: true
+      method: ermas_paper
     candidates:
     - {}
+    planners: []
     main: false
     oracle: false
-    per_condition: false
-    oracle_for: null
-    frontier_of: null
   fixed_lambda:
     config:
+      agent_policy:
+        lr: 0.1
+        gamma: 0.95
+        lambda: 0.8
+      planner_policy:
+        lr_schedule:
+        - - 0
+          - 0.04
+        - - 19200000
+          - 0
+        entropy_coeff: 0.3
+        gamma: 0.9
+        lambda: 0.9
+      method: ermas_paper
       ermas:
-        use_ermas: true
         use_me_trainers: false
     candidates:
     - ermas:
@@ -247,9 +281,9 @@ methods:
           - 0.015
         - - 19200000
           - 0
-        entropy_coeff: 0.2
         gamma: 0.85
         lambda: 0.8
+        entropy_coeff: 0.2
       trainer:
         short_episodes: true
         num_workers: 1
@@ -261,13 +295,24 @@ methods:
           SWEEP:
           - 0.1
           - 1
+    planners: []
     main: false
     oracle: false
-    per_condition: false
-    oracle_for: null
-    frontier_of: null
   dr:
-    config: {}
+    config:
+      agent_policy:
+        lr: 0.1
+        gamma: 0.95
+        lambda: 0.8
+      planner_policy:
+        lr_schedule:
+        - - 0
+          - 0.04
+        - - 19200000
+          - 0
+        entropy_coeff: 0.3
+        gamma: 0.9
+        lambda: 0.9
     candidates:
     - env:
         dr:
@@ -285,9 +330,9 @@ methods:
           - 0.015
         - - 19200000
           - 0
-        entropy_coeff: 0.2
         gamma: 0.85
         lambda: 0.8
+        entropy_coeff: 0.2
       trainer:
         short_episodes: true
         num_workers: 1
@@ -299,13 +344,24 @@ methods:
           SWEEP:
           - 0.1
           - 1
+    planners: []
     main: false
     oracle: false
-    per_condition: false
-    oracle_for: null
-    frontier_of: null
   concav:
-    config: {}
+    config:
+      agent_policy:
+        lr: 0.1
+        gamma: 0.95
+        lambda: 0.8
+      planner_policy:
+        lr_schedule:
+        - - 0
+          - 0.04
+        - - 19200000
+          - 0
+        entropy_coeff: 0.3
+        gamma: 0.9
+        lambda: 0.9
     candidates:
     - env:
         concav:
@@ -323,9 +379,9 @@ methods:
           - 0.015
         - - 19200000
           - 0
-        entropy_coeff: 0.2
         gamma: 0.85
         lambda: 0.8
+        entropy_coeff: 0.2
       trainer:
         short_episodes: true
         num_workers: 1
@@ -337,13 +393,24 @@ methods:
           SWEEP:
           - 0.05
           - 0.2
+    planners: []
     main: false
     oracle: false
-    per_condition: false
-    oracle_for: null
-    frontier_of: null
   action_perturb:
-    config: {}
+    config:
+      agent_policy:
+        lr: 0.1
+        gamma: 0.95
+        lambda: 0.8
+      planner_policy:
+        lr_schedule:
+        - - 0
+          - 0.04
+        - - 19200000
+          - 0
+        entropy_coeff: 0.3
+        gamma: 0.9
+        lambda: 0.9
     candidates:
     - env:
         action_perturb:
@@ -361,9 +428,9 @@ methods:
           - 0.015
         - - 19200000
           - 0
-        entropy_coeff: 0.2
         gamma: 0.85
         lambda: 0.8
+        entropy_coeff: 0.2
       trainer:
         short_episodes: true
         num_workers: 1
@@ -375,242 +442,32 @@ methods:
           SWEEP:
           - 0.1
           - 1
+    planners: []
     main: false
     oracle: false
-    per_condition: false
-    oracle_for: null
-    frontier_of: null
-  ermas_0:
-    config:
-      agent_policy:
-        lr: 0.5
-        entropy_coeff: 0.34
-        gamma: 0.84
-        lambda: 0.33
-      planner_policy:
-        lr_schedule:
-        - - 0
-          - 0.015
-        - - 19200000
-          - 0
-        entropy_coeff: 0.2
-        gamma: 0.85
-        lambda: 0.8
-      trainer:
-        short_episodes: true
-        num_workers: 1
-        num_envs_per_worker: 500
-        train_batch_size: 10000
-        sgd_minibatch_size: 10000
-      ermas:
-        use_ermas: true
-        epsilon: 200%
-        teams: 8
-        epsilon_fractions:
-        - 1
-        - 0
-        - 1
-        - 1
-        - 0.3
-        - 0
-        - 1
-        - 1
-        initial_lambda: 0
-        alpha_lr: null
-        team_restart_iterations: 1
-        inner_main_iterations: 12
-        inner_me_iterations: 2
-        robustness: 0
-    candidates:
-    - {}
-    main: false
-    oracle: false
-    per_condition: false
-    oracle_for: null
-    frontier_of: ermas
-  ermas_0.2:
-    config:
-      agent_policy:
-        lr: 0.5
-        entropy_coeff: 0.34
-        gamma: 0.84
-        lambda: 0.33
-      planner_policy:
-        lr_schedule:
-        - - 0
-          - 0.015
-        - - 19200000
-          - 0
-        entropy_coeff: 0.2
-        gamma: 0.85
-        lambda: 0.8
-      trainer:
-        short_episodes: true
-        num_workers: 1
-        num_envs_per_worker: 500
-        train_batch_size: 10000
-        sgd_minibatch_size: 10000
-      ermas:
-        use_ermas: true
-        epsilon: 200%
-        teams: 8
-        epsilon_fractions:
-        - 1
-        - 0
-        - 1
-        - 1
-        - 0.3
-        - 0
-        - 1
-        - 1
-        initial_lambda: 0
-        alpha_lr: null
-        team_restart_iterations: 1
-        inner_main_iterations: 12
-        inner_me_iterations: 2
-        robustness: 0.2
-    candidates:
-    - {}
-    main: false
-    oracle: false
-    per_condition: false
-    oracle_for: null
-    frontier_of: ermas
-  ermas_1:
-    config:
-      agent_policy:
-        lr: 0.5
-        entropy_coeff: 0.34
-        gamma: 0.84
-        lambda: 0.33
-      planner_policy:
-        lr_schedule:
-        - - 0
-          - 0.015
-        - - 19200000
-          - 0
-        entropy_coeff: 0.2
-        gamma: 0.85
-        lambda: 0.8
-      trainer:
-        short_episodes: true
-        num_workers: 1
-        num_envs_per_worker: 500
-        train_batch_size: 10000
-        sgd_minibatch_size: 10000
-      ermas:
-        use_ermas: true
-        epsilon: 200%
-        teams: 8
-        epsilon_fractions:
-        - 1
-        - 0
-        - 1
-        - 1
-        - 0.3
-        - 0
-        - 1
-        - 1
-        initial_lambda: 0
-        alpha_lr: null
-        team_restart_iterations: 1
-        inner_main_iterations: 12
-        inner_me_iterations: 2
-        robustness: 1
-    candidates:
-    - {}
-    main: false
-    oracle: false
-    per_condition: false
-    oracle_for: null
-    frontier_of: ermas
-  ermas_exact_0:
-    config:
-      ermas:
-        use_ermas: true
-        gradients: exact
-        episodes_per_sweep: 64
-        epsilon: 25
-        teams: 4
-        robustness: 0
-    candidates:
-    - {}
-    main: false
-    oracle: false
-    per_condition: false
-    oracle_for: null
-    frontier_of: ermas_exact
-  ermas_exact_0.3:
-    config:
-      ermas:
-        use_ermas: true
-        gradients: exact
-        episodes_per_sweep: 64
-        epsilon: 25
-        teams: 4
-        robustness: 0.3
-    candidates:
-    - {}
-    main: false
-    oracle: false
-    per_condition: false
-    oracle_for: null
-    frontier_of: ermas_exact
-  oracle:
-    config: {}
-    candidates:
-    - {}
-    main: false
-    oracle: true
-    per_condition: true
-    oracle_for: null
-    frontier_of: null
-only:
-- ppo
-- ermas
-- ermas_exact
-- randomisation
-- ppo_paper
-- ermas_paper
-- fixed_lambda
-- dr
-- concav
-- action_perturb
-- ermas_0
-- ermas_0.2
-- ermas_1
-- ermas_exact_0
-- ermas_exact_0.3
+only: null
 most_candidates: null
-test_agents:
-  general:
-    episodes: 1976
-  agent_policy:
-    lr: 0.05
-  trainer:
-    evaluation_num_episodes: 32
 validation:
   seeds: 1
   first_seed: 100
-  regret_seeds: 0
   conditions:
     perturb:
-    - 1.0
+    - 1
     action_perturb:
     - 0.4
   tables:
   - 100
   - 101
   - 102
+  regret_seeds: 0
 test:
   seeds: 8
   first_seed: 0
-  regret_seeds: 1
   conditions:
     perturb:
     - 0.25
     - 0.5
-    - 1.0
+    - 1
     concav:
     - 0.05
     - 0.1
@@ -622,28 +479,29 @@ test:
     dr:
     - 0.1
     - 0.5
-    - 1.0
+    - 1
     quantal_response:
     - 0.2
-    - 1.0
+    - 1
     loss_aversion:
     - 1.25
   tables:
   - 0
   - 1
   - 2
+  regret_seeds: 1
 shared_agents: false
 worst_cases:
   spite:
   - perturb
-  other conditions:
-  - concav
-  - action_perturb
-  - dr
-  - quantal_response
-  - loss_aversion
-frontier: true
+score: mean worst case
 audit:
+  methods:
+  - ppo
+  - ermas_paper
+  - ermas
+  - ermas_exact
+  seeds: 2
   shares:
   - 0.0
   - 0.05
@@ -652,11 +510,10 @@ audit:
   adversaries: {}
   probe_iterations: null
   check_episodes: null
-  methods:
-  - ppo
-  - ermas_paper
-  - ermas
-  - ermas_exact
-  seeds: 2
-budgets:
-  standard: {}
+frontier:
+  ermas:
+  - 0.0
+  - 1.0
+  ermas_exact:
+  - 0.0
+oracles: false

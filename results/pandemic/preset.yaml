@@ -1,10 +1,3 @@
-kind: comparison
-title: Subsidies against unseen regions in the pandemic game
-caveats:
-- The pandemic game is a textbook model that is fitted to no data. It is a test problem, and no guide to policy.
-- To save time, the nation has 12 regions and their network two layers of 32. The game's defaults are 51 regions and two layers of 64.
-- The regions' learner was tuned on seed 100, mostly against constant subsidies. ppo and ermas each have one setting, and only the constant subsidy is chosen by validation. Nothing learns in the training runs of no_subsidy and best_constant.
-- Regret is measured for 3 of the regions, and is a lower bound.
 config:
   env:
     env_name: pandemic
@@ -32,77 +25,6 @@ config:
   trainer:
     evaluation_num_episodes: 2
     final_episodes: 16
-methods:
-  no_subsidy:
-    config:
-      general:
-        train_agents: false
-        train_planner: false
-      agent_policy:
-        model:
-          custom_model: random
-      trainer:
-        train_batch_size: 43200
-      env:
-        fixed_annual_subsidy_per_person: 0
-    candidates:
-    - {}
-    main: false
-    oracle: false
-    per_condition: false
-    oracle_for: null
-    frontier_of: null
-  best_constant:
-    config:
-      general:
-        train_agents: false
-        train_planner: false
-      agent_policy:
-        model:
-          custom_model: random
-      trainer:
-        train_batch_size: 43200
-    candidates:
-    - env:
-        fixed_annual_subsidy_per_person:
-          SWEEP:
-          - 6000
-          - 9000
-          - 12000
-          - 15000
-          - 20000
-    main: false
-    oracle: false
-    per_condition: false
-    oracle_for: null
-    frontier_of: null
-  ppo:
-    config: {}
-    candidates:
-    - {}
-    main: false
-    oracle: false
-    per_condition: false
-    oracle_for: null
-    frontier_of: null
-  ermas:
-    config:
-      ermas:
-        use_ermas: true
-        epsilon: 5
-        teams: 2
-        epsilon_fractions:
-        - 1
-        - 0
-    candidates:
-    - {}
-    main: false
-    oracle: false
-    per_condition: false
-    oracle_for: null
-    frontier_of: null
-only: null
-most_candidates: null
 test_agents:
   general:
     episodes: 1000
@@ -110,29 +32,136 @@ test_agents:
     max_checked_agents: 3
   trainer:
     evaluation_num_episodes: 16
+methods:
+  no_subsidy:
+    config: {}
+    candidates:
+    - {}
+    planners:
+    - no_subsidy
+    main: false
+    oracle: false
+  best_constant:
+    config: {}
+    candidates:
+    - {}
+    planners:
+    - subsidy:6000
+    - subsidy:9000
+    - subsidy:12000
+    - subsidy:15000
+    - subsidy:20000
+    main: false
+    oracle: false
+  ppo:
+    config: {}
+    candidates:
+    - planner_policy:
+        entropy_coeff:
+          SWEEP:
+          - 0.01
+          - 0.05
+    - planner_policy:
+        entropy_coeff:
+          SWEEP:
+          - 0.01
+          - 0.05
+        lr_schedule:
+        - - 0
+          - 0.01
+        - - 2160000
+          - 0
+    planners: []
+    main: false
+    oracle: false
+  ermas:
+    config:
+      method: ermas
+      ermas:
+        teams: 2
+        epsilon_fractions:
+        - 1
+        - 0
+        max_probes: 1
+    candidates:
+    - ermas:
+        epsilon:
+          SWEEP:
+          - 2
+          - 5
+    - ermas:
+        epsilon:
+          SWEEP:
+          - 2
+          - 5
+      planner_policy:
+        lr_schedule:
+        - - 0
+          - 0.01
+        - - 2160000
+          - 0
+    planners: []
+    main: false
+    oracle: false
+  ermas_paper:
+    config:
+      method: ermas_paper
+      ermas:
+        teams: 2
+        epsilon_fractions:
+        - 1
+        - 0
+    candidates:
+    - ermas:
+        epsilon:
+          SWEEP:
+          - 2
+          - 5
+    - ermas:
+        epsilon:
+          SWEEP:
+          - 2
+          - 5
+      planner_policy:
+        lr_schedule:
+        - - 0
+          - 0.01
+        - - 2160000
+          - 0
+    planners: []
+    main: false
+    oracle: false
+only: null
+most_candidates: null
 validation:
   seeds: 2
   first_seed: 100
-  regret_seeds: 0
   conditions:
     health_priority_scaling_agents:
     - 0.2
   tables: []
+  regret_seeds: 0
 test:
   seeds: 8
   first_seed: 0
-  regret_seeds: 8
   conditions:
     health_priority_scaling_agents:
     - 0.15
     - 0.45
   tables: []
+  regret_seeds: 8
 shared_agents: false
 worst_cases:
   weight on health:
   - health_priority_scaling_agents
-frontier: false
+score: mean worst case
 audit:
+  methods:
+  - best_constant
+  - ppo
+  - ermas
+  - ermas_paper
+  seeds: 8
   shares:
   - 0.005
   - 0.01
@@ -141,11 +170,3 @@ audit:
   adversaries: {}
   probe_iterations: null
   check_episodes: null
-  methods:
-  - no_subsidy
-  - best_constant
-  - ppo
-  - ermas
-  seeds: 2
-budgets:
-  standard: {}
