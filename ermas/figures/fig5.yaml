@@ -50,7 +50,11 @@ budgets:
   paper:
     config:
       general: {episodes: 10000}
-      ermas: {inner_main_iterations: 2, alpha_lr: 0.001}
+      ermas: {inner_main_iterations: 2}
+    methods:
+      adaptive_lambda: &published {config: {ermas: {alpha_lr: 0.001}}}
+      fixed_lambda: *published
+      meta_step: *published
     seeds: 16
     regret_seeds: 16
     audit: {effort: thorough}
