@@ -79,7 +79,7 @@ class Attempt:
         self.has_started = False
         self._trackers: dict[Path, Trackers] = {}
         with ExitStack() as stack:
-            finished, self.groups = open_jobs(jobs, stack, alone)
+            finished, self.groups = open_jobs(jobs, options, stack, alone)
             self._stack = stack.pop_all()
         self._runs = {run.path: run for group in self.groups for run in group}
         self._summaries = {outcome.path: outcome.summary for outcome in finished}

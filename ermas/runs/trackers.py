@@ -113,9 +113,14 @@ def open_trackers(
     tensorboard: bool,
     group: str | None = None,
     axis: str = STEP_AXIS,
+    last: int | None = None,
 ) -> Iterator[Trackers]:
-    """Call it after `resume`: each mirror first gets the earlier rows that it lacks."""
-    run = RunDirectory(path)
+    """Call it after `resume`: each mirror first gets the earlier rows that it lacks.
+
+    `last` is the last iteration of a run that has ended. A mirror that has it is left alone.
+    """
+    run, delivered = RunDirectory(path), _read_delivered(path / DELIVERED_FILE)
+    complete = {name for name, iteration in delivered.items() if iteration == last}
 
     def start_tensorboard() -> Mirror:
         from ermas.runs.tensorboard_mirror import TensorBoardMirror
@@ -129,10 +134,10 @@ def open_trackers(
 
     trackers, failed = Trackers(run), True
     try:
-        if tensorboard:
+        if tensorboard and "TensorBoard" not in complete:
             require_tensorboard()
             trackers.add("TensorBoard", start_tensorboard)
-        if wandb:
+        if wandb and "W&B" not in complete:
             trackers.add("W&B", start_wandb)
         yield trackers
         failed = False

@@ -29,11 +29,12 @@ logger = logging.getLogger("ermas")
 
 
 def open_jobs(
-    jobs: Sequence[Job], stack: ExitStack, alone: bool
+    jobs: Sequence[Job], options: Options, stack: ExitStack, alone: bool
 ) -> tuple[list[Outcome], list[list[Job]]]:
     """Lock the runs until `stack` closes, and take each back to its last checkpoint.
 
     Returns the outcomes of the finished runs, and the others in batches that can share an engine.
+    A finished run still goes to a mirror that lacks it.
     """
     outcomes = []
     # A kill while a batch was being saved leaves its runs at different iterations.
@@ -45,6 +46,8 @@ def open_jobs(
             outcomes.append(Outcome(job.path, summary))
             if alone and not job.hands_on:
                 logger.info("%s is finished. Raise general.episodes to go on.", job.path)
+            with trackers_of(job.path, job.config, options, summary["iteration"]) as trackers:
+                trackers.finish(summary)
             continue
         iteration = job.checkpoint.iteration if job.checkpoint else 0
         if iteration and alone:
@@ -61,10 +64,12 @@ def _finished_summary(job: Job) -> dict[str, Any] | None:
     return summary if is_current else None
 
 
-def trackers_of(path: Path, config: Config, options: Options) -> AbstractContextManager[Trackers]:
+def trackers_of(
+    path: Path, config: Config, options: Options, last: int | None = None
+) -> AbstractContextManager[Trackers]:
     mirrors = {"wandb": options.use_wandb, "tensorboard": options.use_tensorboard}
     return open_trackers(
-        path, config, **mirrors, group=options.group, axis=method_class(config).axis
+        path, config, **mirrors, group=options.group, axis=method_class(config).axis, last=last
     )
 
 

@@ -176,7 +176,7 @@ def _most_runs(runs: int, options: Options) -> int:
 
 def _train_here(jobs: Sequence[Job], options: Options, alone: bool) -> list[Outcome]:
     with ExitStack() as stack:
-        outcomes, batches = open_jobs(jobs, stack, alone)
+        outcomes, batches = open_jobs(jobs, options, stack, alone)
         for batch in batches:
             try:
                 with environments_shared_out(batch[0]):

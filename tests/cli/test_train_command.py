@@ -222,3 +222,13 @@ def test_wandb_holds_every_row_of_the_run(ermas, tmp_path):
     assert status == 0 and "wandb sync" in err
     lines = (tmp_path / "metrics.jsonl").read_text().splitlines()
     assert wandb_rows(tmp_path) == [json.loads(line) for line in lines]
+
+
+def test_a_finished_run_is_mirrored_once_when_that_is_asked_for_later(ermas, tmp_path):
+    assert ermas("--run-dir", write_config(tmp_path))[0] == 0
+    rows = [json.loads(line) for line in (tmp_path / "metrics.jsonl").read_text().splitlines()]
+    for is_first in (True, False):
+        status, _, err = ermas("--run-dir", tmp_path, "--use-wandb", "--use-tensorboard")
+        assert status == 0 and ("wandb sync" in err) == is_first
+        assert wandb_rows(tmp_path) == rows
+        assert len(list(tmp_path.rglob("events.out.tfevents.*"))) == 1
