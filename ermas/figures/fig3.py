@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from ermas.evaluation.results import Row
 from ermas.figures import frontier
-from ermas.figures.settings import Candidate
+from ermas.figures.settings import Candidate, Method
 from ermas.figures.study import Study
 from ermas.trials.conditions import parse_conditions
 
@@ -51,12 +51,14 @@ def run(study: Study[Settings]) -> None:
 
 
 def test_oracles(study: Study[Settings], winners: Sequence[Candidate]) -> list[Row]:
-    test, rows = study.settings.test, []
+    """They learn as the winner of ppo does, or as its first candidate if it does not run."""
+    given, test, rows = study.settings, study.settings.test, []
     game = {"env.seed": test.tables[0]} if test.tables else {}
-    for ppo in (each._replace(method="oracle") for each in winners if each.method == "ppo"):
-        for condition in parse_conditions(test.against, study.nominal(game)):
-            oracle = study.train(ppo.changed(game).changed(condition.changes), test.seed_range)
-            rows += study.evaluate([oracle], test, game, only=condition.name)
+    candidates = [*winners, *given.methods.get("ppo", Method()).expanded("ppo", given.config)]
+    ppo = next(each for each in candidates if each.method == "ppo")._replace(method="oracle")
+    for condition in parse_conditions(test.against, study.nominal(game)):
+        oracle = study.train(ppo.changed(game).changed(condition.changes), test.seed_range)
+        rows += study.evaluate([oracle], test, game, only=condition.name)
     return [row | {"oracle": 1} for row in rows]
 
 

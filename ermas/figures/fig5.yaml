@@ -48,13 +48,12 @@ budgets:
     regret_seeds: 1
   standard: {}
   paper:
-    config:
-      general: {episodes: 10000}
-      ermas: {inner_main_iterations: 2}
+    config: {general: {episodes: 10000}}
     methods:
-      adaptive_lambda: &published {config: {ermas: {alpha_lr: 0.001}}}
+      adaptive_lambda: &published {config: {ermas: {inner_main_iterations: 2, alpha_lr: 0.001}}}
       fixed_lambda: *published
       meta_step: *published
+      exact_regret: {config: {ermas: {inner_main_iterations: 2}}}
     seeds: 16
     regret_seeds: 16
     audit: {effort: thorough}

@@ -15,7 +15,8 @@ CAVEATS = [
     "Below the paper budget, the nation has 12 regions and their network two layers of 32, to save "
     "time. The game's defaults are 51 regions and two layers of 64.",
     "The regions' learner was tuned on seed 100, mostly against constant subsidies. Validation "
-    "gives each learned planner four candidates.",
+    "gives each learned planner four candidates: two schedules of its learning rate, with two "
+    "entropy bonuses for ppo, and two values of ε for the others.",
     "Regret is measured for 3 of the regions, and is a lower bound.",
 ]
 

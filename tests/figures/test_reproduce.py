@@ -256,6 +256,12 @@ def test_figure_3_has_the_preset_as_its_first_candidate(method, name):
     assert tested.general.episodes == preset.test_agents.general["episodes"]
 
 
+def test_oracles_train_even_if_ppo_is_left_out():
+    (figure,) = load_figures("fig3", "quick", ["only=[ermas]", "oracles=true"])
+    oracles = [work for work in figure.work if (work.step, work.method) == ("train", "oracle")]
+    assert len(oracles) == 1 + len(figure.settings.test.against)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("budget", ["quick", "paper"])
 def test_list_has_a_total_for_each_of_the_papers_figures(budget, capsys):
