@@ -31,7 +31,7 @@ class Candidate(NamedTuple):
 class Method(Section):
     config: Tree = {}  # noqa: RUF012
     """Laid over the figure's config."""
-    candidates: tuple[Tree, ...] = Field(({},), min_length=1)
+    candidates: tuple[Tree, ...] = Field(default=({},), min_length=1)
     """Settings to choose among, each laid over `config`. A `SWEEP` makes several of one."""
     planners: tuple[str, ...] = ()
     """In place of those, policies that do not learn, such as `uniform`. Each is a candidate."""
