@@ -50,7 +50,7 @@ def write_method(
         f"Hardware: {machine}.",
         f"Software: {', '.join(used)}.",
         f"Duration, summed over resumes: {duration(seconds)}.",
-        *(f"Audit of {', '.join(planners)}: {note}" for note, planners in study.notes.items()),
+        *(f"Audit of {_planners(seeds)}: {note}" for note, seeds in study.notes.items()),
         *[f"{len(study.errors)} runs failed, and are missing from the tables."]
         * bool(study.errors),
     ]
@@ -70,6 +70,14 @@ def write_method(
     ]:
         parts += [f"## {heading}\n", "\n".join(texts).rstrip() + "\n"] if texts else []
     write_atomically(study.folder / "method.md", "\n".join(parts))
+
+
+def _planners(seeds: Mapping[str, list[int]]) -> str:
+    """Such as `ppo (seeds 0, 1), ermas (seed 1)`."""
+    return ", ".join(
+        f"{method} (seed{'s' * (len(own) > 1)} {', '.join(map(str, own))})"
+        for method, own in seeds.items()
+    )
 
 
 def _validation_table(study: Study[Any]) -> Table:

@@ -57,8 +57,8 @@ class Study(Generic[OwnSettings]):
     work: list[Work] = field(default_factory=list)
     rows: dict[str, list[Row]] = field(default_factory=dict)
     """What becomes the CSV files, by their names, such as `results`."""
-    notes: dict[str, list[str]] = field(default_factory=dict)
-    """What the audits remark, and of which planners."""
+    notes: dict[str, dict[str, list[int]]] = field(default_factory=dict)
+    """What the audits remark, and of which methods' seeds."""
     errors: list[str] = field(default_factory=list)
     _sweeps: dict[Path, dict[int, str]] = field(default_factory=dict)
 
@@ -272,7 +272,7 @@ class Study(Generic[OwnSettings]):
             rows = [{"method": method, "seed": seed} | _columns(entry) for entry in entries]
             self.rows[name] = self.rows.get(name, []) + rows
         for note in result.notes:
-            self.notes.setdefault(note, []).append(f"{method} (seed {seed})")
+            self.notes.setdefault(note, {}).setdefault(method, []).append(seed)
 
     def test_config(self, changes: Mapping[str, Any]) -> tuple[Tree, Tree]:
         """The `config` and the `overrides` of an evaluation or an audit."""
