@@ -8,7 +8,8 @@ to every policy under every condition, and are then measured.
 
 A trial whose condition changes only the game is checked. It is sound if no agent gains beyond its
 95% margin by doing nothing, by going back to its starting policy or by following a script. If not,
-it is repeated with twice the adaptation, and its last result counts.
+the agent with the surest gain switches to that deviation, and the trial is checked on new episodes.
+The results are those after the last switch.
 
 An oracle is the rule that plain PPO finds when it trains under the test condition itself.
 
@@ -173,26 +174,14 @@ def test(
         start: Tree = {"general.restore_tf_weights_agents": agents}
         start |= {"general.planner_commits": True} if commits else {}
         one_seed = Split(first_seed=seed, conditions=split.conditions)
-        playing = {
-            each.candidate.method: each
-            for each in methods
-            if seed in each.runs and commits != bool(each.candidate.planner)
-        }
-        for row in study.evaluate(list(playing.values()), one_seed, start, only):
-            again = partial(adapt_longer, study, playing[row["method"]], one_seed, start)
-            rows.append(columns(check_agents(row, checks, again)) | {"taxpayers": training})
+        playing = [m for m in methods if seed in m.runs and commits != bool(m.candidate.planner)]
+        for row in study.evaluate(playing, one_seed, start, only):
+            rows.append(columns(check_agents(row, checks)) | {"taxpayers": training})
     if checks:
         for name in (each.candidate.method for each in methods):
             episodes = 60 * checks.episodes * split.seeds // (5 if only else 1)
             study.begin_other("check", name, episodes, checks, only)
     return rows
-
-
-def adapt_longer(
-    study: Study[Settings], method: Trained, split: Split, start: Tree, row: Row
-) -> list[Row]:
-    episodes = 2 * row["_trial"].job.config.general.episodes
-    return study.evaluate([method], split, start | {"general.episodes": episodes}, row["condition"])
 
 
 def columns(row: Row) -> Row:

@@ -81,8 +81,8 @@ test_agents:
     lr_schedule: [[0, 0.0005], [320000, 0]]
     entropy_coeff: 0.003
     # With the horizon of phase one, the best builder's long first walk seems a loss, and it gives up.
-    gamma: 0.998
-    lambda: 0.95
+    gamma: 0.999
+    lambda: 0.97
     # The critic is then far off, and its errors would wreck the layers that it shares with the policy.
     vf_loss_coeff: 0.001
   trainer: {evaluation_num_episodes: 128}
@@ -140,7 +140,7 @@ test_taxpayers: {first_seed: 1000, seeds: 8}
 validation: {first_seed: 100, seeds: 1}
 score: geometric mean
 test: {seeds: 8}
-soundness: {episodes: 8, most_doublings: 2}
+soundness: {episodes: 32, most_switches: 12}
 audit:
   methods: [ppo, ermas]
   seeds: 3
@@ -181,7 +181,7 @@ budgets:
     taxpayers: {seeds: 1}
     test_taxpayers: {seeds: 2}
     test: {seeds: 2, conditions: {isoelastic_eta: [0.11, 0.35], entropy_coeff: [0.25]}}
-    soundness: {episodes: 4, most_doublings: 0}
+    soundness: {episodes: 4, most_switches: 0}
     audit:
       seeds: 1
       shares: [0.03]
@@ -221,7 +221,7 @@ budgets:
         entropy_coeff_schedule: [[0, 2], [50000000, 0.125]]
     test_agents:
       general: {episodes: 20000, schedule_episodes: 20000}
-      agent_policy: {lr_schedule: [[0, 0.0003], [20000000, 0]], entropy_coeff: 0.025, lambda: 0.98, vf_loss_coeff: 0.05}
+      agent_policy: {lr_schedule: [[0, 0.0003], [20000000, 0]], entropy_coeff: 0.025, gamma: 0.998, lambda: 0.98, vf_loss_coeff: 0.05}
     methods:
       ppo: &paper_ppo
         config:

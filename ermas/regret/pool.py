@@ -263,10 +263,11 @@ def gains_of(
     weights: Tensor,
     key: int,
     episodes: int | None = None,
+    followed: Sequence[str] | None = None,
 ) -> Floats:
     """The `paired_gains` of probes that follow the script of their name, or else their weights."""
     engine.set_probe_weights(agents, weights)
-    scripted = Scripted(engine, agents, np.full(weights.shape[:3], names, object))
+    scripted = Scripted(engine, agents, np.full(weights.shape[:3], names, object), followed)
     return paired_gains(engine.evaluate(agents, key, episodes, scripted or None).returns, agents)
 
 

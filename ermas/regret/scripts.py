@@ -24,7 +24,8 @@ EXPLORED_SHARE = 0.02
 class Scripted:
     """For `Engine.evaluate`: a probe follows the script in `names` [runs, teams, agents], if any.
 
-    With `remembers`, it keeps what each of those probes saw and did.
+    `followed` names the script of each of the teams' own agents, if any. With `remembers`, it keeps
+    what each probe with a script saw and did.
     """
 
     def __init__(
@@ -32,11 +33,15 @@ class Scripted:
         engine: Engine[Any],
         agents: Sequence[int],
         names: NDArray[Any],
+        followed: Sequence[str] | None = None,
         remembers: bool = False,
     ):
-        self._engine, self._agents, self._names = engine, np.array(agents), names
+        self._engine, self._probes = engine, len(agents)
+        seats = np.full((*names.shape[:2], 1 + len(agents), engine.layout.agents), followed, object)
+        seats[:, :, 1 + np.arange(len(agents)), agents] = names
+        self._seats = seats.reshape(-1, engine.layout.agents)
         scripts = engine.team_settings(0)[0].scripts()
-        self.scripts = {name: each for name, each in scripts.items() if (names == name).any()}
+        self.scripts = {name: each for name, each in scripts.items() if (seats == name).any()}
         self.steps: list[tuple[NDArray[Any], ...]] | None = [] if remembers else None
         """Arrays with a row for each seat: the probe's place in `names`, features, mask, action."""
 
@@ -44,18 +49,15 @@ class Scripted:
         return bool(self.scripts)
 
     def __call__(self, game: Game, actions: Array) -> None:
-        device, role, count = game.device, game.spec.agent, len(self._agents)
+        device, role = game.device, game.spec.agent
         features, masks = (None if a is None else device.get(a) for a in game.observe("agent"))
         normalisation = self._engine.normalisation("agent", game.members)
         chosen, active = device.get(actions), device.get(game.active)
         assert features is not None
         for name, script in self.scripts.items():
-            probe = np.flatnonzero(self._names == name).repeat(game.envs)
-            member, seat = probe + probe // count + 1, self._agents[probe % count]
-            env = member * game.envs + np.arange(len(probe)) % game.envs
-            probe, member, seat, env = (
-                a[active[env, seat] != 0] for a in (probe, member, seat, env)
-            )
+            member, seat = (a.repeat(game.envs) for a in np.nonzero(self._seats == name))
+            env = member * game.envs + np.arange(len(member)) % game.envs
+            member, seat, env = (a[active[env, seat] != 0] for a in (member, seat, env))
             if not len(env):
                 continue
             seen, raw = features[env, seat], features[env, seat]
@@ -69,6 +71,7 @@ class Scripted:
                 )
             chosen[env, seat] = answer = _checked(name, role, answer, mask)
             if self.steps is not None:
+                probe = member - member // (1 + self._probes) - 1
                 self.steps.append((probe, seen, mask, answer))
         device.write(actions, chosen)
 

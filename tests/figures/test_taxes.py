@@ -2,7 +2,6 @@ import itertools
 import json
 import shutil
 import statistics
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -193,35 +192,24 @@ def test_agents_who_have_hardly_trained_are_marked_as_not_sound(fig4):
 
 
 @pytest.mark.slow
-def test_only_trials_that_are_not_sound_adapt_for_longer(fig4, tmp_path, monkeypatch):
-    (steps,) = distinct(read_results(fig4 / "results.csv"), "steps")
-    needed = {("nominal", 0): 1, ("nominal", 1): 2, (CONDITIONS[1], 0): 1, (CONDITIONS[1], 1): 8}
-    monkeypatch.setattr(
-        soundness,
-        "_measure",
-        lambda row, _: {
-            "sound": int(row["steps"] >= steps * needed[row["condition"], row["seed"]]),
-            "gain/do nothing/0": 1.0,
-        },
-    )
-    folder = shutil.copytree(fig4, tmp_path / "longer")
-    make(folder, FREE_MARKET | {"soundness.most_doublings": 2})
+def test_agents_who_waste_labour_switch_one_by_one_and_the_results_are_those_after(fig4, tmp_path):
+    folder = shutil.copytree(fig4, tmp_path / "switched")
+    make(folder, FREE_MARKET)
+    assert all(row["agent_return"] < 0 for row in read_results(folder / "results.csv"))
+    make(folder, FREE_MARKET | {"soundness": {"episodes": 32, "most_switches": 12}})
     rows = read_results(folder / "results.csv")
-    found = {(row["condition"], row["seed"]): (row["steps"] / steps, row["sound"]) for row in rows}
-    assert len(rows) == 4
-    assert found == {key: (min(factor, 4), factor <= 4) for key, factor in needed.items()}
+    assert len(rows) == 4 and all(row["sound"] and row["switches"] >= 4 for row in rows)
+    for row in rows:  # All start equal, with 20 coins.
+        assert row["agent_return"] >= 0
+        assert row["equality_x_productivity"] == pytest.approx(4 * (row["planner_return"] + 20))
     assert distinct(rows, "tax_rate/000") == [0] and not (folder / "audit.csv").exists()
 
 
 @pytest.mark.slow
-def test_a_trial_whose_repeat_fails_keeps_its_result_and_is_marked(fig4, tmp_path):
+def test_a_trial_that_runs_out_of_switches_is_marked_as_not_sound(fig4):
     config = load_run_config(run := next(fig4.glob("trials/method-saez/nominal-seed=0-*")))
-    (trial,) = plan(tmp_path, ["saez"], (), config.to_dict(), (), (), None, 1).trials
-    row = {"condition": "nominal", "agent_return": -1, "steps": 7}
-    row["_trial"] = replace(trial, job=replace(trial.job, config=config, path=run))
-    settings = soundness.Soundness(episodes=4, most_doublings=2)
-    checked = soundness.check_agents(row, settings, lambda _: [])
-    assert (checked["steps"], checked["sound"]) == (7, 0)
+    row = soundness.settled(config, run, soundness.Soundness(episodes=32, most_switches=1))
+    assert (row["switches"], row["sound"]) == (1, 0)
 
 
 @pytest.mark.slow
@@ -234,7 +222,7 @@ def test_gain_from_doing_nothing_is_by_rank_of_pay(tmp_path):
     changes |= {"env.observations": "compact", "agent_policy.model": {"custom_model": "ppo_linear"}}
     changes["planner_policy.model"] = {"custom_model": "random"}
     run = train(tmp_path / "run", changes, ECONOMY, plots=False).run_dir
-    gains = soundness.gains(load_run_config(run), run, 12)["do nothing"]
+    gains = soundness.Team(load_run_config(run), run, 12).gains(0)["do nothing"]
     assert (gains[1] > 0).all() and not gains[[0, 2, 3]].any()
 
 
@@ -246,11 +234,20 @@ def test_ruined_taxpayers_are_found_out_and_unchanged_ones_equal_their_starting_
     for rate in (0, 0.1):
         changes = brief | {"agent_policy.lr_schedule": [[0, rate]]}
         (trial,) = ermas.evaluate(tmp_path, ["free_market"], overrides=changes, **quiet).trials
-        found.append(soundness.gains(trial.job.config, trial.job.path, 4))
-    unchanged, ruined = found
+        found.append(soundness.Team(trial.job.config, trial.job.path, 4))
+    unchanged, ruined = (team.gains(0) for team in found)
     assert not unchanged[soundness.STARTING_POLICY].any() and soundness.surest(unchanged)["sound"]
     assert ruined[soundness.STARTING_POLICY].any() and not soundness.surest(ruined)["sound"]
-    assert ruined["work alone above 0.8"][3].mean() > 10
+    alone = "work alone above 0.8"
+    assert ruined[alone][3].mean() > 10
+
+    # After a switch, the team earns what the probe did, and the agent can still switch again.
+    team, before = found[1], found[1].results(0, 4)
+    team.switch(3, alone)
+    after, gains = team.results(0, 4), team.gains(0)
+    assert after["Build/skill_rank_3/n_builds"] > before["Build/skill_rank_3/n_builds"]
+    assert not gains[alone][3].any()
+    assert gains["do nothing"][3] == pytest.approx(ruined["do nothing"][3] - ruined[alone][3])
 
 
 def test_a_trial_is_sound_if_no_gain_passes_the_margin_of_all_comparisons():

@@ -59,8 +59,8 @@ test_agents:
   agent_policy:
     lr: 0.0003
     lr_schedule: [[0, 0.0005], [320000, 0]]
-    gamma: 0.998
-    lambda: 0.95
+    gamma: 0.999
+    lambda: 0.97
     vf_loss_coeff: 0.001
   trainer:
     num_workers: 8

@@ -112,8 +112,8 @@ agent_policy:
     - 0.0005
   - - 320000
     - 0.0
-  gamma: 0.998
-  lambda: 0.95
+  gamma: 0.999
+  lambda: 0.97
   use_gae: true
   clip_param: 0.3
   vf_clip_param: 50.0
