@@ -8,8 +8,8 @@ to every policy under every condition, and are then measured.
 
 A trial whose condition changes only the game is checked. It is sound if no agent gains beyond its
 95% margin by doing nothing, by going back to its starting policy or by following a script. If not,
-the agent with the surest gain switches to that deviation, and the trial is checked on new episodes.
-The results are those after the last switch.
+the agent with the surest gain switches to that deviation, and the trial is checked on new episodes,
+up to soundness.most_switches times. The results after the last switch count, sound or not.
 
 An oracle is the rule that plain PPO finds when it trains under the test condition itself.
 
@@ -56,6 +56,8 @@ CAVEATS = [
     "Each learned method chooses between two starts, on one seed and one training of taxpayers. "
     "The other settings were chosen by hand, and are hardly tuned.",
     "Agents adapt briefly, so under a large entropy_coeff they may still be getting noisier.",
+    "After a switch, nobody learns further, and the Saez formula keeps its earlier incomes. "
+    "Validation and the audit start from the agents as they adapted, without switches.",
 ]
 
 # The nominal condition has 0.23 and 0.003.

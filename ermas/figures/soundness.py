@@ -30,14 +30,14 @@ from ermas.training.starts import fit_weights, load_start
 from ermas_envs.device import CPU
 from ermas_envs.protocol import Section
 
-STARTING_POLICY = "starting policy"
+STARTING_POLICY, ADAPTED_POLICY = "starting policy", "adapted policy"
 
 
 class Soundness(Section):
     episodes: int = Field(ge=2, le=10_000)
     """Paired episodes for each agent and deviation."""
     most_switches: int = Field(default=0, ge=0, le=100)
-    """How often in one trial an agent may switch to a deviation."""
+    """How many switches to a deviation the agents of one trial may make in all."""
 
 
 class Team:
@@ -57,7 +57,7 @@ class Team:
         if first:
             weights = torch.from_numpy(flat_weights(model, first))
             self._deviations[STARTING_POLICY] = weights[: own.shape[2]].expand_as(own)
-        self._followed = [pool.NO_DEVIATION] * engine.layout.agents
+        self._adapted, self._followed = own, [pool.NO_DEVIATION] * engine.layout.agents
 
     def gains(self, key: int) -> dict[str, Floats]:
         """What each deviation gains in the paired episodes of `key`: [agents, episodes]."""
@@ -69,7 +69,8 @@ class Team:
         }
 
     def switch(self, agent: int, deviation: str) -> None:
-        self._followed[agent] = deviation
+        """From now on, going back to its adapted policy is a deviation too."""
+        self._deviations[ADAPTED_POLICY], self._followed[agent] = self._adapted, deviation
         self._engine.set_agent_weights(agent, self._deviations[deviation][:, :, agent])
 
     def results(self, key: int, episodes: int) -> Row:
@@ -90,7 +91,9 @@ def check_agents(row: Row, settings: Soundness | None) -> Row:
         return row
     job = row["_trial"].job
     file = job.path / f"sound-{settings.episodes}-{settings.most_switches}.json"
-    return row | cached(file, lambda: settled(job.config, job.path, settings))
+    found: Row = cached(file, lambda: settled(job.config, job.path, settings))
+    outdated = ("regret_", "beaten_by") if found["switches"] else ()
+    return {key: value for key, value in row.items() if not key.startswith(outdated)} | found
 
 
 def settled(config: Config, run: Path, settings: Soundness) -> Row:
@@ -124,11 +127,14 @@ def soundness_tables(rows: Rows) -> list[Table]:
     checked, body = [row for row in rows if row.get("sound") is not None], []
     for condition in distinct(checked, "condition"):
         own = where(checked, condition=condition)
-        keys = [key for key in own[0] if key.startswith("gain/")]
+        keys = [k for k in own[0] if k.startswith("gain/") and ADAPTED_POLICY not in k]
         pooled = {
-            (method, key): estimate([row[key] for row in where(own, method=method)])
+            (method, key): estimate(gains)
             for method, key in product(distinct(own, "method"), keys)
+            if any(gains := [row[key] for row in where(own, method=method)])
         }
+        if not pooled:
+            continue
         method, key = max(pooled, key=lambda k: pooled[k].mean - (pooled[k].margin or 0))
         _, deviation, agent = key.split("/")
         sound, utility = [bool(r["sound"]) for r in own], fmean(r["agent_return"] for r in own)

@@ -1,4 +1,4 @@
-"""A game's scripts as deviations: followed in a probe's seat, and imitated by a probe's network."""
+"""A game's scripts as deviations: followed in a seat, and imitated by a probe's network."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -24,8 +24,8 @@ EXPLORED_SHARE = 0.02
 class Scripted:
     """For `Engine.evaluate`: a probe follows the script in `names` [runs, teams, agents], if any.
 
-    `followed` names the script of each of the teams' own agents, if any. With `remembers`, it keeps
-    what each probe with a script saw and did.
+    `followed` names the script of each of the teams' own agents, if any. `remembers`, which is
+    for teams that follow none, keeps what each probe with a script saw and did.
     """
 
     def __init__(

@@ -247,6 +247,7 @@ def test_ruined_taxpayers_are_found_out_and_unchanged_ones_equal_their_starting_
     after, gains = team.results(0, 4), team.gains(0)
     assert after["Build/skill_rank_3/n_builds"] > before["Build/skill_rank_3/n_builds"]
     assert not gains[alone][3].any()
+    assert gains[soundness.ADAPTED_POLICY][3] == pytest.approx(-ruined[alone][3])
     assert gains["do nothing"][3] == pytest.approx(ruined["do nothing"][3] - ruined[alone][3])
 
 
