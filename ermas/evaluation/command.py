@@ -327,7 +327,7 @@ def _other_games(methods: dict[str, list[Planner]], nominal: Config) -> list[str
         for planner in planners:
             if planner.trained and (keys := game_differences(planner.trained, nominal)):
                 notes.append(
-                    f"{method} was trained with another {', '.join(keys)} than it is tested with."
+                    f"{method} was trained with another {', '.join(keys)} than the nominal one."
                 )
             if planner.run and (changed := changed_inputs(planner.run)):
                 notes.append(

@@ -143,11 +143,11 @@ test: {seeds: 8}
 soundness: {episodes: 32, most_switches: 12}
 audit:
   methods: [ppo, ermas]
-  seeds: 3
+  seeds: 8
   shares: [0.003, 0.006, 0.012, 0.018, 0.03]  # About 5% to 50% of the agents' mean utility.
   adversaries:
     general: {episodes: 240}
-    agent_policy: {lr_schedule: null, lr: 0.0005, gamma: 0.99, lambda: 0.9, vf_loss_coeff: 0.05}
+    agent_policy: {lr_schedule: null, lr: 0.0005}
     trainer: {num_workers: 1, train_batch_size: 4000, sgd_minibatch_size: 1000}
   probe_iterations: 8
   effort: quick
@@ -243,6 +243,6 @@ budgets:
     soundness: {episodes: 64}
     audit:
       seeds: 8
-      adversaries: {general: {episodes: 20000}, agent_policy: {lr: 0.0003, gamma: 0.998, lambda: 0.98}}
+      adversaries: {general: {episodes: 20000}, agent_policy: {lr: 0.0003}}
       probe_iterations: 100
       effort: standard

@@ -50,8 +50,8 @@ test_agents:
     - - 320000
       - 0
     entropy_coeff: 0.003
-    gamma: 0.998
-    lambda: 0.95
+    gamma: 0.999
+    lambda: 0.97
     vf_loss_coeff: 0.001
   trainer:
     evaluation_num_episodes: 128
@@ -253,7 +253,7 @@ audit:
   methods:
   - ppo
   - ermas
-  seeds: 3
+  seeds: 8
   shares:
   - 0.003
   - 0.006
@@ -267,9 +267,6 @@ audit:
     agent_policy:
       lr_schedule: null
       lr: 0.0005
-      gamma: 0.99
-      lambda: 0.9
-      vf_loss_coeff: 0.05
     trainer:
       num_workers: 1
       train_batch_size: 4000
@@ -378,8 +375,8 @@ test_taxpayers:
   first_seed: 1000
 oracles: true
 soundness:
-  episodes: 8
-  most_doublings: 2
+  episodes: 32
+  most_switches: 12
 trained:
   methods:
   - ppo

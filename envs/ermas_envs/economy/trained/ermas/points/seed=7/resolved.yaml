@@ -77,7 +77,7 @@ general:
   train_agents: true
   num_training_agents: -1
   restore_tf_weights_agents: null
-  restore_tf_weights_planner: null
+  restore_tf_weights_planner: constant:0.05,0.25,0.25,0.5
   remap: true
   ckpt_frequency_steps: 1000000000
 ermas:
